@@ -1,0 +1,1 @@
+"""Scheduled and background jobs that live inside a Flask app."""
