@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The process tests mostly wait, so more workers than cores still pays.
+WORKERS ?= 4
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.demo-installed
+	$(BIN)/python -m example_app
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.support.programs
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal -ra $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo-installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable ".[secrets]" Flask-SQLAlchemy
+	touch $@
+
+$(VENV)/.dev-installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable ".[celery,metrics,postgres,secrets,dev]"
+	touch $@

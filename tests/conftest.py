@@ -1,0 +1,89 @@
+"""Fixtures for real databases, brokers, servers and processes."""
+
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.processes import Process
+from tests.support.servers import ServerProcess
+from tests.support.services import PgBouncer, PostgreSQL, Redis
+
+pytest_plugins = ["tests.support.reporting"]
+
+
+def pytest_configure():
+    # A shell ignores SIGINT in its background jobs, and the servers under test would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server that tests share, and so must not stop."""
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """A PostgreSQL server that the test may stop and start."""
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty PostgreSQL database."""
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def pgbouncer_url(postgres, postgres_url):
+    """The database of `postgres_url`, behind PgBouncer in transaction mode."""
+    with PgBouncer(postgres) as pooler:
+        yield pooler.url_for(postgres_url)
+
+
+@pytest.fixture
+def redis_url():
+    """An empty Redis server."""
+    with Redis() as server:
+        yield server.url()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def _start_process(request, tmp_path, tmp_path_factory):
+    # The reporting plugin shows their output if the test fails.
+    processes = request.node.spawned_processes = []
+    logs = tmp_path_factory.mktemp("output")
+
+    def start(kind, *arguments, cwd=tmp_path, **options):
+        process = kind(*arguments, cwd=cwd, log=logs / f"{len(processes)}.log", **options)
+        processes.append(cleanup.enter_context(process))
+        return process
+
+    with ExitStack() as cleanup:
+        yield start
+
+
+@pytest.fixture
+def spawn(_start_process):
+    """`spawn(command, env=, cwd=tmp_path)` returns a `Process` that ends with the test."""
+    return lambda command, **options: _start_process(Process, command, **options)
+
+
+@pytest.fixture
+def serve(_start_process):
+    """`serve(launch, *arguments, module="app", workers=1, env=)` spawns a `ServerProcess`."""
+    return lambda *arguments, **options: _start_process(ServerProcess, *arguments, **options)

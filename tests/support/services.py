@@ -1,0 +1,191 @@
+"""Throwaway PostgreSQL, PgBouncer and Redis servers on loopback, with or without pytest.
+
+with PostgreSQL() as postgres, PgBouncer(postgres) as pooler:
+    url = pooler.url_for(postgres.create_database())
+"""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psycopg
+
+from tests.support.processes import Process, free_port, is_listening
+from tests.support.programs import find_program
+
+
+def _unprivileged():
+    """Return `Popen` options that drop root, as which PostgreSQL and PgBouncer refuse to run."""
+    if os.geteuid() != 0:
+        return {}
+    import pwd
+
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+class Service:
+    """A server with its own folder and port, both kept from `stop()` to the next `start()`."""
+
+    last_signal = "KILL"
+
+    def __enter__(self):
+        self.port = free_port()
+        self.process = None
+        self.folder = Path(tempfile.mkdtemp(prefix=f"flask-jobs-{type(self).__name__.lower()}-"))
+        try:
+            if account := _unprivileged():
+                os.chown(self.folder, account["user"], account["group"])
+            self._prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop(immediate=True)
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        """Start the server, and return once it answers."""
+        assert self.process is None, "The server is already started"
+        self.process = Process(
+            self._command(),
+            log=self.folder / "server.log",
+            cwd=self.folder,
+            last_signal=self.last_signal,
+            **_unprivileged(),
+        )
+        self.process.wait_until(self._is_ready, 60, f"{type(self).__name__} answered")
+
+    def stop(self, *, immediate=False):
+        """Stop the server cleanly or, if `immediate`, as a crash would."""
+        if self.process is None:
+            return
+        with self.process as process:
+            self.process = None
+            if not immediate:
+                process.send_signal(signal.SIGINT)
+                process.wait(60)
+
+    def _prepare(self):
+        """Write what the server needs into its folder."""
+
+    def _command(self):
+        raise NotImplementedError
+
+    def _is_ready(self):
+        return is_listening(self.port)
+
+
+class PostgreSQL(Service):
+    """A cluster whose superuser, `postgres`, needs no password.
+
+    `settings` are server parameters. Benchmarks want `fsync=True`.
+    """
+
+    # PostgreSQL's "immediate" shutdown. After SIGKILL its shared memory would stay allocated.
+    last_signal = "QUIT"
+
+    def __init__(self, *, fsync=False, **settings):
+        self._programs = Path(find_program("initdb")).resolve().parent
+        self._numbers = itertools.count(1)
+        self._settings = {
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "fsync": "on" if fsync else "off",
+            **settings,
+        }
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def execute(self, statement, database="postgres"):
+        """Run one statement as the superuser, and return its rows."""
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def create_database(self):
+        """Make an empty database and return its URL."""
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def drop_database(self, url):
+        """Remove a database, closing whatever connections it still has."""
+        self.execute(f"DROP DATABASE {urlsplit(url).path[1:]} WITH (FORCE)")
+
+    def _prepare(self):
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
+        subprocess.run(
+            [self._programs / "initdb", "--pgdata=data", "--no-sync", *options],
+            cwd=self.folder,
+            stdout=subprocess.DEVNULL,
+            check=True,
+            **_unprivileged(),
+        )
+
+    def _command(self):
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+        return [self._programs / "postgres", "-D", "data", "-p", self.port, *settings]
+
+    def _is_ready(self):
+        try:
+            return self.execute("SELECT 1")
+        except psycopg.OperationalError:
+            return False
+
+
+class PgBouncer(Service):
+    """A pooler in transaction mode, in front of every database of `postgres`."""
+
+    def __init__(self, postgres, *, pool_size=5):
+        self._program = find_program("pgbouncer")
+        self._postgres = postgres
+        self._pool_size = pool_size
+
+    def url_for(self, database_url):
+        """Return the URL that reaches the same database through the pooler."""
+        return urlsplit(database_url)._replace(netloc=f"postgres@127.0.0.1:{self.port}").geturl()
+
+    def _prepare(self):
+        lines = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={self._postgres.port} user=postgres",
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = any",
+            "pool_mode = transaction",
+            f"default_pool_size = {self._pool_size}",
+            # Otherwise a quiet client keeps getting one connection, which hides session state.
+            "server_round_robin = 1",
+        ]
+        config = self.folder / "pgbouncer.ini"
+        config.write_text("\n".join(lines) + "\n")
+        config.chmod(0o644)
+
+    def _command(self):
+        return [self._program, "pgbouncer.ini"]
+
+
+class Redis(Service):
+    """A Redis server that keeps nothing on disk."""
+
+    def __init__(self):
+        self._program = find_program("redis-server")
+
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def _command(self):
+        return [self._program, "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
