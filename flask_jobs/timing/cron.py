@@ -1,0 +1,57 @@
+"""The trigger for a cron expression in a time zone."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+from .cron_syntax import CRON, CronFields, parse_cron
+from .cron_words import describe_cron
+from .wall_clock import SECOND, as_utc, clock_change, first_reached, occurrences, wall_time
+from .zones import parse_zone
+
+
+@dataclass(frozen=True, init=False)
+class Cron:
+    """Five fields as in crontab, or six with seconds first. With no `timezone` it computes in UTC.
+
+    A fixed time that DST removes fires at the end of the gap, and one that it repeats fires once.
+    An expression whose minute or hour starts with `*` fires whenever the clock shows a match.
+    """
+
+    expression: str
+    timezone: ZoneInfo | None
+    _fields: CronFields = field(repr=False, compare=False)
+
+    def __init__(self, expression: str, timezone: str | tzinfo | None = None) -> None:
+        object.__setattr__(self, "expression", CRON.text(expression))
+        object.__setattr__(self, "timezone", None if timezone is None else parse_zone(timezone))
+        object.__setattr__(self, "_fields", parse_cron(self.expression))
+
+    def next_after(self, after: datetime, /) -> datetime | None:
+        """The first slot strictly later than `after`, in UTC."""
+        # cronsim sees only wall times. Given a zone, it can answer with a time in the past, and
+        # it skips or doubles a six-field fixed time when the clock changes.
+        after, zone = as_utc(after), self.timezone or parse_zone("UTC")
+        wall = wall_time(after, zone)
+        slot = self._first_slot(wall, after, zone)
+
+        # In the first pass of a repeated hour, wall times before this one are still to come.
+        last_pass = occurrences(wall, zone)[-1]
+        if last_pass > after:
+            put_back = clock_change(after, last_pass, zone)
+            if slot is None or slot >= put_back:
+                return self._first_slot(wall_time(put_back, zone) - SECOND, put_back - SECOND, zone)
+        return slot
+
+    def describe(self) -> str:
+        """The expression in plain words, such as "Every day at 02:30"."""
+        return describe_cron(self._fields)
+
+    def _first_slot(self, wall: datetime, after: datetime, zone: ZoneInfo) -> datetime | None:
+        """The first slot that is later than `wall` on the clock and later than `after` in fact."""
+        fixed = self._fields.names_fixed_times
+        for match in self._fields.matches_after(wall):
+            for slot in (first_reached(match, zone),) if fixed else occurrences(match, zone):
+                if slot > after:
+                    return slot
+        return None

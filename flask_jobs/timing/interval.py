@@ -1,0 +1,90 @@
+"""The trigger for a fixed period, and where its grid starts."""
+
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+from .durations import parse_duration, period_in_words
+from .refusals import Expected
+from .time_of_day import format_time_of_day, parse_time_of_day
+from .wall_clock import as_utc, first_reached, wall_time
+from .zones import parse_zone
+
+_DAY = timedelta(days=1)
+_PERIOD = Expected("an interval", 'a duration above zero, like "90s"')
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A slot each `every`, on the grid through `anchor`, before it as well as after.
+
+    A period of whole days keeps its wall time in `timezone` across DST: `time_of_day`, or else
+    the anchor's. Any other period is elapsed time.
+    """
+
+    every: timedelta
+    anchor: datetime
+    timezone: ZoneInfo
+    time_of_day: time | None = None
+
+    def __post_init__(self) -> None:
+        every = parse_duration(self.every)
+        if not every:
+            raise _PERIOD.refuse(self.every)
+        object.__setattr__(self, "every", every)
+        object.__setattr__(self, "anchor", as_utc(self.anchor))
+        object.__setattr__(self, "timezone", parse_zone(self.timezone))
+        if self.time_of_day is not None:
+            object.__setattr__(self, "time_of_day", parse_time_of_day(self.time_of_day))
+
+    def next_after(self, after: datetime, /) -> datetime:
+        """The first slot strictly later than `after`, in UTC."""
+        return self.slot(self.index_at(as_utc(after)) + 1)
+
+    def describe(self) -> str:
+        """The period in plain words, such as "Every 2 days at 02:30"."""
+        words = f"Every {period_in_words(self.every)}"
+        if self.every % _DAY:
+            return words
+        return f"{words} at {format_time_of_day(self._wall_anchor.time())}"
+
+    def slot(self, index: int) -> datetime:
+        """The slot that is `index` periods from the anchor."""
+        # An anchor in the second pass of a repeated hour is not where its wall time first occurs.
+        if self.every % _DAY or (index == 0 and self.time_of_day is None):
+            return self.anchor + index * self.every
+        return first_reached(self._wall_anchor + index * self.every, self.timezone)
+
+    def index_at(self, instant: datetime) -> int:
+        """The index of the latest slot at or before an instant."""
+        index = (instant - self.anchor) // self.every
+        # Wall time stays within about a day of elapsed time, so these take a step or two at most.
+        while self.slot(index) > instant:
+            index -= 1
+        while self.slot(index + 1) <= instant:
+            index += 1
+        return index
+
+    @cached_property
+    def _wall_anchor(self) -> datetime:
+        wall = wall_time(self.anchor, self.timezone)
+        if self.time_of_day is None:
+            return wall
+        wall = datetime.combine(wall.date(), self.time_of_day)
+        # A gap that ends at midnight pushes the anchor into the day after the one it stands for.
+        return wall - _DAY if first_reached(wall - _DAY, self.timezone) == self.anchor else wall
+
+
+def first_slot(
+    now: datetime, *, delay: timedelta | None, starting_at: time | None, timezone: ZoneInfo
+) -> datetime:
+    """A new interval's anchor: `now` plus any delay, then on to the next `starting_at`, if any."""
+    earliest = as_utc(now) + parse_duration(0 if delay is None else delay)
+    if starting_at is None:
+        return earliest
+    zone = parse_zone(timezone)
+    wall = datetime.combine(wall_time(earliest, zone).date(), parse_time_of_day(starting_at))
+    while (slot := first_reached(wall, zone)) < earliest:
+        wall += _DAY
+    return slot
