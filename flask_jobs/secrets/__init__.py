@@ -1,5 +1,21 @@
 """Encrypted sections in config files."""
 
+from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.loaded import Encryption, encrypt_loaded_section, loaded_files
+from flask_jobs.secrets.loading import load_config
 from flask_jobs.secrets.masking import mask
+from flask_jobs.secrets.public_keys import PublicKey
+from flask_jobs.secrets.sections import ConfigFile, Section, Setting
 
-__all__ = ["mask"]
+__all__ = [
+    "ConfigError",
+    "ConfigFile",
+    "Encryption",
+    "PublicKey",
+    "Section",
+    "Setting",
+    "encrypt_loaded_section",
+    "load_config",
+    "loaded_files",
+    "mask",
+]

@@ -10,12 +10,14 @@ MASK = "********"
 # A whole section is encrypted, so values such as "on", "5" and "utc" are too. Masking those would
 # shred every message and give them away by context.
 _SHORTEST = 4
-# A value shorter than this is masked only as a word of its own: "prod", but not "product".
+# A word or number shorter than this is masked only on its own: "prod", but not "product".
 _SHORTEST_INSIDE_A_WORD = 8
 # Ports, sizes and time limits are shorter than this; PINs and account numbers are not.
 _FEWEST_DIGITS = 6
 
-_URL_PASSWORD = re.compile(r"://[^:/\s]*:(\S+)@")
+# A password may hold an unquoted "@", and so may the rest of the URL: both readings are masked.
+_URL_PASSWORDS = [re.compile(r"://[^:/\s]*:(\S+)@"), re.compile(r"://[^:/\s]*:([^@\s]+)@")]
+_URL_TOKEN = re.compile(r"://([^:/@\s]{16,})@")
 _NAMED_PASSWORD = re.compile(
     r"""(?:password|passwd|pwd|secret|token|key|sig|signature) \s*=\s*
         (?: '([^']*)' | "([^"]*)" | \{([^}]*)\} | ([^;&\s]+) )""",
@@ -62,10 +64,12 @@ def _parts(secret: str) -> Iterator[str]:
     yield secret.strip()
     # The lines of a PEM key are secret one by one; its braces and short words are not.
     yield from (line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
-    for pattern in (_URL_PASSWORD, _NAMED_PASSWORD):
+    for pattern in (*_URL_PASSWORDS, _URL_TOKEN, _NAMED_PASSWORD):
         for match in pattern.finditer(secret):
             password = "".join(match.groups(""))
             yield from (password, unquote(password), unquote_plus(password))
+            if pattern in _URL_PASSWORDS and len(password) < _SHORTEST:
+                yield f":{password}@"
 
 
 def _spell(secret: str) -> set[str]:
@@ -86,10 +90,13 @@ def _spell(secret: str) -> set[str]:
 
 
 def _find(spelling: str, text: str) -> Iterator[tuple[int, int]]:
+    ordinary = len(spelling) < _SHORTEST_INSIDE_A_WORD and (
+        spelling.isalpha() or spelling.isdigit()
+    )
     start = text.find(spelling)
     while start != -1:
         end = start + len(spelling)
         inside_a_word = text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
-        if len(spelling) >= _SHORTEST_INSIDE_A_WORD or not inside_a_word:
+        if not (ordinary and inside_a_word):
             yield start, end
         start = text.find(spelling, start + 1)

@@ -1,0 +1,151 @@
+"""The commands that make keys and decide what they can read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from flask_jobs.secrets import accounts, containers, editing
+from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, note, note_if_unreadable
+from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.key_lookup import keys_to_add, keys_to_remove
+from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.names import spell
+from flask_jobs.secrets.public_keys import PublicKey, describe
+from flask_jobs.secrets.sections import Section, outline
+
+
+@click.command()
+@click.argument("name")
+def keygen(name: str) -> None:
+    """Make a named key container, and print its public key."""
+    path = containers.create(name)
+    note(containers.warning_for_new(path))
+    click.echo(containers.public_keys_in(path)[0].text)
+
+
+@click.command("keys")
+def list_keys() -> None:
+    """List the key containers here, with their public keys."""
+    note(f"Keys in {containers.keys_folder()}:")
+    for path in containers.key_files():
+        try:
+            for key in containers.public_keys_in(path):
+                click.echo(f"{key.text} {containers.name_of(path)}")
+        except ConfigError as error:
+            note(str(error))
+
+
+@click.command()
+@click.argument("path", metavar="[FILE]", type=FILE, required=False)
+@click.argument("name", metavar="[SECTION]", required=False)
+@click.option("--key", "references", metavar="KEY", multiple=True, help=KEY_HELP)
+@click.option("--user", metavar="ACCOUNT", help="An account of this machine, such as www-data.")
+def grant(
+    path: Path | None, name: str | None, references: tuple[str, ...], user: str | None
+) -> None:
+    """Let another key read a file, or an account read a key.
+
+    \b
+    flask secrets grant FILE [SECTION] --key KEY
+    flask secrets grant --user ACCOUNT [--key NAME]
+    """
+    if user is not None and path is None:
+        for reference in references or [containers.ACCOUNT]:
+            _grant_account(user, reference)
+        return
+    if user is not None or path is None or not references:
+        raise click.UsageError("Give either FILE and --key, or --user and no FILE.")
+    document = Document.read(path)
+    added = keys_to_add(references, outline(document).keys)
+    _change_keys(document, _encrypted_sections(document, name), added=added)
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=FILE)
+@click.argument("name", metavar="[SECTION]", required=False)
+@click.option("--key", "references", metavar="KEY", multiple=True, required=True, help=KEY_HELP)
+def revoke(path: Path, name: str | None, references: tuple[str, ...]) -> None:
+    """Stop a key from reading a file from now on."""
+    document = Document.read(path)
+    sections = _encrypted_sections(document, name)
+    _change_keys(document, sections, removed=keys_to_remove(references, _keys_of(sections)))
+
+
+@click.command()
+@click.argument("path", metavar="FILE", type=FILE)
+@click.argument("name", metavar="[SECTION]", required=False)
+@click.option("--key", "references", metavar="KEY", multiple=True, required=True, help=KEY_HELP)
+@click.option(
+    "--old", metavar="KEY", multiple=True, help="The key to replace, if FILE has several."
+)
+def rotate(path: Path, name: str | None, references: tuple[str, ...], old: tuple[str, ...]) -> None:
+    """Replace a key with a new one, in one step."""
+    document = Document.read(path)
+    sections = _encrypted_sections(document, name)
+    listed = _keys_of(sections)
+    added = keys_to_add(references, outline(document).keys)
+    removed = [key for key in (keys_to_remove(old, listed) or listed) if key not in added]
+    if not removed:
+        click.echo(f"Nothing to replace: the key is already {describe(added)}.")
+    elif len(removed) > 1 and not old:
+        raise ConfigError(f"Say with --old which key of {path} to replace: {describe(removed)}.")
+    else:
+        _change_keys(document, sections, added=added, removed=removed)
+
+
+def _grant_account(account: str, name: str) -> None:
+    key_file = containers.find(name)
+    if key_file is None:
+        raise ConfigError(
+            f"There is no key called {name!r} in {containers.keys_folder()}. "
+            "Give --key one of the names that `flask secrets keys` lists."
+        )
+    accounts.let_account_read(key_file, account)
+    click.echo(f"{account} can read {key_file}. Run the app with JOBS_KEYS_DIR={key_file.parent}")
+
+
+def _encrypted_sections(document: Document, name: str | None) -> list[Section]:
+    file = outline(document)
+    chosen = file.sections if name is None else [file.section(name)]
+    sections = [section for section in chosen if section.encrypted]
+    if not sections:
+        what = "no section is encrypted" if name is None else f"section {name} is not encrypted"
+        raise ConfigError(f"{file.path}: {what}. Run `flask secrets encrypt` first.")
+    for section in sections:
+        editing.require_key_list(document, section)
+    return sections
+
+
+def _keys_of(sections: Sequence[Section]) -> list[PublicKey]:
+    return list(dict.fromkeys(key for section in sections for key in section.keys))
+
+
+def _change_keys(
+    document: Document,
+    sections: Sequence[Section],
+    added: Sequence[PublicKey] = (),
+    removed: Sequence[PublicKey] = (),
+) -> None:
+    """Re-encrypt the sections concerned, all in one write, and say what follows from it."""
+    new_keys = {
+        section: [key for key in dict.fromkeys([*section.keys, *added]) if key not in removed]
+        for section in sections
+        if not removed or set(removed) & set(section.keys)
+    }
+    keyring = Keyring()
+    for section, keys in new_keys.items():
+        document = editing.reencrypt(document, section, keys, keyring)
+    document.save()
+    for section, keys in new_keys.items():
+        click.echo(f"Section {section.name} is now encrypted to {describe(keys)}.")
+        note_if_unreadable(section.name, keys)
+    exposed = [setting for section in new_keys for setting in section.encrypted_settings]
+    if removed and exposed:
+        click.echo(
+            f"Old commits stay readable with {describe(removed)}. Unless you still trust whoever "
+            "has it, change these secrets where they were issued, then `flask secrets set` them:"
+        )
+        for setting in exposed:
+            click.echo(f"  {spell(setting.full_name)}")

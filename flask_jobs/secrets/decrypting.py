@@ -1,0 +1,63 @@
+"""Decrypt one value of a config file, or say exactly why that cannot be done."""
+
+import re
+
+from flask_jobs.secrets import age, containers
+from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.envelope import Envelope
+from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.keyring import VARIABLE, Keyring
+from flask_jobs.secrets.names import SPELLED_NAME, Name, spell
+from flask_jobs.secrets.public_keys import describe, fingerprint
+from flask_jobs.secrets.sections import listed_keys
+from flask_jobs.secrets.syntax import look_up
+
+_PLAINTEXT = re.compile(rf"({SPELLED_NAME}) = (.+)", re.DOTALL)
+_REPLACE = "give it a new value with `flask secrets set`"
+_DAMAGED = f"is damaged. Restore it from version control, or {_REPLACE}."
+
+
+def decrypt_literal(document: Document, name: Name, keyring: Keyring) -> str:
+    """Return an encrypted value as the file spelled it before it was encrypted."""
+
+    def error(reason: str) -> ConfigError:
+        return ConfigError(f"{document.path}: {spell(name)} {reason}")
+
+    envelope = Envelope.parse(look_up(document.data, name))
+    if envelope is None:
+        raise error(_DAMAGED)
+    try:
+        plaintext = age.decrypt(envelope.ciphertext, keyring.private_keys)
+    except ConfigError as missing_extra:
+        raise error(f"is encrypted. {missing_extra}") from None
+    if plaintext is None:
+        raise error(_why_unreadable(document, name, envelope, keyring))
+    try:
+        match = _PLAINTEXT.fullmatch(plaintext.decode().strip())
+        if match is None:
+            raise error(f"was not encrypted together with its name. To fix that, {_REPLACE}.")
+        if match[1] != spell(name):
+            raise error(f"holds the value encrypted for {match[1]}. Move it back, or {_REPLACE}.")
+        document.syntax.parse_literal(match[2])
+    except ValueError:
+        raise error(f"is not {document.syntax.name} inside. To fix that, {_REPLACE}.") from None
+    return match[2]
+
+
+def _why_unreadable(document: Document, name: Name, envelope: Envelope, keyring: Keyring) -> str:
+    keys = listed_keys(document, str(name[0]))
+    if keys and envelope.fingerprint != fingerprint(keys):
+        return (
+            "is encrypted to other keys than its section lists, as after a merge. "
+            f"{keyring.describe()} Have someone who can read it run `flask secrets grant`, "
+            f"or {_REPLACE}."
+        )
+    # age reports a damaged header as a key that does not fit.
+    if keyring.can_read(keys):
+        return _DAMAGED
+    needed = f"is encrypted to {describe(keys)}." if keys else "is encrypted."
+    return (
+        f"{needed} {keyring.describe()} Put the key's file in {containers.keys_folder()} "
+        f"(JOBS_KEYS_DIR), or the key itself in {VARIABLE}, or have someone who can read the "
+        "value run `flask secrets grant` for your key."
+    )

@@ -1,0 +1,46 @@
+"""The string that stands in a config file for one encrypted value."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeGuard
+
+from flask_jobs.secrets import age
+from flask_jobs.secrets.names import Name, spell
+from flask_jobs.secrets.public_keys import PublicKey, fingerprint
+
+_OPENING = "ENC[age,"
+_ENVELOPE = re.compile(r"ENC\[age,([0-9a-f]{8}),([A-Za-z0-9+/]+=*)\]")
+_AGE_HEADER = base64.b64encode(b"age-encryption.org/v1").decode()
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """An age file, and the fingerprint of the keys that it was encrypted to."""
+
+    fingerprint: str
+    ciphertext: bytes
+
+    @classmethod
+    def seal(cls, name: Name, literal: str, keys: Sequence[PublicKey]) -> "Envelope":
+        """Encrypt a value together with its name. A bad key raises `ValueError`."""
+        plaintext = f"{spell(name)} = {literal}\n".encode()
+        return cls(fingerprint(keys), age.encrypt(plaintext, [key.text for key in keys]))
+
+    @classmethod
+    def parse(cls, text: str) -> "Envelope | None":
+        """Return None if the text is not a whole envelope."""
+        match = _ENVELOPE.fullmatch("".join(text.split()))
+        try:
+            return cls(match[1], base64.b64decode(match[2], validate=True)) if match else None
+        except ValueError:
+            return None
+
+    def __str__(self) -> str:
+        return f"{_OPENING}{self.fingerprint},{base64.b64encode(self.ciphertext).decode()}]"
+
+
+def is_ciphertext(value: object) -> TypeGuard[str]:
+    """Recognise an envelope by either of two signs, so that a damaged one never passes as plain."""
+    return isinstance(value, str) and (_OPENING in value or _AGE_HEADER in value)

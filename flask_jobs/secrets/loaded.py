@@ -1,0 +1,82 @@
+"""Show and encrypt the config files that a running app has loaded."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from flask import Flask
+
+from flask_jobs.secrets import containers, editing, masking
+from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.loading import loaded_paths
+from flask_jobs.secrets.public_keys import PublicKey, describe
+from flask_jobs.secrets.sections import ConfigFile, outline
+from flask_jobs.secrets.syntax import look_up
+
+
+@dataclass(frozen=True)
+class Encryption:
+    """What `encrypt_loaded_section` did. `message` says it in words, for the operator."""
+
+    count: int
+    keys: tuple[PublicKey, ...]
+    new_key_file: Path | None
+    message: str
+
+
+def loaded_files(app: Flask) -> tuple[ConfigFile, ...]:
+    """Describe each file that the app has loaded, as it is on disk now. Nothing is decrypted.
+
+    A file that can no longer be read has no sections, and the reason among its problems.
+    """
+    return tuple(_describe(path) for path in loaded_paths(app))
+
+
+def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) -> Encryption:
+    """Encrypt the plain values of a section, to keys with which the app can still start.
+
+    `path` must be that of one of `loaded_files`, so it is safe to take from a form.
+    """
+    if Path(path) not in loaded_paths(app):
+        raise ConfigError("The app has not loaded that file.")
+    document = Document.read(Path(path))
+    file = outline(document)
+    section = file.section(name)
+    editing.require_key_list(document, section)
+    keys = section.keys or _keys_in_use(file, *loaded_files(app))
+    keys = keys or Keyring().environment_public_keys()
+    new_key_file = None
+    if not keys:
+        keys, new_key_file = containers.account_keys()
+    if not Keyring().can_read(keys):
+        raise ConfigError(
+            f"Section {name} was left as it is: this process has no private key for "
+            f"{describe(keys)}, so the app could not start again."
+        )
+    editing.encrypt(document, section, keys).save()
+    for setting in section.plain_settings:
+        masking.remember(look_up(document.data, setting.full_name))
+    message = f"Section {name} is encrypted to {describe(keys)}."
+    if new_key_file:
+        message += f" {containers.warning_for_new(new_key_file)}"
+    return Encryption(len(section.plain_settings), keys, new_key_file, message)
+
+
+def _describe(path: Path) -> ConfigFile:
+    try:
+        return outline(Document.read(path))
+    except ConfigError as error:
+        return ConfigFile(path, sections=(), settings=(), problems=(str(error),))
+
+
+def _keys_in_use(*files: ConfigFile) -> tuple[PublicKey, ...]:
+    """Return the keys of the most closely held section in the first file that has one.
+
+    Whichever host starts the app today can read that section, so it can read the new one.
+    """
+    for file in files:
+        if lists := [s.keys for s in file.sections if s.keys and s.encrypted_settings]:
+            return min(lists, key=len)
+    return ()

@@ -1,0 +1,45 @@
+"""Public keys, as a config file lists them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+_LINE = re.compile(r"((?i:age1[a-z0-9]+)|ssh-(?:rsa|ed25519) [A-Za-z0-9+/=]+)(?: (.*))?")
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    """An age or SSH public key. The label is for people, and plays no part in comparisons."""
+
+    text: str
+    label: str = field(default="", compare=False)
+
+    @classmethod
+    def parse(cls, line: str) -> "PublicKey | None":
+        """Read a key and the label after it, if that is what the line holds."""
+        match = _LINE.fullmatch(" ".join(line.split()))
+        if match is None:
+            return None
+        text = match[1] if match[1].startswith("ssh-") else match[1].lower()
+        return cls(text, "".join(filter(str.isprintable, match[2] or "")))
+
+    @property
+    def short(self) -> str:
+        """Enough to recognise the key by in a message."""
+        ends = f"{self.text[:11]}...{self.text[-6:]}"
+        return f"{self.label} ({ends})" if self.label else ends
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.label}".rstrip()
+
+
+def describe(keys: Iterable[PublicKey]) -> str:
+    """List keys in a message."""
+    return ", ".join(key.short for key in keys)
+
+
+def fingerprint(keys: Iterable[PublicKey]) -> str:
+    """Return eight characters that stand for a set of keys."""
+    lines = "".join(f"{text}\n" for text in sorted({key.text for key in keys}))
+    return hashlib.sha256(lines.encode()).hexdigest()[:8]
