@@ -1,16 +1,24 @@
 """Say what a cron expression means in plain words."""
 
+import re
 from datetime import datetime, time
 
 from .cron_syntax import WEEKDAYS, CronFields
 from .time_of_day import format_time_of_day
 
 _ANY_TIME = datetime(2000, 1, 1)  # noqa: DTZ001 (a wall time)
+_ORDINALS = {"1": "1st", "2": "2nd", "3": "3rd"}
 
 
 def describe_cron(fields: CronFields) -> str:
     """Our own words for the common shapes, and cronsim's for the rest."""
-    return _at_one_time(fields) or _all_day(fields) or fields.matches_after(_ANY_TIME).explain()
+    return _at_one_time(fields) or _all_day(fields) or _explained(fields)
+
+
+def _explained(fields: CronFields) -> str:
+    words = fields.matches_after(_ANY_TIME).explain()
+    # cronsim writes "21th" and "32th".
+    return re.sub(r"(?<=[2-5])([123])th\b", lambda found: _ORDINALS[found[1]], words)
 
 
 def _at_one_time(fields: CronFields) -> str | None:
