@@ -1,0 +1,10 @@
+"""Find out whether this process serves the app, and when it starts and stops doing so.
+
+WSGI has no start-up or shutdown event. What each server offers instead, often under a private
+name, is kept in the module named after it and tested against the real server.
+"""
+
+from flask_jobs.hosts.servers.detection import first_request, watch
+from flask_jobs.hosts.servers.server import Server, this_process
+
+__all__ = ["Server", "first_request", "this_process", "watch"]

@@ -1,0 +1,68 @@
+"""Choose how to start and stop, from what loaded the app or sent it a request."""
+
+from wsgiref.types import WSGIEnvironment
+
+from flask import Flask
+
+from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, stack, uwsgi
+from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
+from flask_jobs.hosts.servers.server import Server, unique_start_id
+
+
+def watch(app: Flask, start: Callback, stop: Callback) -> None:
+    """Call `start` once in each process that serves `app`, and `stop` at its graceful end.
+
+    `start` comes after the app has loaded, on any thread, and must return at once. `stop` may
+    block. An app made after the server is up, or under an unknown one, is left to `first_request`.
+    """
+    if lifetime.server is not None or _is_test_run():
+        return
+    waiting = Watch(start, stop)
+    # The callbacks refer to the app, so only the app may own them until they start.
+    app.extensions.setdefault("jobs.watches", []).append(waiting)
+    lifetime.add(waiting)
+    if uwsgi.is_present():
+        uwsgi.watch()
+    elif gunicorn.is_present():
+        gunicorn.watch()
+    elif not _is_other_flask_command():
+        serve_loops.watch()
+
+
+def first_request(environ: WSGIEnvironment, stop: Callback) -> Server | None:
+    """Return the server behind the request being handled, or None if jobs should not run here.
+
+    Call this from inside the WSGI call. Given a server, the caller starts the app itself: a
+    `watch` with an equal `stop` is called off, unless it has just fired on another thread, and
+    either way `stop` is called once.
+    """
+    if lifetime.is_fork_of_server or lifetime.is_stopping():
+        return None
+    if stack.find(stack.callers(), "werkzeug.test") or _is_test_run():
+        return None
+    server = lifetime.server or _identify(environ)
+    return lifetime.adopt(server, stop) if server else None
+
+
+def _identify(environ: WSGIEnvironment) -> Server | None:
+    if uwsgi.is_present():
+        return uwsgi.find_server()
+    if server := gunicorn.from_request() or serve_loops.find_server():
+        return server
+    exits.stop_at_exit()
+    name = environ.get("SERVER_SOFTWARE") or "a WSGI server"
+    return Server(name, unique_start_id(), is_stopping=lifetime.is_stopping)
+
+
+def _is_test_run() -> bool:
+    """True in a fork of a test run too, such as pytest-flask's `live_server`."""
+    return any(
+        stack.find(frames, "_pytest") or stack.find(frames, "unittest.main")
+        for frames in stack.threads().values()
+    )
+
+
+def _is_other_flask_command() -> bool:
+    frames = list(stack.callers())
+    loading_for_cli = stack.find(frames, "flask.cli", "load_app")
+    return bool(loading_for_cli) and not stack.find(frames, "flask.cli", "run_command")

@@ -1,0 +1,24 @@
+"""Granian, whose workers are multiprocessing children of a supervisor that never loads the app."""
+
+import multiprocessing
+from types import FrameType
+
+from flask_jobs.hosts.servers import stack
+from flask_jobs.hosts.servers.lifetime import lifetime
+from flask_jobs.hosts.servers.server import Server, shared_start_id
+
+
+def recognise(frames: list[FrameType]) -> Server | None:
+    if not stack.find(frames, "granian.server", "_spawn_wsgi_worker"):
+        return None
+    # multiprocessing draws this key at random in the supervisor and hands it to every child.
+    start_id = shared_start_id(bytes(multiprocessing.current_process().authkey))
+    allowed = _kill_timeout(frames)
+    return Server("granian", start_id, lambda: lifetime.time_left(allowed), lifetime.is_stopping)
+
+
+def _kill_timeout(frames: list[FrameType]) -> float | None:
+    """Only a forked worker can see the setting: the supervisor's frames are still below its own."""
+    frame = stack.find(frames, "granian.server", "serve")
+    supervisor = frame.f_locals.get("self") if frame else None
+    return getattr(supervisor, "workers_kill_timeout", None) or None

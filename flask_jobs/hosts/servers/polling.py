@@ -1,0 +1,33 @@
+"""Wait on a thread for a server that gives no notice of being ready."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from flask_jobs.hosts.servers.lifetime import lifetime
+from flask_jobs.hosts.servers.server import Server
+
+INTERVAL = 0.05
+# A script never serves, so the thread gives up. An app slower than this starts on a request.
+PATIENCE = 60.0
+
+_thread: threading.Thread | None = None
+
+
+def start_when_found(find_server: Callable[[], Server | None]) -> None:
+    """Start the waiting apps as soon as `find_server` returns one."""
+    global _thread
+    if _thread is None or not _thread.is_alive():
+        _thread = threading.Thread(
+            target=_poll, args=[find_server], name="flask-jobs-detect-server", daemon=True
+        )
+        _thread.start()
+
+
+def _poll(find_server: Callable[[], Server | None]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        time.sleep(INTERVAL)
+        if server := find_server():
+            lifetime.start_all(server)
+            return

@@ -1,0 +1,38 @@
+"""Read call stacks, the only reliable witness of which program loaded the app.
+
+Environment variables such as SERVER_SOFTWARE are also set in masters, and children inherit them.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def callers() -> Iterator[FrameType]:
+    """Return the frames that led to this call, innermost first."""
+    return _outwards(sys._getframe(1))
+
+
+def threads() -> dict[int, list[FrameType]]:
+    """Return the frames of each thread, by its identifier."""
+    return {ident: list(_outwards(frame)) for ident, frame in sys._current_frames().items()}
+
+
+def find(frames: Iterable[FrameType], package: str, function: str = "") -> FrameType | None:
+    """Return the first frame in a module or package, and in `function` if that is given."""
+    for frame in frames:
+        in_package = f"{frame.f_globals.get('__name__')}.".startswith(f"{package}.")
+        if in_package and function in ("", frame.f_code.co_name):
+            return frame
+    return None
+
+
+def modules_being_imported() -> frozenset[str]:
+    names = (f.f_globals.get("__name__") for f in callers() if f.f_code.co_name == "<module>")
+    return frozenset(name for name in names if name in sys.modules)
