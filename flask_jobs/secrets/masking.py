@@ -23,6 +23,8 @@ _NAMED_PASSWORD = re.compile(
         (?: '([^']*)' | "([^"]*)" | \{([^}]*)\} | ([^;&\s]+) )""",
     re.IGNORECASE | re.VERBOSE,
 )
+# ODBC allows spaces in a password without quotes.
+_ODBC_PASSWORD = re.compile(r"(?:password|pwd)\s*=\s*([^;]+)", re.IGNORECASE)
 
 # Only ever added to, by single calls, so that it needs no lock that a fork could inherit.
 _spellings: set[str] = set()
@@ -64,7 +66,7 @@ def _parts(secret: str) -> Iterator[str]:
     yield secret.strip()
     # The lines of a PEM key are secret one by one; its braces and short words are not.
     yield from (line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
-    for pattern in (*_URL_PASSWORDS, _URL_TOKEN, _NAMED_PASSWORD):
+    for pattern in (*_URL_PASSWORDS, _URL_TOKEN, _NAMED_PASSWORD, _ODBC_PASSWORD):
         for match in pattern.finditer(secret):
             password = "".join(match.groups(""))
             yield from (password, unquote(password), unquote_plus(password))

@@ -89,8 +89,8 @@ def rotate(path: Path, name: str | None, references: tuple[str, ...], old: tuple
     removed = [key for key in (keys_to_remove(old, listed) or listed) if key not in added]
     if not removed:
         click.echo(f"Nothing to replace: the key is already {describe(added)}.")
-    elif len(removed) > 1 and not old:
-        raise ConfigError(f"Say with --old which key of {path} to replace: {describe(removed)}.")
+    elif len(listed) > 1 and not old:
+        raise ConfigError(f"Say with --old which key of {path} to replace: {describe(listed)}.")
     else:
         _change_keys(document, sections, added=added, removed=removed)
 

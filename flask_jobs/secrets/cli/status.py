@@ -19,7 +19,14 @@ from flask_jobs.secrets.sections import ConfigFile, Setting, outline
     is_flag=True,
     help="Fail if an encrypted section has a plain value, or anything else is wrong.",
 )
-def status(paths: tuple[Path, ...], check: bool) -> None:
+@click.option(
+    "--require",
+    "required",
+    metavar="SECTION",
+    multiple=True,
+    help="Check, and also fail if this section was left decrypted. May be repeated.",
+)
+def status(paths: tuple[Path, ...], check: bool, required: tuple[str, ...]) -> None:
     """Show what is encrypted, and to which keys.
 
     No value is shown, and no private key is needed.
@@ -30,13 +37,18 @@ def status(paths: tuple[Path, ...], check: bool) -> None:
         file = outline(document)
         _show(file)
         problems += [f"{path}: {problem}" for problem in file.problems]
+        problems += [
+            f"{path}: section {name} is not encrypted. Run `flask secrets encrypt`."
+            for name in required
+            if not file.section(name).encrypted
+        ]
         try:
             config_keys(document)
         except ConfigError as error:
             problems.append(str(error))
     for problem in problems:
         note(problem)
-    if check and problems:
+    if problems and (check or required):
         raise click.exceptions.Exit(1)
 
 

@@ -1,0 +1,86 @@
+"""A project folder, a keys folder of its own, and the commands to run in it."""
+
+import shutil
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+from flask import Flask
+
+from flask_jobs.secrets import load_config, masking
+from flask_jobs.secrets.cli import secrets as secrets_command
+from tests.secrets.samples import TOML
+from tests.support.programs import MissingProgram
+
+
+@pytest.fixture(autouse=True)
+def keys(tmp_path, monkeypatch):
+    """The keys folder. No test sees the real one, or a secret that another test decrypted."""
+    monkeypatch.setenv("JOBS_KEYS_DIR", str(tmp_path / "keys"))
+    monkeypatch.delenv("JOBS_CONFIG_KEY", raising=False)
+    monkeypatch.setattr(masking, "_spellings", set())
+    return tmp_path / "keys"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def config(project):
+    """A plain config.toml."""
+    path = project / "config.toml"
+    path.write_text(TOML)
+    return path
+
+
+@pytest.fixture
+def encrypted(config, secrets):
+    """The same, with section `db` encrypted to the container `production`."""
+    secrets("keygen", "production")
+    secrets("encrypt", config, "db", "--key", "production")
+    return config
+
+
+@pytest.fixture
+def secrets():
+    """Run `flask secrets`, check how it ended, and return what it printed."""
+
+    def run(*arguments, stdin=None, fails=False):
+        result = CliRunner().invoke(
+            secrets_command, list(map(str, arguments)), input=stdin, catch_exceptions=False
+        )
+        assert (result.exit_code != 0) == fails, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture
+def site(project):
+    return Flask("site", root_path=str(project))
+
+
+@pytest.fixture
+def load(project):
+    """Load a file into a new app, and return the whole mapping."""
+    return lambda path: load_config(Flask("site", root_path=str(project)), path)
+
+
+@pytest.fixture
+def ssh_key(tmp_path):
+    """Make an SSH key pair, and return the private key's file."""
+    if not shutil.which("ssh-keygen"):
+        raise MissingProgram("Install ssh-keygen with: sudo apt-get install openssh-client")
+
+    def make(kind, *options, passphrase=""):
+        path = tmp_path / f"id_{kind}"
+        command = ["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-C", "ada@laptop", "-f", path]
+        subprocess.run([*command, *options], check=True)
+        return path
+
+    return make
