@@ -244,7 +244,8 @@ def test_a_server_on_its_own_thread_outlives_the_main_one_but_not_sigterm(probe,
     server.get()
     assert not probe.events("stopping")
     server.terminate()
-    assert len(probe.events("stop")) == 1
+    # Not "stop": the probe needs an executor for that, and Python ends them with the main thread.
+    assert len(probe.events("stopping")) == 1
 
 
 def test_uwsgi_starts_no_mule_and_keeps_the_hooks_of_the_app(probe, serve):
