@@ -48,7 +48,7 @@ def toml_lines(draw, prefix=""):
 
 @st.composite
 def toml_documents(draw):
-    once = ["[s]", "[ 's' . sub ]", "[s.other.deep]", "[[s.list]]", "[[s.list]] ", "[t]", "[[u]]"]
+    once = ["[s]", "[ 's' . sub ]", "[s.other.deep]", "[[s.list]]", "[[s.list]] ", "[T]", "[[u]]"]
     headers = draw(st.lists(st.sampled_from(once), unique=True, max_size=5))
     top = "" if "[s]" in headers else draw(toml_lines("s."))
     text = top + "".join(header + draw(line_ends) + draw(toml_lines()) for header in headers)
