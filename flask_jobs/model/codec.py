@@ -1,0 +1,164 @@
+"""Stores arguments and results as JSON, so that they come back equal and of the same type.
+
+A value that JSON lacks is written as `{"$": tag, "v": data}`. Decoding builds only the types
+listed here: nothing is imported or evaluated.
+"""
+
+import base64
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from flask_jobs.model import limits
+from flask_jobs.model.errors import InvalidArguments
+
+_SUPPORTED = (
+    "JSON values, datetime, date, time, timedelta, UUID, Decimal, bytes, Path, tuples and sets"
+)
+
+
+def _write_clock(value: datetime | time) -> list[Any]:
+    zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+    return [value.isoformat(), zone, value.fold]
+
+
+def _clock_reader(kind: type[datetime] | type[time]) -> Callable[[Any], Any]:
+    def read(data: list[Any]) -> datetime | time:
+        text, zone, fold = data
+        value = kind.fromisoformat(text).replace(fold=fold)
+        return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
+
+    return read
+
+
+_WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
+    datetime: ("datetime", _write_clock),
+    time: ("time", _write_clock),
+    date: ("date", date.isoformat),
+    timedelta: ("timedelta", lambda value: [value.days, value.seconds, value.microseconds]),
+    UUID: ("uuid", str),
+    Decimal: ("decimal", str),
+    bytes: ("bytes", lambda value: base64.b64encode(value).decode()),
+    type(Path()): ("path", str),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "datetime": _clock_reader(datetime),
+    "time": _clock_reader(time),
+    "date": date.fromisoformat,
+    "timedelta": lambda data: timedelta(*data),
+    "uuid": UUID,
+    "decimal": Decimal,
+    "bytes": base64.b64decode,
+    "path": Path,
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "dict": dict,
+}
+
+
+class _Unstorable(Exception):
+    pass
+
+
+def _flatten(value: Any, depth: int) -> Any:
+    # Types are matched exactly: a subclass, such as an enum, would come back as its base.
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return value
+    if (kind is float and not math.isfinite(value)) or (kind is Decimal and value.is_nan()):
+        raise _Unstorable(f"{value!r} is not a finite number")
+    if kind is float:
+        return value
+    if kind in _WRITERS:
+        tag, write = _WRITERS[kind]
+        return {"$": tag, "v": write(value)}
+    if kind not in (list, tuple, set, frozenset, dict):
+        raise _Unstorable(
+            f"a value of type {kind.__name__} cannot be stored. Use {_SUPPORTED}; "
+            "for a database row, pass its id"
+        )
+    if depth >= limits.NESTING:
+        raise _Unstorable(f"it is nested more than {limits.NESTING} deep, or contains itself")
+    if len(value) > limits.VALUE_BYTES:
+        raise _Unstorable(f"it has {len(value):,} items, which is over the limit of 1 MiB")
+    return _flatten_container(value, depth + 1)
+
+
+def _flatten_container(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind is dict:
+        if "$" not in value and all(type(key) is str for key in value):
+            return {key: _flatten(item, depth) for key, item in value.items()}
+        pairs = [[_flatten(key, depth), _flatten(item, depth)] for key, item in value.items()]
+        return {"$": "dict", "v": pairs}
+    items = [_flatten(item, depth) for item in value]
+    if kind is list:
+        return items
+    return {"$": kind.__name__, "v": items if kind is tuple else sorted(items, key=repr)}
+
+
+def _restore(found: dict[str, Any]) -> Any:
+    return _READERS[found["$"]](found["v"]) if "$" in found else found
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder(object_hook=_restore).raw_decode
+
+
+def _dump(flat: Any, what: str) -> str:
+    try:
+        text = _to_json(flat)
+        size = len(text.encode())
+    except ValueError as error:  # A lone surrogate, or an integer of thousands of digits.
+        raise InvalidArguments(f"Cannot store {what}: {error}.") from None
+    if size > limits.VALUE_BYTES:
+        raise InvalidArguments(
+            f"Cannot store {what}: {size:,} bytes is over the limit of 1 MiB. "
+            "Keep the data in a file or table, and pass its name or id."
+        )
+    return text
+
+
+def encode(value: object, what: str) -> str:
+    """`value` as text; `what` names it in the error if it cannot be stored."""
+    try:
+        return _dump(_flatten(value, 0), what)
+    except _Unstorable as error:
+        raise InvalidArguments(f"Cannot store {what}: {error}.") from None
+
+
+def decode(text: str | None) -> Any:
+    """The value that `encode` was given, or None for no text."""
+    return None if text is None else _from_json(text)[0]
+
+
+def encode_call(
+    job: str, args: Sequence[object], kwargs: Mapping[str, object], names: Sequence[str] = ()
+) -> str:
+    """A call as text that decodes to `[args, kwargs]`. `names` are the positional parameters."""
+    try:
+        flat: list[Any] = [
+            [_flatten(value, 0) for value in args],
+            _flatten(dict(kwargs), -1) if kwargs else {},
+        ]
+    except _Unstorable:
+        # Go over the arguments one by one, so that the error names the culprit.
+        labels = [repr(names[n]) if n < len(names) else str(n + 1) for n in range(len(args))]
+        for label, value in zip(
+            [*labels, *map(repr, kwargs)], [*args, *kwargs.values()], strict=True
+        ):
+            encode(value, f"argument {label} of {job}")
+        raise
+    return _dump(flat, f"the arguments of {job}")
+
+
+def canonical(text: str) -> str:
+    """Encoded text with its keys in order, so that equal values compare equal."""
+    return json.dumps(json.loads(text), sort_keys=True)

@@ -1,0 +1,69 @@
+"""The exceptions that Flask-Jobs raises, and those that a job raises to steer its run."""
+
+import asyncio
+import difflib
+from collections.abc import Iterable
+
+from flask_jobs.timing import Duration, parse_duration
+
+
+class JobsError(Exception):
+    """The base of every error that Flask-Jobs raises."""
+
+
+class InvalidValue(JobsError, ValueError):
+    """A setting, option or schedule field has a value that cannot be used."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)
+        self.field = field
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}"
+
+
+class InvalidArguments(JobsError, TypeError, ValueError):
+    """A call does not fit its job's signature, or holds a value that cannot be stored."""
+
+
+class NotFound(JobsError, LookupError):
+    """There is no job, schedule or run by that name."""
+
+
+class DatabaseError(JobsError):
+    """The jobs database could not do what was asked."""
+
+
+class DatabaseRefusal(DatabaseError):
+    """The database is reachable but rejects these values, so trying again will not help."""
+
+
+class SchemaError(DatabaseError):
+    """The tables are missing, too old or too new for this release."""
+
+
+class Retry(Exception):
+    """Raise in a job to end this attempt and ask for another, `after` a while if given."""
+
+    def __init__(self, reason: str = "", *, after: Duration | None = None) -> None:
+        super().__init__(reason or "the job asked to be tried again")
+        self.after = None if after is None else parse_duration(after)
+
+
+class Fail(Exception):
+    """Raise in a job to fail its run now, whatever attempts are left."""
+
+
+class Cancelled(asyncio.CancelledError):
+    """Raised inside a job that is cancelled, out of time, or whose worker must stop.
+
+    It is a `BaseException`, so `except Exception` lets it pass.
+    """
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about `name`, or nothing if no known name is close."""
+    by_fold = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_fold, n=1)
+    return f" Did you mean {by_fold[close[0]]!r}?" if close else ""

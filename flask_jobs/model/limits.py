@@ -1,0 +1,23 @@
+"""Every stated limit, each set well above real use."""
+
+VALUE_BYTES = 1024 * 1024
+"""Arguments, a result, `meta` or a checkpoint, once encoded."""
+
+NESTING = 64
+"""Containers inside containers in such a value."""
+
+NAME_LENGTH = 200
+"""The name of a job, schedule, run, queue, category, key or event."""
+
+MESSAGES_PER_RUN = 10_000
+"""Older messages give way to newer ones."""
+
+MESSAGE_LENGTH = 8_000
+ERROR_LENGTH = 2_000
+TRACEBACK_LENGTH = 32_000
+
+DEPENDENCIES = 10_000
+"""Runs in one `after=`."""
+
+PAGE_SIZE = 100_000
+"""Rows that one `list` call returns."""

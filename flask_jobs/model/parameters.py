@@ -1,0 +1,102 @@
+"""What a job's signature accepts, in a form that other processes can read.
+
+A run carries the *shape* of its call, such as `2,dry_run`: how many arguments are positional
+and which are named. A worker claims only shapes that its own code accepts, so in a rolling deploy
+a call that uses a new parameter waits for the new code.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter, Signature, signature
+from typing import Any, Self
+
+from flask_jobs.model.errors import InvalidArguments
+
+ANY_SHAPE = "*"
+"""The shape of an event's run, whose keywords the worker narrows to those its code names."""
+
+_OTHER_KEYWORDS = "**"
+_KINDS = {
+    kind.name: kind
+    for kind in (
+        Parameter.POSITIONAL_ONLY,
+        Parameter.POSITIONAL_OR_KEYWORD,
+        Parameter.VAR_POSITIONAL,
+        Parameter.KEYWORD_ONLY,
+        Parameter.VAR_KEYWORD,
+    )
+}
+
+
+class Parameters:
+    """The names and kinds of a job's parameters."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.signature = Signature(parameters)
+        self.positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
+        self._named = {
+            p.name
+            for p in parameters
+            if p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        }
+        self._takes_any_keyword = any(p.kind is Parameter.VAR_KEYWORD for p in parameters)
+        self._accepted: dict[str, bool] = {ANY_SHAPE: True}
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *, skip_self: bool = False) -> Self:
+        return cls(list(signature(function).parameters.values())[skip_self:])
+
+    @classmethod
+    def from_outline(cls, outline: list[list[Any]]) -> Self:
+        return cls(
+            [
+                Parameter(name, _KINDS[kind], default=... if optional else Parameter.empty)
+                for name, kind, optional in outline
+            ]
+        )
+
+    def outline(self) -> list[list[Any]]:
+        """JSON values from which `from_outline` rebuilds this, defaults apart."""
+        return [
+            [p.name, p.kind.name, p.default is not p.empty]
+            for p in self.signature.parameters.values()
+        ]
+
+    def shape(self, count: int, keywords: Collection[str]) -> str:
+        """The shape of a call. What only `*args` or `**kwargs` takes is summed up."""
+        shape = str(min(count, len(self.positional) + 1))
+        if not keywords:
+            return shape
+        names = {name if name in self._named else _OTHER_KEYWORDS for name in keywords}
+        return ",".join([shape, *sorted(names)])
+
+    def accepts(self, shape: str) -> bool:
+        if shape not in self._accepted:
+            count, *keywords = shape.split(",")
+            self._accepted[shape] = (
+                self._misfit([None] * int(count), dict.fromkeys(keywords)) is None
+            )
+        return self._accepted[shape]
+
+    def check(self, job: str, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+        """The shape of a call that fits; an error for one that does not."""
+        shape = self.shape(len(args), kwargs)
+        if not self.accepts(shape):
+            names = ", ".join(self.signature.parameters)
+            raise InvalidArguments(
+                f"{job}({names}) cannot be called so: {self._misfit(args, kwargs)}."
+            )
+        return shape
+
+    def narrow(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of an event's keywords that the job takes."""
+        return {k: v for k, v in data.items() if self._takes_any_keyword or k in self._named}
+
+    def names(self, keyword: str) -> bool:
+        return keyword in self._named
+
+    def _misfit(self, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError | None:
+        try:
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            return error
+        return None

@@ -1,0 +1,212 @@
+"""The records of a run, its attempts and its messages. Times are seconds since the epoch."""
+
+import os
+import time
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple, overload
+
+
+class State(StrEnum):
+    """Where a run is. Each member equals its word."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+class Stage(StrEnum):
+    """The stored state, which tells three kinds of `queued` apart."""
+
+    READY = "ready"
+    LATER = "later"
+    """Its time has not come."""
+    BLOCKED = "blocked"
+    """It waits for other runs."""
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+QUEUED_STAGES = (Stage.READY, Stage.LATER, Stage.BLOCKED)
+
+
+class Ending(StrEnum):
+    """How an attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    """Its worker was told to stop."""
+    LOST = "lost"
+    """Its worker fell silent for a lease."""
+    UNSTARTED = "unstarted"
+    """It was claimed and handed back."""
+
+
+class RunRecord(NamedTuple):
+    """A row of the runs table. A tuple, because a worker builds several for every run."""
+
+    id: str
+    job: str
+    arguments: str
+    shape: str
+    queue: str = "default"
+    priority: int = 0
+    stage: str = "ready"
+    enqueued_at: float = 0.0
+    run_at: float = 0.0
+
+    name: str | None = None
+    category: str | None = None
+    key: str | None = None
+    keep: float | None = None
+    """Seconds to keep it once finished. None leaves that to its schedule's `keep_last`."""
+    meta: str | None = None
+    site: str | None = None
+    sensitive: bool = False
+    fingerprint: str | None = None
+    """Identifies a `unique` call until it is first claimed."""
+    waiting_for: int = 0
+    followed: bool = False
+    """Whether another run was enqueued `after` this one."""
+
+    schedule: str | None = None
+    event: str | None = None
+    slot: float | None = None
+    previous_slot: float | None = None
+    next_slot: float | None = None
+    missed: int = 0
+    serial: bool = False
+    retry: str | None = None
+    """The schedule's own `[attempts, retry_in]`, encoded."""
+
+    attempt: int = 0
+    forgiven: int = 0
+    """Attempts made before the last manual retry, which no longer count."""
+    claims: int = 0
+    """Goes up with every claim and never down, so it tells whose claim is the current one."""
+    crashes: int = 0
+    worker: str | None = None
+    ahead: bool = False
+    """Claimed before a thread was free, and not known to have started."""
+    at_most_once: bool = False
+    cancel_requested: bool = False
+
+    started_at: float | None = None
+    finished_at: float | None = None
+    expires_at: float | None = None
+    result: str | None = None
+    error: str | None = None
+    progress: str | None = None
+    checkpoint: str | None = None
+    message_count: int = 0
+
+    @property
+    def state(self) -> State:
+        return State.QUEUED if self.stage in QUEUED_STAGES else State(self.stage)
+
+
+class Outcome(NamedTuple):
+    """What became of a claim."""
+
+    run: RunRecord
+    ending: Ending
+    result: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    retry_in: float | None = None
+    """Seconds until the next attempt, if there is to be one."""
+    ended: float | None = None
+    """By `time.monotonic()`, since an outcome may wait through an outage to be stored."""
+    seconds: float | None = None
+
+
+class AttemptRecord(NamedTuple):
+    """A row of the attempts table, which holds those that did not succeed."""
+
+    run: str
+    claim: int
+    number: int
+    worker: str | None
+    started_at: float
+    finished_at: float
+    ending: str
+    error: str | None
+    traceback: str | None
+
+
+class MessageRecord(NamedTuple):
+    """A row of the messages table."""
+
+    run: str
+    number: int
+    at: float
+    kind: str
+    level: str
+    text: str
+    data: str | None
+
+
+class Report(NamedTuple):
+    """What a running job has reported since the last time."""
+
+    run: RunRecord
+    """With the latest progress, checkpoint and message count."""
+    messages: list[MessageRecord]
+    progressed: bool
+
+
+class Lane(NamedTuple):
+    """The ready runs that share a job, queue and shape, described by the first of them."""
+
+    lane: str
+    job: str
+    queue: str
+    shape: str
+    first_id: str
+    run_at: float
+    crashes: int
+
+
+class Candidate(NamedTuple):
+    """A ready run. Candidates sort in the order in which they should start."""
+
+    rank: int
+    run_at: float
+    id: str
+    lane: str
+    key: str | None
+    claims: int
+
+
+class _Ids:
+    """Makes ids that sort by time, in this process strictly, and cannot be guessed."""
+
+    last = 0
+
+    def __call__(self) -> str:
+        self.last = tick = max(self.last + 1, time.time_ns() // 1000)
+        return f"{tick:013x}{os.urandom(6).hex()}"
+
+
+new_id = _Ids()
+
+
+@overload
+def to_datetime(seconds: float) -> datetime: ...
+@overload
+def to_datetime(seconds: float | None) -> datetime | None: ...
+def to_datetime(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def to_seconds(moment: datetime | None) -> float | None:
+    return None if moment is None else moment.timestamp()

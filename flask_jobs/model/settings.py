@@ -1,0 +1,88 @@
+"""The `JOBS_*` settings, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any, Self
+
+from flask_jobs.model import values
+from flask_jobs.model.options import JOB_OPTIONS
+from flask_jobs.model.rules import Fields, parse_layer
+from flask_jobs.timing import parse_duration, parse_zone
+
+
+class Mode(StrEnum):
+    """Where the runs of a web process execute."""
+
+    TIMER = "timer"
+    REQUEST = "request"
+    OFF = "off"
+
+
+def _lease(value: object) -> timedelta:
+    if (lease := parse_duration(value)) < timedelta(seconds=1):
+        raise ValueError(f"{value!r} is too short for a heartbeat. Give at least '1s'.")
+    return lease
+
+
+def _defaults(value: object) -> Fields:
+    return values.without_none(values.parse_fields(values.mapping(value), JOB_OPTIONS))
+
+
+def _schedules(value: object) -> dict[str, Fields]:
+    return {
+        values.name(name): values.parse_value(
+            name, fields, lambda f: parse_layer(values.mapping(f))
+        )
+        for name, fields in values.mapping(value).items()
+    }
+
+
+_PARSERS: dict[str, values.Parser] = {
+    "mode": lambda value: Mode(values.choice(Mode)(value)),
+    "threads": values.whole_number(1, 1000),
+    "timezone": lambda value: parse_zone(value).key,
+    "schedules": _schedules,
+    "defaults": _defaults,
+    "queues": lambda value: values.names(value) or None,
+    "base_url": values.base_url,
+    "lease": _lease,
+    "shutdown_timeout": parse_duration,
+    "max_poll_interval": values.positive_duration,
+    "auto_migrate": values.flag,
+    "app": values.name,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Each field is the config key of the same name: `threads` is `JOBS_THREADS`."""
+
+    mode: Mode = Mode.TIMER
+    threads: int = 4
+    timezone: str = "UTC"
+    schedules: dict[str, Fields] = field(default_factory=dict)
+    defaults: Fields = field(default_factory=dict)
+    queues: tuple[str, ...] | None = None
+    base_url: str | None = None
+    lease: timedelta = timedelta(seconds=60)
+    shutdown_timeout: timedelta = timedelta(seconds=25)
+    max_poll_interval: timedelta = timedelta(seconds=0.5)
+    auto_migrate: bool = True
+    app: str | None = None
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> Self:
+        found = {}
+        for name, parser in _PARSERS.items():
+            key = f"JOBS_{name.upper()}"
+            if (value := read_setting(config, key)) is not None:
+                found[name] = values.parse_value(key, value, parser)
+        return cls(**found)
+
+
+def read_setting(config: Mapping[str, Any], key: str) -> Any:
+    """A config value, with an empty environment variable read as no value."""
+    value = config.get(key)
+    return (value.strip() or None) if isinstance(value, str) else value

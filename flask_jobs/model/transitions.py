@@ -1,0 +1,76 @@
+"""How a run moves from one stage to the next: pure functions from a record to a record."""
+
+from datetime import timedelta
+
+from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
+
+KEEP_FAILED = timedelta(days=90)
+CRASHES_BEFORE_ALONE = 2
+CRASHES_BEFORE_FAILURE = 5
+
+
+def waiting_stage(run_at: float, now: float) -> str:
+    return "ready" if run_at <= now else "later"
+
+
+def expiry(stage: str, keep: float | None, now: float) -> float | None:
+    """When a run that ends now is pruned. None leaves that to its schedule."""
+    if stage == Stage.FAILED:
+        keep = max(keep or 0, KEEP_FAILED.total_seconds())
+    return None if keep is None else now + keep
+
+
+def finished(run: RunRecord, stage: Stage, now: float, error: str | None = None) -> RunRecord:
+    return run._replace(
+        stage=stage.value,
+        finished_at=now,
+        expires_at=expiry(stage, run.keep, now),
+        error=error,
+        fingerprint=None,
+        waiting_for=0,
+    )
+
+
+def retried(run: RunRecord, now: float) -> RunRecord:
+    """A finished run queued again by hand, with a fresh allowance of attempts and crashes."""
+    return run._replace(
+        stage=Stage.READY.value,
+        run_at=now,
+        finished_at=None,
+        expires_at=None,
+        error=None,
+        forgiven=run.attempt,
+        crashes=0,
+        cancel_requested=False,
+    )
+
+
+def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
+    """`run` once the attempt that ended at `now` is accounted for."""
+    ending = outcome.ending
+    if ending is Ending.SUCCEEDED:
+        return finished(run._replace(result=outcome.result), Stage.SUCCEEDED, now)
+    if ending is Ending.UNSTARTED:
+        run = run._replace(started_at=None)
+    if ending is Ending.CANCELLED or run.cancel_requested:
+        return finished(run, Stage.CANCELLED, now, outcome.error)
+    if ending in (Ending.UNSTARTED, Ending.INTERRUPTED, Ending.LOST):
+        return _after_interruption(run, outcome, now)
+    if outcome.retry_in is None:
+        return finished(run, Stage.FAILED, now, outcome.error)
+    run_at = now + outcome.retry_in
+    return run._replace(stage=waiting_stage(run_at, now), run_at=run_at, error=outcome.error)
+
+
+def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
+    run = run._replace(crashes=run.crashes + (outcome.ending is Ending.LOST), worker=None)
+    if run.at_most_once and outcome.ending is not Ending.UNSTARTED:
+        reason = f"{outcome.error} It is not run again, since its job has rerun_interrupted=False."
+        return finished(run, Stage.FAILED, now, reason)
+    if run.crashes >= CRASHES_BEFORE_FAILURE:
+        reason = (
+            f"Its worker crashed {run.crashes} times while it ran. It may be ending its own "
+            "process, or running out of memory."
+        )
+        return finished(run, Stage.FAILED, now, reason)
+    return run._replace(stage=Stage.READY.value, attempt=run.attempt - 1)
