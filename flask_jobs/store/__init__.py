@@ -1,0 +1,1 @@
+"""All SQL. Each subject's module holds functions whose first argument is a `Transaction`."""

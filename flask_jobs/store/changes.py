@@ -1,0 +1,110 @@
+"""Saving a run's move to another stage, with all that follows from it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+
+from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
+from flask_jobs.model.transitions import finished, retried, waiting_stage
+from flask_jobs.store import runs, tallies
+from flask_jobs.store.enqueuing import not_after
+from flask_jobs.store.transaction import Transaction
+
+RETRYABLE = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
+
+_MOVING = (
+    *("id", "stage", "run_at", "started_at", "finished_at", "expires_at", "result", "error"),
+    *("attempt", "forgiven", "crashes", "worker", "cancel_requested", "fingerprint", "waiting_for"),
+)
+_moving = attrgetter(*_MOVING)
+
+
+def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
+    """Write runs that the caller has locked. Returns them, and the runs cancelled with them."""
+    saved: list[RunRecord] = []
+    while changed:
+        db.update("runs", _MOVING, list(map(_moving, changed)))
+        saved += changed
+        parents = {run.id: run.stage for run in changed if run.followed and run.finished_at}
+        changed = _release_children(db, parents) if parents else []
+        if changed:
+            db.announce()
+    if ended := [run.stage for run in saved if run.finished_at]:
+        tallies.add(db, ended)
+    return saved
+
+
+def _release_children(db: Transaction, ended: dict[str, str]) -> list[RunRecord]:
+    """The runs that waited for these, as they must now be saved."""
+    parents_of = defaultdict(list)
+    for parent, child in db.rows(
+        "DELETE FROM flask_jobs.dependencies WHERE parent = ANY(:ids) RETURNING parent, child",
+        ids=list(ended),
+    ):
+        parents_of[child].append(parent)
+    changed = []
+    for child in runs.lock(db, list(parents_of)):
+        if child.stage != Stage.BLOCKED:
+            continue
+        parents = parents_of[child.id]
+        if lost := next((parent for parent in parents if ended[parent] != Stage.SUCCEEDED), None):
+            changed.append(finished(child, Stage.CANCELLED, db.now, not_after(lost, ended[lost])))
+        elif left := child.waiting_for - len(parents):
+            changed.append(child._replace(waiting_for=left))
+        else:
+            run_at = max(child.run_at, db.now)
+            stage = waiting_stage(run_at, db.now)
+            changed.append(child._replace(stage=stage, run_at=run_at, waiting_for=0))
+    return changed
+
+
+def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
+    """The runs that this one still waits for."""
+    statement = "SELECT parent FROM flask_jobs.dependencies WHERE child = :id LIMIT :limit"
+    return db.column(statement, id=run_id, limit=limit)
+
+
+def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+    """Cancel those that wait, and ask those that run to stop."""
+    changed = []
+    for run in runs.lock(db, ids):
+        if run.stage in QUEUED_STAGES:
+            changed.append(finished(run, Stage.CANCELLED, db.now, run.error))
+        elif run.stage == Stage.RUNNING:
+            changed.append(run._replace(cancel_requested=True))
+    db.announce()
+    return save(db, changed)
+
+
+def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+    """Queue again those that did not succeed, unless their name is now another run's.
+
+    A run that waits for a later time is brought forward.
+    """
+    found = runs.lock(db, ids)
+    for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
+        runs.lock_unfinished(db, schedule)  # Lets a claim that is under way be seen first.
+    changed = []
+    names = set()
+    for run in found:
+        if run.stage == Stage.LATER:
+            changed.append(run._replace(stage=Stage.READY.value, run_at=db.now))
+        elif run.stage in RETRYABLE:
+            if run.name and (run.name in names or runs.holder_of(db, run.name)):
+                continue
+            names.add(run.name)
+            changed.append(retried(run, db.now))
+    db.announce()
+    return save(db, changed)
+
+
+def promote(db: Transaction, limit: int) -> None:
+    """Make ready the runs whose time has come."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
+            SELECT id FROM flask_jobs.runs WHERE stage = 'later' AND run_at <= :now
+            ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED)""",
+        now=db.now,
+        limit=limit,
+    )
+    db.announce()

@@ -1,0 +1,157 @@
+"""Taking runs and letting go of them. Every write about a running run passes `_still_held`."""
+
+import time
+from collections.abc import Sequence
+
+from flask_jobs.model import limits
+from flask_jobs.model.runs import AttemptRecord, Ending, MessageRecord, Outcome, Report, RunRecord
+from flask_jobs.model.transitions import after_attempt
+from flask_jobs.store import changes, runs
+from flask_jobs.store.transaction import Row, Transaction
+
+_NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED)  # A success is described by its run's row.
+
+
+def take(
+    db: Transaction,
+    ids: list[str],
+    worker: str,
+    *,
+    starting: list[str],
+    at_most_once: bool,
+    sensitive: bool,
+) -> list[RunRecord]:
+    """Claim runs that this transaction has locked. Those not `starting` are claimed ahead."""
+    rows = db.rows(
+        f"""UPDATE flask_jobs.runs SET
+            stage = 'running', worker = :worker, started_at = :now, fingerprint = NULL,
+            claims = claims + 1, attempt = attempt + 1, ahead = NOT (id = ANY(:starting)),
+            at_most_once = :at_most_once, sensitive = sensitive OR :sensitive
+        WHERE id = ANY(:ids) RETURNING {runs.COLUMNS}""",
+        ids=ids,
+        worker=worker,
+        now=db.now,
+        starting=starting,
+        at_most_once=at_most_once,
+        sensitive=sensitive,
+    )
+    return [RunRecord._make(row) for row in rows]
+
+
+def adopt(db: Transaction, ids: list[str], job: str, category: str | None, keep: float) -> None:
+    """Give messages, whose sender did not know their consumer, that job's name and options."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET
+            job = :job, category = :category, keep = :keep, sensitive = false
+        WHERE id = ANY(:ids)""",
+        ids=ids,
+        job=job,
+        category=category,
+        keep=keep,
+    )
+
+
+def held_by(db: Transaction, worker: str) -> dict[tuple[str, int], bool]:
+    """The id and number of each claim that a worker holds, and whether it should be cancelled."""
+    rows = db.rows(
+        """SELECT id, claims, cancel_requested FROM flask_jobs.runs
+        WHERE stage = 'running' AND worker = :worker""",
+        worker=worker,
+    )
+    return {(run_id, claim): bool(cancel) for run_id, claim, cancel in rows}
+
+
+def holders(db: Transaction) -> set[str]:
+    """The workers that hold claims."""
+    return set(db.column("SELECT worker FROM flask_jobs.runs WHERE stage = 'running'"))
+
+
+def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[tuple[str, int], Row]:
+    """Lock these runs, and find the claims that stand, with what others may have changed since."""
+    rows = db.rows(
+        """SELECT id, claims, stage, followed, cancel_requested, keep FROM flask_jobs.runs
+        WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
+        ids=[run.id for run in claimed],
+    )
+    return {row[:2]: row[3:] for row in rows if row[2] == "running"}
+
+
+def confirm_started(db: Transaction, claimed: Sequence[RunRecord]) -> None:
+    held = _still_held(db, claimed)
+    rows = [(run.id, False) for run in claimed if (run.id, run.claims) in held]
+    db.update("runs", ("id", "ahead"), rows)
+
+
+def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
+    """Store the reports of claims that stand, and return them. Safe to repeat."""
+    held = _still_held(db, [report.run for report in reports])
+    reports = [report for report in reports if (report.run.id, report.run.claims) in held]
+    db.update(
+        "runs",
+        ("id", "progress", "message_count"),
+        [(run.id, run.progress, run.message_count) for run, _, _ in reports],
+    )
+    if messages := [message for report in reports for message in report.messages]:
+        db.insert("messages", MessageRecord._fields, messages, or_ignore=True)
+    for run, _, _ in reports:
+        if (oldest := run.message_count - limits.MESSAGES_PER_RUN) > 0:
+            statement = "DELETE FROM flask_jobs.messages WHERE run = :run AND number <= :oldest"
+            db.rows(statement, run=run.id, oldest=oldest)
+    return reports
+
+
+def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
+    """Store the run's checkpoint. False if the claim no longer stands."""
+    if held := (run.id, run.claims) in _still_held(db, [run]):
+        db.update("runs", ("id", "checkpoint"), [(run.id, run.checkpoint)])
+    return held
+
+
+def settle(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
+    """End the claims that stand. Returns every run that changed."""
+    held = _still_held(db, [outcome.run for outcome in outcomes])
+    monotonic_now = time.monotonic()
+    changed = []
+    attempts = []
+    for outcome in outcomes:
+        run = outcome.run
+        if (current := held.get((run.id, run.claims))) is None:
+            continue
+        started_at, ended_at = run.started_at or db.now, db.now
+        if outcome.ended is not None and outcome.seconds is not None:
+            ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
+            started_at = max(started_at, ended_at - outcome.seconds)
+        followed, cancel_requested, keep = current
+        run = run._replace(
+            followed=followed, cancel_requested=cancel_requested, keep=keep, started_at=started_at
+        )
+        changed.append(after_attempt(run, outcome, ended_at))
+        if outcome.ending not in _NOT_IN_HISTORY:
+            attempts.append(_attempt_record(outcome, started_at, ended_at))
+    if attempts:
+        db.insert("attempts", AttemptRecord._fields, attempts)
+    if any(run.finished_at is None for run in changed):
+        db.announce()
+    return changes.save(db, changed)
+
+
+def already_settled(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
+    """The runs whose outcome went in with a commit that seemed to fail."""
+    claims = {(run.id, run.claims, run.worker) for run, *_ in outcomes}
+    found = runs.select(db, "id = ANY(:ids)", ids=[outcome.run.id for outcome in outcomes])
+    return [r for r in found if r.stage != "running" and (r.id, r.claims, r.worker) in claims]
+
+
+def _attempt_record(outcome: Outcome, started_at: float, ended_at: float) -> AttemptRecord:
+    run = outcome.run
+    return AttemptRecord(
+        run=run.id,
+        claim=run.claims,
+        number=run.attempt,
+        worker=run.worker,
+        started_at=started_at,
+        finished_at=ended_at,
+        ending=outcome.ending.value,
+        error=outcome.error,
+        traceback=outcome.traceback,
+    )

@@ -1,0 +1,90 @@
+"""Storing new runs."""
+
+from collections.abc import Sequence
+from itertools import compress
+from operator import ne
+
+from flask_jobs.model.errors import NotFound
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.transitions import finished
+from flask_jobs.store import runs, tallies
+from flask_jobs.store.transaction import Transaction
+
+_DEFAULTS = tuple(RunRecord._field_defaults.get(field, ...) for field in RunRecord._fields)
+
+
+def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False) -> int:
+    """Write runs as they are. Most columns are at their default, and are not sent."""
+    by_columns: dict[tuple[bool, ...], list[tuple[object, ...]]] = {}
+    for run in new:
+        given = tuple(map(ne, run, _DEFAULTS))
+        by_columns.setdefault(given, []).append(tuple(compress(run, given)))
+    inserted = 0
+    for given, rows in by_columns.items():
+        columns = tuple(compress(RunRecord._fields, given))
+        inserted += db.insert("runs", columns, rows, or_ignore=or_ignore)
+    return inserted
+
+
+def add(db: Transaction, new: list[RunRecord], after: Sequence[RunRecord] = ()) -> list[RunRecord]:
+    """Store runs that wait for those in `after`, and return them as stored.
+
+    A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
+    """
+    parents: list[str] = []
+    if after:
+        new, parents = _make_wait(db, new, after)
+    if any(run.name or run.fingerprint for run in new):
+        stored = [_add_unless_taken(db, run) for run in new]
+        new = [run for run, same in zip(new, stored, strict=True) if run is same]
+    else:
+        stored = new
+        insert(db, new)
+    if parents:
+        links = [(parent, run.id) for parent in parents for run in new]
+        db.insert("dependencies", ("parent", "child"), links)
+    if ended := [run.stage for run in new if run.finished_at]:
+        tallies.add(db, ended)
+    db.announce()
+    return stored
+
+
+def _add_unless_taken(db: Transaction, run: RunRecord) -> RunRecord:
+    # The other run may let go between the refusal and the look, and then this one goes in.
+    while not insert(db, [run], or_ignore=True):
+        twin = runs.twin_of(db, run.fingerprint) if run.fingerprint else None
+        if other := twin or (runs.holder_of(db, run.name) if run.name else None):
+            return other
+    return run
+
+
+def _make_wait(
+    db: Transaction, new: list[RunRecord], after: Sequence[RunRecord]
+) -> tuple[list[RunRecord], list[str]]:
+    """`new` as they must be stored, and the ids of the runs that they still wait for."""
+    # This locks the parents, so that each either has finished or will see that it is followed.
+    stages: dict[str, str] = dict(
+        db.rows(
+            """UPDATE flask_jobs.runs SET followed = true WHERE id IN
+            (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE)
+            RETURNING id, stage""",
+            ids=[parent.id for parent in after],
+        )
+    )
+    for parent in after:
+        if parent.id not in stages and parent.finished_at is None:
+            raise NotFound(f"Run {parent.id}, given in after=, is not in the jobs database.")
+        stages.setdefault(parent.id, parent.stage)
+    for parent_id, stage in stages.items():
+        if stage in (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED):
+            reason = not_after(parent_id, stage)
+            return [finished(run, Stage.CANCELLED, db.now, reason) for run in new], []
+    parents = [parent_id for parent_id, stage in stages.items() if stage != Stage.SUCCEEDED]
+    if parents:
+        new = [run._replace(stage=Stage.BLOCKED.value, waiting_for=len(parents)) for run in new]
+    return new, parents
+
+
+def not_after(parent_id: str, stage: str) -> str:
+    """Why a run was cancelled on account of its parent."""
+    return f"It was to start after run {parent_id}, which ended as {stage}."

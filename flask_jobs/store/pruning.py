@@ -1,0 +1,68 @@
+"""Removing finished runs, always in short batches."""
+
+from collections.abc import Sequence
+
+from flask_jobs.store.transaction import Transaction
+
+BATCH = 500
+
+
+def delete(db: Transaction, ids: Sequence[str]) -> int:
+    """Delete those of these runs that are finished, with all that belongs to them."""
+    rows = db.rows(
+        """DELETE FROM flask_jobs.runs WHERE id = ANY(:ids) AND finished_at IS NOT NULL
+        RETURNING id""",
+        ids=list(ids),
+    )
+    if deleted := [run_id for (run_id,) in rows]:
+        for table, column in (("attempts", "run"), ("messages", "run"), ("dependencies", "child")):
+            db.rows(f"DELETE FROM flask_jobs.{table} WHERE {column} = ANY(:ids)", ids=deleted)
+    return len(deleted)
+
+
+def delete_expired(db: Transaction) -> bool:
+    """Delete a batch of runs that are past their time. True if there may be more."""
+    rows = db.rows(
+        """SELECT id, message_count FROM flask_jobs.runs WHERE expires_at <= :now
+        ORDER BY expires_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        now=db.now,
+        limit=BATCH,
+    )
+    ids, weight = [], 0
+    for run_id, message_count in rows:
+        ids.append(run_id)
+        if (weight := weight + message_count) > 20 * BATCH:
+            break
+    delete(db, ids)
+    return len(ids) == BATCH or len(ids) < len(rows)
+
+
+def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
+    """Mark a batch of a schedule's older runs as past their time, and count them.
+
+    Failed runs have a time of their own, so they are neither counted nor marked.
+    """
+    return len(
+        db.rows(
+            """UPDATE flask_jobs.runs SET expires_at = :now
+            WHERE finished_at IS NOT NULL AND id IN (
+                SELECT id FROM flask_jobs.runs
+                WHERE schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
+                ORDER BY id DESC LIMIT :limit OFFSET :keep_last)
+            RETURNING 1""",
+            now=db.now,
+            schedule=schedule,
+            keep_last=keep_last,
+            limit=BATCH,
+        )
+    )
+
+
+def disown(db: Transaction, schedule: str, keep: float) -> None:
+    """Let the runs of a deleted schedule age like any others."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET keep = :keep, expires_at = finished_at + :keep
+        WHERE schedule = :schedule AND expires_at IS NULL""",
+        schedule=schedule,
+        keep=keep,
+    )

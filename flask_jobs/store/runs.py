@@ -1,0 +1,105 @@
+"""Reading runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flask_jobs.model.options import DEFAULT_QUEUE
+from flask_jobs.model.runs import AttemptRecord, RunRecord, Stage
+from flask_jobs.store.transaction import Transaction
+
+COLUMNS = ", ".join(RunRecord._fields)
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    """Which runs to list. A field that is left out matches all."""
+
+    jobs: Sequence[str] = ()
+    stages: Sequence[str] = ()
+    queue: str | None = None
+    schedule: str | None = None
+    category: str | None = None
+    name: str | None = None
+
+
+def select(db: Transaction, condition: str, /, **parameters: Any) -> list[RunRecord]:
+    rows = db.rows(f"SELECT {COLUMNS} FROM flask_jobs.runs WHERE {condition}", **parameters)
+    return [RunRecord._make(row) for row in rows]
+
+
+def get(db: Transaction, run_id: str) -> RunRecord | None:
+    return next(iter(select(db, "id = :id", id=run_id)), None)
+
+
+def lock(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+    """These runs, locked in the order of their ids, as by everyone who waits for several."""
+    return select(db, "id = ANY(:ids) ORDER BY id FOR UPDATE", ids=list(ids))
+
+
+def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
+    return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
+
+
+def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
+    condition = "schedule = :schedule AND finished_at IS NULL FOR UPDATE"
+    return select(db, condition, schedule=schedule)
+
+
+def holder_of(db: Transaction, name: str) -> RunRecord | None:
+    return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
+
+
+def twin_of(db: Transaction, fingerprint: str) -> RunRecord | None:
+    return next(iter(select(db, "fingerprint = :fingerprint", fingerprint=fingerprint)), None)
+
+
+def running(db: Transaction) -> list[RunRecord]:
+    return select(db, "stage = 'running'")
+
+
+def newest(
+    db: Transaction, where: RunFilter, limit: int, before: str | None = None
+) -> list[RunRecord]:
+    """Matching runs, newest first, from just below the id `before`."""
+    columns = {
+        "queue": where.queue,
+        "schedule": where.schedule,
+        "category": where.category,
+        "name": where.name,
+    }
+    found: list[RunRecord] = []
+    # One query for each job and stage, since only equality walks an index in order.
+    for job in where.jobs or [""]:
+        for stage in where.stages or [""]:
+            equal = {k: v for k, v in (columns | {"job": job, "stage": stage}).items() if v}
+            conditions = [f"{column} = :{column}" for column in equal]
+            if where.queue and where.queue != DEFAULT_QUEUE:
+                conditions.append("queue <> 'default'")  # Admits the partial index.
+            conditions.append("id < :before ORDER BY id DESC LIMIT :limit")
+            found += select(
+                db, " AND ".join(conditions), **equal, before=before or "~", limit=limit
+            )
+    return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
+
+
+def counts(db: Transaction, cap: int) -> dict[Stage, int]:
+    """How many runs are at each stage, counted no further than `cap`."""
+    counted = (
+        f"""(SELECT count(*) FROM
+        (SELECT 1 FROM flask_jobs.runs WHERE stage = '{stage}' LIMIT :cap) AS counted)"""
+        for stage in Stage
+    )
+    [row] = db.rows(f"SELECT {', '.join(counted)}", cap=cap)
+    return dict(zip(Stage, row, strict=True))
+
+
+def attempts(db: Transaction, run_id: str, limit: int) -> list[AttemptRecord]:
+    """A run's latest attempts that did not succeed, oldest first."""
+    rows = db.rows(
+        f"""SELECT {", ".join(AttemptRecord._fields)} FROM flask_jobs.attempts
+        WHERE run = :run ORDER BY claim DESC LIMIT :limit""",
+        run=run_id,
+        limit=limit,
+    )
+    return [AttemptRecord._make(row) for row in reversed(rows)]

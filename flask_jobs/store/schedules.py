@@ -1,0 +1,123 @@
+"""Reading and writing schedules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flask_jobs.model.fleet import ScheduleRecord
+from flask_jobs.store.transaction import Transaction
+
+_COLUMNS = ", ".join(ScheduleRecord._fields)
+_ACTIVE = "next_at IS NOT NULL AND NOT retired"
+
+
+def _select(db: Transaction, condition: str, /, **parameters: Any) -> list[ScheduleRecord]:
+    rows = db.rows(f"SELECT {_COLUMNS} FROM flask_jobs.schedules WHERE {condition}", **parameters)
+    return [ScheduleRecord._make(row) for row in rows]
+
+
+def get(db: Transaction, name: str) -> ScheduleRecord | None:
+    return next(iter(_select(db, "name = :name", name=name)), None)
+
+
+def lock(db: Transaction, name: str) -> ScheduleRecord | None:
+    """The schedule, locked. If there is none, nobody else can make it meanwhile."""
+    db.lock(f"schedule {name}")
+    return next(iter(_select(db, "name = :name FOR UPDATE", name=name)), None)
+
+
+def save(db: Transaction, schedule: ScheduleRecord) -> None:
+    db.upsert("schedules", ScheduleRecord._fields, schedule)
+    db.announce()
+
+
+def advance(db: Transaction, fired: Sequence[ScheduleRecord]) -> None:
+    """Save the new position of schedules that have just made runs."""
+    db.update(
+        "schedules",
+        ("name", "next_at", "last_slot", "moved_at", "untrimmed"),
+        [(s.name, s.next_at, s.last_slot, s.moved_at, True) for s in fired],
+    )
+
+
+def mark_untrimmed(db: Transaction, names: list[str]) -> None:
+    statement = "UPDATE flask_jobs.schedules SET untrimmed = true WHERE name = ANY(:names)"
+    db.rows(f"{statement} AND NOT untrimmed", names=names)
+
+
+def mark_trimmed(db: Transaction, names: list[str]) -> None:
+    """Unmark those of these schedules that have no run which is yet to become history."""
+    statement = """UPDATE flask_jobs.schedules AS owner SET untrimmed = false
+        WHERE name = ANY(:names) AND NOT EXISTS
+        (SELECT 1 FROM flask_jobs.runs WHERE schedule = owner.name AND finished_at IS NULL)"""
+    db.rows(statement, names=names)
+
+
+def delete(db: Transaction, name: str) -> None:
+    db.rows("DELETE FROM flask_jobs.schedules WHERE name = :name", name=name)
+
+
+def page(
+    db: Transaction, limit: int, *, jobs: Sequence[str] = (), search: str = "", after: str = ""
+) -> list[ScheduleRecord]:
+    """Schedules by name, from just above `after`. `search` is part of a name, title or job."""
+    conditions = ["name > :after"]
+    if jobs:
+        conditions.append("job = ANY(:jobs)")
+    if search:
+        text = "name || ' ' || job || ' ' || coalesce(title, '')"
+        conditions.append(
+            f"({text} LIKE :part ESCAPE '!' OR lower({text}) LIKE lower(:part) ESCAPE '!')"
+        )
+    escaped = search.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+    return _select(
+        db,
+        f"{' AND '.join(conditions)} ORDER BY name LIMIT :limit",
+        after=after,
+        jobs=list(jobs),
+        part=f"%{escaped}%",
+        limit=limit,
+    )
+
+
+def soonest(db: Transaction, limit: int) -> list[ScheduleRecord]:
+    return _select(db, f"{_ACTIVE} ORDER BY next_at LIMIT :limit", limit=limit)
+
+
+def lock_due(db: Transaction, abilities: list[str], limit: int) -> list[ScheduleRecord]:
+    return _select(
+        db,
+        f"""{_ACTIVE} AND next_at <= :now AND needs = ANY(:abilities)
+        ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        now=db.now,
+        abilities=abilities,
+        limit=limit,
+    )
+
+
+def lock_moved_after(
+    db: Transaction, moment: float, abilities: list[str], limit: int
+) -> list[ScheduleRecord]:
+    return _select(
+        db,
+        "moved_at > :moment AND needs = ANY(:abilities) LIMIT :limit FOR UPDATE SKIP LOCKED",
+        moment=moment,
+        abilities=abilities,
+        limit=limit,
+    )
+
+
+def lock_untrimmed(db: Transaction, after: str, limit: int) -> list[ScheduleRecord]:
+    condition = "untrimmed AND name > :after ORDER BY name LIMIT :limit FOR UPDATE SKIP LOCKED"
+    return _select(db, condition, after=after, limit=limit)
+
+
+def lock_on_start(db: Transaction) -> list[ScheduleRecord]:
+    return _select(db, "on_start AND NOT retired ORDER BY name FOR UPDATE")
+
+
+def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
+    return _select(db, "event = :event AND NOT retired ORDER BY name", event=event)
+
+
+def declared(db: Transaction) -> list[ScheduleRecord]:
+    return _select(db, "release IS NOT NULL")

@@ -1,0 +1,65 @@
+"""What the store's functions may ask of a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+Row = tuple[Any, ...]
+
+
+class Transaction(ABC):
+    """One open transaction."""
+
+    __slots__ = ("_cursor", "now")
+
+    def __init__(self, cursor: Any, now: float) -> None:
+        self._cursor = cursor
+        self.now = now
+        """The database's time when the transaction began."""
+
+    @abstractmethod
+    def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
+        """Run a statement. Write `= ANY(:ids)` to match a list."""
+
+    def value(self, statement: str, /, **parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(statement, **parameters)
+        return rows[0][0] if rows else None
+
+    def column(self, statement: str, /, **parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(statement, **parameters)]
+
+    @abstractmethod
+    def insert(
+        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
+    ) -> int:
+        """Insert rows and count them. `or_ignore` leaves out those that a unique index refuses."""
+
+    @abstractmethod
+    def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
+        """Set the other columns of the rows whose first column matches."""
+
+    def upsert(self, table: str, columns: tuple[str, ...], row: Row) -> None:
+        """Insert a row, or overwrite the one whose first column matches."""
+        self.rows(
+            f"""INSERT INTO flask_jobs.{table} ({", ".join(columns)})
+            VALUES ({", ".join(f":{column}" for column in columns)})
+            ON CONFLICT ({columns[0]}) DO UPDATE
+            SET {", ".join(f"{column} = excluded.{column}" for column in columns[1:])}""",
+            **dict(zip(columns, row, strict=True)),
+        )
+
+    @abstractmethod
+    def lock(self, name: str, *, wait: bool = True) -> bool:
+        """Hold a named lock until this transaction ends. False if it is taken and not `wait`."""
+
+    @abstractmethod
+    def announce(self) -> None:
+        """Hint to other processes, on commit, that there is something new to do."""
+
+    @abstractmethod
+    def has_table(self, table: str) -> bool: ...
+
+    @abstractmethod
+    def create_namespace(self) -> None:
+        """Make the place where the tables go."""

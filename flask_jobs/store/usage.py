@@ -1,0 +1,34 @@
+"""How much of its `concurrency` and `rate` a job has used. A run without a key has the key ""."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from flask_jobs.store.transaction import Transaction
+
+
+def running(db: Transaction, jobs: Collection[str]) -> Counter[str]:
+    # Few runs are running and many have this job, so only the stage goes into the query.
+    rows = db.rows("SELECT job, key FROM flask_jobs.runs WHERE stage = 'running'")
+    return Counter(key or "" for job, key in rows if job in jobs)
+
+
+def recent_starts(db: Transaction, jobs: Collection[str], keys: Collection[str]) -> Counter[str]:
+    """For each key, the starts that still count against its rate."""
+    rows = db.rows(
+        """SELECT key, count(*) FROM flask_jobs.rate_uses
+        WHERE job = ANY(:jobs) AND key = ANY(:keys) AND expires_at > :now GROUP BY key""",
+        jobs=list(jobs),
+        keys=list(keys),
+        now=db.now,
+    )
+    return Counter(dict(rows))
+
+
+def record_starts(db: Transaction, job: str, keys: Sequence[str], period: float) -> None:
+    rows = [(job, key, db.now + period) for key in keys]
+    db.insert("rate_uses", ("job", "key", "expires_at"), rows)
+
+
+def prune(db: Transaction) -> None:
+    if db.lock("rate uses", wait=False):
+        db.rows("DELETE FROM flask_jobs.rate_uses WHERE expires_at <= :now", now=db.now)

@@ -1,0 +1,64 @@
+"""Workers, their heartbeats, and the releases of the app that they run."""
+
+from collections.abc import Sequence
+
+from flask_jobs.model.fleet import ReleaseRecord, WorkerRecord
+from flask_jobs.store.transaction import Transaction
+
+_RELEASES_KEPT = 50
+
+
+def beat(db: Transaction, worker: WorkerRecord) -> bool:
+    """Record that the worker is alive. False if it had no row: it is new, or was given up on."""
+    known = db.rows("SELECT 1 FROM flask_jobs.workers WHERE id = :id FOR UPDATE", id=worker.id)
+    started_at = worker.started_at or db.now
+    db.upsert(
+        "workers", WorkerRecord._fields, worker._replace(started_at=started_at, seen_at=db.now)
+    )
+    return bool(known)
+
+
+def everyone(db: Transaction) -> list[WorkerRecord]:
+    rows = db.rows(f"SELECT {', '.join(WorkerRecord._fields)} FROM flask_jobs.workers ORDER BY id")
+    return [WorkerRecord._make(row) for row in rows]
+
+
+def live(db: Transaction) -> list[WorkerRecord]:
+    return [worker for worker in everyone(db) if worker.is_live(db.now)]
+
+
+def remove(db: Transaction, worker_id: str) -> None:
+    db.rows("DELETE FROM flask_jobs.workers WHERE id = :id", id=worker_id)
+
+
+def remove_if_silent(db: Transaction, worker: WorkerRecord) -> bool:
+    """Give up on a worker, unless it has been heard from since `worker` was read."""
+    statement = "DELETE FROM flask_jobs.workers WHERE id = :id AND seen_at = :seen_at RETURNING 1"
+    return bool(db.rows(statement, id=worker.id, seen_at=worker.seen_at))
+
+
+def releases(db: Transaction, ids: Sequence[str] | None = None) -> dict[str, ReleaseRecord]:
+    rows = db.rows(
+        f"""SELECT {", ".join(ReleaseRecord._fields)} FROM flask_jobs.releases
+        {"" if ids is None else "WHERE id = ANY(:ids)"} ORDER BY born_at""",
+        ids=list(ids or ()),
+    )
+    return {row[0]: ReleaseRecord._make(row) for row in rows}
+
+
+def add_release(db: Transaction, release: ReleaseRecord) -> None:
+    """Record a release, as the newest if it is not known yet, whatever the clock says."""
+    latest = db.value("SELECT max(born_at) FROM flask_jobs.releases") or 0
+    row = release._replace(born_at=max(db.now, latest + 0.001), seen_at=db.now)
+    if db.insert("releases", ReleaseRecord._fields, [row], or_ignore=True):
+        db.rows(
+            """DELETE FROM flask_jobs.releases WHERE id <> :id
+            AND id NOT IN (SELECT release FROM flask_jobs.workers)
+            AND id NOT IN (SELECT id FROM flask_jobs.releases ORDER BY seen_at DESC LIMIT :kept)""",
+            id=release.id,
+            kept=_RELEASES_KEPT,
+        )
+
+
+def touch_release(db: Transaction, release_id: str) -> None:
+    db.update("releases", ("id", "seen_at"), [(release_id, db.now)])
