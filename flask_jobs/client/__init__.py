@@ -1,0 +1,1 @@
+"""Jobs, runs and schedules as an app sees them, and every command on them."""

@@ -1,0 +1,62 @@
+"""The small values that a `Run` hands out."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, Self
+
+from flask_jobs.model import codec
+from flask_jobs.model.runs import Ending, MessageRecord, to_datetime
+
+LOG = "log"
+
+
+class Progress(NamedTuple):
+    """How far a job says it has come."""
+
+    done: float
+    total: float | None
+
+    @property
+    def percent(self) -> float | None:
+        """From 0 to 100, or None if the total is not known."""
+        if self.total is None:
+            return None
+        return min(100.0, 100 * self.done / self.total) if self.total else 100.0
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A log line, whose `kind` is "log", or a typed message with its `data`."""
+
+    id: int
+    """Counts from 1 within the run. Pass the last one seen as `after`."""
+    at: datetime
+    kind: str
+    level: str
+    text: str
+    data: dict[str, Any]
+
+    @classmethod
+    def of(cls, record: MessageRecord) -> Self:
+        data = codec.decode(record.data) or {}
+        at = to_datetime(record.at)
+        return cls(record.number, at, record.kind, record.level, record.text, data)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at a run."""
+
+    number: int
+    """An interrupted try does not count, so the next one has the same number."""
+    worker: str | None
+    started_at: datetime
+    finished_at: datetime | None
+    ending: Ending | None
+    """None while it is running."""
+    error: str | None = None
+    traceback: str | None = None
+
+    @property
+    def duration(self) -> timedelta | None:
+        return self.finished_at - self.started_at if self.finished_at else None

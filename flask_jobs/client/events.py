@@ -1,0 +1,107 @@
+"""Events and messages: runs whose maker need not know the job."""
+
+import weakref
+from collections.abc import Mapping
+from inspect import Parameter
+from typing import Any
+
+from blinker import Signal
+
+from flask_jobs import signals
+from flask_jobs.client import firing
+from flask_jobs.client.catalog import Catalog
+from flask_jobs.client.client import Client
+from flask_jobs.client.declaring import ensure_declared
+from flask_jobs.client.enqueuing import Order, enqueue
+from flask_jobs.client.job import RunKeywords, amended
+from flask_jobs.client.registry import Registry
+from flask_jobs.client.run import Run
+from flask_jobs.model import values
+from flask_jobs.model.jobs import JobInfo, consumer_alias
+from flask_jobs.model.options import JobOptions
+from flask_jobs.model.parameters import Parameters
+from flask_jobs.model.rules import APPLICATION_START
+from flask_jobs.store import marks, schedules
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import CatchUp
+
+_START_REMEMBERED = 5 * 365 * 86400
+_ONE_MESSAGE = Parameters([Parameter("message", Parameter.POSITIONAL_ONLY)])
+
+
+def emit(client: Client, event: str, data: Mapping[str, Any], sender: object = None) -> list[Run]:
+    """Make a run for each enabled schedule that listens to `event`."""
+    event = values.parse_value("event", event, values.name)
+    ensure_declared(client)
+    catalog = client.catalog
+
+    def fire(db: Transaction) -> firing.Fired:
+        fired = firing.Fired()
+        listening = schedules.listening_to(db, event)
+        for schedule in listening:
+            rule = schedule.rule()
+            job = firing.job_of(db, catalog, rule)
+            offered = {"sender": sender, **data} if job.parameters.names("sender") else data
+            fired.new.append(firing.draft_for_event(schedule, rule, job, db.now, offered))
+        schedules.mark_untrimmed(db, [schedule.name for schedule in listening])
+        return firing.store(db, fired)
+
+    fired = client.database.write(fire)
+    fired.tell(client)
+    client.send(signals.event_emitted, event=event, data=dict(data))
+    return [Run(client, run) for run in fired.new]
+
+
+def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:
+    """Make the runs that go with a start of the server, if no other process of it has."""
+    fired = firing.Fired()
+    starting = [s for s in schedules.lock_on_start(db) if s.job in catalog.jobs]
+    for schedule in starting:
+        if not marks.take(db, f"start {start_id} {schedule.name}", _START_REMEMBERED):
+            continue
+        rule, job = schedule.rule(), catalog.jobs[schedule.job]
+        run = firing.draft(schedule, rule, job, db.now)
+        overdue = -1 if schedule.next_at is None else db.now - schedule.next_at
+        slot_runs_now = overdue >= 0 and (
+            rule.catch_up != CatchUp.SKIP or overdue <= rule.grace.total_seconds()
+        )
+        if rule.on == APPLICATION_START:
+            fired.new.append(run._replace(event=APPLICATION_START, serial=False))
+        elif not slot_runs_now:
+            firing.admit(db, rule, [run], fired)
+    schedules.mark_untrimmed(db, [schedule.name for schedule in starting])
+    return firing.store(db, fired)
+
+
+def send(client: Client, queue: str, message: object, options: RunKeywords) -> Run:
+    """Make a run of the queue's consumer, wherever that is."""
+    queue = values.parse_value("queue", queue, values.name)
+    alias = consumer_alias(queue)
+    # The consumer may be sensitive, so the message stays hidden until a worker says otherwise.
+    unknown = JobInfo(alias, (alias,), _ONE_MESSAGE, JobOptions(sensitive=True))
+    job = client.catalog.jobs.get(alias, unknown)
+    return enqueue(client, job, amended(Order(), options | {"queue": queue}), [([message], {})])[0]
+
+
+class SignalBridge:
+    """Turns blinker signals into events."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._events: weakref.WeakKeyDictionary[Signal, str] = weakref.WeakKeyDictionary()
+        self._receivers: list[object] = []  # Signals hold their receivers weakly.
+
+    def event_for(self, signal: Signal, job: str) -> str:
+        """The name of the event that `signal` now raises. `job` names a nameless signal."""
+        if signal not in self._events:
+            event = f"signal {getattr(signal, 'name', f'of {job}')}"
+            if event in self._events.values():
+                event = f"{event} of {job}"
+            self._events[signal] = event
+
+            def receive(sender: object, /, **data: Any) -> None:
+                client = self._registry.client_of(sender) or self._registry.client()
+                emit(client, event, data, sender)
+
+            self._receivers.append(signal.connect(receive))
+        return self._events[signal]

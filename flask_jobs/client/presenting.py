@@ -1,0 +1,138 @@
+"""Runs and schedules as JSON values that are safe to show to an operator.
+
+The admin pages, their JSON twin and the command line all show only what these return.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date, time, timedelta
+from typing import Any
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.details import Attempt, Message
+from flask_jobs.client.run import Run
+from flask_jobs.client.schedule import Schedule
+from flask_jobs.model.rules import SCHEDULE_FIELDS
+from flask_jobs.secrets import mask
+from flask_jobs.store import workers
+from flask_jobs.timing import format_duration
+
+MASK = "********"
+HIDDEN = "(hidden: this job is sensitive)"
+
+_SECRET_NAME = re.compile(
+    r"passw|passphrase|pwd|secret|token|credential|authori[sz]ation|cookie"
+    r"|(api|private|access|signing|encryption)[\W_]?key",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]{0,200}):[^/\s@]{1,200}@")
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON values, with whatever looks like a secret masked."""
+    if isinstance(value, Mapping):
+        return {str(plain(key)): _under(str(key), item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta) and timedelta() <= value < timedelta(days=36_500):
+        return format_duration(value)
+    if isinstance(value, bytes):
+        return f"({len(value):,} bytes)"
+    return _URL_PASSWORD.sub(rf"\1:{MASK}@", mask(str(value)))
+
+
+def _under(name: str, value: Any) -> Any:
+    return MASK if _SECRET_NAME.search(name) else plain(value)
+
+
+class Presenter:
+    """Make one for each page or command: it remembers what it looks up."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._published: dict[str, Any] | None = None
+
+    def run(self, run: Run) -> dict[str, Any]:
+        """What a list shows of a run."""
+        progress = run.progress
+        fields = (
+            *("id", "job", "state", "name", "queue", "priority", "category", "key", "schedule"),
+            *("scheduled_for", "missed", "attempts"),
+            *("enqueued_at", "run_at", "started_at", "finished_at"),
+        )
+        return {name: plain(getattr(run, name)) for name in fields} | {
+            "stage": run.record.stage,
+            "worker": run.record.worker,
+            "seconds": None if run.duration is None else run.duration.total_seconds(),
+            "progress": progress and progress._asdict() | {"percent": progress.percent},
+            "cancel_requested": bool(run.record.cancel_requested) and not run.finished,
+            "sensitive": self.is_sensitive(run),
+            "error": self._unless_sensitive(run, run.error),
+        }
+
+    def run_in_full(self, run: Run) -> dict[str, Any]:
+        return self.run(run) | {
+            **self._call(run.record.job, run.args, run.kwargs, self.is_sensitive(run)),
+            "result": self._unless_sensitive(run, run.result),
+            "meta": self._unless_sensitive(run, run.meta or None),
+            "message_count": run.record.message_count,
+            "history": [self._attempt(run, attempt) for attempt in run.history()],
+        }
+
+    def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        """Nothing, for a sensitive run."""
+        fields = ("id", "at", "kind", "level", "text", "data")
+        shown = () if self.is_sensitive(run) else messages
+        return [{name: plain(getattr(message, name)) for name in fields} for message in shown]
+
+    def schedule(self, schedule: Schedule) -> dict[str, Any]:
+        fields = (*SCHEDULE_FIELDS, "next_at", "last_slot", "declared", "retired")
+        job = self._job(schedule.job)
+        return {
+            "name": schedule.name,
+            **{name: plain(getattr(schedule, name)) for name in fields},
+            **self._call(
+                schedule.job, schedule.args, schedule.kwargs, job and job.options.sensitive
+            ),
+            "when": schedule.describe(),
+            "edited": sorted(schedule.edited),
+        }
+
+    def is_sensitive(self, run: Run) -> bool:
+        job = self._client.catalog.jobs.get(run.record.job)
+        if job and run.record.job.startswith("@"):  # Hidden only for want of knowing its consumer.
+            return job.options.sensitive
+        return bool(run.record.sensitive or (job and job.options.sensitive))
+
+    def _call(
+        self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_sensitive: object
+    ) -> dict[str, Any]:
+        if is_sensitive:
+            return {"args": HIDDEN if args else [], "kwargs": HIDDEN if kwargs else {}}
+        # A positional argument is masked by the name of its parameter, just as a keyword is.
+        info = self._job(job)
+        names = [*(info.parameters.positional if info else ()), *[""] * len(args)]
+        return {"args": list(map(_under, names, args)), "kwargs": plain(kwargs)}
+
+    def _job(self, name: str) -> Any:
+        if name in (local := self._client.catalog.jobs):
+            return local[name]
+        if self._published is None:
+            releases = self._client.database.read(workers.releases).values()
+            self._published = {n: job for r in releases for n, job in r.job_infos().items()}
+        return self._published.get(name)
+
+    def _attempt(self, run: Run, attempt: Attempt) -> dict[str, Any]:
+        fields = ("number", "worker", "started_at", "finished_at", "ending")
+        return {name: plain(getattr(attempt, name)) for name in fields} | {
+            "seconds": None if attempt.duration is None else attempt.duration.total_seconds(),
+            "error": self._unless_sensitive(run, attempt.error),
+            "traceback": self._unless_sensitive(run, attempt.traceback),
+        }
+
+    def _unless_sensitive(self, run: Run, value: Any) -> Any:
+        return HIDDEN if value is not None and self.is_sensitive(run) else plain(value)

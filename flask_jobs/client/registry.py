@@ -1,0 +1,86 @@
+"""Everything that was declared on one `JobScheduler`, which all of its apps share."""
+
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from flask import current_app, has_app_context
+
+from flask_jobs.client.definition import Definition
+from flask_jobs.model.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from flask_jobs.client.client import Client
+    from flask_jobs.client.run import Run
+
+Wrapper = Callable[["Run"], AbstractContextManager[Any]]
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Definition] = {}
+        self.wrappers: list[Wrapper] = []
+        self.version = 0
+        """Goes up with every declaration."""
+        self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
+        self._apps_made = 0
+        self._declared_after: dict[str, int] = {}
+
+    def attach(self, client: "Client") -> None:
+        self._clients.add(client)
+        self._apps_made += 1
+
+    def client_of(self, app: object) -> "Client | None":
+        client: Client | None = getattr(app, "extensions", {}).get("jobs")
+        return client if client is not None and client.registry is self else None
+
+    def client(self) -> "Client":
+        """The client of the current app or, outside any app context, of the only app."""
+        if has_app_context():
+            if client := self.client_of(current_app._get_current_object()):  # type: ignore[attr-defined]
+                return client
+            raise RuntimeError(
+                "The current app is not set up with this JobScheduler. Call jobs.init_app(app)."
+            )
+        if len(clients := list(self._clients)) == 1:
+            return clients[0]
+        raise RuntimeError(
+            "Flask-Jobs cannot tell which app is meant. Call jobs.init_app(app), and work inside "
+            "`with app.app_context():`."
+        )
+
+    def earlier(self, fresh: Definition) -> Definition | None:
+        """The definition that decorating the same target once more adds to."""
+        known = self.definitions.get(fresh.name)
+        is_same = known and known.target == fresh.target and not self._is_redeclared(known, fresh)
+        return known if is_same else None
+
+    def register(self, definition: Definition, *, replacing: Definition | None) -> None:
+        outdated = [replacing] if replacing else []
+        for known in self.definitions.values():
+            shared = set(known.names) & set(definition.names)
+            if not shared or known is replacing:
+                continue
+            if not self._is_redeclared(known, definition):
+                raise InvalidValue("name", _clash(min(shared), known, definition))
+            outdated.append(known)
+        # Replaced, not changed, since a worker's thread may be reading it.
+        kept = {n: d for n, d in self.definitions.items() if not any(d is o for o in outdated)}
+        self.definitions = kept | {definition.name: definition}
+        self._declared_after[definition.name] = self._apps_made
+        self.version += 1
+
+    def _is_redeclared(self, known: Definition, fresh: Definition) -> bool:
+        """Whether the same source is being run again, by an app factory or a second import."""
+        return known.place == fresh.place and (
+            self._declared_after[known.name] != self._apps_made
+            or known.module_globals is not fresh.module_globals
+        )
+
+
+def _clash(name: str, first: Definition, second: Definition) -> str:
+    places = f"one at {first.place} and one at {second.place}"
+    if name.startswith("@"):
+        return f"the queue {name[1:]!r} has two consumers, {places}."
+    return f"two jobs are called {name!r}, {places}. Give one of them another name=."

@@ -1,0 +1,237 @@
+"""The handle to one run."""
+
+import time
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from flask_jobs.client import status_links
+from flask_jobs.client.details import LOG, Attempt, Message, Progress
+from flask_jobs.model import codec, limits, values
+from flask_jobs.model.errors import JobsError, NotFound
+from flask_jobs.model.runs import Ending, RunRecord, Stage, State, to_datetime
+from flask_jobs.store import changes, messages, pruning, runs
+from flask_jobs.timing import Duration, parse_duration
+
+if TYPE_CHECKING:
+    from flask_jobs.client.client import Client
+
+_HISTORY_SHOWN = 100
+
+
+class Run:
+    """A run as it was when last read. `refresh()` reads it again."""
+
+    __slots__ = ("_client", "duplicate", "record")
+
+    def __init__(self, client: "Client", record: RunRecord, *, duplicate: bool = False) -> None:
+        self._client = client
+        self.record = record
+        self.duplicate = duplicate
+        """True if `using(unique=True)` found this run waiting, and enqueued nothing."""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.job}: {self.state}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def job(self) -> str:
+        """The job's name."""
+        known = self._client.catalog.jobs.get(self.record.job)
+        return known.name if known else self.record.job
+
+    @property
+    def state(self) -> State:
+        return self.record.state
+
+    @property
+    def finished(self) -> bool:
+        return self.record.finished_at is not None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(codec.decode(self.record.arguments)[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(codec.decode(self.record.arguments)[1])
+
+    @property
+    def result(self) -> Any:
+        """What the job returned, once it has succeeded."""
+        return codec.decode(self.record.result)
+
+    @property
+    def error(self) -> str | None:
+        """Why it failed or is being retried, such as "ValueError: no such order"."""
+        return self.record.error
+
+    @property
+    def attempts(self) -> int:
+        """How many attempts have begun. `history()` describes them."""
+        return self.record.attempt
+
+    @property
+    def progress(self) -> Progress | None:
+        return Progress(*codec.decode(self.record.progress)) if self.record.progress else None
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return codec.decode(self.record.meta) or {}
+
+    @property
+    def name(self) -> str | None:
+        return self.record.name
+
+    @property
+    def queue(self) -> str:
+        return self.record.queue
+
+    @property
+    def priority(self) -> int:
+        return self.record.priority
+
+    @property
+    def category(self) -> str | None:
+        return self.record.category
+
+    @property
+    def key(self) -> str | None:
+        return self.record.key
+
+    @property
+    def schedule(self) -> str | None:
+        """The name of the schedule that made it."""
+        return self.record.schedule
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        """Its slot."""
+        return to_datetime(self.record.slot)
+
+    @property
+    def missed(self) -> int:
+        """How many slots before its own were missed and got no run."""
+        return self.record.missed
+
+    @property
+    def enqueued_at(self) -> datetime:
+        return to_datetime(self.record.enqueued_at)
+
+    @property
+    def run_at(self) -> datetime:
+        """When it is, or was last, due."""
+        return to_datetime(self.record.run_at)
+
+    @property
+    def started_at(self) -> datetime | None:
+        """When its latest attempt began."""
+        return to_datetime(self.record.started_at)
+
+    @property
+    def finished_at(self) -> datetime | None:
+        return to_datetime(self.record.finished_at)
+
+    @property
+    def duration(self) -> timedelta | None:
+        started_at, finished_at = self.started_at, self.finished_at
+        return finished_at - started_at if started_at and finished_at else None
+
+    def messages(self, after: int = 0, limit: int = limits.MESSAGES_PER_RUN) -> list[Message]:
+        """Its messages with an `id` above `after`, oldest first, read afresh."""
+        after = values.parse_value("after", after, values.whole_number(0))
+        found = list(
+            map(Message.of, self._client.database.read(messages.after, self.id, after, limit))
+        )
+        if found and (dropped := found[0].id - after - 1):
+            text = f"[… {dropped:,} earlier messages were dropped …]"
+            found.insert(0, Message(found[0].id - 1, found[0].at, LOG, "WARNING", text, {}))
+        return found
+
+    def history(self) -> list[Attempt]:
+        """Its latest hundred attempts, oldest first, each with its traceback."""
+        run = self.record
+        found = [
+            Attempt(
+                *(attempt.number, attempt.worker, to_datetime(attempt.started_at)),
+                *(to_datetime(attempt.finished_at), Ending(attempt.ending)),
+                *(attempt.error, attempt.traceback),
+            )
+            for attempt in self._client.database.read(runs.attempts, self.id, _HISTORY_SHOWN)
+            if attempt.claim < run.claims or run.stage != Stage.RUNNING
+        ]
+        if self.started_at and run.stage in (Stage.RUNNING, Stage.SUCCEEDED):
+            ending = Ending.SUCCEEDED if self.finished else None
+            found.append(
+                Attempt(run.attempt, run.worker, self.started_at, self.finished_at, ending)
+            )
+        return found
+
+    def refresh(self) -> Self:
+        if (record := self._client.database.read(runs.get, self.id)) is None:
+            raise NotFound(
+                f"Run {self.id} is not in the jobs database: it was pruned or discarded, "
+                "or the session that enqueued it has not committed."
+            )
+        self.record = record
+        return self
+
+    def wait(self, timeout: Duration | None = None) -> Self:
+        """Return once it has finished, however it ended, or raise `TimeoutError`."""
+        patience = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
+        deadline, pause = time.monotonic() + patience, 0.002
+        while not self.refresh().finished:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, 0.2)
+        return self
+
+    def cancel(self) -> bool:
+        """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
+        return self._adopt(self._client.database.write(changes.cancel, [self.id]))
+
+    def retry(self) -> bool:
+        """Queue it again if it ended without success, or now if it waits for later."""
+        if self._adopt(self._client.database.write(changes.retry, [self.id])):
+            return True
+        if self.record.stage in changes.RETRYABLE and self.name:
+            raise_if_name_held(self._client, self.name)
+        return False
+
+    def discard(self) -> bool:
+        """Delete it, with its messages and history. False if it has not finished."""
+        return bool(self._client.database.write(pruning.delete, [self.id]))
+
+    def status_url(self, expires_in: Duration = "24h", *, external: bool = False) -> str:
+        """A signed link to its state, progress and typed messages, for the app's pages to poll."""
+        return status_links.url(self._client.app, self.id, parse_duration(expires_in), external)
+
+    def _adopt(self, changed: list[RunRecord]) -> bool:
+        self._client.tell(changed)
+        if changed:
+            self.record = changed[0]
+        else:
+            self.refresh()
+        return bool(changed)
+
+
+class NameInUse(JobsError):
+    """An unfinished run already has this name. That run is `.run`."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(f"The name {run.name!r} is held by run {run.id}, which is {run.state}.")
+        self.run = run
+
+
+def raise_if_name_held(client: "Client", name: str) -> None:
+    if holder := client.database.read(runs.holder_of, name):
+        raise NameInUse(Run(client, holder))

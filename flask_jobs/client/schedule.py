@@ -1,0 +1,84 @@
+"""The handle to one schedule."""
+
+from datetime import datetime
+from typing import Any
+
+from flask_jobs.client.catalog import Catalog
+from flask_jobs.model import codec
+from flask_jobs.model.fleet import ScheduleRecord
+from flask_jobs.model.rules import APPLICATION_START
+from flask_jobs.model.runs import to_datetime
+from flask_jobs.timing import Cron, Interval, upcoming
+
+
+class Schedule:
+    """A schedule as it was when read. Each of its fields, such as `cron`, is an attribute."""
+
+    def __init__(self, catalog: Catalog, record: ScheduleRecord) -> None:
+        self._catalog = catalog
+        self.record = record
+        self.rule = record.rule()
+
+    def __repr__(self) -> str:
+        return f"<Schedule {self.name}: {self.describe()}>"
+
+    def __getattr__(self, field: str) -> Any:
+        return getattr(object.__getattribute__(self, "rule"), field)
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def title(self) -> str:
+        return self.rule.title or self.name
+
+    @property
+    def enabled(self) -> bool:
+        """False if it is paused or retired."""
+        return self.rule.enabled and not self.retired
+
+    @property
+    def retired(self) -> bool:
+        """Whether the code or config that declared it has been removed."""
+        return bool(self.record.retired)
+
+    @property
+    def declared(self) -> bool:
+        """Whether it comes from code or config, so that it can be reset but not deleted."""
+        return self.record.declared is not None and not self.retired
+
+    @property
+    def edited(self) -> frozenset[str]:
+        """The fields where a run-time edit overrides code or config."""
+        return frozenset(codec.decode(self.record.edits) if self.declared else ())
+
+    @property
+    def next_at(self) -> datetime | None:
+        return None if self.retired else to_datetime(self.record.next_at)
+
+    @property
+    def last_slot(self) -> datetime | None:
+        return to_datetime(self.record.last_slot)
+
+    def upcoming(self, count: int = 5) -> list[datetime]:
+        """Its next slots, in UTC."""
+        if self.next_at is None or count < 1:
+            return []
+        trigger = self._catalog.trigger(self.record, self.rule)
+        return [self.next_at, *(upcoming(trigger, self.next_at, count - 1) if trigger else ())]
+
+    def describe(self) -> str:
+        """When it runs, in words."""
+        rule = self.rule
+        parts = [rule.custom] if rule.custom else []
+        trigger = rule.trigger(to_datetime(self.record.anchor))
+        if isinstance(trigger, Cron | Interval):
+            zone = f" ({rule.timezone})" if rule.follows_the_wall_clock else ""
+            parts.append(trigger.describe() + zone)
+        if rule.run_on_start or rule.on == APPLICATION_START:
+            parts.append("when the app starts")
+        if rule.on and rule.on != APPLICATION_START:
+            parts.append(f"on the event {rule.on}")
+        words = ", and ".join(parts) or "never"
+        return words[0].upper() + words[1:]

@@ -1,0 +1,180 @@
+"""`jobs.schedules`: reading and changing schedules at run time."""
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from flask_jobs.client import firing
+from flask_jobs.client.catalog import check_arguments
+from flask_jobs.client.client import Client
+from flask_jobs.client.declaring import ensure_declared
+from flask_jobs.client.positions import positioned
+from flask_jobs.client.run import Run
+from flask_jobs.client.schedule import Schedule
+from flask_jobs.model import codec, limits, values
+from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
+from flask_jobs.model.fleet import ScheduleRecord
+from flask_jobs.model.options import DEFAULT_KEEP
+from flask_jobs.model.rules import TRIGGER_FIELDS, Fields, Rule, amend, parse_layer
+from flask_jobs.store import pruning, schedules
+from flask_jobs.store.transaction import Transaction
+
+
+class Schedules:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def get(self, name: str) -> Schedule | None:
+        """The schedule with this name, or None."""
+        name = name.strip()
+        record = self._read(schedules.get, name) if values.is_name(name) else None
+        return Schedule(self._client.catalog, record) if record else None
+
+    def require(self, name: str) -> Schedule:
+        """The schedule with this name, or `NotFound` with a suggestion."""
+        return Schedule(self._client.catalog, self._read(self._existing, name, schedules.get))
+
+    def list(
+        self, *, job: object = None, limit: int = 100, after: str = "", search: str = ""
+    ) -> builtins.list[Schedule]:
+        """Schedules in order of name. For the next page, pass the last name as `after`."""
+        catalog = self._client.catalog
+        given = {"job": getattr(job, "name", job), "after": after, "search": search.strip()}
+        texts = {k: values.parse_value(k, v, values.name) if v else "" for k, v in given.items()}
+        found = self._read(
+            schedules.page,
+            values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE)),
+            jobs=catalog.names_of(texts["job"]) if job else (),
+            search=texts["search"],
+            after=texts["after"],
+        )
+        return [Schedule(catalog, record) for record in found]
+
+    def save(self, name: str, /, **fields: Any) -> Schedule:
+        """Make a schedule, or change only the given fields of one. None clears a field."""
+        return self._change(lambda db: self._edited(db, name, fields, schedules.lock))
+
+    def preview(self, name: str, /, **fields: Any) -> Schedule:
+        """What `save` would return or raise, with nothing changed."""
+        return Schedule(self._client.catalog, self._read(self._edited, name, fields, schedules.get))
+
+    def pause(self, name: str) -> Schedule:
+        return self._revise(name, lambda known, edits: edits | {"enabled": False})
+
+    def resume(self, name: str) -> Schedule:
+        """Go on from the next slot. Those that passed meanwhile are not made up."""
+
+        def resumed(known: ScheduleRecord, edits: Fields) -> Fields:
+            edits.pop("enabled", None)
+            is_declared_off = (codec.decode(known.declared) or {}).get("enabled") is False
+            return edits | {"enabled": True} if is_declared_off else edits
+
+        return self._revise(name, resumed)
+
+    def reset(self, name: str) -> Schedule:
+        """Drop all run-time edits, a pause included, and go back to code and config."""
+
+        def emptied(known: ScheduleRecord, edits: Fields) -> Fields:
+            if known.declared is None:
+                raise InvalidValue("name", f"{name!r} is not declared, so there is no original.")
+            return {}
+
+        return self._revise(name, emptied)
+
+    def run_now(self, name: str) -> Run:
+        """Make a run outside the slots, even if paused. `overlap` may have it skipped."""
+
+        def fire(db: Transaction) -> firing.Fired:
+            schedule = self._existing(db, name)
+            rule = schedule.rule()
+            job = firing.job_of(db, self._client.catalog, rule)
+            job.parameters.check(job.name, rule.args, rule.kwargs)
+            firing.admit(
+                db, rule, [firing.draft(schedule, rule, job, db.now)], fired := firing.Fired()
+            )
+            schedules.mark_untrimmed(db, [schedule.name])
+            return firing.store(db, fired)
+
+        fired: firing.Fired = self._write(fire)
+        fired.tell(self._client)
+        return Run(self._client, fired.new[0])
+
+    def delete(self, name: str) -> None:
+        """Delete a schedule that is not declared. Its runs stay, and age like any others."""
+
+        def remove(db: Transaction) -> None:
+            known = self._existing(db, name)
+            if known.declared and not known.retired:
+                raise InvalidValue(
+                    "name", f"{name!r} is declared in code or config. Pause it, or remove it there."
+                )
+            schedules.delete(db, known.name)
+            pruning.disown(db, known.name, DEFAULT_KEEP.total_seconds())
+
+        self._write(remove)
+
+    def _edited(
+        self, db: Transaction, name: str, fields: Fields, load: Callable[..., ScheduleRecord | None]
+    ) -> ScheduleRecord:
+        catalog = self._client.catalog
+        name = values.parse_value("name", name, values.name)
+        if "job" in fields:
+            fields = fields | {"job": getattr(fields["job"], "name", fields["job"])}
+        changes = parse_layer(fields)
+        known = load(db, name)
+        schedule = known or ScheduleRecord(name)
+        if schedule.retired:  # Nothing declares it now, so from here on it is a run-time schedule.
+            inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
+            edits = codec.encode(inherited, "the schedule")
+            schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)
+        if changes.keys() & {"starting_at", "delay"} and not changes.keys() & {"every", "cron"}:
+            # The edit takes the whole trigger with it, so that it survives a change in the code.
+            changes = {k: v for k, v in schedule.fields().items() if k in TRIGGER_FIELDS} | changes
+        if "timezone" in changes or not known:
+            changes["timezone"] = changes.get("timezone") or self._client.settings.timezone
+        edits = codec.encode(amend(codec.decode(schedule.edits), changes), "the schedule")
+        schedule = schedule._replace(edits=edits)
+
+        rule = Rule.checked(schedule.fields())
+        if (job := catalog.find(db, rule.job)) is None:
+            hint = did_you_mean(rule.job, catalog.jobs)
+            raise InvalidValue("job", f"there is no job called {rule.job!r}.{hint}")
+        check_arguments(job, rule)
+        return positioned(schedule, known.rule() if known else None, catalog, db.now)
+
+    def _revise(self, name: str, edit: Callable[[ScheduleRecord, Fields], Fields]) -> Schedule:
+        def revised(db: Transaction) -> ScheduleRecord:
+            known = self._existing(db, name)
+            edits = codec.encode(edit(known, codec.decode(known.edits)), "the schedule")
+            schedule = known._replace(edits=edits)
+            return positioned(schedule, known.rule(), self._client.catalog, db.now)
+
+        return self._change(revised)
+
+    def _change(self, make: Callable[[Transaction], ScheduleRecord]) -> Schedule:
+        def change(db: Transaction) -> ScheduleRecord:
+            schedules.save(db, schedule := make(db))
+            return schedule
+
+        record = self._write(change)
+        self._client.wake()
+        return Schedule(self._client.catalog, record)
+
+    def _existing(
+        self,
+        db: Transaction,
+        name: str,
+        load: Callable[[Transaction, str], ScheduleRecord | None] = schedules.lock,
+    ) -> ScheduleRecord:
+        if values.is_name(name.strip()) and (known := load(db, name.strip())):
+            return known
+        hint = did_you_mean(name, [schedule.name for schedule in schedules.page(db, 1000)])
+        raise NotFound(f"There is no schedule called {name!r}.{hint}")
+
+    def _read(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        ensure_declared(self._client)
+        return self._client.database.read(work, *args, **kwargs)
+
+    def _write(self, work: Callable[[Transaction], Any]) -> Any:
+        ensure_declared(self._client)
+        return self._client.database.write(work)
