@@ -1,1 +1,72 @@
 """Scheduled and background jobs that live inside a Flask app."""
+
+from flask_jobs.client.details import Attempt, Message, Progress
+from flask_jobs.client.job import Job
+from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.client.schedule import Schedule
+from flask_jobs.engine.current import current_run
+from flask_jobs.extension import JobScheduler
+from flask_jobs.model.errors import (
+    Cancelled,
+    DatabaseError,
+    Fail,
+    InvalidArguments,
+    InvalidValue,
+    JobsError,
+    NotFound,
+    Retry,
+)
+from flask_jobs.model.runs import State
+from flask_jobs.secrets import ConfigError, load_config
+from flask_jobs.signals import (
+    event_emitted,
+    job_cancelled,
+    job_enqueued,
+    job_failed,
+    job_finished,
+    job_message,
+    job_progressed,
+    job_retrying,
+    job_started,
+    job_succeeded,
+    scheduler_started,
+    scheduler_stopping,
+)
+from flask_jobs.timing import Cron, Trigger
+
+__all__ = [
+    "Attempt",
+    "Cancelled",
+    "ConfigError",
+    "Cron",
+    "DatabaseError",
+    "Fail",
+    "InvalidArguments",
+    "InvalidValue",
+    "Job",
+    "JobScheduler",
+    "JobsError",
+    "Message",
+    "NameInUse",
+    "NotFound",
+    "Progress",
+    "Retry",
+    "Run",
+    "Schedule",
+    "State",
+    "Trigger",
+    "current_run",
+    "event_emitted",
+    "job_cancelled",
+    "job_enqueued",
+    "job_failed",
+    "job_finished",
+    "job_message",
+    "job_progressed",
+    "job_retrying",
+    "job_started",
+    "job_succeeded",
+    "load_config",
+    "scheduler_started",
+    "scheduler_stopping",
+]

@@ -1,1 +1,1 @@
-"""What drives the engine: a web server, requests, a stand-alone process or Celery."""
+"""What drives the engine: a web server, its requests, a process of its own, or Celery."""

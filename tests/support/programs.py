@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DEBIAN_PACKAGES = {
+    "ssh-keygen": "openssh-client",
     "age": "age",
     "chromium": "chromium",
     "initdb": "postgresql",

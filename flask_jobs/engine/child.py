@@ -1,0 +1,86 @@
+"""The child process of an isolated attempt: it loads the app, runs one job, and answers."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from flask_jobs.client.client import Client
+from flask_jobs.engine.attempt import Attempt, log_outcome
+from flask_jobs.engine.bookkeeper import REPORT_EVERY
+from flask_jobs.engine.isolation import kill_group
+from flask_jobs.engine.log_capture import capture_logs
+from flask_jobs.engine.origin import HINT, Address
+from flask_jobs.engine.recording import Entry
+from flask_jobs.model.errors import DatabaseError
+from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.text import describe_error
+
+is_child = False
+
+
+def main(order: dict[str, Any]) -> None:
+    global is_child
+    is_child = True
+    # The pipes are moved aside, so that the job's own reading and printing cannot touch them.
+    orders, answers = os.dup(0), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    threading.Thread(target=_die_with_parent, args=(orders,), daemon=True).start()
+    # A service manager signals every process. How long the job may go on is the worker's decision.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+
+    run = RunRecord._make(order["run"])
+    try:
+        client = _load(Address._make(order["address"]), order["database"], run.job)
+    except (Exception, SystemExit) as error:  # noqa: BLE001  It becomes the run's error.
+        summary, traceback = describe_error(error)
+        reason = f"isolated=True could not load the app in a new process ({summary}). {HINT}"
+        log_outcome(outcome := Outcome(run, Ending.FAILED, error=reason, traceback=traceback))
+    else:
+        outcome = _execute(Attempt(client, run))
+    sys.stdout.flush()
+    print(json.dumps(outcome[1:6]), file=answers, flush=True)
+
+
+def _load(address: Address, database: str, job: str) -> Client:
+    client: Client = address.load().extensions["jobs"]
+    if client.database.label != database:
+        raise RuntimeError(
+            f"the app in {address.module} uses {client.database.label}, not {database}"
+        )
+    client.catalog.job(job)
+    return client
+
+
+def _execute(attempt: Attempt) -> Outcome:
+    capture_logs()
+    ended = threading.Event()
+
+    def keep_reporting() -> None:
+        while not ended.wait(REPORT_EVERY):
+            _report(attempt)
+        _report(attempt)
+
+    reporter = threading.Thread(target=keep_reporting, daemon=True)
+    reporter.start()
+    outcome = attempt.execute()
+    ended.set()
+    reporter.join()
+    return outcome
+
+
+def _report(attempt: Attempt) -> None:
+    if entry := Entry.of([], [attempt]):
+        with suppress(DatabaseError):  # It stays pending, and the worker logs the outage.
+            attempt.client.database.write(entry.store)
+            for signal_, run, more in entry.committed():
+                attempt.client.send(signal_, run, **more)
+
+
+def _die_with_parent(orders: int) -> None:
+    os.read(orders, 1)
+    kill_group(os.getpid())

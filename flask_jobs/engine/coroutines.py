@@ -1,0 +1,79 @@
+"""Runs an `async def` job on its own loop, where a stop raises `Cancelled` at an `await`."""
+
+import asyncio
+import contextvars
+import sys
+import types
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Protocol
+
+from flask_jobs.model.errors import Cancelled
+
+
+class Stoppable(Protocol):
+    on_stop: Callable[[], object] | None
+
+    def check(self) -> None: ...
+
+
+def run_coroutine(coroutine: Coroutine[Any, Any, Any], attempt: Stoppable) -> Any:
+    main = _supervise(coroutine, attempt)
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        # Greenlets share one real thread, and a real thread can run only one loop.
+        pool = sys.modules["gevent"].get_hub().threadpool
+        return pool.apply(contextvars.copy_context().run, (_run_quietly, main))()
+    return asyncio.run(main)
+
+
+def _run_quietly(main: Coroutine[Any, Any, Any]) -> Callable[[], Any]:
+    """Returns a function that gives the result or raises the error, which gevent would print."""
+    future = Future[Any]()
+    try:
+        future.set_result(asyncio.run(main))
+    except BaseException as error:  # noqa: BLE001  It is raised again in the attempt's greenlet.
+        future.set_exception(error)
+    return future.result
+
+
+async def _supervise(coroutine: Coroutine[Any, Any, Any], attempt: Stoppable) -> Any:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+
+    def cancel() -> None:
+        with suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(task.cancel)
+
+    attempt.on_stop = cancel
+    try:
+        attempt.check()
+        return await _with_our_exception(coroutine, attempt)
+    finally:
+        attempt.on_stop = None
+        coroutine.close()
+
+
+@types.coroutine
+def _with_our_exception(
+    coroutine: Coroutine[Any, Any, Any], attempt: Stoppable
+) -> Generator[Any, None, Any]:
+    """Await `coroutine`, turning the `CancelledError` that a stop causes into `Cancelled`."""
+    thrown: BaseException | None = None
+    while True:
+        try:
+            waiting_for = coroutine.throw(thrown) if thrown else coroutine.send(None)
+        except StopIteration as stop:
+            return stop.value
+        try:
+            thrown = None
+            yield waiting_for
+        except asyncio.CancelledError as error:
+            try:
+                attempt.check()
+                thrown = error
+            except Cancelled as cancelled:
+                thrown = cancelled
+        except Exception as error:  # noqa: BLE001  An awaited future failed: pass that on.
+            thrown = error

@@ -1,0 +1,129 @@
+"""The chores that every worker shares: declarations, rescue, clock repair and pruning."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from flask_jobs.client.catalog import Catalog
+from flask_jobs.client.client import Client
+from flask_jobs.client.declaring import declare
+from flask_jobs.client.positions import next_slot
+from flask_jobs.engine import rescue
+from flask_jobs.engine.attempt import log_outcome
+from flask_jobs.engine.heartbeat import Heartbeat
+from flask_jobs.engine.recording import Notice, notices_for
+from flask_jobs.model.runs import Ending, Stage, to_datetime
+from flask_jobs.store import marks, pruning, schedules, tallies, usage, workers
+from flask_jobs.store.transaction import Transaction
+
+logger = logging.getLogger("flask_jobs")
+
+CLOCK_CORRECTION = 3 * 3600
+"""A clock that goes back by more than this was wrong. After a smaller step, schedules just wait."""
+
+_TIDY_EVERY = 60.0
+_SCHEDULES_AT_A_TIME = 50
+
+
+class Housekeeper:
+    def __init__(
+        self, client: Client, heartbeat: Heartbeat, post: Callable[[Iterable[Notice]], None]
+    ) -> None:
+        self._client = client
+        self._heartbeat = heartbeat
+        self._post = post
+        self._declared_for: object = None
+        self._tidied_at = float("-inf")
+        self._pruner = Pruner()
+        self.pause = heartbeat.interval
+        """Seconds until the next round."""
+
+    def keep_up(self) -> None:
+        """The chores that decide what there is to do."""
+        database, catalog = self._client.database, self._client.catalog
+        releases = {worker.release for worker in database.read(workers.live)}
+        situation = (catalog, releases, self._heartbeat.absences)
+        if situation != self._declared_for:
+            is_unfinished = database.write(declare, catalog, is_worker=True)
+            self._client.declared = catalog
+            self._declared_for = None if is_unfinished else situation
+            self._client.wake()
+        if self._heartbeat.may_judge_others and database.read(rescue.is_needed):
+            self._rescue()
+
+    def tidy(self, should_go_on: Callable[[], bool]) -> None:
+        """Prune in short batches, for no longer than until the next round of chores."""
+        database, catalog = self._client.database, self._client.catalog
+        self.pause = self._heartbeat.interval
+        if time.monotonic() - self._tidied_at > _TIDY_EVERY:
+            database.write(_prune_the_rest, catalog)
+            self._tidied_at = time.monotonic()
+        if database.write(repair_after_clock_step, catalog):
+            self._client.wake()
+        deadline = time.monotonic() + self._heartbeat.interval
+        while (began := time.monotonic()) < deadline:
+            if not (database.write(self._pruner.prune) and should_go_on()):
+                return
+            time.sleep(time.monotonic() - began)  # Leave others at least half of the time.
+        self.pause = 0
+
+    def _rescue(self) -> None:
+        outcomes, changed = self._client.database.write(rescue.rescue)
+        for outcome in outcomes:
+            if outcome.ending is not Ending.UNSTARTED:
+                log_outcome(outcome)
+        for run in changed:
+            if run.stage == Stage.FAILED:
+                logger.error("Run %s of %s has failed: %s", run.id, run.job, run.error)
+        self._post(notices_for(changed))
+        self._client.wake()
+
+
+class Pruner:
+    def __init__(self) -> None:
+        self._trimmed_up_to = ""
+
+    def prune(self, db: Transaction) -> bool:
+        """Prune one batch of history. True if there may be more."""
+        untrimmed = schedules.lock_untrimmed(db, self._trimmed_up_to, _SCHEDULES_AT_A_TIME)
+        trimmed, marked = [], 0
+        for schedule in untrimmed:
+            marked += pruning.expire_beyond(db, schedule.name, schedule.rule().keep_last)
+            if marked >= pruning.BATCH:
+                break
+            trimmed.append(schedule.name)
+        if trimmed:
+            schedules.mark_trimmed(db, trimmed)
+            self._trimmed_up_to = trimmed[-1]
+        if has_reached_the_end := len(trimmed) == len(untrimmed) < _SCHEDULES_AT_A_TIME:
+            self._trimmed_up_to = ""
+        return pruning.delete_expired(db) or not has_reached_the_end
+
+
+def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
+    """Bring back schedules that were last moved by a clock that ran far ahead."""
+    stranded = schedules.lock_moved_after(db, db.now + CLOCK_CORRECTION, catalog.abilities, 1000)
+    for schedule in stranded:
+        rule = schedule.rule()
+        next_at = schedule.next_at and next_slot(schedule, rule, catalog, db.now)
+        anchor = schedule.anchor
+        if rule.every and next_at:
+            anchor = next_at
+        repaired = schedule._replace(
+            next_at=next_at, anchor=anchor, last_slot=None, moved_at=db.now
+        )
+        schedules.save(db, repaired)
+    if stranded:
+        logger.warning(
+            "The clock has gone back from %s. %d schedules go on from the present time.",
+            f"{to_datetime(stranded[0].moved_at):%Y-%m-%d %H:%M} UTC",
+            len(stranded),
+        )
+    return bool(stranded)
+
+
+def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:
+    workers.touch_release(db, catalog.release.id)
+    marks.prune(db)
+    usage.prune(db)
+    tallies.fold(db)

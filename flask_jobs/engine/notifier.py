@@ -1,0 +1,93 @@
+"""Sends a worker's signals, in order, on a thread where a slow receiver holds up no run."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Iterable
+
+from flask_jobs.client.client import Client
+from flask_jobs.engine.recording import Notice
+from flask_jobs.engine.trouble import Trouble
+
+logger = logging.getLogger("flask_jobs")
+
+_HUNG_AFTER = 5.0
+_MOST_THREADS = 16
+_BEHIND = 1_000
+_MOST_WAITING = 50_000
+
+
+class Notifier:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._waiting: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._current: threading.Thread | None = None
+        self._sending: tuple[Notice, float] | None = None
+        self._last_sent = 0.0
+        self._overflow = Trouble("Sending signals")
+
+    def post(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            if not notice.signal.receivers:
+                continue
+            if self._waiting.qsize() < _MOST_WAITING:
+                self._waiting.put(notice)
+            else:
+                self._overflow.report("receivers are hanging, so signals are being dropped.")
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether claims should wait for receivers, which are slow but not hanging."""
+        return self._waiting.qsize() > _BEHIND and time.monotonic() - self._last_sent < 1
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a signal is waiting or being sent, hanging receivers apart."""
+        if sending := self._sending:
+            return time.monotonic() - sending[1] < _HUNG_AFTER or (
+                not self._waiting.empty() and len(self._threads) < _MOST_THREADS
+            )
+        return not self._waiting.empty()
+
+    def tend(self) -> None:
+        """Start a thread if signals are waiting and there is none, or it hangs."""
+        if not self._waiting.empty():
+            with self._lock:
+                self._staff()
+
+    def close(self) -> None:
+        """Let the thread end. Later signals get a new one."""
+        with self._lock:
+            if self._current:
+                self._waiting.put(None)
+                self._current.join(0.1)  # It may have just taken the last signal.
+                self._waiting, self._current, self._sending = queue.SimpleQueue(), None, None
+
+    def _staff(self) -> None:
+        sending = self._sending
+        is_hung = sending and time.monotonic() - sending[1] > _HUNG_AFTER
+        if self._current and not is_hung:
+            return
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        if len(self._threads) < _MOST_THREADS:
+            if sending:
+                name = getattr(sending[0].signal, "name", "")
+                logger.warning("A receiver of %s is hanging. Later signals go on without it.", name)
+            self._sending = None
+            self._current = threading.Thread(target=self._send, name="jobs-signals", daemon=True)
+            self._threads.append(self._current)
+            self._current.start()
+
+    def _send(self) -> None:
+        me = threading.current_thread()
+        while self._current is me and (notice := self._waiting.get()):
+            self._sending = (notice, time.monotonic())
+            try:
+                self._client.send(notice.signal, notice.run, **notice.more)
+            except BaseException:  # Nothing that a receiver raises may end this thread.
+                logger.exception("A receiver failed.")
+            if self._current is me:
+                self._sending, self._last_sent = None, time.monotonic()

@@ -1,0 +1,110 @@
+"""`JobScheduler`, which wires the rest together."""
+
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, Unpack
+
+from flask import Flask
+
+from flask_jobs.cli import jobs_command
+from flask_jobs.client import events, modes
+from flask_jobs.client.client import Client
+from flask_jobs.client.decorators import Decorators
+from flask_jobs.client.job import RunKeywords
+from flask_jobs.client.run import Run
+from flask_jobs.client.runs import Runs
+from flask_jobs.client.schedules import Schedules
+from flask_jobs.engine.origin import Origin
+from flask_jobs.hosts import servers, standalone
+from flask_jobs.hosts.embedded import EmbeddedHost
+from flask_jobs.hosts.middleware import JobsMiddleware
+from flask_jobs.model import values
+from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.store.location import choose_database
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class JobScheduler(Decorators):
+    """Scheduled and background jobs for a Flask app.
+
+    It holds only declarations. All else is kept per app, so one object can serve several.
+    """
+
+    def __init__(self, app: Flask | None = None) -> None:
+        super().__init__()
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        """Set up an app. This checks its settings, opens no connection and starts no worker."""
+        if "jobs" in app.extensions:
+            raise RuntimeError("This app already has a JobScheduler. Import and use that one.")
+        settings = Settings.read(app.config)
+        if not app.testing:
+            choose_database(app, auto_migrate=settings.auto_migrate)  # Refuses a bad choice now.
+        client = app.extensions["jobs"] = Client(app, self._registry)
+        client.origin = Origin.trace(app)
+        self._registry.attach(client)
+        app.cli.add_command(jobs_command)
+        if settings.mode is not Mode.OFF:
+            host = EmbeddedHost(client)
+            app.wsgi_app = JobsMiddleware(app.wsgi_app, host)  # type: ignore[method-assign]
+            servers.watch(app, host.start, host.stop)
+
+    @property
+    def runs(self) -> Runs:
+        """The current app's runs."""
+        return Runs(self._registry.client())
+
+    @property
+    def schedules(self) -> Schedules:
+        """The current app's schedules."""
+        return Schedules(self._registry.client())
+
+    @property
+    def mode(self) -> str:
+        """This process's mode: "timer", "request" or "off"."""
+        client = self._registry.client()
+        configured = client.settings.mode
+        return configured if configured is Mode.OFF else modes.switched_mode(client) or configured
+
+    def switch_mode(self, mode: str | None) -> None:
+        """Put all web processes into "timer" or "request" mode or, given None, back to config."""
+        modes.switch_mode(self._registry.client(), mode)
+
+    def emit(self, event: str, /, **data: Any) -> list[Run]:
+        """Raise an event, and return the runs that it made."""
+        return events.emit(self._registry.client(), event, data)
+
+    def send(self, queue: str, message: Any, /, **options: Unpack[RunKeywords]) -> Run:
+        """Put a message on a queue for its consumer. The options are those of `using()`."""
+        return events.send(self._registry.client(), queue, message, options)
+
+    def around_run(self, wrapper: F) -> F:
+        """Register a context manager to wrap every attempt, inside its app context.
+
+        It may be a generator function that yields once, and may take the `Run` as its argument.
+        """
+        make = contextmanager(wrapper) if inspect.isgeneratorfunction(wrapper) else wrapper
+        takes_run = bool(inspect.signature(wrapper).parameters)
+        self._registry.wrappers.append(make if takes_run else lambda run: make())
+        return wrapper
+
+    def run_and_block(
+        self,
+        app: Flask | None = None,
+        *,
+        queues: Sequence[str] | None = None,
+        threads: int | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """Be a stand-alone worker, in any `JOBS_MODE`, until SIGTERM, Ctrl-C or `stop`."""
+        given = values.parse_fields(
+            {"queues": queues, "threads": threads},
+            {"queues": values.names, "threads": values.whole_number(1, 1000)},
+        )
+        client = self._registry.client_of(app) or self._registry.client()
+        standalone.run_and_block(client, stop=stop, **given)

@@ -1,0 +1,104 @@
+"""The pytest plugin, with the `job_tester` fixture."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import pytest
+from flask import Flask
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.events import start_application
+from flask_jobs.client.run import Run
+from flask_jobs.client.runs import Runs
+from flask_jobs.engine.inline import InlineWorker
+from flask_jobs.hosts import servers
+from flask_jobs.model import limits
+from flask_jobs.model.runs import Stage, to_datetime
+from flask_jobs.store import maintenance
+from flask_jobs.store.location import choose_test_database
+from flask_jobs.timing import Duration, parse_duration
+
+__all__ = ["JobTester", "job_tester"]
+
+_MOST_STEPS_AT_ONE_TIME = 100_000
+
+
+class JobTester:
+    """Runs an app's jobs on the test's own thread, by a clock that moves only when told to.
+
+    While it is open the app uses an empty throwaway database.
+    """
+
+    def __init__(self, app: Flask, *, now: datetime | None = None) -> None:
+        if "jobs" not in app.extensions:
+            raise RuntimeError("job_tester needs an app that is set up with a JobScheduler.")
+        self._client: Client = app.extensions["jobs"]
+        self._now = (now or datetime.now(UTC).replace(microsecond=0)).timestamp()
+        self._earlier = vars(self._client).pop("database", None)
+        self._client.database = database = choose_test_database(app)
+        database.clock = lambda: self._now
+        database.write(maintenance.empty)
+        self._client.under_test, self._client.declared = True, None
+        self._worker = InlineWorker(self._client)
+
+    @property
+    def now(self) -> datetime:
+        """The scheduler's time. Set it before anything else, for a test that needs a fixed date."""
+        return to_datetime(self._now)
+
+    @now.setter
+    def now(self, moment: datetime) -> None:
+        if moment.utcoffset() is None:
+            raise ValueError(f"{moment!r} has no time zone. Add tzinfo=UTC.")
+        self._now = moment.timestamp()
+
+    def drain(self) -> list[Run]:
+        """Do all that is due now. Returns the runs that finished, in order."""
+        finished = []
+        for _ in range(_MOST_STEPS_AT_ONE_TIME):
+            if (changed := self._worker.step()) is None:
+                return finished
+            finished += [
+                Run(self._client, run)
+                for run in changed
+                if run.finished_at and run.stage != Stage.SKIPPED
+            ]
+        raise RuntimeError("drain() would never end: some job keeps enqueuing more work.")
+
+    def advance(self, duration: Duration) -> list[Run]:
+        """Move the clock on through each slot and retry. Returns the runs that finished."""
+        until = (self.now + parse_duration(duration)).timestamp()
+        finished = self.drain()
+        while (next_at := self._worker.look().next_at) is not None and self._now < next_at <= until:
+            self._now = next_at
+            finished += self.drain()
+        self._now = until
+        return finished
+
+    def start_application(self) -> list[Run]:
+        """Act out a start of the server, for `application_start` and `run_on_start`, and drain."""
+        client = self._client
+        self._worker.look()
+        start_id = servers.this_process("test").start_id
+        client.database.write(start_application, client.catalog, start_id).tell(client)
+        return self.drain()
+
+    def enqueued(self, job: object = None) -> list[Run]:
+        """The waiting runs, of one job or of all, oldest first."""
+        return Runs(self._client).list(job=job, state="queued", limit=limits.PAGE_SIZE)[::-1]
+
+    def close(self) -> None:
+        """Give the app back its own database."""
+        client = self._client
+        vars(client).pop("database").close()
+        if self._earlier:
+            client.database = self._earlier
+        client.under_test, client.declared = False, None
+
+
+@pytest.fixture
+def job_tester(app: Flask) -> Iterator[JobTester]:
+    """A `JobTester` for the `app` fixture."""
+    tester = JobTester(app)
+    yield tester
+    tester.close()
