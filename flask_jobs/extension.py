@@ -93,6 +93,14 @@ class JobScheduler(Decorators):
         self._registry.wrappers.append(make if takes_run else lambda run: make())
         return wrapper
 
+    def use_celery(self, celery_app: Any, *, queues: Sequence[str]) -> None:
+        """Have the runs of these queues executed by the workers of a Celery app."""
+        from flask_jobs.hosts import celery  # It is an extra.
+
+        celery.attach(
+            self._registry, celery_app, values.parse_value("queues", queues, values.names)
+        )
+
     def run_and_block(
         self,
         app: Flask | None = None,

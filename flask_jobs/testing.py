@@ -54,7 +54,7 @@ class JobTester:
 
     def drain(self) -> list[Run]:
         """Do all that is due now. Returns the runs that finished, in order."""
-        finished = []
+        finished: list[Run] = []
         for _ in range(_MOST_STEPS_AT_ONE_TIME):
             if (changed := self._worker.step()) is None:
                 return finished

@@ -1,6 +1,6 @@
 """One app's link to its jobs: settings, catalog and database. It is `app.extensions["jobs"]`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from flask_jobs.client import notices
 from flask_jobs.client.catalog import Catalog
 from flask_jobs.client.registry import Registry
 from flask_jobs.client.run import Run
-from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.settings import Settings
 from flask_jobs.store.database import Database
 from flask_jobs.store.location import choose_database, choose_test_database
@@ -52,14 +52,22 @@ class Client:
         for wake in self.wakers:
             wake()
 
+    def nudge(self, ready_queues: set[str]) -> None:
+        """Tell whoever executes the reserved ones among these queues that runs are ready."""
+        if reserved := ready_queues & self.registry.reserved_queues:
+            for nudge in self.registry.nudgers:
+                nudge(self, reserved)
+
     def send(self, signal: Signal, run: RunRecord | None = None, **more: Any) -> None:
         """Send a signal from this app. A receiver that fails is logged, and harms nothing."""
         if signal.receivers:
             notices.send(self.app, signal, more | {"run": Run(self, run)} if run else more)
 
-    def tell(self, changed: Iterable[RunRecord], *, new: bool = False) -> None:
+    def tell(self, changed: Sequence[RunRecord], *, new: bool = False) -> None:
         """Wake workers and send the signals for runs that this thread has just stored."""
         self.wake()
+        if self.registry.reserved_queues:
+            self.nudge({run.queue for run in changed if run.stage == Stage.READY})
         for run in changed:
             for signal in notices.signals_for(run, new=new):
                 self.send(signal, run)

@@ -1,7 +1,7 @@
 """Everything that was declared on one `JobScheduler`, which all of its apps share."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,10 @@ class Registry:
     def __init__(self) -> None:
         self.definitions: dict[str, Definition] = {}
         self.wrappers: list[Wrapper] = []
+        self.reserved_queues: set[str] = set()
+        """Queues that a worker takes only if it names them, because Celery executes them."""
+        self.nudgers: list[Callable[[Client, Collection[str]], None]] = []
+        """Told of reserved queues that have ready runs. They must return at once."""
         self.version = 0
         """Goes up with every declaration."""
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()

@@ -122,7 +122,7 @@ def _worker_problems(
     comes_and_goes = mode is Mode.REQUEST or marks.get(db, marks.TICKED)
     if not fleet.available and (is_work_overdue or not comes_and_goes):
         advice = (
-            "In request mode jobs run only after a request. Switch to timer mode, or tick from cron."
+            "In request mode jobs run only after requests. Switch to timer, or tick from cron."
             if mode is Mode.REQUEST
             else "Serve the app with JOBS_MODE='timer', or start `flask jobs worker`."
         )

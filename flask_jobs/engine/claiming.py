@@ -28,23 +28,27 @@ class Appetite:
 
 
 class Claimer:
-    def __init__(self, worker: str, queues: Collection[str] | None) -> None:
+    def __init__(
+        self, worker: str, queues: Collection[str] | None, reserved: Collection[str] = ()
+    ) -> None:
+        """With no `queues` it works all that are not `reserved`."""
         self._worker = worker
         self._queues = queues
+        self._reserved = reserved
 
-    def workable(self, db: Transaction, catalog: Catalog) -> list[Lane]:
+    def workable(self, ready: list[Lane], catalog: Catalog) -> list[Lane]:
         """The lanes that this worker has the code for, and whose queue it works."""
         return [
             lane
-            for lane in lanes.lanes(db)
-            if (self._queues is None or lane.queue in self._queues)
+            for lane in ready
+            if (lane.queue in self._queues if self._queues else lane.queue not in self._reserved)
             and (job := catalog.jobs.get(lane.job))
             and job.parameters.accepts(lane.shape)
         ]
 
     def claim(self, db: Transaction, catalog: Catalog, appetite: Appetite) -> list[RunRecord]:
         """Claim runs, in the order in which they should start."""
-        workable = self.workable(db, catalog)
+        workable = self.workable(lanes.lanes(db), catalog)
         jobs = {lane.lane: catalog.jobs[lane.job] for lane in workable}
         # A run that was in two crashes goes alone, so that a third can be laid at its door.
         for lane in workable:

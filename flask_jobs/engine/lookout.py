@@ -9,7 +9,8 @@ from flask_jobs.engine.claiming import Claimer
 from flask_jobs.engine.notifier import Notifier
 from flask_jobs.engine.recording import notices_for
 from flask_jobs.engine.slots import Slots
-from flask_jobs.store import changes, claims
+from flask_jobs.model.runs import Lane
+from flask_jobs.store import changes, claims, lanes
 from flask_jobs.store.outlook import Outlook, outlook
 from flask_jobs.store.transaction import Transaction
 
@@ -74,14 +75,16 @@ class Lookout:
         catalog = self._client.catalog
         audits = self._books.wants_audit
 
-        def look(db: Transaction) -> tuple[Outlook, bool, dict[tuple[str, int], bool]]:
+        def look(db: Transaction) -> tuple[Outlook, list[Lane], dict[tuple[str, int], bool]]:
             return (
                 outlook(db, self._slots.abilities(catalog)),
-                bool(self._claimer.workable(db, catalog)),
+                lanes.lanes(db),
                 claims.held_by(db, self._worker) if audits else {},
             )
 
-        seen, has_work, held = self._client.database.read(look)
+        seen, ready, held = self._client.database.read(look)
+        has_work = bool(self._claimer.workable(ready, catalog))
+        self._client.nudge({lane.queue for lane in ready})
         now = time.monotonic()
         if self.only_what_is_due and self.outlook is None:
             self._horizon = seen.now

@@ -59,7 +59,7 @@ class Worker:
         self.heartbeat.count_abandoned = lambda: self._crew.abandoned
         self._housekeeper = Housekeeper(client, self.heartbeat, self._notifier.post)
         worker = self.heartbeat.record.id
-        claimer = Claimer(worker, self._queues)
+        claimer = Claimer(worker, self._queues, client.registry.reserved_queues)
         self._books = Bookkeeper(client, worker, claimer, self._crew, self._notifier)
         self.lookout = Lookout(client, worker, claimer, self._books, self._notifier)
         self._chores: Chores | None = None
