@@ -5,7 +5,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test lint chaos bench
 
 demo: $(VENV)/.demo-installed
 	$(BIN)/python -m example_app
@@ -20,6 +20,12 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+chaos: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(VENV)/.bench-installed
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -29,4 +35,8 @@ $(VENV)/.demo-installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.dev-installed: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable ".[celery,metrics,postgres,secrets,dev]"
+	touch $@
+
+$(VENV)/.bench-installed: pyproject.toml $(VENV)/.dev-installed
+	$(INSTALL) --editable ".[bench]"
 	touch $@
