@@ -127,10 +127,7 @@ def _foresee(client: Client, drafts: list[RunRecord], options: RunOptions) -> li
     """Handles for runs that will be stored when a session commits."""
 
     def foresee(db: Transaction) -> list[RunRecord]:
-        return [
-            (runs.twin_of(db, run.fingerprint) if run.fingerprint else None) or run
-            for run in _timed(drafts, options, db.now)
-        ]
+        return [runs.twin_of(db, run) or run for run in _timed(drafts, options, db.now)]
 
     handles = _handles(client, drafts, client.database.read(foresee))
     if options.name and not any(handle.duplicate for handle in handles):

@@ -1,5 +1,7 @@
 """The live workers, and what each of them could take."""
 
+from collections.abc import Collection
+
 from flask_jobs.model.fleet import Activity, WorkerRecord
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.store import workers
@@ -7,7 +9,8 @@ from flask_jobs.store.transaction import Transaction
 
 
 class Fleet:
-    def __init__(self, db: Transaction) -> None:
+    def __init__(self, db: Transaction, reserved_queues: Collection[str] = ()) -> None:
+        self._reserved = reserved_queues
         self.workers = workers.live(db)
         releases = workers.releases(db, [worker.release for worker in self.workers])
         self._jobs = {release.id: release.job_infos() for release in releases.values()}
@@ -22,7 +25,7 @@ class Fleet:
             for worker in self.available
             if (info := self.job_at(worker, job))
             and info.parameters.accepts(shape)
-            and worker.works(queue)
+            and worker.works(queue, self._reserved)
         ]
 
     def why_none_is_able(self, job: str, queue: str, shape: str) -> str | None:

@@ -63,7 +63,10 @@ class Registry:
     def register(self, definition: Definition, *, replacing: Definition | None) -> None:
         outdated = [replacing] if replacing else []
         for known in self.definitions.values():
-            shared = set(known.names) & set(definition.names)
+            shared = {*known.names, *known.schedules()} & {
+                *definition.names,
+                *definition.schedules(),
+            }
             if not shared or known is replacing:
                 continue
             if not self._is_redeclared(known, definition):

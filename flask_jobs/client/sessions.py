@@ -50,10 +50,7 @@ def connection_to(database: Database, given: Any) -> Connection | None:
         engine = session.get_bind().engine
     except UnboundExecutionError:
         return None
-    if not database.is_at(engine.url):
-        return None
-    database.prepare_once()
-    return session.connection()
+    return session.connection() if database.is_at(engine.url) else None
 
 
 def after_commit(given: Any, action: Callable[[], None]) -> None:

@@ -76,7 +76,7 @@ def read_status(client: Client, cap: int = COUNT_CAP) -> Status:
 
 
 def _status(db: Transaction, client: Client, cap: int) -> Status:
-    fleet = Fleet(db)
+    fleet = Fleet(db, client.registry.reserved_queues)
     switched = marks.get(db, marks.MODE)
     mode = Mode(switched) if switched else client.settings.mode
     counts = runs.counts(db, cap)

@@ -24,10 +24,10 @@ class Reason:
 
 def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     """None for a run that is not queued."""
-    return client.database.read(_reason, run) if run.stage in QUEUED_STAGES else None
+    return client.database.read(_reason, client, run) if run.stage in QUEUED_STAGES else None
 
 
-def _reason(db: Transaction, run: RunRecord) -> Reason:
+def _reason(db: Transaction, client: Client, run: RunRecord) -> Reason:
     if run.stage == Stage.BLOCKED:
         others = (
             "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
@@ -38,7 +38,7 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     if run.run_at > db.now and run.stage == Stage.LATER:
         wait = format_duration(timedelta(seconds=max(1, round(run.run_at - db.now))))
         return Reason(f"{'Its next attempt' if run.attempt else 'It'} is due in {wait}.")
-    fleet = Fleet(db)
+    fleet = Fleet(db, client.registry.reserved_queues)
     if text := fleet.why_none_is_able(run.job, run.queue, run.shape):
         return Reason(text)
     able = fleet.able(run.job, run.queue, run.shape)
@@ -75,6 +75,6 @@ def _limit(
             f"The job {scope} is at its concurrency limit of {limit}.", rivals[:_RUNS_NAMED]
         )
     key = run.key or ""
-    if (rate := job.options.rate) and usage.recent_starts(db, job.names, [key])[key] >= rate.count:
+    if (rate := job.options.rate) and usage.recent_starts(db, job, [key])[key] >= rate.count:
         return Reason(f"The job {scope} is at its rate limit of {rate}.")
     return None

@@ -4,10 +4,12 @@ import contextvars
 import inspect
 import logging
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -47,6 +49,7 @@ class Attempt:
         """By `time.monotonic()`."""
         self.outcome: Outcome | None = None
         self.checkpoint = run.checkpoint
+        self.is_forked_copy = False
         self.stopped_as: Ending | None = None
         self.on_stop: Callable[[], object] | None = None
         """Wakes whatever the job is waiting in."""
@@ -92,12 +95,8 @@ class Attempt:
     def execute(self) -> Outcome:
         """Run the job to its end. Whatever it does, this returns an outcome."""
         self.started = time.monotonic()
-        pid = os.getpid()
         # An empty context keeps one job's context variables from the next, and a test's from both.
-        outcome = contextvars.Context().run(self._try)
-        if os.getpid() != pid:
-            os._exit(0)  # The job forked, and this copy must not go on as a worker.
-        return outcome
+        return contextvars.Context().run(self._try)
 
     def conclude(
         self,
@@ -143,8 +142,12 @@ class Attempt:
         args, kwargs = codec.decode(self.run.arguments)
         if self.run.event:
             kwargs = self.job.parameters.narrow(kwargs)
-        result = self.job.definition.call(args, kwargs)
-        return run_coroutine(result, self) if inspect.iscoroutine(result) else result
+        try:
+            result = self.job.definition.call(args, kwargs)
+            return run_coroutine(result, self) if inspect.iscoroutine(result) else result
+        finally:
+            if self.is_forked_copy:
+                _end_forked_copy(sys.exception())
 
     def _after_error(self, error: BaseException) -> Outcome:
         summary, traceback = describe_error(error)
@@ -184,8 +187,27 @@ def log_outcome(outcome: Outcome, error: BaseException | None = None) -> None:
         record = logger.makeRecord(logger.name, level, __file__, 0, *message, info)
         # Error trackers get the exception itself; formatters print the text with secrets masked.
         record.exc_text = (outcome.traceback or "").rstrip() if has_trace else None
-        logger.handle(record)
+        with suppress(Exception):  # A log filter that raises must not cost the run its outcome.
+            logger.handle(record)
 
 
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
+
+
+def _after_fork() -> None:
+    """A job's child process must not keep the worker's handlers, or it could not be terminated."""
+    if attempt := current_attempt.get():
+        attempt.is_forked_copy = True
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _end_forked_copy(error: BaseException | None) -> None:
+    """The job forked and its copy has returned too. That copy must not go on as a worker."""
+    code = error.code if isinstance(error, SystemExit) else error
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

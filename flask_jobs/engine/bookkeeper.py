@@ -64,6 +64,7 @@ class Bookkeeper:
         except DatabaseRefusal:
             if not entry:
                 raise
+            self._in_doubt = True
             self._store_one_by_one(running)
             return [], []
         except DatabaseError:
@@ -100,6 +101,7 @@ class Bookkeeper:
         ids = {run.id for run in stored}
         self.unstored = [attempt for attempt in self.unstored if attempt.run.id not in ids]
         self._notifier.post(notices_for(stored))
+        self.audit(self._client.database.read(claims.held_by, self._worker))
         self._in_doubt = False
         self._doubt_until = time.monotonic() + self._client.settings.lease.total_seconds()
 

@@ -19,6 +19,8 @@ class Chores:
         self._heartbeat = heartbeat
         self._housekeeper = housekeeper
         self._is_listening = False
+        self.has_rescued = False
+        """Whether the first look for silent workers is over."""
         # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
         self._threads = [
             self._start("heartbeat", self._beat),
@@ -50,11 +52,14 @@ class Chores:
 
     def _keep_house(self) -> None:
         trouble = Trouble("Housekeeping for jobs")
+        housekeeper = self._housekeeper
         while True:
-            _boundary(trouble, lambda: self._housekeeper.tidy(lambda: not self._ended.is_set()))
-            if self._ended.wait(self._housekeeper.pause):
+            _boundary(trouble, housekeeper.rescue)
+            self.has_rescued = True
+            _boundary(trouble, lambda: housekeeper.tidy(lambda: not self._ended.is_set()))
+            if self._ended.wait(housekeeper.pause):
                 return
-            _boundary(trouble, self._housekeeper.keep_up)
+            _boundary(trouble, housekeeper.declare)
 
     def _listen(self, database: Database, wake: Callable[[], None]) -> None:
         while not self._ended.is_set():

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from flask_jobs.client.catalog import Catalog, LocalJob
-from flask_jobs.engine import limits
+from flask_jobs.engine.limits import Limits, Room
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.store import claims, lanes, usage
@@ -29,12 +29,19 @@ class Appetite:
 
 class Claimer:
     def __init__(
-        self, worker: str, queues: Collection[str] | None, reserved: Collection[str] = ()
+        self,
+        worker: str,
+        queues: Collection[str] | None,
+        reserved: Collection[str] = (),
+        *,
+        only: str | None = None,
     ) -> None:
         """With no `queues` it works all that are not `reserved`."""
         self._worker = worker
         self._queues = queues
         self._reserved = reserved
+        self._only = only
+        self._limits = Limits()
 
     def workable(self, ready: list[Lane], catalog: Catalog) -> list[Lane]:
         """The lanes that this worker has the code for, and whose queue it works."""
@@ -50,15 +57,35 @@ class Claimer:
         """Claim runs, in the order in which they should start."""
         workable = self.workable(lanes.lanes(db), catalog)
         jobs = {lane.lane: catalog.jobs[lane.job] for lane in workable}
+        if self._only:
+            return self._take(db, jobs, _startable(db, jobs, self._only), 1)
         # A run that was in two crashes goes alone, so that a third can be laid at its door.
         for lane in workable:
-            if lane.crashes >= CRASHES_BEFORE_ALONE and _may_start(db, jobs[lane.lane], lane):
+            if lane.crashes >= CRASHES_BEFORE_ALONE and (
+                first := _startable(db, jobs, lane.first_id)
+            ):
                 if appetite.is_idle:
-                    return self._take(db, jobs, lanes.only(db, lane.first_id), 1)
+                    return self._take(db, jobs, first, 1)
                 if appetite.will_soon_be_idle:
                     return []
-        chosen = _choose(_candidates(db, jobs, appetite), jobs, appetite)
+        chosen = _choose(self._candidates(db, jobs, appetite), jobs, appetite)
         return self._take(db, jobs, chosen, appetite.free)
+
+    def _candidates(
+        self, db: Transaction, jobs: dict[str, LocalJob], appetite: Appetite
+    ) -> list[Candidate]:
+        found = []
+        limited = defaultdict(list)
+        for lane, job in jobs.items():
+            if job.options.limited:
+                limited[job.name].append(lane)
+            else:
+                # One more than can be taken shows where this lane's turn comes among the others.
+                ahead = appetite.ahead if job.name in appetite.pace else 1
+                found += lanes.front(db, lane, appetite.free + ahead)
+        for job_lanes in limited.values():
+            found += self._limits.allowed(db, jobs[job_lanes[0]], job_lanes, appetite.free + 1)
+        return sorted(found)
 
     def _take(
         self, db: Transaction, jobs: dict[str, LocalJob], chosen: list[Candidate], free: int
@@ -88,26 +115,12 @@ class Claimer:
         return [taken[candidate.id] for candidate in chosen]
 
 
-def _may_start(db: Transaction, job: LocalJob, lane: Lane) -> bool:
-    first = lanes.only(db, lane.first_id)
-    if first and job.options.limited:
-        return limits.lock(db, job) and bool(limits.Room(db, job).fitting(first))
-    return bool(first)
-
-
-def _candidates(db: Transaction, jobs: dict[str, LocalJob], appetite: Appetite) -> list[Candidate]:
-    found = []
-    limited = defaultdict(list)
-    for lane, job in jobs.items():
-        if job.options.limited:
-            limited[job.name].append(lane)
-        else:
-            # One more than can be taken shows where this lane's turn comes among the others.
-            ahead = appetite.ahead if job.name in appetite.pace else 1
-            found += lanes.front(db, lane, appetite.free + ahead)
-    for job_lanes in limited.values():
-        found += limits.allowed(db, jobs[job_lanes[0]], job_lanes, appetite.free + 1)
-    return sorted(found)
+def _startable(db: Transaction, jobs: dict[str, LocalJob], run_id: str) -> list[Candidate]:
+    """This one run, if it may start now."""
+    found = [candidate for candidate in lanes.only(db, run_id) if candidate.lane in jobs]
+    if found and (job := jobs[found[0].lane]).options.limited:
+        return room.fitting(found) if (room := Room.lock(db, job)) else []
+    return found
 
 
 def _choose(

@@ -9,6 +9,7 @@ from typing import Any
 
 from flask_jobs.client.details import LOG
 from flask_jobs.engine.attempt import current_attempt
+from flask_jobs.engine.trouble import Trouble
 from flask_jobs.model import codec, limits, values
 from flask_jobs.model.errors import DatabaseError, InvalidValue
 from flask_jobs.model.runs import Ending, RunRecord, to_datetime
@@ -16,11 +17,11 @@ from flask_jobs.model.text import storable, storable_data
 from flask_jobs.store import claims
 from flask_jobs.timing import Duration, parse_duration
 
-logger = logging.getLogger("flask_jobs")
 job_logger = logging.getLogger("flask_jobs.job")
 
 _NO_RUN = RunRecord("", "", "", "", attempt=1)
 _LATE_AFTER = 60
+_checkpoint_trouble = Trouble("Saving checkpoints")
 
 
 class CurrentRun:
@@ -90,7 +91,7 @@ class CurrentRun:
                     attempt.stop(Ending.LOST)
                 attempt.run = attempt.run._replace(checkpoint=run.checkpoint)
             except DatabaseError as error:
-                logger.warning("Run %s goes on, and its checkpoint waits: %s", run.id, error)
+                _checkpoint_trouble.report(error)  # It is stored with the outcome instead.
             attempt.check()
 
     def log(self, text: object) -> None:

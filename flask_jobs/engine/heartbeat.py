@@ -39,6 +39,7 @@ class Heartbeat:
         """Goes up whenever others may have taken this worker for gone."""
         self._beat_at = float("-inf")
         self._trusted_from = float("-inf")
+        self._beating_since = 0.0
         self._has_failed = False
 
     @property
@@ -47,9 +48,17 @@ class Heartbeat:
         return time.monotonic() - self._beat_at < self.lease / 2
 
     @property
-    def may_judge_others(self) -> bool:
+    def is_newcomer(self) -> bool:
+        """Whether an outage may have ended just before this worker began to look."""
+        return self.record.seen_at - self._beating_since < self.lease
+
+    def may_judge_others(self, now: float) -> bool:
         """False for a lease after a gap, since what silenced this worker may have silenced all."""
-        return self.is_fresh and time.monotonic() >= self._trusted_from
+        return not self._is_gap(now) and self.is_fresh and time.monotonic() >= self._trusted_from
+
+    def withhold_judgement(self) -> None:
+        """Rescue nobody for a lease."""
+        self._trusted_from = time.monotonic() + self.lease
 
     def beat(self, activity: Activity | None = None) -> None:
         began = time.monotonic()
@@ -61,10 +70,12 @@ class Heartbeat:
         except Exception:
             self._has_failed = True
             raise
-        had_gap = abs(now - before.seen_at) > self.lease * 0.6
+        had_gap = self._is_gap(now)
         was_beating = before.seen_at and before.activity != Activity.RESTING
         if had_gap and (was_beating or self._has_failed):
-            self._trusted_from = time.monotonic() + self.lease
+            self.withhold_judgement()
+        if had_gap or not was_beating:
+            self._beating_since = now
         if had_gap or not was_known:
             self.absences += 1
         self.record = self.record._replace(seen_at=now, started_at=before.started_at or now)
@@ -73,6 +84,9 @@ class Heartbeat:
     def leave(self) -> None:
         self._beat_at = float("-inf")
         self._client.database.write(workers.remove, self.record.id)
+
+    def _is_gap(self, now: float) -> bool:
+        return abs(now - self.record.seen_at) > self.lease * 0.6
 
     def _write(self, db: Transaction) -> tuple[float, bool]:
         release = self._client.catalog.release.id

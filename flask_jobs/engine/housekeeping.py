@@ -12,8 +12,9 @@ from flask_jobs.engine import rescue
 from flask_jobs.engine.attempt import log_outcome
 from flask_jobs.engine.heartbeat import Heartbeat
 from flask_jobs.engine.recording import Notice, notices_for
+from flask_jobs.engine.trouble import LONGEST_PAUSE
 from flask_jobs.model.runs import Ending, Stage, to_datetime
-from flask_jobs.store import marks, pruning, schedules, tallies, usage, workers
+from flask_jobs.store import changes, marks, pruning, schedules, tallies, usage, workers
 from flask_jobs.store.transaction import Transaction
 
 logger = logging.getLogger("flask_jobs")
@@ -21,6 +22,7 @@ logger = logging.getLogger("flask_jobs")
 CLOCK_CORRECTION = 3 * 3600
 """A clock that goes back by more than this was wrong. After a smaller step, schedules just wait."""
 
+_TIME_TO_RECONNECT = LONGEST_PAUSE + 0.5
 _TIDY_EVERY = 60.0
 _SCHEDULES_AT_A_TIME = 50
 
@@ -34,12 +36,13 @@ class Housekeeper:
         self._post = post
         self._declared_for: object = None
         self._tidied_at = float("-inf")
+        self._repaired_for = 1  # Its first heartbeat is no sign of a step.
         self._pruner = Pruner()
         self.pause = heartbeat.interval
         """Seconds until the next round."""
 
-    def keep_up(self) -> None:
-        """The chores that decide what there is to do."""
+    def declare(self) -> None:
+        """Store this release's schedules, again whenever releases have come or gone."""
         database, catalog = self._client.database, self._client.catalog
         releases = {worker.release for worker in database.read(workers.live)}
         situation = (catalog, releases, self._heartbeat.absences)
@@ -48,8 +51,13 @@ class Housekeeper:
             self._client.declared = catalog
             self._declared_for = None if is_unfinished else situation
             self._client.wake()
-        if self._heartbeat.may_judge_others and database.read(rescue.is_needed):
-            self._rescue()
+
+    def rescue(self) -> None:
+        if not (silent := self._client.database.read(rescue.silent)):
+            return
+        if any(silent.values()) and self._heartbeat.is_newcomer:
+            time.sleep(_TIME_TO_RECONNECT)
+        self._rescue()
 
     def tidy(self, should_go_on: Callable[[], bool]) -> None:
         """Prune in short batches, for no longer than until the next round of chores."""
@@ -58,8 +66,11 @@ class Housekeeper:
         if time.monotonic() - self._tidied_at > _TIDY_EVERY:
             database.write(_prune_the_rest, catalog)
             self._tidied_at = time.monotonic()
-        if database.write(repair_after_clock_step, catalog):
+        # No index finds the runs, so they are looked at only when the clock may have stepped.
+        absences = self._heartbeat.absences
+        if database.write(repair_after_clock_step, catalog, absences != self._repaired_for):
             self._client.wake()
+        self._repaired_for = absences
         deadline = time.monotonic() + self._heartbeat.interval
         while (began := time.monotonic()) < deadline:
             if not (database.write(self._pruner.prune) and should_go_on()):
@@ -68,7 +79,9 @@ class Housekeeper:
         self.pause = 0
 
     def _rescue(self) -> None:
-        outcomes, changed = self._client.database.write(rescue.rescue)
+        outcomes, changed = self._client.database.write(
+            rescue.rescue, self._heartbeat.may_judge_others
+        )
         for outcome in outcomes:
             if outcome.ending is not Ending.UNSTARTED:
                 log_outcome(outcome)
@@ -100,8 +113,8 @@ class Pruner:
         return pruning.delete_expired(db) or not has_reached_the_end
 
 
-def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
-    """Bring back schedules that were last moved by a clock that ran far ahead."""
+def repair_after_clock_step(db: Transaction, catalog: Catalog, looks_at_runs: bool = True) -> bool:
+    """Bring back schedules and delayed runs whose time was set by a clock that ran far ahead."""
     stranded = schedules.lock_moved_after(db, db.now + CLOCK_CORRECTION, catalog.abilities, 1000)
     for schedule in stranded:
         rule = schedule.rule()
@@ -113,6 +126,8 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
             next_at=next_at, anchor=anchor, last_slot=None, moved_at=db.now
         )
         schedules.save(db, repaired)
+    if stranded or looks_at_runs:
+        changes.bring_back(db, db.now + CLOCK_CORRECTION)
     if stranded:
         logger.warning(
             "The clock has gone back from %s. %d schedules go on from the present time.",

@@ -1,22 +1,25 @@
 """Takes back the runs of workers that have fallen silent."""
 
+from collections.abc import Callable
+
 from flask_jobs.model.fleet import Activity
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.store import claims, runs, workers
 from flask_jobs.store.transaction import Transaction
 
 
-def is_needed(db: Transaction) -> bool:
+def silent(db: Transaction) -> dict[str, bool]:
+    """The workers that have fallen silent, and whether each holds a run."""
     holders = claims.holders(db)  # Read first: a worker has its row before it has a claim.
-    everyone = workers.everyone(db)
-    return not all(worker.is_live(db.now) for worker in everyone) or not holders <= {
-        worker.id for worker in everyone
-    }
+    is_live = {worker.id: worker.is_live(db.now) for worker in workers.everyone(db)}
+    return {worker: worker in holders for worker in {*holders, *is_live} if not is_live.get(worker)}
 
 
-def rescue(db: Transaction) -> tuple[list[Outcome], list[RunRecord]]:
+def rescue(
+    db: Transaction, may_judge: Callable[[float], bool] = lambda now: True
+) -> tuple[list[Outcome], list[RunRecord]]:
     """Returns the attempts that were ended, and every run that changed."""
-    if not db.lock("rescue", wait=False):
+    if not (may_judge(db.now) and db.lock("rescue", wait=False)):
         return [], []
     running = runs.running(db)
     live, stopping = set(), set()

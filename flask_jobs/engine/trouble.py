@@ -7,6 +7,7 @@ from flask_jobs.model.errors import JobsError
 
 logger = logging.getLogger("flask_jobs")
 
+LONGEST_PAUSE = 1.0
 _REMIND_AFTER = 60.0
 
 
@@ -33,4 +34,4 @@ class Trouble:
 
     def pause(self) -> float:
         """How long to wait before trying again: longer as the fault lasts."""
-        return min(0.05 + (time.monotonic() - (self._since or time.monotonic())) / 2, 1.0)
+        return min(0.05 + (time.monotonic() - (self._since or time.monotonic())) / 2, LONGEST_PAUSE)

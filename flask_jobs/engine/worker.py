@@ -41,15 +41,22 @@ class Worker:
         queues: Sequence[str] | None = None,
         threads: int | None = None,
         is_stopping: Callable[[], bool] = lambda: False,
+        may_claim: Callable[[], bool] = lambda: True,
+        only: str | None = None,
     ) -> None:
-        """`start_id` names the start of a server, if `application_start` should fire for it."""
+        """`start_id` names the start of a server, if `application_start` should fire for it.
+
+        `only` is the id of the one run that it may take. It then fires no slots.
+        """
         capture_logs()
         self._client = client
         self._start_id = start_id
         self._is_host_stopping = is_stopping
+        self._may_claim = may_claim
+        self._only = only
         self._queues = queues or client.settings.queues
         self._threads = threads or client.settings.threads
-        self.heartbeat = Heartbeat(client, kind, self._queues, self._threads)
+        self.heartbeat = Heartbeat(client, kind, () if only else self._queues, self._threads)
         self.trouble = Trouble("The jobs worker")
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_news = False
@@ -59,7 +66,7 @@ class Worker:
         self.heartbeat.count_abandoned = lambda: self._crew.abandoned
         self._housekeeper = Housekeeper(client, self.heartbeat, self._notifier.post)
         worker = self.heartbeat.record.id
-        claimer = Claimer(worker, self._queues, client.registry.reserved_queues)
+        claimer = Claimer(worker, self._queues, client.registry.reserved_queues, only=only)
         self._books = Bookkeeper(client, worker, claimer, self._crew, self._notifier)
         self.lookout = Lookout(client, worker, claimer, self._books, self._notifier)
         self._chores: Chores | None = None
@@ -96,21 +103,21 @@ class Worker:
 
     def leave(self) -> None:
         """Sign off for good. With attempts still going, the lease is left to lapse instead."""
-        if self.heartbeat.record.seen_at and not self._is_busy:
+        if self.heartbeat.record.seen_at and not self.is_busy:
             with suppress(DatabaseError):
                 self.heartbeat.leave()
 
     @property
-    def _is_busy(self) -> bool:
+    def is_busy(self) -> bool:
         return bool(self._crew.active or self._books.unstored)
 
     def _try_turn(self, stays: bool) -> float | None:
         try:
             pause = self._turn(stays)
         except Exception as error:  # The loop's boundary: no fault may end a worker that stays.
-            if not self._is_busy and self.is_stopping:
+            if not self.is_busy and self.is_stopping:
                 return None
-            if not (self._is_busy or stays):
+            if not (self.is_busy or stays):
                 raise
             self.trouble.report(error)
             self._has_news = True
@@ -128,15 +135,17 @@ class Worker:
             self._wind_down()
         self._books.unstored += self._crew.collect()
         self._notifier.tend()
-        if is_stopping and not self._is_busy:
+        if is_stopping and not self.is_busy:
             return 0.02 if self._notifier.is_busy else None
         self._check_in(is_stopping=is_stopping, stays=stays)
         if has_news:
             self.lookout.look_soon()
-        has_work = self.lookout.watch(fires=not is_stopping, at_once=not (stays or self._is_busy))
-        was_busy = self._is_busy
+        has_work = self.lookout.watch(
+            fires=not (is_stopping or self._only), at_once=not (stays or self.is_busy)
+        )
+        was_busy = self.is_busy
 
-        may_claim = not (is_stopping or self._notifier.is_behind)
+        may_claim = self._may_claim() and not (is_stopping or self._notifier.is_behind)
         wants = may_claim and (has_work or has_news or self._books.unstored)
         changed, claimed = self._books.exchange(self._crew.appetite() if wants else None)
         self._crew.staff()
@@ -144,12 +153,13 @@ class Worker:
         if claimed or changed:
             self.lookout.look_soon()
 
-        if self._is_busy or self._notifier.is_busy:
-            longest = REPORT_EVERY if self._is_busy else 0.02
+        if self.is_busy or self._notifier.is_busy:
+            longest = REPORT_EVERY if self.is_busy else 0.02
         elif was_busy and (is_stopping or not stays):
             return 0
         elif not stays:
-            return 0.01 if self.lookout.is_anything_due() or self._has_news else None
+            is_done = self._chores and self._chores.has_rescued and not self._has_news
+            return None if is_done and not self.lookout.is_anything_due() else 0.01
         else:
             longest = 1.0
         return min(longest, self.lookout.next_at - time.monotonic())
@@ -160,7 +170,7 @@ class Worker:
         if self.heartbeat.record.activity != activity or not self.heartbeat.is_fresh:
             self.heartbeat.beat(activity)
         if self._chores is None or self._client.declared is not self._client.catalog:
-            self._housekeeper.keep_up()
+            self._housekeeper.declare()
         if self._start_id:
             catalog = self._client.catalog
             fired = self._client.database.write(start_application, catalog, self._start_id)

@@ -21,6 +21,10 @@ from flask_jobs.model.errors import InvalidArguments
 _SUPPORTED = (
     "JSON values, datetime, date, time, timedelta, UUID, Decimal, bytes, Path, tuples and sets"
 )
+_TOO_LARGE = (
+    "it is over the limit of 1 MiB. Keep the data in a file or table, and pass its name or id"
+)
+_SIZED = frozenset({str, bytes, list, tuple, set, frozenset, dict})
 
 
 def _write_clock(value: datetime | time) -> list[Any]:
@@ -67,41 +71,49 @@ class _Unstorable(Exception):
     pass
 
 
-def _flatten(value: Any, depth: int) -> Any:
-    # Types are matched exactly: a subclass, such as an enum, would come back as its base.
-    kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
-        return value
-    if (kind is float and not math.isfinite(value)) or (kind is Decimal and value.is_nan()):
-        raise _Unstorable(f"{value!r} is not a finite number")
-    if kind is float:
-        return value
-    if kind in _WRITERS:
-        tag, write = _WRITERS[kind]
-        return {"$": tag, "v": write(value)}
-    if kind not in (list, tuple, set, frozenset, dict):
-        raise _Unstorable(
-            f"a value of type {kind.__name__} cannot be stored. Use {_SUPPORTED}; "
-            "for a database row, pass its id"
-        )
-    if depth >= limits.NESTING:
-        raise _Unstorable(f"it is nested more than {limits.NESTING} deep, or contains itself")
-    if len(value) > limits.VALUE_BYTES:
-        raise _Unstorable(f"it has {len(value):,} items, which is over the limit of 1 MiB")
-    return _flatten_container(value, depth + 1)
+class _Flattener:
+    """Turns values into JSON values, giving up as soon as they are sure to be too large."""
 
+    __slots__ = ("_size",)
 
-def _flatten_container(value: Any, depth: int) -> Any:
-    kind = type(value)
-    if kind is dict:
-        if "$" not in value and all(type(key) is str for key in value):
-            return {key: _flatten(item, depth) for key, item in value.items()}
-        pairs = [[_flatten(key, depth), _flatten(item, depth)] for key, item in value.items()]
-        return {"$": "dict", "v": pairs}
-    items = [_flatten(item, depth) for item in value]
-    if kind is list:
-        return items
-    return {"$": kind.__name__, "v": items if kind is tuple else sorted(items, key=repr)}
+    def __init__(self) -> None:
+        self._size = 0
+
+    def flatten(self, value: Any, depth: int = 0) -> Any:
+        # Types are matched exactly: a subclass, such as an enum, would come back as its base.
+        kind = type(value)
+        if kind is int or kind is bool or value is None:
+            return value
+        if kind in _SIZED and (size := self._size + len(value)):
+            if size > limits.VALUE_BYTES:
+                raise _Unstorable(_TOO_LARGE)
+            self._size = size
+        if (kind is float and not math.isfinite(value)) or (kind is Decimal and value.is_nan()):
+            raise _Unstorable(f"{value!r} is not a finite number")
+        if kind is str or kind is float:
+            return value
+        if kind in _WRITERS:
+            tag, write = _WRITERS[kind]
+            return {"$": tag, "v": write(value)}
+        if kind not in _SIZED:
+            raise _Unstorable(
+                f"a value of type {kind.__name__} cannot be stored. Use {_SUPPORTED}; "
+                "for a database row, pass its id"
+            )
+        if depth >= limits.NESTING:
+            raise _Unstorable(f"it is nested more than {limits.NESTING} deep, or contains itself")
+        return self._flatten_container(value, depth + 1)
+
+    def _flatten_container(self, value: Any, depth: int) -> Any:
+        kind, flatten = type(value), self.flatten
+        if kind is dict:
+            pairs = [[flatten(key, depth), flatten(item, depth)] for key, item in value.items()]
+            is_json = "$" not in value and all(type(key) is str for key in value)
+            return dict(pairs) if is_json else {"$": "dict", "v": pairs}
+        items = [flatten(item, depth) for item in value]
+        if kind is list:
+            return items
+        return {"$": kind.__name__, "v": items if kind is tuple else sorted(items, key=repr)}
 
 
 def _restore(found: dict[str, Any]) -> Any:
@@ -112,24 +124,21 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_cir
 _from_json = json.JSONDecoder(object_hook=_restore).raw_decode
 
 
-def _dump(flat: Any, what: str) -> str:
+def _dump(flat: Any) -> str:
     try:
         text = _to_json(flat)
         size = len(text.encode())
     except ValueError as error:  # A lone surrogate, or an integer of thousands of digits.
-        raise InvalidArguments(f"Cannot store {what}: {error}.") from None
+        raise _Unstorable(error) from None
     if size > limits.VALUE_BYTES:
-        raise InvalidArguments(
-            f"Cannot store {what}: {size:,} bytes is over the limit of 1 MiB. "
-            "Keep the data in a file or table, and pass its name or id."
-        )
+        raise _Unstorable(_TOO_LARGE)
     return text
 
 
 def encode(value: object, what: str) -> str:
     """`value` as text; `what` names it in the error if it cannot be stored."""
     try:
-        return _dump(_flatten(value, 0), what)
+        return _dump(_Flattener().flatten(value))
     except _Unstorable as error:
         raise InvalidArguments(f"Cannot store {what}: {error}.") from None
 
@@ -143,20 +152,19 @@ def encode_call(
     job: str, args: Sequence[object], kwargs: Mapping[str, object], names: Sequence[str] = ()
 ) -> str:
     """A call as text that decodes to `[args, kwargs]`. `names` are the positional parameters."""
+    flatten = _Flattener().flatten
     try:
-        flat: list[Any] = [
-            [_flatten(value, 0) for value in args],
-            _flatten(dict(kwargs), -1) if kwargs else {},
-        ]
-    except _Unstorable:
-        # Go over the arguments one by one, so that the error names the culprit.
-        labels = [repr(names[n]) if n < len(names) else str(n + 1) for n in range(len(args))]
-        for label, value in zip(
-            [*labels, *map(repr, kwargs)], [*args, *kwargs.values()], strict=True
-        ):
-            encode(value, f"argument {label} of {job}")
-        raise
-    return _dump(flat, f"the arguments of {job}")
+        return _dump([[*map(flatten, args)], flatten(dict(kwargs), -1) if kwargs else {}])
+    except _Unstorable as error:
+        problem = error
+    # Go over the arguments one by one, so that the error names the culprit if there is one.
+    for number, value in enumerate(args):
+        encode(
+            value, f"argument {repr(names[number]) if number < len(names) else number + 1} of {job}"
+        )
+    for name, value in kwargs.items():
+        encode(value, f"argument {name!r} of {job}")
+    raise InvalidArguments(f"Cannot store the arguments of {job}: {problem}.")
 
 
 def canonical(text: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 from collections.abc import Iterable
+from datetime import timedelta
 
 from flask_jobs.timing import Duration, parse_duration
 
@@ -45,6 +46,8 @@ class SchemaError(DatabaseError):
 
 class Retry(Exception):
     """Raise in a job to end this attempt and ask for another, `after` a while if given."""
+
+    after: timedelta | None = None
 
     def __init__(self, reason: str = "", *, after: Duration | None = None) -> None:
         super().__init__(reason or "the job asked to be tried again")

@@ -1,5 +1,6 @@
 """The records of schedules, workers and releases. Times are seconds since the epoch."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -75,8 +76,8 @@ class WorkerRecord(NamedTuple):
         # A heartbeat far in the future was made before the clock was put back.
         return abs(now - self.seen_at) < self.lease
 
-    def works(self, queue: str) -> bool:
-        return self.queues is None or queue in codec.decode(self.queues)
+    def works(self, queue: str, reserved: Collection[str]) -> bool:
+        return queue not in reserved if self.queues is None else queue in codec.decode(self.queues)
 
 
 class ReleaseRecord(NamedTuple):

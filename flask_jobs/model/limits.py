@@ -19,5 +19,8 @@ TRACEBACK_LENGTH = 32_000
 DEPENDENCIES = 10_000
 """Runs in one `after=`."""
 
+PLAIN_CALLS_COMPARED = 200
+"""A `unique` call is compared with all other `unique` ones, and with its job's latest runs."""
+
 PAGE_SIZE = 100_000
 """Rows that one `list` call returns."""

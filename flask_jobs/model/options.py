@@ -68,7 +68,18 @@ JOB_OPTIONS: dict[str, values.Parser] = {
     "sensitive": values.flag,
     "rerun_interrupted": values.flag,
 }
-JOB_IDENTITY: dict[str, values.Parser] = {"name": values.name, "aliases": values.names}
+
+
+def _job_name(value: object) -> str:
+    if (name := values.name(value)).startswith(("@", "#")):
+        raise ValueError(f"{name!r} begins with @ or #, which a job's name may not.")
+    return name
+
+
+JOB_IDENTITY: dict[str, values.Parser] = {
+    "name": _job_name,
+    "aliases": lambda value: tuple(map(_job_name, values.names(value))),
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Turns what a job wrote or raised into text that is safe to store."""
 
 import traceback
+from types import TracebackType
 from typing import Any
 
 from flask_jobs.model import codec, limits
@@ -19,13 +20,21 @@ def storable(text: str, limit: int) -> str:
 
 def describe_error(error: BaseException) -> tuple[str, str]:
     """An exception's summary and its traceback, which never includes locals."""
-    details = traceback.TracebackException.from_exception(error)
-    message = str(details)  # Unlike str(error), this cannot raise.
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_plumbing(frames):
+        frames = frames.tb_next
+    try:
+        details = traceback.TracebackException(type(error), error, frames)
+        message, lines = str(details), list(details.format())
+    except Exception:  # noqa: BLE001  An exception's own attributes can raise.
+        message, lines = "", [*traceback.format_tb(frames), type(error).__name__]
     summary = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return (
-        storable(summary, limits.ERROR_LENGTH),
-        storable("".join(details.format()), limits.TRACEBACK_LENGTH),
-    )
+    return storable(summary, limits.ERROR_LENGTH), storable("".join(lines), limits.TRACEBACK_LENGTH)
+
+
+def _is_plumbing(frames: TracebackType) -> bool:
+    """Whether this is one of the frames between a worker's thread and the job."""
+    return str(frames.tb_frame.f_globals.get("__name__")).startswith(("flask_jobs.", "asyncio."))
 
 
 def storable_data(data: dict[str, Any], what: str) -> str:

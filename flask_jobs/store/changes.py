@@ -108,3 +108,15 @@ def promote(db: Transaction, limit: int) -> None:
         limit=limit,
     )
     db.announce()
+
+
+def bring_back(db: Transaction, future: float) -> None:
+    """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,
+            enqueued_at = :now, started_at = started_at * 0 + :now
+        WHERE stage = 'later' AND run_at > :future
+        AND coalesce(started_at, enqueued_at) > :future""",
+        now=db.now,
+        future=future,
+    )

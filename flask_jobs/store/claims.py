@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from flask_jobs.model import limits
+from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import AttemptRecord, Ending, MessageRecord, Outcome, Report, RunRecord
 from flask_jobs.model.transitions import after_attempt
 from flask_jobs.store import changes, runs
@@ -42,12 +43,14 @@ def adopt(db: Transaction, ids: list[str], job: str, category: str | None, keep:
     """Give messages, whose sender did not know their consumer, that job's name and options."""
     db.rows(
         """UPDATE flask_jobs.runs SET
-            job = :job, category = :category, keep = :keep, sensitive = false
+            job = :job, category = coalesce(category, :category), sensitive = false,
+            keep = CASE WHEN keep = :default THEN :keep ELSE keep END
         WHERE id = ANY(:ids)""",
         ids=ids,
         job=job,
         category=category,
         keep=keep,
+        default=DEFAULT_KEEP.total_seconds(),
     )
 
 

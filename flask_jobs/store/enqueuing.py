@@ -50,12 +50,12 @@ def add(db: Transaction, new: list[RunRecord], after: Sequence[RunRecord] = ()) 
 
 
 def _add_unless_taken(db: Transaction, run: RunRecord) -> RunRecord:
-    # The other run may let go between the refusal and the look, and then this one goes in.
-    while not insert(db, [run], or_ignore=True):
-        twin = runs.twin_of(db, run.fingerprint) if run.fingerprint else None
-        if other := twin or (runs.holder_of(db, run.name) if run.name else None):
+    # Another process may take or let go between the look and the insert: then look again.
+    while True:
+        if other := runs.twin_of(db, run) or (runs.holder_of(db, run.name) if run.name else None):
             return other
-    return run
+        if insert(db, [run], or_ignore=True):
+            return run
 
 
 def _make_wait(

@@ -203,6 +203,7 @@ class PostgreSQL(Database):
         return _Transaction(cursor, self.clock() if self.clock else now)
 
     def _borrow(self, connection: sa.Connection) -> Transaction:
+        self.prepare_once()
         now = connection.exec_driver_sql(_NOW).scalar_one()
         return self._transaction(connection.connection.cursor(), now)
 

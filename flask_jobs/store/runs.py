@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import AttemptRecord, RunRecord, Stage
 from flask_jobs.store.transaction import Transaction
@@ -50,8 +51,22 @@ def holder_of(db: Transaction, name: str) -> RunRecord | None:
     return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
 
 
-def twin_of(db: Transaction, fingerprint: str) -> RunRecord | None:
-    return next(iter(select(db, "fingerprint = :fingerprint", fingerprint=fingerprint)), None)
+def twin_of(db: Transaction, run: RunRecord) -> RunRecord | None:
+    """For a `unique` run, the same call that is waiting and has never started."""
+    if run.fingerprint is None:
+        return None
+    # Other calls have no fingerprint, which would cost every enqueue an index.
+    found = select(db, "fingerprint = :fingerprint", fingerprint=run.fingerprint) or select(
+        db,
+        """id IN (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
+        AND claims = 0 AND finished_at IS NULL AND arguments = :arguments
+        AND queue || coalesce(key, '') = :place LIMIT 1""",
+        job=run.job,
+        latest=limits.PLAIN_CALLS_COMPARED,
+        arguments=run.arguments,
+        place=run.queue + (run.key or ""),
+    )
+    return found[0]._replace(fingerprint=run.fingerprint) if found else None
 
 
 def running(db: Transaction) -> list[RunRecord]:

@@ -1,6 +1,7 @@
 """SQLite: one file in WAL mode, whose single write lock makes row locks needless."""
 
 import json
+import logging
 import os
 import re
 import sqlite3
@@ -13,11 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flask_jobs.model.errors import DatabaseError, DatabaseRefusal
+from flask_jobs.store import migrations
 from flask_jobs.store.database import Database
 from flask_jobs.store.transaction import Row, Transaction
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection
+
+logger = logging.getLogger("flask_jobs")
 
 T = TypeVar("T")
 
@@ -125,6 +129,10 @@ class SQLite(Database):
         try:
             return self.path.stat().st_ino
         except FileNotFoundError:
+            if self._identity:
+                logger.error(
+                    "The jobs database %s was deleted. An empty one takes its place.", self.path
+                )
             self._identity = None  # The new file may be given the old one's number.
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -181,7 +189,14 @@ class SQLite(Database):
         return result
 
     def _borrow(self, connection: "Connection") -> Transaction:
-        return _Transaction(connection.connection.driver_connection, (self.clock or time.time)())
+        driver: Any = connection.connection.driver_connection
+        if not driver.in_transaction:
+            driver.execute("BEGIN IMMEDIATE")
+        db = _Transaction(driver, (self.clock or time.time)())
+        # The app holds the only write lock, so tables that are missing must be made under it.
+        if not self._prepared and migrations.is_due(db, self.label, self._auto_migrate):
+            migrations.apply(db, self.label)
+        return db
 
     def _is_conflict(self, error: BaseException) -> bool:
         return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL"))

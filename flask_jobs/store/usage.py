@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from flask_jobs.model.jobs import JobInfo
 from flask_jobs.store.transaction import Transaction
 
 
@@ -12,14 +13,18 @@ def running(db: Transaction, jobs: Collection[str]) -> Counter[str]:
     return Counter(key or "" for job, key in rows if job in jobs)
 
 
-def recent_starts(db: Transaction, jobs: Collection[str], keys: Collection[str]) -> Counter[str]:
-    """For each key, the starts that still count against its rate."""
+def recent_starts(db: Transaction, job: JobInfo, keys: Collection[str]) -> Counter[str]:
+    """For each key, the starts that still count against the job's rate."""
+    assert job.options.rate is not None
+    # One that would count for over twice the period was made before the clock was put back.
     rows = db.rows(
         """SELECT key, count(*) FROM flask_jobs.rate_uses
-        WHERE job = ANY(:jobs) AND key = ANY(:keys) AND expires_at > :now GROUP BY key""",
-        jobs=list(jobs),
+        WHERE job = ANY(:jobs) AND key = ANY(:keys) AND expires_at > :now AND expires_at < :latest
+        GROUP BY key""",
+        jobs=list(job.names),
         keys=list(keys),
         now=db.now,
+        latest=db.now + 2 * job.options.rate.period.total_seconds() + 1,
     )
     return Counter(dict(rows))
 

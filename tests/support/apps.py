@@ -7,6 +7,7 @@ import pytest
 from flask import Flask
 
 from flask_jobs import JobScheduler
+from flask_jobs.engine.claiming import Appetite, Claimer
 from flask_jobs.engine.inline import InlineWorker
 from flask_jobs.hosts import standalone
 
@@ -97,3 +98,17 @@ def start_worker(shop):
     yield start
     for stop_and_wait in stoppers:
         stop_and_wait()
+
+
+@pytest.fixture
+def claim(shop):
+    """`claim(count, worker=)` takes runs as a worker with so many free threads, and runs none."""
+    client = shop.extensions["jobs"]
+
+    claimers = {}
+
+    def claim(count, worker="a worker", **appetite):
+        claimer = claimers.setdefault(worker, Claimer(worker, None))
+        return client.database.write(claimer.claim, client.catalog, Appetite(count, **appetite))
+
+    return claim

@@ -1,0 +1,70 @@
+from datetime import timedelta
+
+import pytest
+
+from flask_jobs import Fail, job_cancelled
+from flask_jobs.client.waiting import why_waiting
+
+
+@pytest.fixture
+def order():
+    return []
+
+
+@pytest.fixture
+def step(jobs, order):
+    @jobs.job
+    def step(name):
+        order.append(name)
+        if name == "bad":
+            raise Fail("as asked")
+
+    return step
+
+
+def test_a_run_starts_only_once_all_of_its_parents_have_succeeded(shop, step, order, clock, drain):
+    quick, slow = step.enqueue("quick"), step.using(delay="1h").enqueue("slow")
+    joined = step.using(after=[quick, slow, slow], priority=9).enqueue("join")
+    step.using(after=joined, priority=10).enqueue("last")
+    drain()
+    assert order == ["quick"]
+    assert why_waiting(shop.extensions["jobs"], joined.refresh().record).runs == [slow.id]
+    clock.now += timedelta(hours=1)
+    drain()
+    assert order == ["quick", "slow", "join", "last"]
+
+
+def test_a_failure_cancels_all_that_follows_however_long_the_chain(step, order, drain):
+    chain = [step.enqueue("bad")]
+    for _ in range(30):
+        chain.append(step.using(after=chain[-1]).enqueue("never"))
+    cancelled = []
+    with job_cancelled.connected_to(lambda sender, run: cancelled.append(run)):
+        drain()
+    assert (order, cancelled) == (["bad"], chain[1:])
+    assert chain[0].id in chain[1].refresh().error
+
+
+def test_cancelling_a_parent_cancels_its_child(step, shop):
+    child = step.using(after=(parent := step.enqueue("first"))).enqueue("second")
+    parent.cancel()
+    assert (parent.state, child.refresh().state) == ("cancelled", "cancelled")
+
+
+def test_parents_that_have_already_ended_count_even_once_discarded(step, drain):
+    good, bad = step.enqueue("good"), step.enqueue("bad")
+    drain()
+    assert step.using(after=[good, bad]).enqueue("never").state == "cancelled"
+    good.refresh().discard()
+    run = step.using(after=[good]).enqueue("next")
+    drain()
+    assert run.refresh().state == "succeeded"
+
+
+def test_a_delay_still_holds_once_the_parents_are_done(step, order, clock, drain):
+    step.using(after=step.enqueue("first"), delay="1h").enqueue("second")
+    drain()
+    assert order == ["first"]
+    clock.now += timedelta(hours=1)
+    drain()
+    assert order == ["first", "second"]

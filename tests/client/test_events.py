@@ -1,0 +1,126 @@
+from datetime import timedelta
+
+import pytest
+from blinker import Namespace, Signal
+
+from flask_jobs import InvalidArguments, InvalidValue, JobScheduler, event_emitted
+
+
+def test_each_listener_gets_the_keywords_that_it_names(jobs, drain):
+    @jobs.on("order.paid")
+    def invoice(order_id):
+        return order_id
+
+    @jobs.on("order.paid", kwargs={"channel": "mail"})
+    def notify(channel, total=0):
+        return channel, total
+
+    emitted = []
+    with event_emitted.connected_to(lambda sender, event: emitted.append(event)):
+        runs = jobs.emit("order.paid", order_id=1, total=5, unstorable=object())
+    drain()
+    assert [run.refresh().result for run in runs] == [1, ("mail", 5)]
+    assert emitted == ["order.paid"]
+    assert jobs.emit("nobody.listens") == []
+    with pytest.raises(InvalidArguments, match="order_id"):
+        jobs.emit("order.paid")
+
+
+def test_no_event_is_skipped_and_each_is_retried(jobs, clock, drain):
+    @jobs.on("ping")
+    def flaky(**data):
+        raise OSError
+
+    runs = jobs.emit("ping", n=1) + jobs.emit("ping", n=2)
+    for _ in range(6):
+        drain()
+        clock.now += timedelta(hours=2)
+    assert [(run.refresh().state, run.attempts) for run in runs] == [("failed", 5)] * 2
+
+
+def test_a_paused_listener_makes_no_run(jobs, shop):
+    jobs.on("ping")(print)
+    jobs.schedules.pause("print")
+    assert jobs.emit("ping") == []
+
+
+@pytest.mark.parametrize("make", [Signal, lambda: Namespace().signal("saved")])
+def test_a_blinker_signal_makes_a_stored_run(jobs, shop, drain, make):
+    signal, namesake = make(), make()
+
+    @jobs.on(signal)
+    def index(page):
+        return page
+
+    @jobs.on(namesake)
+    def audit(sender):
+        return sender
+
+    signal.send(shop, page=3, request=object())
+    namesake.send("wiki")
+    drain()
+    assert [(run.job, run.result) for run in jobs.runs.list()] == [("audit", "wiki"), ("index", 3)]
+
+
+@pytest.fixture
+def sender(make_app, database_url):
+    """Calls a method of a scheduler that has no jobs, on the same database."""
+    scheduler = JobScheduler()
+    app = make_app(database_url, scheduler)
+
+    def call(method, *args, **kwargs):
+        with app.app_context():
+            return getattr(scheduler, method)(*args, **kwargs)
+
+    return call
+
+
+def test_an_event_from_a_process_without_the_job_keeps_the_jobs_options(jobs, drain, sender):
+    @jobs.on("order.paid", queue="billing")
+    def invoice(order_id):
+        return order_id
+
+    drain()
+    [run] = sender("emit", "order.paid", order_id=1, unstorable=object())
+    drain()
+    assert (run.refresh().result, run.queue) == (1, "billing")
+
+
+def test_messages_reach_a_consumer_that_the_sender_lacks_oldest_first(jobs, drain, sender):
+    seen = []
+    jobs.consumer("thumbnails", name="resize", category="images")(seen.append)
+    runs = [sender("send", "thumbnails", 1), jobs.send("thumbnails", 2)]
+    runs.append(sender("send", " thumbnails", {"n": 3}))
+    assert len(jobs.runs.list(job="resize")) == 3
+    drain()
+    assert seen == [1, 2, {"n": 3}]
+    assert {(run.refresh().job, run.queue, run.category) for run in runs} == {
+        ("resize", "thumbnails", "images")
+    }
+
+
+def test_a_senders_own_options_beat_the_consumers(jobs, clock, drain, sender):
+    jobs.consumer("mail", category="mail", keep="1d")(repr)
+    given, plain = sender("send", "mail", 1, category="vip", keep="1h"), sender("send", "mail", 2)
+    drain()
+    found = [(run.refresh().category, run.record.expires_at - clock()) for run in (given, plain)]
+    assert found == [("vip", 3600), ("mail", 86400)]
+
+
+def test_a_poison_message_can_be_retried_or_discarded(jobs, clock, drain):
+    @jobs.consumer("mail", retry_in=0)
+    def deliver(message):
+        raise OSError("no such mailbox")
+
+    first, second = jobs.send("mail", 1), jobs.send("mail", 2)
+    drain()
+    assert [run.attempts for run in jobs.runs.list(queue="mail", state="failed")] == [5, 5]
+    first.retry(), second.discard()
+    drain()
+    assert [(run, run.attempts) for run in jobs.runs.list()] == [(first, 10)]
+
+
+def test_a_queue_has_one_consumer(jobs):
+    jobs.consumer("mail")(repr)
+    with pytest.raises(InvalidValue, match="two consumers"):
+        jobs.consumer("mail")(ascii)

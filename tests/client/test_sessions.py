@@ -1,0 +1,112 @@
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+from flask_jobs import InvalidValue, NameInUse, job_enqueued
+
+
+@pytest.fixture(params=["the jobs database", "another database"])
+def engine(request, shop, database_url, tmp_path):
+    url = database_url if request.param == "the jobs database" else f"sqlite:///{tmp_path}/app.db"
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def session(jobs, engine):
+    """Like Flask-SQLAlchemy's, and in the middle of a write."""
+    jobs.runs.list()  # Makes the tables, as a worker does when it starts.
+    session = scoped_session(sessionmaker(engine))
+    session.execute(sa.text("INSERT INTO orders VALUES (1)"))
+    yield session
+    session.remove()
+
+
+@pytest.fixture
+def echo(jobs, session):
+    return jobs.job(repr).using(session=session)
+
+
+def stored(jobs):
+    return [run.args[0] for run in jobs.runs.list()][::-1]
+
+
+def test_the_run_exists_and_is_announced_only_after_the_commit(jobs, session, echo):
+    announced = []
+    with job_enqueued.connected_to(lambda sender, run: announced.append(run.refresh())):
+        run = echo.enqueue(1)
+        assert stored(jobs) == announced == []
+        session.commit()
+    assert jobs.runs.list() == announced == [run]
+    session.commit()
+    assert stored(jobs) == [1]
+
+
+@pytest.mark.parametrize("end", ["rollback", "close"])
+def test_without_a_commit_there_is_never_a_run(jobs, session, echo, end):
+    echo.enqueue(1)
+    getattr(session, end)()
+    echo.enqueue(2)
+    session.commit()
+    assert stored(jobs) == [2]
+
+
+def test_a_savepoint_takes_only_its_own_runs_with_it(jobs, session, echo):
+    echo.enqueue(1)
+    with session.begin_nested():
+        echo.enqueue(2)
+    savepoint = session.begin_nested()
+    with session.begin_nested():
+        echo.enqueue(3)
+    savepoint.rollback()
+    assert stored(jobs) == []
+    session.commit()
+    assert stored(jobs) == [1, 2]
+
+
+def test_a_released_savepoint_still_depends_on_the_outer_commit(jobs, session, echo):
+    with session.begin_nested():
+        echo.enqueue(1)
+    session.rollback()
+    assert stored(jobs) == []
+
+
+def test_a_chain_can_be_built_inside_the_transaction(session, echo, drain):
+    first = echo.enqueue(1)
+    with session.begin_nested():
+        second = echo.using(after=first).enqueue(2)
+    third = echo.using(after=second).enqueue(3)
+    session.commit()
+    drain()
+    assert third.refresh().result == "3"
+
+
+def test_a_held_name_is_refused_before_the_commit(jobs, session, echo):
+    first = echo.using(name="import").enqueue(1)
+    session.commit()
+    with pytest.raises(NameInUse) as error:
+        echo.using(name="import").enqueue(2)
+    session.commit()
+    assert jobs.runs.list() == [error.value.run] == [first]
+
+
+def test_a_session_that_has_not_begun_works(jobs, engine):
+    with Session(engine) as session:
+        jobs.job(repr).using(session=session).enqueue(1)
+        session.commit()
+    assert stored(jobs) == [1]
+
+
+def test_the_very_first_enqueue_does_not_wait_for_its_own_callers_lock(jobs, engine):
+    with Session(engine) as session, session.begin():
+        session.execute(sa.text("INSERT INTO orders VALUES (1)"))
+        jobs.job(repr).using(session=session).enqueue(1)
+    assert stored(jobs) == [1]
+
+
+def test_something_else_than_a_session_is_refused(jobs, shop):
+    with pytest.raises(InvalidValue, match=r"db\.session"):
+        jobs.job(repr).using(session="db").enqueue(1)

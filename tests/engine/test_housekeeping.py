@@ -1,0 +1,83 @@
+from datetime import timedelta
+
+import pytest
+
+from flask_jobs import Fail, current_run
+from flask_jobs.engine.heartbeat import Heartbeat
+from flask_jobs.engine.housekeeping import Housekeeper
+from flask_jobs.store import maintenance, tallies
+
+
+@pytest.fixture
+def tidy(shop):
+    client = shop.extensions["jobs"]
+    return lambda: Housekeeper(client, Heartbeat(client, "worker", None, 1), list).tidy(
+        lambda: True
+    )
+
+
+@pytest.fixture
+def work(jobs):
+    @jobs.job
+    def work(ok=True):
+        current_run.log("hello")
+        if not ok:
+            raise Fail("as asked")
+
+    return work
+
+
+def test_runs_stay_for_their_keep_failed_ones_ninety_days_and_unfinished_ones_for_ever(
+    jobs, shop, work, clock, drain, tidy
+):
+    brief, usual = work.using(keep="10m").enqueue(), work.enqueue()
+    failed = work.using(keep="10m").enqueue(False)
+    waiting = work.using(keep=0, delay="1000d").enqueue()
+    drain()
+    start = clock.now
+    for age, kept in [
+        (timedelta(minutes=9), [waiting, failed, usual, brief]),
+        (timedelta(days=6), [waiting, failed, usual]),
+        (timedelta(days=89), [waiting, failed]),
+        (timedelta(days=91), [waiting]),
+    ]:
+        clock.now = start + age
+        tidy()
+        assert jobs.runs.list() == kept
+    assert failed.messages() == failed.history() == []
+
+
+def test_a_schedule_keeps_its_last_runs_however_old(jobs, work, clock, drain, tidy):
+    jobs.schedules.save("monthly", job=work, every="30d", keep_last=3)
+    for _ in range(5):
+        clock.now += timedelta(days=30)
+        drain()
+        tidy()
+    assert [(clock.now - run.scheduled_for).days for run in jobs.runs.list()] == [0, 30, 60]
+    jobs.schedules.save("monthly", keep_last=2)
+    tidy()
+    assert len(jobs.runs.list()) == 2
+    jobs.schedules.delete("monthly")
+    tidy()
+    assert len(jobs.runs.list()) == 1
+
+
+def test_tallies_outlast_pruning_and_folding(jobs, shop, work, clock, drain, tidy):
+    database = shop.extensions["jobs"].database
+    for hours in (300, 30, 3, 0):
+        work.using(keep=0).enqueue_many([(True,), (True,), (False,)])
+        drain()
+        clock.now += timedelta(hours=hours)
+        tidy()
+    assert database.read(tallies.total) == (8, 4, 0, 0)
+    assert [tally.succeeded for _, tally in database.read(tallies.series, 60, 5)] == [0, 2, 0, 0, 2]
+    assert sum(tally.failed for _, tally in database.read(tallies.series, 360, 28)) == 3
+
+
+def test_emptying_covers_every_table(shop):
+    database = shop.extensions["jobs"].database
+    statement = {
+        "sqlite": "SELECT substr(name, 12) FROM sqlite_master WHERE type = 'table'",
+        "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = 'flask_jobs'",
+    }[database.kind]
+    assert set(database.read(lambda db: db.column(statement))) == {*maintenance.TABLES, "version"}

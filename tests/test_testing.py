@@ -1,0 +1,96 @@
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from flask import g, has_request_context
+
+from flask_jobs import current_run
+from flask_jobs.testing import JobTester
+
+
+@pytest.fixture
+def app(make_app, tmp_path):
+    return make_app(f"sqlite:///{tmp_path / 'real.sqlite3'}", JOBS_MODE="request")
+
+
+def test_a_day_of_schedules_and_retries_needs_no_thread_or_real_database(
+    jobs, job_tester, client, tmp_path
+):
+    job_tester.now = start = datetime(2030, 1, 1, 0, 30, tzinfo=UTC)
+    tries = []
+
+    @jobs.hourly
+    def sweep():
+        return current_run.scheduled_for
+
+    @jobs.job(retry_in=["10m", "2h"], attempts=3)
+    def flaky():
+        tries.append(job_tester.now - start)
+        raise OSError
+
+    threads = set(threading.enumerate())
+    run = flaky.enqueue()
+    client.get("/")
+    finished = job_tester.advance("25h")
+
+    slots = [start + timedelta(minutes=30, hours=hour) for hour in range(25)]
+    assert [done.result for done in finished if done.job == "sweep"] == slots
+    assert tries == [timedelta(0), timedelta(minutes=10), timedelta(minutes=130)]
+    assert finished[finished.index(run)].state == "failed"
+    assert job_tester.now == start + timedelta(hours=25)
+    assert set(threading.enumerate()) <= threads
+    assert not (tmp_path / "real.sqlite3").exists()
+
+
+def test_enqueued_lists_waiting_runs_until_they_are_drained(jobs, job_tester):
+    echo, other = jobs.job(repr), jobs.job(ascii)
+    first, later = echo.enqueue(1), echo.using(delay="1h").enqueue(2)
+    third = other.enqueue(3)
+
+    assert [run.args for run in job_tester.enqueued(echo)] == [(1,), (2,)]
+    assert job_tester.drain() == [first, third]
+    assert job_tester.enqueued() == [later]
+    assert job_tester.advance("1h") == [later]
+
+
+def test_a_job_does_not_see_the_context_that_pytest_flask_pushed(jobs, job_tester):
+    g.user = "the test's"
+
+    @jobs.job
+    def look():
+        return has_request_context(), "user" in g
+
+    look.enqueue()
+    assert job_tester.drain()[0].result == (False, False)
+
+
+def test_sleeps_are_passed_over_but_count_towards_the_timeout(jobs, job_tester):
+    @jobs.job(timeout="1h", attempts=1)
+    def nap(duration):
+        current_run.sleep(duration)
+
+    nap.enqueue_many([("50m",), ("70m",)])
+    assert [run.error for run in job_tester.drain()] == [None, "It timed out after 1h."]
+
+
+def test_a_start_of_the_app_can_be_acted_out(jobs, job_tester):
+    @jobs.on("application_start")
+    def warm_up(): ...
+
+    assert job_tester.drain() == []
+    assert [run.job for run in job_tester.start_application()] == ["warm_up"]
+
+
+def test_advance_waits_out_a_rate_limit(jobs, job_tester):
+    jobs.job(repr, rate="2/m").enqueue_many([(n,) for n in range(5)])
+    assert [len(job_tester.advance(step)) for step in ("59s", "1s", "1h")] == [2, 2, 1]
+
+
+def test_each_test_starts_empty_on_a_given_test_database(jobs, app, database_url):
+    app.config["JOBS_TEST_DATABASE_URL"] = database_url
+    job = jobs.job(repr)
+    for _ in range(2):
+        tester = JobTester(app)
+        run = job.enqueue(1)
+        assert tester.enqueued() == [run]
+        tester.close()
