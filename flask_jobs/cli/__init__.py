@@ -1,9 +1,5 @@
-"""The `flask jobs` commands."""
+"""The `flask jobs` commands. Each parses its input, calls the client, and renders."""
 
-from flask.cli import AppGroup
+from flask_jobs.cli.group import JobsGroup
 
-from flask_jobs.cli import working
-
-jobs_command = AppGroup("jobs", help="Look at and steer scheduled and background jobs.")
-for command in working.COMMANDS:
-    jobs_command.add_command(command)
+jobs_command = JobsGroup("jobs", help="Look at and steer scheduled and background jobs.")

@@ -1,39 +1,109 @@
-"""The commands that execute runs."""
+"""The commands about where runs execute: `worker`, `tick` and `mode`."""
 
 import logging
 
 import click
-from flask import current_app
-from flask.cli import with_appcontext
 
+from flask_jobs import signals
+from flask_jobs.cli import terminal
+from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client import modes
+from flask_jobs.client.client import Client
+from flask_jobs.client.presenting import plain
 from flask_jobs.hosts import standalone
+from flask_jobs.model import values
+from flask_jobs.model.settings import Mode
+
+logger = logging.getLogger("flask_jobs")
+
+_FROM_CONFIG = "config"
+
+
+def _queues(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    names = [name for text in given for name in text.split(",")]
+    return values.parse_value("queue", names, values.names) or None
+
 
 queue_option = click.option(
-    "--queue", "queues", multiple=True, help="Work only this queue. May be repeated."
+    "--queue",
+    "queues",
+    multiple=True,
+    callback=_queues,
+    help="Work only this queue. May be repeated. Default: JOBS_QUEUES.",
 )
 
 
 @click.command()
 @queue_option
 @click.option("--threads", type=click.IntRange(1, 1000), help="Default: JOBS_THREADS.")
-@with_appcontext
-def worker(queues: tuple[str, ...], threads: int | None) -> None:
+@pass_client
+def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) -> None:
     """Execute runs until SIGTERM or Ctrl-C."""
-    _log_to_stderr()
-    standalone.run_and_block(current_app.extensions["jobs"], queues=queues or None, threads=threads)
+    _log_to_stderr(logging.INFO)
+
+    def say_started(app: object) -> None:
+        logger.info(
+            "Working %s with %d threads, on %s.",
+            ", ".join(queues or client.settings.queues or ["all queues"]),
+            threads or client.settings.threads,
+            plain(client.database.label),
+        )
+
+    # From this signal on, SIGTERM drains the worker.
+    with signals.scheduler_started.connected_to(say_started, client.app):
+        standalone.run_and_block(client, queues=queues, threads=threads)
 
 
 @click.command()
 @queue_option
-@with_appcontext
-def tick(queues: tuple[str, ...]) -> None:
+@pass_client
+def tick(client: Client, queues: tuple[str, ...] | None) -> None:
     """Do what is due, then exit."""
-    standalone.tick(current_app.extensions["jobs"], queues=queues or None, owns_process=True)
+    _log_to_stderr(logging.WARNING)  # Cron mails whatever a command prints.
+    standalone.tick(client, queues=queues, owns_process=True)
 
 
-def _log_to_stderr() -> None:
-    if not logging.getLogger("flask_jobs").hasHandlers():
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+@click.command()
+@click.argument(
+    "choice",
+    type=click.Choice([Mode.TIMER.value, Mode.REQUEST.value, _FROM_CONFIG], case_sensitive=False),
+    required=False,
+)
+@json_option
+@pass_client
+def mode(client: Client, choice: str | None, as_json: bool) -> None:
+    """Show or switch the mode of all web processes.
+
+    "config" goes back to JOBS_MODE. A process whose JOBS_MODE is "off" stays off.
+    """
+    if choice:
+        modes.switch_mode(client, None if choice == _FROM_CONFIG else choice)
+    switched, configured = modes.switched_mode(client), client.settings.mode
+    if as_json:
+        terminal.print_json(
+            {"mode": switched or configured, "switched": bool(switched), "configured": configured}
+        )
+    elif switched:
+        terminal.say(f"{switched} (switched at run time; JOBS_MODE is {configured})")
+    else:
+        terminal.say(configured)
 
 
-COMMANDS = [worker, tick]
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return terminal.indented(super().format(record), "    ")
+
+
+def _log_to_stderr(level: int) -> None:
+    """Leaves alone an app that has set up logging."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setLevel(level)
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or level)
+
+
+COMMANDS = [worker, tick, mode]

@@ -1,0 +1,50 @@
+"""The commands about the database as a whole: `upgrade` and `transfer`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from flask_jobs.cli import terminal, wording
+from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client.client import Client
+from flask_jobs.client.presenting import plain
+from flask_jobs.model.errors import NotFound
+from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store.transfer import transfer
+
+
+@click.command()
+@pass_client
+def upgrade(client: Client) -> None:
+    """Make or migrate the tables, whatever JOBS_AUTO_MIGRATE says."""
+    client.database.prepare(migrate=True)
+    terminal.say(plain(f"The jobs database {client.database.label} is up to date."))
+
+
+@click.command("transfer")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@json_option
+@pass_client
+def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
+    """Copy a SQLite jobs database into the app's PostgreSQL one.
+
+    Stop the app and point it at PostgreSQL first. FILE defaults to jobs.sqlite3 in the instance
+    folder, and is not changed.
+    """
+    path = (file or Path(client.app.instance_path, "jobs.sqlite3")).absolute()
+    if not path.is_file():
+        raise NotFound(f"There is no file {path}. Name the SQLite jobs database.")
+    with closing(SQLite(path, auto_migrate=False)) as source:
+        copied = transfer(source, client.database)
+    if as_json:
+        terminal.print_json({"already_done": copied is None, "copied": copied or {}})
+    elif copied is None:
+        terminal.say(f"{path} was transferred earlier. Nothing was copied.")
+    else:
+        what = [wording.count(copied[f"{noun}s"], noun) for noun in ("schedule", "run")]
+        terminal.say(plain(f"Copied {' and '.join(what)} to {client.database.label}."))
+        terminal.say(f"Start no worker on {path} again: it would repeat the waiting runs.")
+
+
+COMMANDS = [upgrade, transfer_file]

@@ -1,0 +1,116 @@
+"""`doctor`, which answers "why is my job not running?"."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from flask_jobs.cli import terminal, wording
+from flask_jobs.cli.group import Exit, json_option, pass_client
+from flask_jobs.client.client import Client
+from flask_jobs.client.presenting import plain
+from flask_jobs.client.schedules import Schedules
+from flask_jobs.client.status import COUNT_CAP, read_status
+from flask_jobs.model import codec, limits
+from flask_jobs.model.errors import DatabaseError
+from flask_jobs.model.fleet import WorkerRecord
+from flask_jobs.model.runs import to_datetime
+
+_NAMES_SHOWN = 20
+
+
+@click.command()
+@json_option
+@pass_client
+def doctor(client: Client, as_json: bool) -> None:
+    """Say why jobs are not running. Exits with 1 if work is not getting done."""
+    report: dict[str, Any] = {"database": client.database.label}
+    try:
+        report |= _examine(client)
+    except DatabaseError as error:
+        advice = "No run can be stored or executed until this is mended."
+        problem = {"fault": "database", "text": str(error), "advice": advice}
+        report |= {"healthy": False, "problems": [problem]}
+    report = plain(report)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        _print(report)
+    if not report["healthy"]:
+        raise click.exceptions.Exit(Exit.FAILED)
+
+
+def _examine(client: Client) -> dict[str, Any]:
+    status = read_status(client)
+    schedules = Schedules(client).list(limit=limits.PAGE_SIZE)
+    return {
+        "healthy": status.is_healthy,
+        "mode": status.mode,
+        "switched": status.is_switched,
+        "counts": status.counts,
+        "workers": list(map(_worker, status.workers)),
+        "queues": list(map(asdict, status.queues)),
+        "paused": [s.name for s in schedules if not (s.enabled or s.retired)],
+        "retired": [s.name for s in schedules if s.retired],
+        "problems": list(map(asdict, status.problems)),
+    }
+
+
+def _worker(worker: WorkerRecord) -> dict[str, Any]:
+    return {
+        **{field: getattr(worker, field) for field in ("id", "kind", "activity", "threads")},
+        "queues": codec.decode(worker.queues),
+        "seen_at": to_datetime(worker.seen_at),
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    counts = report.get("counts", {}).items()
+    terminal.print_fields(
+        {
+            "Database": report["database"],
+            "Mode": report.get("mode", "") + " (switched at run time)" * report.get("switched", 0),
+            "Runs": ", ".join(f"{_capped(number)} {stage}" for stage, number in counts if number),
+            "Paused": _some(report.get("paused", [])),
+            "No longer declared": _some(report.get("retired", [])),
+        }
+    )
+    if workers := report.get("workers"):
+        terminal.say()
+        terminal.print_table(list(map(_worker_row, workers)))
+    if queues := report.get("queues"):
+        terminal.say()
+        terminal.print_table(
+            [
+                {
+                    "queue": q["name"],
+                    "ready": _capped(q["depth"]),
+                    "for": wording.span(q["waiting"]),
+                }
+                for q in queues
+            ]
+        )
+    terminal.heading("Problems" if report["problems"] else "No problems found.")
+    for problem in report["problems"]:
+        terminal.say(f"  - {problem['text']}\n{problem['advice']}")
+
+
+def _worker_row(worker: dict[str, Any]) -> dict[str, object]:
+    return {
+        "worker": worker["id"],
+        **{column: worker[column] for column in ("kind", "activity", "threads")},
+        "queues": "all" if worker["queues"] is None else ", ".join(worker["queues"]),
+        "seen": wording.relative(worker["seen_at"]),
+    }
+
+
+def _capped(number: int) -> str:
+    return f"{number:,}{'+' * (number >= COUNT_CAP)}"
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+COMMANDS = [doctor]

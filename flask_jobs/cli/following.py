@@ -1,0 +1,175 @@
+"""Follows a run to its end, with a progress bar and its messages."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+import click
+
+from flask_jobs.cli import terminal, wording
+from flask_jobs.cli.group import Exit
+from flask_jobs.client.client import Client
+from flask_jobs.client.fleet import Fleet
+from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.client.run import Run
+from flask_jobs.client.waiting import why_waiting
+from flask_jobs.engine.worker import Worker
+from flask_jobs.model import values
+from flask_jobs.model.fleet import Activity
+from flask_jobs.model.runs import Stage, State
+
+_POLL = 0.1
+_EXPLAIN_AFTER = 2.0
+_GIVE_UP_AFTER = 10.0
+"""Seconds that a run may stay ready while neither a worker nor this process takes it."""
+
+
+def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float:
+    if text is None:
+        return math.inf
+    return float(values.parse_value("timeout", text, values.positive_duration).total_seconds())
+
+
+timeout_option = click.option(
+    "--timeout", callback=_seconds, help="Stop following after this long, such as 5m."
+)
+
+
+def follow(
+    client: Client, run: Run, *, timeout: float, as_json: bool, may_execute: bool = False
+) -> NoReturn:
+    """Show the run as it goes on stderr, then its outcome on stdout, and exit by that outcome."""
+    display = _Display(client, run)
+    terminal.note(plain(f"Following run {run.id} of {run.job}."))
+    was_interrupted = False
+    with ExitStack() as execution:
+        try:
+            _watch(client, run, display, timeout, execution if may_execute else None)
+        except KeyboardInterrupt:
+            was_interrupted = True
+        display.clear()
+    display.update()
+    display.clear()
+    _print_outcome(client, run, as_json)
+    code = {State.SUCCEEDED: 0}.get(run.state, Exit.FAILED if run.finished else Exit.UNFINISHED)
+    raise click.exceptions.Exit(Exit.INTERRUPTED if was_interrupted else code)
+
+
+def _watch(
+    client: Client, run: Run, display: "_Display", timeout: float, execution: ExitStack | None
+) -> None:
+    began = ready_since = time.monotonic()
+    is_here = False
+    while True:
+        display.update()
+        now = time.monotonic()
+        if run.finished or now - began > timeout:
+            return
+        if run.record.stage != Stage.READY:
+            ready_since = now
+        if execution and run.state == State.QUEUED and not _has_worker(client, run):
+            # One attempt is made here. A retry may be hours away, and is left to a worker.
+            if run.record.stage != Stage.READY or now - ready_since > _GIVE_UP_AFTER:
+                return
+            if not is_here and run.record.job in client.catalog.jobs:
+                display.note("No live worker can take it, so this process does.")
+                execution.enter_context(_executing(client, run))
+                is_here = True
+        elif run.record.stage == Stage.LATER or now - ready_since > _EXPLAIN_AFTER:
+            display.explain()
+        time.sleep(_POLL)
+
+
+def _has_worker(client: Client, run: Run) -> bool:
+    record = run.record
+    able = client.database.read(Fleet).able(record.job, record.queue, record.shape)
+    return any(worker.activity == Activity.WORKING for worker in able)
+
+
+@contextmanager
+def _executing(client: Client, run: Run) -> Iterator[None]:
+    """Execute only this run, on another thread. Leaving early interrupts it: it is queued again."""
+    worker = Worker(client, "command", threads=1, only=run.id)
+    thread = threading.Thread(target=worker.run, name="flask-jobs-command", daemon=True)
+    with redirect_stdout(sys.stderr):  # What the job prints is not this command's result.
+        thread.start()
+        try:
+            yield
+        finally:
+            worker.stop(0)
+            thread.join()
+            worker.leave()
+
+
+def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
+    shown = Presenter(client).run_in_full(run)
+    if as_json:
+        terminal.print_json(shown)
+        return
+    took = f" in {wording.span(shown['seconds'])}" if shown["seconds"] is not None else ""
+    state = f"{shown['state']}{took}" if run.finished else f"is still {shown['state']}"
+    terminal.say(f"Run {run.id} {state}.")
+    if shown["result"] is not None:
+        terminal.say(f"Result: {wording.literal(shown['result'])}")
+    if shown["error"] and run.state != State.SUCCEEDED:
+        terminal.say(shown["error"])
+    if reason := why_waiting(client, run.record):
+        terminal.say(plain(reason.text))
+    if not run.finished:
+        terminal.say(f"To cancel it: flask jobs cancel {run.id}")
+
+
+class _Display:
+    """Messages scroll by, with a progress bar beneath them if stderr is a terminal."""
+
+    def __init__(self, client: Client, run: Run) -> None:
+        self._client = client
+        self._run = run
+        self._presenter = Presenter(client)
+        self._last_message = 0
+        self._bar = ""
+        self._last_tenth: float | None = None
+        self._explained: object = None
+
+    def update(self) -> None:
+        run = self._run.refresh()
+        if messages := run.messages(after=self._last_message):
+            self._last_message = messages[-1].id
+        for shown in self._presenter.messages(run, messages):
+            self.note(wording.message(shown, self._client.settings.timezone))
+        if progress := self._presenter.run(run)["progress"]:
+            self._draw(progress)
+
+    def explain(self) -> None:
+        """Say why it waits, once for each wait."""
+        run = self._run
+        wait = (run.record.stage, run.attempts)
+        if wait != self._explained and (reason := why_waiting(self._client, run.record)):
+            self._explained = wait
+            if error := self._presenter.run(run)["error"]:
+                self.note(f"Attempt {run.attempts} failed: {error}")
+            self.note(plain(reason.text))
+
+    def note(self, text: str) -> None:
+        self.clear()
+        terminal.note(text)
+
+    def clear(self) -> None:
+        if self._bar:
+            click.echo(f"\r{' ' * len(self._bar)}\r", nl=False, err=True)
+            self._bar = ""
+
+    def _draw(self, progress: dict[str, Any]) -> None:
+        bar = wording.progress_bar(progress)
+        if not sys.stderr.isatty():
+            if (tenth := (progress["percent"] or 0) // 10) != self._last_tenth:
+                self._last_tenth = tenth
+                terminal.note(bar)
+        elif bar != self._bar:
+            self.clear()
+            click.echo(bar, nl=False, err=True)
+            self._bar = bar

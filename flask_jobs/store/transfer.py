@@ -1,0 +1,104 @@
+"""Copies a SQLite jobs database into an unused PostgreSQL one: all of it, or nothing."""
+
+import hashlib
+from collections.abc import Iterator
+
+from flask_jobs.model.errors import JobsError, SchemaError
+from flask_jobs.store import marks, workers
+from flask_jobs.store.database import Database
+from flask_jobs.store.maintenance import TABLES
+from flask_jobs.store.transaction import Row, Transaction
+
+_MARK = "transferred"
+_BATCH_ROWS = 200
+_BATCH_CHARACTERS = 4_000_000
+# What merely looking at the target fills in. The source's rows take their place.
+_REPLACED = ("schedules", "releases", "workers")
+_SIGNS_OF_USE = (
+    "SELECT 1 FROM flask_jobs.runs LIMIT 1",
+    "SELECT 1 FROM flask_jobs.tallies LIMIT 1",
+    "SELECT 1 FROM flask_jobs.schedules WHERE last_slot IS NOT NULL OR edits <> '{}' LIMIT 1",
+)
+_STATE = (
+    "SELECT count(*), max(id) FROM flask_jobs.runs",
+    "SELECT id, claims FROM flask_jobs.runs WHERE finished_at IS NULL ORDER BY id",
+    "SELECT name, edits, last_slot FROM flask_jobs.schedules ORDER BY name",
+)
+
+
+def transfer(source: Database, target: Database) -> dict[str, int] | None:
+    """Returns the rows copied for each table, or None if this very source was copied before."""
+    if target.kind != "postgresql":
+        raise JobsError(
+            f"The app's jobs database is still {target.label}. "
+            "Set JOBS_DATABASE_URL to the PostgreSQL database that is to take its place."
+        )
+    try:
+        source.prepare()
+    except SchemaError:
+        raise SchemaError(f"{source.label} is not a jobs database of this release.") from None
+    target.prepare()
+    # Nothing is written to the source. Its write lock keeps workers and new runs out meanwhile.
+    return source.write(_transfer, target)
+
+
+def _transfer(source: Transaction, target: Database) -> dict[str, int] | None:
+    _refuse_live_workers(source, "SQLite")
+    state = repr([source.rows(statement) for statement in _STATE])
+    return target.write(_fill, source, hashlib.sha256(state.encode()).hexdigest())
+
+
+def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, int] | None:
+    target.lock("declarations")
+    if (earlier := marks.get(target, _MARK)) == digest:
+        return None
+    if earlier:
+        raise JobsError(
+            "The PostgreSQL database was filled by an earlier transfer, and this file is another "
+            "one or has been used since. Copying it could repeat runs, so nothing was copied."
+        )
+    target.rows("LOCK TABLE flask_jobs.workers, flask_jobs.schedules, flask_jobs.runs")
+    _refuse_live_workers(target, "PostgreSQL")
+    if any(target.rows(statement) for statement in _SIGNS_OF_USE):
+        raise JobsError(
+            "The PostgreSQL database already has runs or edited schedules. Merging could repeat "
+            "slots and runs, so nothing was copied. Transfer into one that the app has not used."
+        )
+    for table in _REPLACED:
+        target.rows(f"DELETE FROM flask_jobs.{table}")
+    copied = {table: _copy(source, target, table) for table in TABLES}
+    marks.put(target, _MARK, digest)
+    return copied
+
+
+def _refuse_live_workers(db: Transaction, kind: str) -> None:
+    if live := workers.live(db):
+        raise JobsError(
+            f"The {kind} database has a live worker, {live[0].id}, so nothing was copied. Stop "
+            f"the app and its workers. One that was killed counts for {live[0].lease:.0f} s more."
+        )
+
+
+def _copy(source: Transaction, target: Transaction, table: str) -> int:
+    # This listing leaves out generated columns.
+    columns = tuple(source.column(f"SELECT name FROM pragma_table_info('flask_jobs_{table}')"))
+    return sum(
+        target.insert(table, columns, batch, or_ignore=table == "marks")
+        for batch in _batches(source, table, columns)
+    )
+
+
+def _batches(source: Transaction, table: str, columns: tuple[str, ...]) -> Iterator[list[Row]]:
+    """The table's rows, in batches that are each quick to send, however large their values."""
+    statement = f"""SELECT rowid, {", ".join(columns)} FROM flask_jobs.{table}
+        WHERE rowid > :after ORDER BY rowid LIMIT {_BATCH_ROWS}"""
+    after = 0
+    while rows := source.rows(statement, after=after):
+        after = rows[-1][0]
+        batch, size = [], 0
+        for row in rows:
+            batch.append(row[1:])
+            size += sum(len(value) for value in row if isinstance(value, str))
+            if size > _BATCH_CHARACTERS or row is rows[-1]:
+                yield batch
+                batch, size = [], 0
