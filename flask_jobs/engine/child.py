@@ -1,5 +1,6 @@
 """The child process of an isolated attempt: it loads the app, runs one job, and answers."""
 
+import importlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from flask_jobs.client.client import Client
+from flask_jobs.engine import stop_signals
 from flask_jobs.engine.attempt import Attempt, log_outcome
 from flask_jobs.engine.bookkeeper import REPORT_EVERY
 from flask_jobs.engine.isolation import kill_group
@@ -29,13 +31,17 @@ def main(order: dict[str, Any]) -> None:
     orders, answers = os.dup(0), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    threading.Thread(target=_die_with_parent, args=(orders,), daemon=True).start()
+    if hasattr(os, "register_at_fork"):
+        # The worker learns of this process's death when the pipe closes, so no fork may hold it.
+        os.register_at_fork(after_in_child=answers.close)
+    _die_with_parent(orders)
+    sys.argv[:] = order["argv"]
     # A service manager signals every process. How long the job may go on is the worker's decision.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    stop_signals.take_over(lambda: None)
 
     run = RunRecord._make(order["run"])
     try:
-        client = _load(Address._make(order["address"]), order["database"], run.job)
+        client = _load(Address._make(order["address"]), order["module"], order["database"], run.job)
     except (Exception, SystemExit) as error:  # noqa: BLE001  It becomes the run's error.
         summary, traceback = describe_error(error)
         reason = f"isolated=True could not load the app in a new process ({summary}). {HINT}"
@@ -46,12 +52,14 @@ def main(order: dict[str, Any]) -> None:
     print(json.dumps(outcome[1:6]), file=answers, flush=True)
 
 
-def _load(address: Address, database: str, job: str) -> Client:
+def _load(address: Address, module: str, database: str, job: str) -> Client:
     client: Client = address.load().extensions["jobs"]
     if client.database.label != database:
         raise RuntimeError(
             f"the app in {address.module} uses {client.database.label}, not {database}"
         )
+    if job not in client.catalog.jobs:  # The worker imported it after it had made the app.
+        importlib.import_module(module)
     client.catalog.job(job)
     return client
 
@@ -82,5 +90,17 @@ def _report(attempt: Attempt) -> None:
 
 
 def _die_with_parent(orders: int) -> None:
-    os.read(orders, 1)
-    kill_group(os.getpid())
+    """Kill this process group once the worker's end of the pipe has closed."""
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel can do it even while the job is in C code that lets no other thread run.
+        fcntl.fcntl(orders, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(orders, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(orders, fcntl.F_SETFL, fcntl.fcntl(orders, fcntl.F_GETFL) | os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(orders, 1)
+        kill_group(os.getpid())
+
+    threading.Thread(target=watch, daemon=True).start()

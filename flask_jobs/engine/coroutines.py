@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import importlib
 import sys
 import types
 from collections.abc import Callable, Coroutine, Generator
@@ -23,8 +24,12 @@ def run_coroutine(coroutine: Coroutine[Any, Any, Any], attempt: Stoppable) -> An
     monkey = sys.modules.get("gevent.monkey")
     if monkey and monkey.is_module_patched("threading"):
         # Greenlets share one real thread, and a real thread can run only one loop.
-        pool = sys.modules["gevent"].get_hub().threadpool
-        return pool.apply(contextvars.copy_context().run, (_run_quietly, main))()
+        # The hub's own pool is small, and requests need it to look up host names.
+        pool = importlib.import_module("gevent.threadpool").ThreadPool(1)
+        try:
+            return pool.apply(contextvars.copy_context().run, (_run_quietly, main))()
+        finally:
+            pool.kill()
     return asyncio.run(main)
 
 
@@ -75,5 +80,7 @@ def _with_our_exception(
                 thrown = error
             except Cancelled as cancelled:
                 thrown = cancelled
-        except Exception as error:  # noqa: BLE001  An awaited future failed: pass that on.
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # noqa: BLE001  An awaited future failed: pass that on.
             thrown = error

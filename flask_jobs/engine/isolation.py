@@ -20,23 +20,34 @@ class ChildDied(Exception):
 
 
 class IsolatedAttempt(Attempt):
+    @property
+    def _module(self) -> str:
+        """The module that declares the job."""
+        return self.job.definition.target.__module__
+
     def _perform(self) -> Outcome:
         client = self.client
-        if (address := client.origin.address(client.app, client.settings.app)) is None:
+        address = client.origin.address(client.app, client.settings.app, self._module)
+        if address is None:
             raise Fail(
                 f"isolated=True must load the app in a new process, and cannot find it. {HINT}"
             )
         order = {
             "path": [str(entry) for entry in sys.path],
+            "argv": sys.argv,
             "address": address,
+            "module": self._module,
             "database": client.database.label,
             "run": self.run,
         }
         answer, status = self._converse(json.dumps(order))
         with suppress(DatabaseError):  # The child stored its own reports.
             stored = client.database.read(runs.get, self.run.id) or self.run
+            self.checkpoint = stored.checkpoint
             self.run = self.run._replace(
-                progress=stored.progress, message_count=stored.message_count
+                progress=stored.progress,
+                message_count=stored.message_count,
+                checkpoint=stored.checkpoint,
             )
         if not answer.endswith(b"\n"):
             self.check()
@@ -70,7 +81,7 @@ class IsolatedAttempt(Attempt):
                     child.wait(timeout=2)
             finally:
                 self.on_stop = None
-                if child.poll() is None:
+                if not answer or child.poll() is None:
                     kill_group(child.pid)
         return answer, child.wait()
 

@@ -4,13 +4,16 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType
+from importlib.machinery import SourceFileLoader
+from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple, Self
 
 from flask import Flask
-from flask.cli import find_app_by_string, find_best_app
+from flask.cli import find_app_by_string, find_best_app, prepare_import
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 
@@ -21,22 +24,18 @@ class Address(NamedTuple):
     """A variable or a call, as in `flask --app`. Empty to let Flask look."""
     script: str | None = None
     """The file, if the module is the main script."""
+    is_path: bool = False
+    """Whether `module` is as a user gave it, and so may be the path of a file."""
 
     def load(self) -> Flask:
         if self.script:
-            # Under another name, as multiprocessing does, so that its main block does not run.
-            spec = importlib.util.spec_from_file_location("__mp_main__", self.script)
-            if spec is None or spec.loader is None:
-                raise ImportError(f"{self.script} is not a Python file.")
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
+            module = _load_script(self.script)
         else:
-            module = importlib.import_module(self.module)
-        return (
-            find_app_by_string(module, self.expression)
-            if self.expression
-            else find_best_app(module)
-        )
+            name = prepare_import(self.module) if self.is_path else self.module
+            module = importlib.import_module(name)
+        if self.expression:
+            return find_app_by_string(module, self.expression)
+        return find_best_app(module)
 
 
 @dataclass(frozen=True)
@@ -44,37 +43,55 @@ class Origin:
     """What the call stack showed while the app was being set up."""
 
     modules: tuple[str, ...]
-    """Those that were being imported, innermost first."""
-    factory: Address | None
+    """Those that were being imported, outermost first."""
+    factory: Address | None = None
+    factory_code: CodeType | None = None
 
     @classmethod
     def trace(cls, app: Flask) -> Self:
-        modules, factory = [], None
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
+        modules: list[str] = []
+        factory = code = None
+        for frame in _outwards(inspect.currentframe()):
             module = frame.f_globals.get("__name__", "")
             if frame.f_code.co_name == "<module>":
-                modules.append(module)
-            elif any(value is app for value in frame.f_locals.values()):
-                factory = _as_call(frame, module) or factory
-        return cls(tuple(modules), factory)
+                modules.insert(0, module)
+            elif _holds(frame, app) and (call := _as_call(frame, module)):
+                factory, code = call, frame.f_code
+        return cls(tuple(modules), factory, code)
 
-    def address(self, app: Flask, setting: str | None) -> Address | None:
+    def address(self, app: Flask, setting: str | None, job_module: str) -> Address | None:
         if setting:
-            module, _, expression = setting.partition(":")
-            return Address(module.strip().removesuffix(".py").replace("/", "."), expression.strip())
-        for module in self.modules:
+            module, expression, *_ = *re.split(r":(?![\\/])", setting, maxsplit=1), ""
+            return Address(module.strip(), expression.strip(), is_path=True)
+        # An outer module, such as wsgi.py, may have added to the app. The main script comes last
+        # unless the job is in it, since it may start a server as it loads.
+        for module in sorted(self.modules, key=lambda name: name == "__main__" != job_module):
             for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
                 if value is app and (address := _address(module, variable)):
                     return address
-        return self.factory
+        return None if self._has_yet_to_return() else self.factory
+
+    def _has_yet_to_return(self) -> bool:
+        """True of a `main()` that makes the app and goes on to serve it, which is no factory."""
+        stacks = map(_outwards, sys._current_frames().values())
+        return any(frame.f_code is self.factory_code for stack in stacks for frame in stack)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _holds(frame: FrameType, app: Flask) -> bool:
+    return any(value is app for value in frame.f_locals.values())
 
 
 def _as_call(frame: FrameType, module: str) -> Address | None:
     """The call that made this frame, if it is of a top-level function with literal arguments."""
-    name = frame.f_code.co_name
+    code = frame.f_code
     arguments = inspect.getargvalues(frame)
-    if frame.f_code.co_qualname != name or arguments.varargs:
+    if code.co_qualname != code.co_name or arguments.varargs:
         return None
     given = {argument: arguments.locals.get(argument) for argument in arguments.args}
     given |= arguments.locals.get(arguments.keywords or "", {})
@@ -82,14 +99,30 @@ def _as_call(frame: FrameType, module: str) -> Address | None:
         ast.literal_eval(repr(given))
     except (ValueError, SyntaxError):
         return None
-    return _address(module, f"{name}({', '.join(f'{k}={v!r}' for k, v in given.items())})")
+    words = [
+        repr(value) if place < code.co_posonlyargcount else f"{name}={value!r}"
+        for place, (name, value) in enumerate(given.items())
+    ]
+    return _address(module, f"{code.co_name}({', '.join(words)})")
 
 
 def _address(module: str, expression: str) -> Address | None:
     if module not in ("__main__", "__mp_main__") and not module.startswith("uwsgi_file_"):
         return Address(module, expression)
-    main = sys.modules[module]
-    if main.__spec__ and main.__spec__.name != module:  # python -m
-        return Address(main.__spec__.name, expression)
+    main = sys.modules.get(module)
+    spec = getattr(main, "__spec__", None)
+    if spec and spec.name != module:  # python -m
+        return Address(spec.name, expression)
     script = getattr(main, "__file__", None)
     return Address(module, expression, script) if script else None
+
+
+def _load_script(path: str) -> ModuleType:
+    # Under another name, as multiprocessing does, so that its main block does not run.
+    loader = SourceFileLoader("__mp_main__", path)  # Named, since the file may be `app.wsgi`.
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules["__main__"] = sys.modules[loader.name] = module
+    loader.exec_module(module)
+    return module

@@ -1,5 +1,6 @@
 """The worker inside a web process, in timer mode or request mode."""
 
+import atexit
 import os
 import threading
 import time
@@ -8,13 +9,17 @@ from wsgiref.types import WSGIEnvironment
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
+from flask_jobs.engine import child
 from flask_jobs.engine.worker import LAST_CALL, Worker
 from flask_jobs.hosts import servers
+from flask_jobs.hosts.starting import announce_start
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.settings import Mode
-from flask_jobs.store import marks
+from flask_jobs.store import claims, marks
 
 _WAKE_EVERY = 1.0
+_RECYCLING_WAITS = 3600.0
+"""Seconds for which a long job can keep its process from being recycled."""
 
 
 class EmbeddedHost:
@@ -32,6 +37,7 @@ class EmbeddedHost:
         if self._may_run() and self._pids_started.setdefault(os.getpid(), me := object()) is me:
             self._shift = _Shift(self._client, server, self)
             self._shift.begin()
+            server.before_recycling(self._shift.retire)
 
     def stop(self, server: servers.Server) -> None:
         """The server is stopping: drain within the time that it allows."""
@@ -49,14 +55,20 @@ class EmbeddedHost:
             server = servers.first_request(environ, self.stop)
             if server is None and self._client.settings.mode is Mode.REQUEST:
                 server = servers.this_process("a WSGI caller")  # This mode was asked for by name.
+                atexit.register(self.stop, server)
             if server:
                 self.start(server)
+        self.rouse()
+
+    def rouse(self) -> None:
+        """Have the worker look for work, if this process has one."""
         if self._shift and self._shift.pid == os.getpid():
             self._shift.rouse()
 
     def _may_run(self) -> bool:
         client = self._client
-        return not (client.app.testing or client.under_test or client.settings.mode is Mode.OFF)
+        is_test = client.app.testing or client.under_test
+        return not (is_test or child.is_child or client.settings.mode is Mode.OFF)
 
 
 class _Shift:
@@ -72,6 +84,7 @@ class _Shift:
         )
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._ending = threading.Event()
         self._is_wanted = False
         self._has_started = False
 
@@ -85,14 +98,33 @@ class _Shift:
             if self._thread is None and not self._worker.is_stopping:
                 self._start_thread()
 
+    def retire(self) -> None:
+        """Work on until the present runs have ended, and then drain.
+
+        With a drain alone, a job that takes longer than a process lives would never finish.
+        """
+        deadline = time.monotonic() + _RECYCLING_WAITS
+        with suppress(DatabaseError):  # The worker reports it.
+            present = self._claims()
+            while present and time.monotonic() < deadline and not self._ending.wait(0.25):
+                present &= self._claims()
+        self.end(self._client.settings.shutdown_timeout.total_seconds())
+
     def end(self, timeout: float) -> None:
+        """Drain. A later call can only shorten the time."""
         self._worker.stop(timeout)
-        if self._has_started:
+        with self._lock:
+            is_first = not self._ending.is_set()
+            self._ending.set()
+        if is_first and self._has_started:
             self._client.send(signals.scheduler_stopping)
         if thread := self._thread:
             thread.join(timeout + LAST_CALL + 0.5)
         if not (thread and thread.is_alive()):
             self._worker.leave()
+
+    def _claims(self) -> set[tuple[str, int]]:
+        return set(self._client.database.read(claims.held_by, self._worker.heartbeat.record.id))
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name="jobs-worker", daemon=True)
@@ -113,12 +145,12 @@ class _Shift:
             self._work()
             # A request in the rest of this second is seen to at its end.
             if not self._worker.is_stopping:
-                time.sleep(max(0, began + _WAKE_EVERY - time.monotonic()))
+                self._ending.wait(max(0, began + _WAKE_EVERY - time.monotonic()))
 
     def _work(self) -> None:
         if not self._has_started:
             self._has_started = True
-            self._client.send(signals.scheduler_started)
+            announce_start(self._client)
         try:
             self._worker.run(self._stays)
             self._stays()

@@ -1,6 +1,6 @@
 """WSGI middleware that tells the embedded host of requests. It never runs a job itself."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -19,25 +19,32 @@ class JobsMiddleware:
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if not self._host.needs_requests:
             return self.app(environ, start_response)
-        is_streamed = True
+        has_length = False
 
         def note_length(status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
-            nonlocal is_streamed
-            is_streamed = not any(name.lower() == "content-length" for name, _ in headers)
+            nonlocal has_length
+            has_length = any(name.lower() == "content-length" for name, _ in headers)
             return start_response(status, headers, *exc_info)
 
         try:
             body = self.app(environ, note_length)
-        except BaseException:
-            self._after_response(environ)
-            raise
-        self._after_response(environ)
-        # A stream may enqueue as it goes. Any other body is passed on untouched, so that the
-        # server can still tell a file wrapper.
-        return ClosingIterator(body, lambda: self._after_response(environ)) if is_streamed else body
+        finally:
+            self._safely(lambda: self._host.after_response(environ))
+        if has_length or _is_known_to_server(body, environ):
+            return body
+        # A stream may enqueue as it goes.
+        return ClosingIterator(body, lambda: self._safely(self._host.rouse))
 
-    def _after_response(self, environ: WSGIEnvironment) -> None:
+    def _safely(self, tell_host: Callable[[], None]) -> None:
         try:
-            self._host.after_response(environ)
+            tell_host()
         except Exception as error:  # noqa: BLE001  It is logged: jobs never break a request.
             self._trouble.report(error)
+
+
+def _is_known_to_server(body: Iterable[bytes], environ: WSGIEnvironment) -> bool:
+    """Whether the server must see this very object, to measure a list or to use `sendfile`."""
+    wrapper = environ.get("wsgi.file_wrapper")
+    if isinstance(wrapper, type) and isinstance(body, wrapper):
+        return True
+    return isinstance(body, list | tuple) or hasattr(body, "read")  # uWSGI's wrapper is the file.

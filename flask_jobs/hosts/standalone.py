@@ -2,17 +2,17 @@
 
 import logging
 import math
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
-from flask_jobs.engine import child
+from flask_jobs.engine import child, stop_signals
 from flask_jobs.engine.worker import Worker
 from flask_jobs.hosts import servers
+from flask_jobs.hosts.starting import announce_start
 from flask_jobs.model.errors import JobsError
 from flask_jobs.store import marks
 
@@ -49,7 +49,7 @@ def run_and_block(
         asked.append(True)
         worker.wake()
 
-    with _stop_signals(on_signal):
+    with stop_signals.handled_by(on_signal):
         client.send(signals.scheduler_started)
         try:
             worker.run(stays)
@@ -74,21 +74,17 @@ def tick(
     worker = Worker(client, "tick", queues=queues, is_stopping=lambda: time.monotonic() > deadline)
     worker.lookout.only_what_is_due = True
     timeout = client.settings.shutdown_timeout.total_seconds()
+
+    def on_signal() -> None:
+        nonlocal timeout
+        worker.stop(timeout)
+        timeout = 0  # A second signal does not wait.
+
     try:
-        with _stop_signals(lambda: worker.stop(timeout)) if owns_process else nullcontext():
+        with stop_signals.handled_by(on_signal) if owns_process else nullcontext():
+            announce_start(client)
             worker.run(stays=lambda: False)
     finally:
+        if owns_process:
+            client.send(signals.scheduler_stopping)
         worker.leave()
-
-
-@contextmanager
-def _stop_signals(handle: Callable[[], None]) -> Iterator[None]:
-    """Handle the signals that ask a process to stop, which only the main thread can."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, n)]
-    earlier = {n: signal.signal(n, lambda *_: handle()) for n in numbers if is_main}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

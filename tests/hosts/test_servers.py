@@ -137,7 +137,7 @@ def test_the_reloader_runs_only_code_that_loaded_and_allows_little_time_on_ctrl_
     probe.wait("start")
     probe.write("threading.Timer(1, record, ['idle']).start()\nraise ValueError\n")
     probe.wait("idle")
-    assert [stop["time"] for stop in probe.events("stop")] == [None]
+    assert [0.25 < stop["time"] <= 4 for stop in probe.events("stop")] == [True]
     assert len(probe.events("start")) == 1
     probe.write()
     probe.wait("start", 2)

@@ -10,6 +10,7 @@ from typing import Any
 
 from flask_jobs.hosts.servers import exits, stack
 from flask_jobs.hosts.servers.lifetime import lifetime
+from flask_jobs.hosts.servers.recycling import Recycling
 from flask_jobs.hosts.servers.server import Server, shared_start_id
 
 
@@ -100,4 +101,5 @@ def _describe(worker: Any) -> Server:
         start_id=shared_start_id(worker.ppid, master_started),
         time_to_stop=lambda: lifetime.time_left(allowed),
         is_stopping=lambda: not worker.alive or lifetime.is_stopping(),
+        before_recycling=Recycling(worker).wait_for,
     )

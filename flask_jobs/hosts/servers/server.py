@@ -22,6 +22,10 @@ class Server:
     is_stopping: Callable[[], bool] = lambda: False
     """Cheap to ask. It may turn true well before `stop`, while requests are still finishing."""
 
+    before_recycling: Callable[[Callable[[], None]], None] = lambda drain: None
+    """Takes a function that a server which can wait calls, still serving, before it replaces this
+    process. It may block. `stop` follows as usual."""
+
 
 def this_process(name: str) -> Server:
     """Describe a server that consists of the calling process alone."""

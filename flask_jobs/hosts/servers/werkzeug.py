@@ -12,6 +12,8 @@ from flask_jobs.hosts.servers.server import Server, unique_start_id
 
 # After Ctrl-C the reloader's parent is in `subprocess.call`, which waits this long and then kills.
 RELOADER_PATIENCE = 0.25
+# A reload has no limit of its own, but whoever saved the file is waiting for it.
+DEVELOPER_PATIENCE = 4.0
 
 _interrupted = False
 
@@ -24,7 +26,7 @@ def recognise(frames: list[FrameType]) -> Server | None:
 
 
 def notice_ctrl_c() -> None:
-    """Under the reloader, tell Ctrl-C from a reload, which has no time limit."""
+    """Under the reloader, tell Ctrl-C from a reload, which allows more time."""
     if (
         is_running_from_reloader()
         and threading.current_thread() is threading.main_thread()
@@ -41,4 +43,6 @@ def _on_sigint(number: int, frame: FrameType | None) -> None:
 
 
 def _time_to_stop() -> float | None:
-    return lifetime.time_left(RELOADER_PATIENCE if _interrupted else None)
+    if not is_running_from_reloader():
+        return None
+    return lifetime.time_left(RELOADER_PATIENCE if _interrupted else DEVELOPER_PATIENCE)
