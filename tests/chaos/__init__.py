@@ -1,0 +1,1 @@
+"""The chaos run: real processes under faults, judged by what their jobs wrote down."""

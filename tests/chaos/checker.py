@@ -1,0 +1,139 @@
+"""Holds the evidence of a chaos run against the promises. It imports nothing of Flask-Jobs."""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from tests.chaos import terms
+from tests.chaos.evidence import KILLED, TERMINATED
+from tests.chaos.excuses import LAG, Excuses
+
+_ONE_AT_A_TIME = ("every_slot", "skipping")
+
+
+class Checker:
+    def __init__(self, evidence):
+        self._evidence, self._ledger, self._stored = evidence, evidence.ledger, evidence.stored
+        self._excuses = Excuses(evidence)
+        self._of_run = _grouped(self._ledger.executions, lambda execution: execution.run)
+        self._by_id = {execution.id: execution for execution in self._ledger.executions}
+        self.repeats = Counter()
+        """How many executions were repeats, by what accounts for them."""
+        promises = {
+            "no acknowledged run is lost": self._lost,
+            "everything drains": self._unfinished,
+            "a slot makes one run": self._slots,
+            "a run has one outcome": self._outcomes,
+            "a run ends as its job did": self._endings,
+            "only a fault repeats a run": self._repeats,
+            "a run waits for those before it": self._dependencies,
+            "live workers keep to concurrency": self._concurrency,
+            "live workers keep to rate": self._rate,
+            "no process ends by itself": self._exits,
+        }
+        self.violations = {promise: list(find()) for promise, find in promises.items()}
+
+    @property
+    def broken(self):
+        return {promise for promise, found in self.violations.items() if found}
+
+    def _lost(self):
+        for run in (self._ledger.acknowledged.keys() | self._of_run.keys()) - self._stored.keys():
+            yield f"{run} is not in the database"
+
+    def _unfinished(self):
+        for run, stored in self._stored.items():
+            if stored.state in ("queued", "running"):
+                yield f"{run} of {stored.job} is still {stored.state}"
+
+    def _slots(self):
+        made = {(s.job, s.slot, run) for run, s in self._stored.items() if s.slot}
+        made |= {(e.job, e.slot, e.run) for e in self._ledger.executions if e.slot}
+        for (job, slot), count in Counter((job, slot) for job, slot, _ in made).items():
+            if count > 1:
+                yield f"{job} has {count} runs for the slot {slot}"
+        owed = sorted((s.slot, s.missed) for s in self._stored.values() if s.job == "every_slot")
+        for (before, _), (slot, missed) in pairwise(owed):
+            if slot - before > 1 + missed:
+                yield f"every_slot has no run between {before} and {slot}"
+
+    def _outcomes(self):
+        for run, told in _grouped(self._ledger.announced, lambda line: line[0]).items():
+            stored = self._stored.get(run)
+            if stored and told != [(run, stored.state, stored.result)]:
+                yield f"{run} is {stored.state} with {stored.result}, and was announced as {told}"
+
+    def _endings(self):
+        for run, stored in self._stored.items():
+            if stored.state not in ("queued", "running") and not self._fits(run, stored):
+                yield f"{run} is {stored}, after {self._of_run.get(run)}"
+
+    def _fits(self, run, stored):
+        executions, error = self._of_run.get(run, []), stored.error or ""
+        if stored.state == "succeeded":
+            source = self._by_id.get(stored.result)
+            return source in executions and source.ending == "returned"
+        if stored.state in ("skipped", "cancelled"):
+            return not executions and stored.job in ("skipping", "every_slot", "follower")
+        if error == "ValueError: planned":
+            return stored.job == "doomed" and {e.attempt for e in executions} == {1, 2}
+        # It was given up on: at its first interruption if it may only run once, else at its fifth
+        # crash. A crash may come before the job's first line, and then leaves no execution.
+        struck = [e for e in executions if self._excuses.for_repeat(e, float("inf"))]
+        if stored.job == "once":
+            return "rerun_interrupted" in error and struck == executions
+        return "crashed 5 times" in error and len(struck) >= 3
+
+    def _repeats(self):
+        for run, executions in self._of_run.items():
+            if executions[0].job == "once" and len(executions) > 1:
+                yield f"{run} may run only once: {executions}"
+            for earlier, later in pairwise(executions):
+                if earlier.ending == "raised" and later.attempt == earlier.attempt + 1:
+                    continue
+                excuse = self._excuses.for_repeat(earlier, later.start)
+                if excuse or self._excuses.is_straggler(later):
+                    self.repeats[excuse or "thawed with a lapsed claim"] += 1
+                else:
+                    yield f"{earlier} was followed by {later}"
+
+    def _dependencies(self):
+        for run, parent in self._ledger.parents.items():
+            if run not in self._stored or parent not in self._stored:
+                continue
+            success = self._by_id.get(self._stored[parent].result)
+            for execution in self._of_run.get(run, []):
+                if not (success and success.end and success.end < execution.start):
+                    yield f"{execution} did not wait for {parent}: {success}"
+            if success and self._stored[run].state == "cancelled":
+                yield f"{run} was cancelled, though {parent} succeeded"
+
+    def _concurrency(self):
+        limits = {"limited": terms.CONCURRENCY} | dict.fromkeys(_ONE_AT_A_TIME, 1)
+        live = [e for e in self._ledger.executions if e.job in limits and self._excuses.is_live(e)]
+        for (job, _), executions in _grouped(live, lambda e: (e.job, e.key)).items():
+            going = []
+            for execution in executions:
+                going = [other for other in going if other.end > execution.start] + [execution]
+                if len(going) > limits[job]:
+                    yield f"{going} ran at the same time"
+
+    def _rate(self):
+        # A start is counted when it is claimed, so the ledger's times are good to within LAG.
+        rated = [e for e in self._ledger.executions if e.job == "rated"]
+        starts = [execution.start for execution in rated if self._excuses.is_live(execution)]
+        for first, last in zip(starts, starts[3 * terms.RATE :], strict=False):
+            if last - first < 3 - LAG:
+                yield f"{3 * terms.RATE + 1} runs started within {last - first:.2f} s"
+
+    def _exits(self):
+        ended = {f.process for f in self._evidence.faults if f.name in (KILLED, TERMINATED)}
+        for process, code in self._evidence.exits.items():
+            if process not in ended and not process.startswith("tick"):
+                yield f"{process} exited with code {code}"
+
+
+def _grouped(items, key):
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

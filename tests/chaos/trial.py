@@ -1,0 +1,76 @@
+"""One chaos run, from an empty database to the evidence."""
+
+import math
+import time
+from contextlib import ExitStack, closing, suppress
+from random import Random
+
+from flask import Flask
+
+from flask_jobs import JobScheduler
+from tests.chaos import databases, faults, ledger, workload
+from tests.chaos.evidence import Evidence, Stored
+from tests.chaos.members import members
+from tests.support.waiting import wait_until
+
+_SCHEDULES = ("every_slot", "overlapping", "skipping")
+_BACKLOG = 10
+"""Requests that may be unanswered before the next fault waits for them."""
+
+
+def run_trial(kind, folder, *, seed, runs, fault_count, only=None, break_claim_check=False):
+    """The seed fixes the runs, the faults and their order. Timing is the machine's."""
+    random = Random(seed)
+    with ExitStack() as stack:
+        site = stack.enter_context(databases.site(kind, folder))
+        jobs = _observer(stack, site.direct_url, folder)
+        env = {"FLASK_JOBS_DATABASE_URL": site.url}
+        if break_claim_check:
+            env["CHAOS_BREAK_CLAIM_CHECK"] = "yes"
+        with ExitStack() as running:
+            crew = [running.enter_context(member) for member in members(folder, env)]
+            visitors = running.enter_context(workload.Visitors([m.port for m in crew if m.port]))
+            wait_until(lambda: sum(bool(m.is_working) for m in crew) >= 4, 120, "the processes")
+            outages = running.enter_context(databases.outages_of(site))
+            saboteur = running.enter_context(faults.Saboteur(Random(seed), site, crew))
+            plan = [only] * fault_count if only else faults.plan(random, site, fault_count)
+            for number, name in enumerate(plan):
+                visitors.ask(workload.portion(random, number, math.ceil(runs / fault_count)))
+                time.sleep(random.uniform(0.05, 0.5))
+                saboteur.inflict(name)
+                wait_until(lambda: visitors.unanswered <= _BACKLOG, 120, "the app to answer")
+            inflicted = saboteur.finish()
+            wait_until(lambda: not visitors.unanswered, 120, "the app to answer")
+            _drain(jobs)
+        exits = {name: code for member in crew for name, code in member.endings.items()}
+        return Evidence(ledger.read(folder), dict(_stored(jobs)), inflicted, outages, exits)
+
+
+def _observer(stack, url, folder):
+    """A scheduler that has no jobs and only looks."""
+    app = Flask(__name__, instance_path=str(folder))
+    app.config.update(JOBS_DATABASE_URL=url, JOBS_MODE="off")
+    jobs = JobScheduler(app)
+    stack.enter_context(app.app_context())
+    stack.enter_context(closing(app.extensions["jobs"].database))
+    return jobs
+
+
+def _drain(jobs):
+    def is_drained():
+        # One run may move between the two looks, so it must hold several times over.
+        return not any(jobs.runs.list(state=state, limit=1) for state in ["queued", "running"] * 3)
+
+    for name in _SCHEDULES:
+        jobs.schedules.pause(name)
+    with suppress(AssertionError):  # The checker says what is left.
+        wait_until(is_drained, 90)
+
+
+def _stored(jobs):
+    page = jobs.runs.list(limit=5000)
+    while page:
+        for run in page:
+            slot = run.scheduled_for and run.scheduled_for.timestamp()
+            yield run.id, Stored(run.job, str(run.state), run.result, run.error, slot, run.missed)
+        page = jobs.runs.list(limit=5000, before=page[-1])
