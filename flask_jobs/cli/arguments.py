@@ -37,6 +37,7 @@ _SCALARS: dict[object, tuple[values.Parser, str]] = {
     UUID: (UUID, "a UUID"),
     bytes: (lambda text: base64.b64decode(text, validate=True), "bytes in Base64"),
 }
+_UNIONS = (typing.Union, types.UnionType)
 _COLLECTIONS: dict[object, type] = {
     **{kind: kind for kind in (list, tuple, set, frozenset)},
     **dict.fromkeys([abc.Sequence, abc.Collection, abc.Iterable], list),
@@ -109,7 +110,7 @@ def _convert(kind: Any, text: str) -> Any:
         return kind(text)
     if isinstance(kind, typing.NewType):
         return _convert(kind.__supertype__, text)
-    if origin in (typing.Union, types.UnionType):
+    if origin in _UNIONS:
         return _first_that_fits(parts, text)
     if origin is typing.Literal:
         return _one_of(parts, text)
@@ -165,9 +166,16 @@ def _collection(origin: object, parts: Sequence[Any], text: str) -> Any:
 
 def _item(kind: Any, value: Any) -> Any:
     """A value from inside JSON, as the type that is asked for."""
-    if kind in (Any, object):
+    if kind in (Any, object) or (isinstance(value, str) and _admits_text(kind)):
         return value
+    if kind is str:
+        raise ValueError(f"{json.dumps(value):.60} is not text. Put it in double quotes.")
     return _convert(kind, value if isinstance(value, str) else json.dumps(value))
+
+
+def _admits_text(kind: Any) -> bool:
+    is_union = typing.get_origin(kind) in _UNIONS
+    return kind is str or (is_union and str in typing.get_args(kind))
 
 
 def _json(text: str) -> Any:

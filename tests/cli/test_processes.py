@@ -1,0 +1,101 @@
+"""The commands as real processes."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.processes import child_environment
+
+APP = """
+from flask import Flask
+from flask_jobs import JobScheduler, current_run
+from flask_migrate import Migrate
+from flask_sqlalchemy import SQLAlchemy
+
+app = Flask(__name__)
+app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///shop.sqlite3"
+Migrate(app, SQLAlchemy(app))
+jobs = JobScheduler(app)
+
+@jobs.job
+def say(text):
+    current_run.log(text)
+
+@jobs.job
+def slow():
+    current_run.log("under way")
+    current_run.sleep("1h")
+"""
+FLASK = [sys.executable, "-m", "flask"]
+
+
+@pytest.fixture
+def flask(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+
+    def run(*words):
+        done = subprocess.run(
+            [*FLASK, *words],
+            cwd=tmp_path,
+            env=child_environment(),
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def states(flask):
+    return [run["state"] for run in json.loads(flask("jobs", "runs", "--json"))]
+
+
+def test_a_worker_works_its_queues_logs_and_stops_on_sigterm(flask, spawn):
+    flask("jobs", "enqueue", "say", "not mine")
+    flask("jobs", "enqueue", "say", "mine\x1b[2J", "--queue", "mail")
+
+    worker = spawn([*FLASK, "jobs", "worker", "--queue", "mail,reports", "--threads", "2"])
+    worker.wait_for_output("say: mine\\x1b[2J")
+
+    assert worker.terminate() == 0
+    assert "Working mail, reports with 2 threads" in worker.output
+    assert states(flask) == ["succeeded", "queued"]
+
+
+def test_other_flask_commands_execute_nothing_and_tick_does(flask, tmp_path):
+    flask("db", "init")
+    flask("db", "upgrade")
+    assert not (tmp_path / "instance" / "jobs.sqlite3").exists()
+    flask("jobs", "enqueue", "say", "hello")
+
+    for words in (["db", "upgrade"], ["shell"], ["routes"]):
+        flask(*words)
+    assert states(flask) == ["queued"]
+
+    assert flask("jobs", "tick") == ""
+    assert states(flask) == ["succeeded"]
+
+
+def test_ctrl_c_hands_back_a_run_that_the_command_was_executing(flask, spawn):
+    command = spawn([*FLASK, "jobs", "run", "slow"])
+    command.wait_for_output("under way")
+
+    command.send_signal(signal.SIGINT)
+
+    assert command.wait() == 130
+    assert "flask jobs cancel" in command.output
+    assert states(flask) == ["queued"]
+
+
+def test_importing_the_extension_does_not_load_the_commands():
+    code = "import sys, flask_jobs; print(sorted(m for m in sys.modules if 'jobs.cli.' in m))"
+
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=child_environment())
+
+    assert loaded.strip() == b"['flask_jobs.cli.group', 'flask_jobs.cli.terminal']"
