@@ -29,7 +29,7 @@ def declare(jobs, annotation):
         (timedelta, "1h 30m", timedelta(minutes=90)),
         (Path, "a/b.csv", Path("a/b.csv")),
         (UUID, str(UUID(int=7)), UUID(int=7)),
-        (bytes, "value=aGk=", b"hi"),
+        (bytes, "aGV5", b"hey"),
         (int | None, "null", None),
         (str | None, "none of them", "none of them"),
         (Literal["a", 2], "2", 2),
