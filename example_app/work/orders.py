@@ -1,0 +1,66 @@
+"""What an order sets off: an enqueued job, a message on a queue, and an event."""
+
+from sqlalchemy import update
+
+from example_app import outbox
+from example_app.extensions import db, jobs
+from example_app.models import Customer, Order, Product, money, now
+
+LOW_STOCK = 5
+
+
+def place_order(customer: Customer, product: Product) -> Order | None:
+    """Sell one of a product. None if it is sold out."""
+    take_one = update(Product).where(Product.sku == product.sku, Product.stock > 0)
+    left = db.session.scalar(take_one.values(stock=Product.stock - 1).returning(Product.stock))
+    if left is None:
+        db.session.rollback()
+        return None
+    db.session.add(order := Order(customer=customer, product=product, price=product.price))
+    db.session.flush()
+
+    # With `session=`, these runs exist only if the order is committed.
+    send_receipt.using(session=db.session).enqueue(order.id)
+    jobs.send("warehouse", order.id, session=db.session)
+    db.session.commit()
+
+    if left < LOW_STOCK:
+        jobs.emit("stock.low", sku=product.sku)
+    return order
+
+
+@jobs.job
+def send_receipt(order_id: int) -> str:
+    order = db.session.get_one(Order, order_id)
+    outbox.send(
+        f"receipt-{order.id}",
+        to=order.customer.email,
+        subject=f"Receipt for order {order.id}",
+        text=f"{order.product.name}: {money(order.price)}\n\nThank you.",
+    )
+    return f"Receipt sent for order {order.id}"
+
+
+@jobs.consumer("warehouse", concurrency=1)
+def pack_order(order_id: int) -> str:
+    """One at a time, in the order in which they were placed."""
+    order = db.session.get_one(Order, order_id)
+    outbox.send(
+        f"slip-{order.id}",
+        to="warehouse@example.com",
+        subject=f"Packing slip for order {order.id}",
+        text=f"Send one {order.sku} to {order.customer.name}.",
+    )
+    return f"Packing slip written for order {order.id}"
+
+
+@jobs.on("stock.low")
+def reorder_stock(sku: str) -> str:
+    product = db.session.get_one(Product, sku)
+    outbox.send(
+        f"reorder-{now():%Y-%m-%d}-{sku}",
+        to="supplier@example.com",
+        subject=f"More {product.name}, please",
+        text=f"We have {product.stock} of {sku} left.",
+    )
+    return f"Reordered {product.name}"

@@ -1,0 +1,37 @@
+"""The example shop, started as `make demo` starts it."""
+
+import re
+import sys
+from http.cookiejar import CookieJar
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+WORK = [
+    "Old carts purged: 5",
+    "Orders archived: 4",
+    "Backed up to shop-",
+    "Products imported: 8",
+    "Newsletters written: 3",
+    "Receipt sent for order 9",
+    "Packing slip written for order 9",
+    "Reordered House blend",
+]
+
+
+def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn, tmp_path):
+    folders = {"SHOP_INSTANCE": tmp_path / "instance", "JOBS_KEYS_DIR": tmp_path / "keys"}
+    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
+
+    def page(url):
+        with browser.open(url, timeout=30) as response:
+            return response.read().decode()
+
+    demo = spawn([sys.executable, "-m", "example_app", "--port", "0"], env=folders)
+    printed = demo.wait_until(lambda: re.search(r"Shop: +(\S+)\s+Admin: +(\S+)\s", demo.output))
+    shop, admin = printed.groups()
+
+    assert shop.startswith("http://127.0.0.1:")
+    demo.wait_until(lambda: all(map(page(shop).__contains__, WORK)), what="the jobs' work")
+    assert "purge_carts" in page(admin)
+    assert len(list((tmp_path / "instance" / "outbox").glob("*.eml"))) == 6
+    assert any((tmp_path / "keys").iterdir())
+    assert "Traceback" not in demo.output
