@@ -4,7 +4,8 @@ import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from flask import Flask
 
@@ -23,6 +24,9 @@ from flask_jobs.hosts.middleware import JobsMiddleware
 from flask_jobs.model import values
 from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.store.location import choose_database
+
+if TYPE_CHECKING:
+    from flask_jobs.admin import AdminBlueprint
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +57,21 @@ class JobScheduler(Decorators):
             host = EmbeddedHost(client)
             app.wsgi_app = JobsMiddleware(app.wsgi_app, host)  # type: ignore[method-assign]
             servers.watch(app, host.start, host.stop)
+
+    @cached_property
+    def blueprint(self) -> "AdminBlueprint":
+        """The admin pages, at /admin/jobs unless `register_blueprint` is given a `url_prefix`."""
+        from flask_jobs.admin import AdminBlueprint  # An app without them does not load them.
+
+        return AdminBlueprint()
+
+    def admin_guard(self, guard: F) -> F:
+        """Register the function that is asked, in each request, who may use the admin pages.
+
+        Only `True` lets in. A response is returned as it is, and anything else is a 403.
+        """
+        self.blueprint.guard = guard
+        return guard
 
     @property
     def runs(self) -> Runs:

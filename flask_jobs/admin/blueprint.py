@@ -1,0 +1,73 @@
+"""The blueprint: every route, and the hooks that all of them pass through."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flask import Blueprint
+
+from flask_jobs.admin import csrf, gate, incoming, refusals, responses
+from flask_jobs.admin.views import config, entrance, outside, overview, runs, schedules, workers
+from flask_jobs.model.errors import JobsError
+
+_RUN_COMMAND = "<any(retry, cancel, discard):command>"
+_SCHEDULE_COMMAND = "<any(pause, resume, run, reset, delete):command>"
+
+_Route = tuple[str, str, Callable[..., Any]]
+
+_TWINNED: list[_Route] = [
+    ("GET", "/", overview.overview),
+    ("GET", "/runs", runs.runs),
+    ("GET", "/failures", runs.failures),
+    ("GET", f"/runs/all/{_RUN_COMMAND}", runs.confirm_all),
+    ("POST", f"/runs/all/{_RUN_COMMAND}", runs.steer_all),
+    ("GET", "/runs/<run_id>", runs.run),
+    ("POST", f"/runs/<run_id>/{_RUN_COMMAND}", runs.steer_run),
+    ("GET", "/schedules", schedules.schedules),
+    ("GET", "/schedules/<schedule_name>", schedules.schedule),
+    ("POST", f"/schedules/<schedule_name>/{_SCHEDULE_COMMAND}", schedules.steer_schedule),
+    ("GET", "/workers", workers.workers),
+    ("POST", "/mode", workers.switch_mode),
+    ("GET", "/config", config.config),
+    ("POST", "/config/encrypt", config.encrypt_section),
+]
+"""Each is a page, and JSON under /api."""
+
+_SINGLE: list[_Route] = [
+    ("GET", "/new-schedule", schedules.new_schedule),
+    ("POST", "/new-schedule", schedules.submit_new_schedule),
+    ("POST", "/schedules/<schedule_name>", schedules.submit_schedule),
+    ("POST", "/api/schedules/<schedule_name>", schedules.api_save_schedule),
+    ("GET", "/api/csrf", entrance.api_csrf),
+    ("GET", "/assets/<filename>", entrance.asset),
+    ("GET", "/enter", entrance.enter),
+    ("POST", "/leave", entrance.leave),
+    ("GET", "/status/<token>", outside.run_status),
+    ("GET", "/health", outside.health),
+    ("GET", "/metrics", outside.metrics),
+    ("GET POST", "/tick", outside.tick),
+]
+
+
+class AdminBlueprint(Blueprint):
+    """`jobs.blueprint`. A route is closed unless `gate` names another way in for it."""
+
+    def __init__(self) -> None:
+        super().__init__("jobs", __name__, url_prefix="/admin/jobs")
+        self.guard: gate.Guard | None = None
+        for methods, rule, view in (*_TWINNED, *_SINGLE):
+            self.add_url_rule(rule, view_func=view, methods=methods.split())
+        for methods, rule, view in _TWINNED:
+            self.add_url_rule(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
+
+        self.url_defaults(incoming.escape_schedule_name)
+        self.url_value_preprocessor(self._prepare)
+        self.before_request(lambda: gate.check(self.guard))
+        self.after_request(responses.protect)
+        for trouble in (refusals.Refusal, JobsError, 413):
+            self.register_error_handler(trouble, refusals.explain)
+
+    def _prepare(self, endpoint: str | None, arguments: dict[str, Any] | None) -> None:
+        """Runs ahead of the app's `before_request` hooks, which may read the body or check it."""
+        incoming.limit_size()
+        incoming.unescape_schedule_name(arguments or {})
+        csrf.take_over(self)

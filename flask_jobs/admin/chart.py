@@ -1,0 +1,26 @@
+"""The geometry of the charts, which are drawn as SVG."""
+
+import math
+from typing import Any
+
+STRIP_LENGTH = 20
+_STEP, _TALLEST, _SHORTEST = 6, 22, 5
+
+
+def axis_top(highest: int) -> int:
+    """A round, even number that is no less than the highest bar."""
+    magnitude = 10 ** int(math.log10(max(highest, 1)))
+    rounds = (factor * magnitude for factor in (1, 2, 3, 4, 5, 6, 8, 10))
+    return next(top for top in rounds if top >= highest and top % 2 == 0)
+
+
+def strip(recent: list[dict[str, Any]]) -> dict[str, str]:
+    """One path for each state, with a bar for each run that is as tall as the run was long."""
+    longest = max((run["seconds"] or 0 for run in recent), default=0) or 1
+    empty = STRIP_LENGTH - len(recent)
+    paths = {"none": "".join(f"M{n * _STEP + 2} {_TALLEST}v-2" for n in range(empty))}
+    for place, run in enumerate(recent, start=empty):
+        height = _SHORTEST + (_TALLEST - _SHORTEST) * max(run["seconds"] or 0, 0) / longest
+        bar = f"M{place * _STEP + 2} {_TALLEST}v-{height:.0f}"
+        paths[run["state"]] = paths.get(run["state"], "") + bar
+    return paths

@@ -1,0 +1,57 @@
+"""Decides who gets to a view. Every request to the blueprint passes here."""
+
+from collections.abc import Callable
+
+from flask import current_app, request
+from werkzeug import Response
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from flask_jobs.admin import csrf, incoming
+from flask_jobs.admin.refusals import Closed, Refusal
+from flask_jobs.client import tokens
+from flask_jobs.client.tokens import Door
+
+Guard = Callable[[], object]
+
+VISIT_COOKIE = "jobs_admin"
+
+
+def check(guard: Guard | None) -> Response | None:
+    """Returns None to let the request in, or the guard's response, or raises a refusal."""
+    match incoming.view_name():
+        case "run_status":
+            return None  # Its URL is its token.
+        case "enter" if guard is None:
+            return None  # Likewise.
+        case "tick" if _has_token(Door.TICK):
+            return None
+        case "tick":
+            raise Refusal(403, "No way in", "This needs the token from `flask jobs token tick`.")
+        case "health" | "metrics" if _has_token(Door.MONITOR):
+            return None
+    if (response := _require_operator(guard)) is not None:
+        return response
+    if (request.content_length or 0) > incoming.REQUEST_BYTES:
+        raise RequestEntityTooLarge
+    csrf.check()
+    return None
+
+
+def is_visiting() -> bool:
+    """Whether this browser came in by an admin link."""
+    return tokens.is_visit(current_app, request.cookies.get(VISIT_COOKIE, ""))
+
+
+def _require_operator(guard: Guard | None) -> Response | None:
+    verdict = current_app.ensure_sync(guard)() if guard else is_visiting()
+    if isinstance(verdict, Response):
+        return verdict
+    if verdict is not True:
+        raise Closed(is_guarded=guard is not None)
+    return None
+
+
+def _has_token(door: Door) -> bool:
+    bearer = request.authorization and request.authorization.token
+    token = request.args.get("token") or bearer or ""
+    return tokens.opens(incoming.current_client(), door, token)

@@ -1,0 +1,50 @@
+"""Full URLs into the admin blueprint, made outside any request."""
+
+from urllib.parse import urlsplit
+
+from flask import Flask
+
+from flask_jobs.admin.blueprint import AdminBlueprint
+from flask_jobs.client import tokens
+from flask_jobs.client.tokens import Door
+from flask_jobs.model import values
+from flask_jobs.model.errors import JobsError
+
+_VIEWS = {Door.TICK: ["tick"], Door.MONITOR: ["health", "metrics"]}
+
+
+def admin_link(app: Flask, base_url: str | None = None) -> str:
+    """A link into the admin pages of an app with no guard, for one use within five minutes."""
+    if _mounted(app)[1].guard:
+        raise JobsError(
+            "This app's admin_guard decides who gets in, and no link bypasses it. "
+            f"Sign in to the app, then open {_url(app, 'overview', base_url)}"
+        )
+    return _url(app, "enter", base_url, token=tokens.new_link(app))
+
+
+def behind(app: Flask, door: Door, base_url: str | None = None) -> list[str]:
+    """The URLs that a door's token opens."""
+    return [_url(app, view, base_url) for view in _VIEWS[door]]
+
+
+def _mounted(app: Flask) -> tuple[str, AdminBlueprint]:
+    for name, blueprint in app.blueprints.items():
+        if isinstance(blueprint, AdminBlueprint):
+            return name, blueprint
+    raise JobsError("The admin pages are not mounted. Add: app.register_blueprint(jobs.blueprint)")
+
+
+def _url(app: Flask, view: str, base_url: str | None, **arguments: str) -> str:
+    config = app.config
+    host = config["SERVER_NAME"] or "127.0.0.1:5000"
+    base_url = (
+        base_url
+        or app.extensions["jobs"].settings.base_url
+        or f"{config['PREFERRED_URL_SCHEME']}://{host}{config['APPLICATION_ROOT']}"
+    )
+    base = urlsplit(values.parse_value("the base URL", base_url, values.base_url))
+    adapter = app.url_map.bind(base.netloc, base.path or "/", url_scheme=base.scheme)
+    endpoint = f"{_mounted(app)[0]}.{view}"
+    app.inject_url_defaults(endpoint, arguments)
+    return adapter.build(endpoint, arguments, force_external=True)

@@ -1,0 +1,66 @@
+"""Pages and JSON. The templates have their own environment, out of reach of the app's."""
+
+import base64
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from flask import url_for
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from werkzeug import Response
+
+from flask_jobs.admin import chart, wording
+
+STATIC = Path(__file__).with_name("static")
+
+
+def as_page(template: str, /, **context: Any) -> Response:
+    return Response(_environment().get_template(template).render(context), mimetype="text/html")
+
+
+def as_json(data: dict[str, Any]) -> Response:
+    return Response(json.dumps(data) + "\n", mimetype="application/json")
+
+
+@cache
+def content_security_policy() -> str:
+    digest = base64.b64encode(hashlib.sha256(_refusal_style().encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{digest}'; "
+        "img-src 'self' data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'"
+    )
+
+
+@cache
+def _refusal_style() -> str:
+    """It goes inside the page, because a stranger is refused the style sheets too."""
+    return (STATIC / "refusal.css").read_text(encoding="utf-8")
+
+
+@cache
+def _version(filename: str) -> str:
+    return hashlib.sha256((STATIC / filename).read_bytes()).hexdigest()[:10]
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(wording.FILTERS)
+    environment.globals.update(
+        url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
+        asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),
+        refusal_style=Markup(_refusal_style()),
+        axis_top=chart.axis_top,
+        strip=chart.strip,
+    )
+    return environment

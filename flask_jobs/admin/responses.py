@@ -1,0 +1,101 @@
+"""What a view answers with: a page or its JSON twin, or the news that a change was made."""
+
+import logging
+import re
+from typing import Any
+from urllib.parse import quote, unquote
+
+from flask import current_app, g, request, url_for
+from werkzeug import Response
+from werkzeug.utils import redirect
+
+from flask_jobs.admin import csrf, gate, incoming, rendering
+from flask_jobs.admin.refusals import Refusal
+from flask_jobs.client.client import Client
+
+logger = logging.getLogger("flask_jobs.admin")
+
+_NOTICE_COOKIE = "jobs_notice"
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
+    """`data` as JSON under /api, and elsewhere as a page."""
+    if incoming.wants_json():
+        return rendering.as_json(data)
+    is_refresh = "X-Refresh" in request.headers
+    notice = "" if is_refresh else unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    client: Client = incoming.current_client()
+    response = rendering.as_page(
+        template,
+        **data | page_only,
+        notice=notice,
+        here=quote(request.script_root + request.path) + _query_string(),
+        csrf_fields=csrf.form_fields(),
+        app_name=client.app.name,
+        zone=client.settings.timezone,
+        is_visiting=gate.is_visiting(),
+    )
+    if notice:
+        response.delete_cookie(_NOTICE_COOKIE, path=_root())
+    return response
+
+
+def done(news: str, then: str, /, **data: Any) -> Response:
+    """Log a change, and go back to where its button was, or else to `then`."""
+    log(news)
+    if incoming.wants_json():
+        return rendering.as_json({"message": news, **data})
+    back = request.form.get("back", "")
+    is_ours = _LOCAL_PATH.fullmatch(back) and back.startswith(_root())
+    response = redirect(back if is_ours else then, 303)
+    set_cookie(response, _NOTICE_COOKIE, quote(news.encode()[:1200]), seconds=30)
+    return response
+
+
+def not_done(text: str) -> Refusal:
+    return Refusal(409, "Nothing was changed", text)
+
+
+def log(news: str) -> None:
+    # A warning, because by default Python drops anything less, and this is the audit trail.
+    logger.warning("%s (by %s)", news, _operator())
+
+
+def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> None:
+    """Set a cookie that only these pages are sent."""
+    is_secure = request.is_secure or current_app.config["SESSION_COOKIE_SECURE"]
+    response.set_cookie(
+        name, value, int(seconds), path=_root(), secure=is_secure, httponly=True, samesite="Lax"
+    )
+
+
+def protect(response: Response) -> Response:
+    """Add the headers that refuse framing, caching and foreign content."""
+    csrf.remember(response)
+    is_asset = incoming.view_name() == "asset" and response.status_code in (200, 304)
+    response.headers.update(
+        {
+            "Cache-Control": "private, max-age=31536000, immutable" if is_asset else "no-store",
+            "Content-Security-Policy": rendering.content_security_policy(),
+            "Referrer-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "X-Frame-Options": "DENY",
+            "X-Robots-Tag": "noindex",
+        }
+    )
+    return response
+
+
+def _root() -> str:
+    return re.sub("^https?://[^/]+", "", url_for(".overview"))
+
+
+def _query_string() -> str:
+    return f"?{quote(request.query_string, safe='%&=+')}" if request.query_string else ""
+
+
+def _operator() -> str:
+    user = g.get("_login_user")  # Where Flask-Login keeps the user that it has loaded.
+    name = (user and user.get_id()) or request.remote_user
+    return f"user {name!r} at {request.remote_addr}" if name else str(request.remote_addr)

@@ -1,0 +1,113 @@
+"""The form for a schedule: its fields as text, and which of them the operator changed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from flask_jobs.client.presenting import HIDDEN
+from flask_jobs.model import values
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
+
+_SWITCHES = ("enabled", "run_on_start")
+_TRIGGERS = {"every": ("every", "starting_at", "delay"), "cron": ("cron",), "event": ()}
+_REQUIRED = {
+    "every": ("every", "say how often it runs, such as 10m or 1h 30m."),
+    "cron": ("cron", "give a cron line, such as 30 2 * * mon-fri."),
+    "event": ("on", "name the event that it runs on, such as order.paid."),
+}
+_OTHERS = (
+    *("title", "job", "args", "kwargs", "timezone", "on", *_SWITCHES),
+    *("attempts", "retry_in", "keep_last", "catch_up", "overlap"),
+)
+_FIELDS = ("name", "kind", *_TRIGGERS["every"], "cron", *_OTHERS)
+
+
+@dataclass
+class ScheduleForm:
+    texts: dict[str, str]
+    was: dict[str, str]
+    """A digest of each text as it was first shown. It travels with the form, so that a field which
+    somebody else has changed since is not put back."""
+    errors: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def blank(cls, timezone: str, job: str) -> Self:
+        start = {"kind": "every", "enabled": "on", "catch_up": "once", "overlap": "skip"}
+        form = cls._showing(start | {"timezone": timezone})
+        form.texts["job"] = job
+        return form
+
+    @classmethod
+    def of(cls, shown: Fields, *, has_custom_trigger: bool) -> Self:
+        """The form for a schedule as `Presenter` shows it."""
+        texts = {name: _text(name, shown[name]) for name in _FIELDS if name in shown}
+        kind = next((kind for kind in ("every", "cron") if shown[kind]), "event")
+        title = "" if shown["title"] == shown["name"] else texts["title"]
+        return cls._showing(
+            texts | {"kind": "custom" if has_custom_trigger else kind, "title": title}
+        )
+
+    @classmethod
+    def posted(cls, form: Mapping[str, str]) -> Self:
+        texts = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in _FIELDS}
+        return cls(texts, {name: form.get(f"was.{name}", _digest("")) for name in _FIELDS})
+
+    @classmethod
+    def _showing(cls, texts: dict[str, str]) -> Self:
+        texts = dict.fromkeys(_FIELDS, "") | texts
+        return cls(texts, {name: _digest(text) for name, text in texts.items()})
+
+    def changes(self) -> Fields:
+        """What to pass to `save`. Whatever is wrong with a field by itself goes into `errors`."""
+        changes = {name: self._value(name) for name in _OTHERS if self._is_changed(name)}
+        changes |= self._trigger_changes()
+        for name, value in changes.items():
+            if value not in (None, HIDDEN):
+                try:
+                    values.parse_value(name, value, SCHEDULE_FIELDS[name])
+                except InvalidValue as error:
+                    self.refuse(error)
+        required = [("job", "choose the job that it runs."), _REQUIRED.get(self.texts["kind"])]
+        for name, problem in filter(None, required):
+            if not self.texts[name]:
+                self.refuse(InvalidValue(name, problem))
+        return changes
+
+    def refuse(self, error: InvalidValue) -> None:
+        name = error.field if error.field in _FIELDS else "kind"
+        self.errors.setdefault(name, error.problem[:1].upper() + error.problem[1:])
+
+    def _trigger_changes(self) -> Fields:
+        kind = self.texts["kind"]
+        if kind not in _TRIGGERS or not any(map(self._is_changed, ("kind", *_TRIGGERS[kind]))):
+            return {}
+        if kind == "event":
+            return dict.fromkeys((*_TRIGGERS["every"], "cron"))
+        # A trigger is replaced whole, so its unchanged parts go along.
+        parts = (name for name in _TRIGGERS[kind] if self.texts[name] or self._is_changed(name))
+        return {name: self._value(name) for name in parts}
+
+    def _is_changed(self, name: str) -> bool:
+        return _digest(self.texts[name]) != self.was[name]
+
+    def _value(self, name: str) -> Any:
+        return bool(self.texts[name]) if name in _SWITCHES else self.texts[name] or None
+
+
+def _text(name: str, value: Any) -> str:
+    if not value:
+        return ""
+    if name in _SWITCHES:
+        return "on"
+    if name == "retry_in":
+        return ", ".join(value)
+    if name == "starting_at":
+        return str(value).removesuffix(":00")
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

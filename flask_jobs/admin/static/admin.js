@@ -1,0 +1,138 @@
+// Keeps pages up to date. Every page works without this, and the server writes all of the markup.
+"use strict";
+
+const SECONDS_BETWEEN_REFRESHES = 2;
+const toggle = document.getElementById("live");
+
+async function fetchPage(url, options = {}) {
+  const response = await fetch(url, {
+    ...options,
+    headers: { "X-Refresh": "1" },
+    redirect: "error", // To a sign-in page, which has nothing for us.
+    signal: AbortSignal.timeout(30_000),
+  });
+  if (!response.ok) throw new Error(`The server answered ${response.status}.`);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+// Makes `node` like `fresh` in place, so that focus, scrolling and open tracebacks stay.
+function patch(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  // Children that stay are never moved, since that would take the focus from them.
+  let next = node.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const match = matchFrom(next, child);
+    if (!match) {
+      node.insertBefore(child, next);
+      continue;
+    }
+    while (next !== match) next = removed(next);
+    next = match.nextSibling;
+    patch(match, child);
+  }
+  while (next) next = removed(next);
+}
+
+// Only a node that has an id is worth looking ahead for.
+function matchFrom(node, child) {
+  while (node && keyOf(node) !== keyOf(child)) node = child.id ? node.nextSibling : null;
+  return node;
+}
+
+function removed(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+// A form is known by its action, so that a focused button never turns into another command.
+function keyOf(node) {
+  return `${node.nodeName} ${node.getAttribute?.("id")} ${node.getAttribute?.("action")}`;
+}
+
+// Rows must not move under someone who is about to press a button, or is copying text.
+function isBusy() {
+  const isAiming = matchMedia("(hover: hover)").matches && document.querySelector(".commands:hover");
+  return isAiming || document.querySelector(":popover-open") || !getSelection().isCollapsed;
+}
+
+function isLive() {
+  return toggle.getAttribute("aria-pressed") === "true";
+}
+
+function showLiveness(trouble) {
+  toggle.textContent = !isLive() ? "Paused" : trouble ? "Not updating" : "Live";
+  toggle.title = trouble?.message ?? "Pause or resume live updates";
+  toggle.classList.toggle("failed", Boolean(trouble));
+}
+
+async function refresh() {
+  const regions = document.querySelectorAll("[data-live]");
+  if (isLive() && !document.hidden && !isBusy()) {
+    try {
+      const page = await fetchPage(location.href);
+      if (isLive() && !isBusy()) {
+        for (const region of regions) patch(region, page.getElementById(region.id));
+      }
+      showLiveness();
+    } catch (trouble) {
+      showLiveness(trouble);
+    }
+  }
+  scheduleRefresh(regions[0]);
+}
+
+function scheduleRefresh(region) {
+  setTimeout(refresh, 1000 * (region.dataset.live || SECONDS_BETWEEN_REFRESHES));
+}
+
+function previewWhileTyping(form) {
+  let timer;
+  let latest = 0;
+  async function preview() {
+    const body = new URLSearchParams(new FormData(form));
+    body.set("preview", "yes");
+    const turn = ++latest;
+    try {
+      const page = await fetchPage(form.action, { method: "POST", body });
+      if (turn === latest) patch(document.getElementById("preview"), page.getElementById("preview"));
+    } catch (trouble) {
+      showLiveness(trouble);
+    }
+  }
+  form.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(preview, 300);
+  });
+}
+
+const firstRegion = document.querySelector("[data-live]");
+if (firstRegion) {
+  toggle.hidden = false;
+  toggle.addEventListener("click", () => {
+    toggle.setAttribute("aria-pressed", String(!isLive()));
+    showLiveness();
+  });
+  scheduleRefresh(firstRegion);
+}
+
+document.querySelectorAll("form[data-preview]").forEach(previewWhileTyping);
+document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});

@@ -1,0 +1,52 @@
+"""The first page: what is wrong, what is going on, and what comes next."""
+
+from dataclasses import asdict
+from typing import Any
+
+from werkzeug import Response
+
+from flask_jobs.admin import incoming, responses
+from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.client.runs import Runs
+from flask_jobs.client.schedule import Schedule
+from flask_jobs.client.status import COUNT_CAP, Problem, read_status
+from flask_jobs.model import values
+from flask_jobs.model.runs import Stage, to_datetime
+from flask_jobs.store import schedules, tallies
+
+_PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
+"""The minutes in each bar of the chart, and how many bars there are."""
+_LISTED = 5
+
+
+def overview() -> Response:
+    client = incoming.current_client()
+    presenter = Presenter(client)
+    period = incoming.query("period", values.choice(_PERIODS), "hour")
+    status = read_status(client)
+    series = client.database.read(tallies.series, *_PERIODS[period])
+    soonest = client.database.read(schedules.soonest, _LISTED)
+    running = (
+        Runs(client).list(state="running", limit=_LISTED) if status.counts[Stage.RUNNING] else []
+    )
+    data = {
+        "healthy": status.is_healthy,
+        "problems": [problem_data(problem) for problem in status.problems],
+        "mode": status.mode,
+        "workers": len(status.workers),
+        "counts": status.counts,
+        "count_cap": COUNT_CAP,
+        "period": period,
+        "series": [
+            {"at": to_datetime(at).isoformat(), "succeeded": t.succeeded, "failed": t.failed}
+            for at, t in series
+        ],
+        "queues": [asdict(queue) for queue in status.queues],
+        "running": [presenter.run(run) for run in running],
+        "next": [presenter.schedule(Schedule(client.catalog, record)) for record in soonest],
+    }
+    return responses.show("overview.html", data, periods=_PERIODS)
+
+
+def problem_data(problem: Problem) -> dict[str, Any]:
+    return asdict(problem) | {"text": plain(problem.text), "is_outage": problem.is_outage}

@@ -1,0 +1,135 @@
+"""Lists of runs, one run, and the commands on them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from flask import request, url_for
+from werkzeug import Response
+
+from flask_jobs.admin import incoming, responses, wording
+from flask_jobs.admin.incoming import current_client
+from flask_jobs.client.browsing import FAILURES_GROUPED, FILTERS, Command, Selection
+from flask_jobs.client.presenting import Presenter
+from flask_jobs.client.run import Run
+from flask_jobs.client.runs import Runs
+from flask_jobs.client.status import COUNT_CAP
+from flask_jobs.client.waiting import why_waiting
+from flask_jobs.model import values
+from flask_jobs.model.errors import InvalidValue, NotFound
+from flask_jobs.model.runs import new_id
+from flask_jobs.store.runs import counts
+
+PAGE = 25
+_GROUPS_SHOWN = 50
+_MESSAGES_SHOWN = 200
+_STEERS_FOR = 15
+"""Seconds, which keeps a command on very many runs inside a server's time limit."""
+_PAST = {Command.RETRY: "Retried", Command.CANCEL: "Cancelled", Command.DISCARD: "Discarded"}
+
+
+def runs() -> Response:
+    selection, presenter = _selection(), Presenter(current_client())
+    found, before = selection.page(incoming.query("limit", values.whole_number(1, 200), PAGE))
+    data = {"runs": [presenter.run(run) for run in found], "before": before}
+    return _show_list("runs.html", data, selection, is_first="before" not in request.args)
+
+
+def failures() -> Response:
+    selection, presenter = _selection(state="failed"), Presenter(current_client())
+    groups = [
+        {"failure": group.failure, "count": group.count, "latest": presenter.run(group.latest)}
+        for group in selection.failure_groups(_GROUPS_SHOWN)
+    ]
+    return _show_list("failures.html", {"groups": groups, "among": FAILURES_GROUPED}, selection)
+
+
+def confirm_all(command: str) -> Response:
+    # What is enqueued while the operator reads the question is no part of the answer.
+    before, selection = new_id(), _selection()
+    count, may_be_more = selection.count(Command(command), COUNT_CAP)
+    data = {"count": count, "may_be_more": may_be_more, "before": before}
+    return responses.show("confirm.html", data, command=command, filters=selection.filters)
+
+
+def steer_all(command: str) -> Response:
+    # A filter that is overlooked would widen the command to runs that were not meant.
+    if stray := request.args.keys() - {*FILTERS, "before"}:
+        raise InvalidValue(min(stray), f"there is no such filter. There are: {', '.join(FILTERS)}.")
+    sent = incoming.body().keys()
+    if stray := sent if request.is_json else sent & {*FILTERS, "before"}:
+        raise InvalidValue(min(stray), "filters go in the query string.")
+    selection = _selection()
+    count, is_complete = selection.steer(Command(command), _STEERS_FOR)
+    filters = {name: value for name, value in selection.filters.items() if name != "failure"}
+    scope = ", ".join(f"{name} {value}" for name, value in filters.items())
+    news = f"{_PAST[Command(command)]} {wording.plural(count, 'run')}{scope and f' ({scope})'}."
+    if not is_complete:
+        news += " More remain: repeat it to go on."
+    then = url_for(".failures") if "failure" in selection.filters else url_for(".runs", **filters)
+    return responses.done(news, then, count=count, complete=is_complete)
+
+
+def run(run_id: str) -> Response:
+    client, found = current_client(), _require(run_id)
+    presenter = Presenter(client)
+    latest = max(0, found.record.message_count - _MESSAGES_SHOWN)
+    after = incoming.query("after", values.whole_number(0), latest)
+    reason = why_waiting(client, found.record)
+    data = {
+        "run": presenter.run_in_full(found),
+        "waiting": reason and asdict(reason),
+        "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
+    }
+    return responses.show("run.html", data, after=after, step=_MESSAGES_SHOWN, applies=_applies())
+
+
+def steer_run(run_id: str, command: str) -> Response:
+    found, chosen = _require(run_id), Command(command)
+    act = {Command.RETRY: found.retry, Command.CANCEL: found.cancel, Command.DISCARD: found.discard}
+    if not act[chosen]():
+        past = _PAST[chosen].lower()
+        raise responses.not_done(f"The run cannot be {past}: its state is now {found.state}.")
+    subject = f"run {found.id} of {wording.job_label(found.job)}"
+    if chosen is Command.DISCARD:
+        return responses.done(f"Discarded {subject}.", url_for(".runs"))
+    is_stopping = chosen is Command.CANCEL and not found.finished
+    news = f"Asked {subject} to stop." if is_stopping else f"{_PAST[chosen]} {subject}."
+    shown = Presenter(current_client()).run(found)
+    return responses.done(news, url_for(".run", run_id=found.id), run=shown)
+
+
+def _require(run_id: str) -> Run:
+    if found := Runs(current_client()).get(run_id):
+        return found
+    raise NotFound("There is no such run. It may have been pruned or discarded.")
+
+
+def _selection(**fixed: str) -> Selection:
+    filters = {name: request.args.get(name, "").strip() or None for name in FILTERS}
+    return Selection(current_client(), filters | fixed, request.args.get("before"))
+
+
+def _applies() -> dict[str, tuple[str, ...]]:
+    return {command.value: command.stages for command in Command}
+
+
+def _show_list(template: str, data: dict[str, Any], selection: Selection, **more: Any) -> Response:
+    client = current_client()
+    narrowing = {name: value for name, value in selection.filters.items() if name != "state"}
+    jobs = client.catalog.jobs.values()
+    return responses.show(
+        template,
+        data,
+        **more,
+        filters=selection.filters,
+        narrowing=narrowing,
+        counts=None if narrowing else client.database.read(counts, COUNT_CAP),
+        count_cap=COUNT_CAP,
+        applies=_applies(),
+        suggestions={
+            "job": sorted({job.name for job in jobs}),
+            "queue": sorted({job.options.queue for job in jobs}),
+            "category": sorted({job.options.category for job in jobs if job.options.category}),
+            "name": [],
+        },
+    )

@@ -1,0 +1,168 @@
+"""The list of schedules, the form for one, and the commands on them."""
+
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from flask import request, url_for
+from werkzeug import Response
+
+from flask_jobs.admin import chart, incoming, masked, responses
+from flask_jobs.admin.incoming import current_client
+from flask_jobs.admin.schedule_form import ScheduleForm
+from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.client.schedule import Schedule
+from flask_jobs.client.schedules import Schedules
+from flask_jobs.model import values
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.rules import Fields
+from flask_jobs.model.runs import QUEUED_STAGES, State, to_datetime
+from flask_jobs.store import browsing
+
+PAGE = 25
+
+
+def schedules() -> Response:
+    limit = incoming.query("limit", values.whole_number(1, 200), PAGE)
+    given = {name: incoming.query(name, values.name) for name in ("search", "job", "after")}
+    found = _schedules().list(limit=limit + 1, **values.without_none(given))
+    after = found[limit - 1].name if len(found) > limit else None
+    data = {"schedules": _with_history(found[:limit]), "after": after}
+    return responses.show("schedules.html", data, given=given)
+
+
+def schedule(schedule_name: str) -> Response:
+    known = _schedules().require(schedule_name)
+    shown = Presenter(current_client()).schedule(known)
+    form = ScheduleForm.of(shown, has_custom_trigger=bool(known.custom))
+    return _show_form(form, known, known)
+
+
+def new_schedule() -> Response:
+    form = ScheduleForm.blank(current_client().settings.timezone, request.args.get("job", ""))
+    return _show_form(form, None, None)
+
+
+def submit_new_schedule() -> Response:
+    form = ScheduleForm.posted(request.form)
+    name = form.texts["name"] or form.texts["job"]
+    if _schedules().get(name):
+        form.refuse(InvalidValue("name", f"there is already a schedule called {name!r}."))
+    return _submit(form, name, None)
+
+
+def submit_schedule(schedule_name: str) -> Response:
+    known = _schedules().require(schedule_name)
+    return _submit(ScheduleForm.posted(request.form), known.name, known)
+
+
+def api_save_schedule(schedule_name: str) -> Response:
+    known = _schedules().get(schedule_name)
+    return _save(schedule_name, _unmasked(incoming.body(), known), known)
+
+
+def steer_schedule(schedule_name: str, command: str) -> Response:
+    stored, presenter = _schedules(), Presenter(current_client())
+    known = stored.require(schedule_name)
+    name = known.name
+    if command == "delete":
+        stored.delete(name)
+        return responses.done(f"Deleted the schedule {name}.", url_for(".schedules"))
+    if command == "run":
+        run = stored.run_now(name)
+        news = f"Queued a run of the schedule {name}."
+        if run.state == State.SKIPPED:
+            news = f"Skipped a run of the schedule {name}. {run.error}"
+        return responses.done(news, url_for(".run", run_id=run.id), run=presenter.run(run))
+    if known.retired:
+        raise responses.not_done(f"{name} is no longer declared. Edit it to keep it, or delete it.")
+    past, act = {
+        "pause": ("Paused", stored.pause),
+        "resume": ("Resumed", stored.resume),
+        "reset": ("Reset", stored.reset),
+    }[command]
+    shown = presenter.schedule(act(name))
+    then = url_for(".schedule", schedule_name=name)
+    return responses.done(f"{past} the schedule {name}.", then, schedule=shown)
+
+
+def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
+    changes, preview = form.changes(), None
+    if known and known.retired:  # It is shown as off, whatever its fields say.
+        changes["enabled"] = bool(form.texts["enabled"])
+    is_preview = "preview" in request.form
+    try:
+        # The slots can be previewed while the name is still wrong.
+        if not form.errors.keys() - {"name"}:
+            changes = _unmasked(changes, known)
+            if not (is_preview or form.errors):
+                return _save(name, changes, known)
+            # Previewed under a free name, a new schedule takes nothing over from an existing one.
+            subject = known.name if known else f"new {id(form)}"
+            preview = _schedules().preview(subject, **changes | {"enabled": True})
+    except InvalidValue as error:
+        form.refuse(error)
+    response = _show_form(form, known, preview)
+    response.status_code = 200 if is_preview else 422
+    return response
+
+
+def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
+    stored, fields = _schedules(), ", ".join(changes) or "no change"
+    # Resuming drops the edit that paused it, where saving would leave one that says "enabled".
+    resumes = known and not known.retired and changes.get("enabled") is True
+    if resumes:
+        changes = {field: value for field, value in changes.items() if field != "enabled"}
+    saved = stored.save(name, **changes)
+    if resumes:
+        saved = stored.resume(name)
+    news = f"Saved the schedule {saved.name} ({fields})." if known else f"Added {saved.name}."
+    then = url_for(".schedule", schedule_name=saved.name)
+    return responses.done(news, then, schedule=Presenter(current_client()).schedule(saved))
+
+
+def _unmasked(changes: Fields, known: Schedule | None) -> Fields:
+    shown = Presenter(current_client()).schedule(known) if known else {}
+    return masked.with_real_arguments(changes, known, shown)
+
+
+def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | None) -> Response:
+    jobs = {job.name: job for job in current_client().catalog.jobs.values()}
+    data = {
+        "schedule": known and _with_history([known])[0],
+        "upcoming": plain(preview.upcoming()) if preview else [],
+    }
+    return responses.show(
+        "schedule.html",
+        data,
+        form=form,
+        preview=preview and {"when": preview.describe(), "timezone": preview.timezone},
+        has_custom_trigger=bool(known and known.custom),
+        signatures={n: ", ".join(jobs[n].parameters.signature.parameters) for n in sorted(jobs)},
+        zones=_zones(),
+    )
+
+
+def _with_history(found: list[Schedule]) -> list[dict[str, Any]]:
+    client = current_client()
+    presenter = Presenter(client)
+    latest = client.database.read(browsing.latest_of, [s.name for s in found], chart.STRIP_LENGTH)
+    return [presenter.schedule(s) | {"recent": list(map(_outcome, latest[s.name]))} for s in found]
+
+
+def _outcome(run: browsing.Ended) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "state": State.QUEUED if run.stage in QUEUED_STAGES else run.stage,
+        "finished_at": run.finished_at and to_datetime(run.finished_at).isoformat(),
+        "seconds": run.started_at and run.finished_at and run.finished_at - run.started_at,
+    }
+
+
+def _schedules() -> Schedules:
+    return Schedules(current_client())
+
+
+@cache
+def _zones() -> list[str]:
+    return ["UTC", *sorted(zone for zone in available_timezones() if "/" in zone)]

@@ -1,0 +1,144 @@
+"""The runs that an operator has picked out: paging through them, and steering them all."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.run import Run
+from flask_jobs.model import values
+from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
+from flask_jobs.store import browsing, changes, pruning
+from flask_jobs.store.browsing import Glimpse
+from flask_jobs.store.runs import RunFilter
+
+FAILURES_GROUPED = 500
+_BATCH = 200
+_LOOKS = 5
+"""Stretches of an index that one page or count may search."""
+_NUMBERED_WORD = re.compile(r"\b[^\W\d]*\d\w*")
+
+FILTERS: dict[str, values.Parser] = {
+    "state": values.choice(dict.fromkeys([*State, *Stage])),
+    **dict.fromkeys(["job", "queue", "category", "name", "schedule", "failure"], values.name),
+}
+
+
+class Command(StrEnum):
+    RETRY = "retry"
+    CANCEL = "cancel"
+    DISCARD = "discard"
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """The stages at which it applies to a run."""
+        return {
+            Command.RETRY: (*changes.RETRYABLE, Stage.LATER),
+            Command.CANCEL: (*QUEUED_STAGES, Stage.RUNNING),
+            Command.DISCARD: (*changes.RETRYABLE, Stage.SUCCEEDED),
+        }[self]
+
+
+@dataclass(frozen=True, slots=True)
+class FailureGroup:
+    """Failed runs of one job whose errors differ only in their numbers and ids."""
+
+    failure: str
+    """The value of the filter that picks them out."""
+    count: int
+    latest: Run
+
+
+class Selection:
+    """The runs that match some of `FILTERS`, below the id `before` if one is given."""
+
+    def __init__(self, client: Client, filters: Mapping[str, object], before: str | None) -> None:
+        self._client = client
+        self._before = values.parse_value("before", before, values.name) if before else None
+        self.filters = values.without_none(values.parse_fields(filters, FILTERS))
+        given = dict(self.filters)
+        job, state = given.pop("job", None), given.pop("state", None)
+        self._failure = given.pop("failure", None)
+        stages = QUEUED_STAGES if state == State.QUEUED else [state] if state else []
+        self._where = RunFilter(
+            jobs=client.catalog.names_of(job) if job else (), stages=list(map(str, stages)), **given
+        )
+
+    def page(self, limit: int) -> tuple[list[Run], str | None]:
+        """The newest, and the `before` of the next page. A page may be short and not the last."""
+        found, before = self._gather(self._where, limit)
+        return self._load([glimpse.id for glimpse in found]), before
+
+    def count(self, command: Command, cap: int) -> tuple[int, bool]:
+        """How many the command applies to, and whether there may be more."""
+        where = self._subject_to(command)
+        found, before = self._gather(where, cap) if where.stages else ([], None)
+        return len(found), before is not None
+
+    def steer(self, command: Command, seconds: float) -> tuple[int, bool]:
+        """Apply a command for about so long. Returns the count, and whether it got to the end."""
+        where = self._subject_to(command)
+        count, deadline = 0, time.monotonic() + seconds
+        for found, before in self._looks(where, _BATCH) if where.stages else ():
+            count += self._apply(command, [glimpse.id for glimpse in found]) if found else 0
+            if before and time.monotonic() > deadline:
+                return count, False
+        return count, True
+
+    def failure_groups(self, limit: int) -> list[FailureGroup]:
+        """The largest groups among the newest failed runs."""
+        groups: dict[str, list[str]] = {}
+        failed = replace(self._where, stages=[Stage.FAILED.value])
+        for glimpse in self._gather(failed, FAILURES_GROUPED)[0]:
+            groups.setdefault(self._failure_of(glimpse), []).append(glimpse.id)
+        largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:limit]
+        latest = {run.id: run for run in self._load([ids[0] for _, ids in largest])}
+        return [FailureGroup(f, len(ids), latest[ids[0]]) for f, ids in largest if ids[0] in latest]
+
+    def _subject_to(self, command: Command) -> RunFilter:
+        default = [Stage.FAILED] if command is Command.RETRY else command.stages
+        stages = [str(s) for s in command.stages if s in (self._where.stages or default)]
+        return replace(self._where, stages=stages)
+
+    def _gather(self, where: RunFilter, limit: int) -> tuple[list[Glimpse], str | None]:
+        gathered: list[Glimpse] = []
+        size = max(limit, _BATCH) if self._failure else limit
+        for number, (found, before) in enumerate(self._looks(where, size), start=1):
+            gathered += found
+            if len(gathered) > limit:
+                return gathered[:limit], gathered[limit - 1].id
+            if len(gathered) == limit or number == _LOOKS:
+                return gathered, before
+        return gathered, None
+
+    def _looks(self, where: RunFilter, size: int) -> Iterator[tuple[list[Glimpse], str | None]]:
+        before = self._before
+        while True:
+            found, before = self._client.database.read(browsing.look, where, size, before)
+            if self._failure:
+                found = [glimpse for glimpse in found if self._failure_of(glimpse) == self._failure]
+            yield found, before
+            if before is None:
+                return
+
+    def _failure_of(self, glimpse: Glimpse) -> str:
+        # A digest keeps error text out of URLs. That of a sensitive run must not be guessable.
+        job = self._client.catalog.jobs.get(glimpse.job)
+        is_hidden = glimpse.sensitive or (job and job.options.sensitive)
+        gist = "" if is_hidden else _NUMBERED_WORD.sub("#", glimpse.error or "")
+        name = job.name if job else glimpse.job
+        return hashlib.sha256(f"{name}\n{gist}".encode()).hexdigest()[:16]
+
+    def _load(self, ids: list[str]) -> list[Run]:
+        found = self._client.database.read(browsing.in_full, ids) if ids else []
+        return [Run(self._client, record) for record in found]
+
+    def _apply(self, command: Command, ids: list[str]) -> int:
+        if command is Command.DISCARD:
+            return self._client.database.write(pruning.delete, ids)
+        change = changes.retry if command is Command.RETRY else changes.cancel
+        self._client.tell(changed := self._client.database.write(change, ids))
+        return len(changed)

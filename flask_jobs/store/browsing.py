@@ -1,0 +1,104 @@
+"""Looking through runs by any mix of filters, at a cost that history does not raise.
+
+No index serves two filters at once. So one filter's index is walked, for a limited stretch, and
+the caller is told where to go on.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flask_jobs.model.options import DEFAULT_QUEUE
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.store.runs import RunFilter, select
+from flask_jobs.store.transaction import Transaction
+
+STRETCH = 2000
+"""Index entries that one look passes over, for each value of the filter that leads it."""
+
+_TOP = "~"
+
+
+class Glimpse(NamedTuple):
+    """A run without its large values."""
+
+    id: str
+    job: str
+    stage: str
+    sensitive: bool
+    error: str | None
+
+
+class Ended(NamedTuple):
+    """How one of a schedule's runs went."""
+
+    id: str
+    stage: str
+    started_at: float | None
+    finished_at: float | None
+
+
+def look(
+    db: Transaction, where: RunFilter, limit: int, before: str | None
+) -> tuple[list[Glimpse], str | None]:
+    """Matching runs below the id `before`, newest first, and the next `before` if more may be."""
+    before = before or _TOP
+    wanted = _wanted(where)
+    indexed = [c for c, values in wanted.items() if (c, values) != ("queue", [DEFAULT_QUEUE])]
+    lead, floor = next(iter(indexed), ""), ""
+    if wanted.keys() - {lead}:
+        floors = {c: _floor(db, c, wanted.get(c, [""]), before) for c in indexed or [""]}
+        lead = min(floors, key=floors.__getitem__)
+        floor = floors[lead]
+    leading = wanted.pop(lead, [""])
+    # Concatenation keeps the planner off the other indexes.
+    others = "".join(f" AND {column} || '' = ANY(:{column})" for column in wanted)
+    found = [
+        Glimpse._make(row)
+        for value in leading
+        for row in db.rows(
+            f"""SELECT id, job, stage, sensitive, substr(error, 1, 300) FROM flask_jobs.runs
+            WHERE {_walk(lead)} AND id >= :floor{others} ORDER BY id DESC LIMIT :limit""",
+            **{"value": value, "before": before, "floor": floor, "limit": limit + 1} | wanted,
+        )
+    ]
+    found.sort(reverse=True)
+    return found[:limit], found[limit - 1].id if len(found) > limit else floor or None
+
+
+def in_full(db: Transaction, ids: list[str]) -> list[RunRecord]:
+    """Those of these runs that still exist, newest first."""
+    return sorted(select(db, "id = ANY(:ids)", ids=ids), key=lambda run: run.id, reverse=True)
+
+
+def latest_of(db: Transaction, schedules: Sequence[str], limit: int) -> dict[str, list[Ended]]:
+    """The latest runs of each schedule, oldest first."""
+    statement = """SELECT id, stage, started_at, finished_at FROM flask_jobs.runs
+        WHERE schedule = :name ORDER BY id DESC LIMIT :limit"""
+    return {
+        name: [Ended._make(row) for row in reversed(db.rows(statement, name=name, limit=limit))]
+        for name in schedules
+    }
+
+
+def running_by_worker(db: Transaction) -> dict[str, int]:
+    statement = """SELECT worker, count(*) FROM flask_jobs.runs
+        WHERE stage = 'running' AND NOT ahead GROUP BY worker"""
+    return dict(db.rows(statement))
+
+
+def _wanted(where: RunFilter) -> dict[str, list[str]]:
+    single = ("name", "schedule", "category", "queue")
+    wanted = {column: [value] for column in single if (value := getattr(where, column))}
+    return wanted | {c: list(v) for c, v in (("job", where.jobs), ("stage", where.stages)) if v}
+
+
+def _walk(column: str) -> str:
+    admits_index = " AND queue <> 'default'" * (column == "queue")
+    return f"{column} = :value{admits_index} AND id < :before" if column else "id < :before"
+
+
+def _floor(db: Transaction, column: str, values: list[str], before: str) -> str:
+    """The id at which a stretch of this column's index ends, or "" if the index ends first."""
+    statement = f"""SELECT id FROM flask_jobs.runs WHERE {_walk(column)}
+        ORDER BY id DESC LIMIT 1 OFFSET :stretch"""
+    return max(db.value(statement, value=v, before=before, stretch=STRETCH) or "" for v in values)
