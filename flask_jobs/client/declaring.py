@@ -35,14 +35,20 @@ def declare(db: Transaction, catalog: Catalog, *, is_worker: bool) -> bool:
     mine = releases[catalog.release.id]
     rivals = {w.release for w in workers.live(db)} & releases.keys() - {mine.id}
     stored = {schedule.name: schedule for schedule in schedules.declared(db)}
+    newer = {rival for rival in rivals if releases[rival].born_at > mine.born_at}
+    renamed = _renamed(catalog, stored, releases)
     for name in catalog.declared:
-        known = stored.get(name)
-        if known and known.release in rivals and not known.retired:
-            if not is_worker or releases[known.release].born_at > mine.born_at:
+        holder = renamed.get(name) or stored.get(name)
+        if holder and holder.retired:
+            if newer and not is_worker:
                 continue
-        elif known and known.release == mine.id and not (known.retired or known.rule().custom):
+        elif holder and holder.release in rivals:
+            if not is_worker or holder.release in newer:
+                continue
+        elif holder and holder.release == mine.id and not holder.rule().custom:
             continue
-        _take_over(db, catalog, name)
+        if _take_over(db, catalog, name, renamed.get(name)) and name in renamed:
+            stored.pop(renamed[name].name, None)
 
     wanted = set(catalog.declared).union(*(codec.decode(releases[r].schedules) for r in rivals))
     unwanted = [s for s in stored.values() if s.name not in wanted and not s.retired]
@@ -50,8 +56,31 @@ def declare(db: Transaction, catalog: Catalog, *, is_worker: bool) -> bool:
     return bool(kept)
 
 
-def _take_over(db: Transaction, catalog: Catalog, name: str) -> None:
+def _renamed(
+    catalog: Catalog, stored: dict[str, ScheduleRecord], releases: dict[str, ReleaseRecord]
+) -> dict[str, ScheduleRecord]:
+    """Schedules that are stored under another name of their job, by the name that they have here.
+
+    Only the release that renamed the job has the alias, and that may be this one or the other.
+    """
+    found = {}
+    foreign = [s for s in stored.values() if s.name not in catalog.declared]
+    theirs = {r: releases[r].job_infos() for r in {s.release for s in foreign} & releases.keys()}
+    for schedule in sorted(foreign, key=lambda s: (not s.retired, s.moved_at)):
+        info = theirs.get(schedule.release or "", {}).get(schedule.job)
+        for alias in info.names if info else [schedule.job]:
+            if (job := catalog.jobs.get(alias)) and schedule.name.startswith(schedule.job):
+                name = job.name + schedule.name.removeprefix(schedule.job)
+                if name in job.definition.schedules() and not (schedule.retired and name in stored):
+                    found[name] = schedule
+    return found
+
+
+def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRecord | None) -> bool:
+    """Store this release's declaration. Place and edits come from `former`, which then retires."""
     known = schedules.lock(db, name)
+    if former := former and schedules.lock(db, former.name):
+        known = former._replace(name=name)
     schedule = (known or ScheduleRecord(name))._replace(
         declared=catalog.declared[name], release=catalog.release.id, retired=False
     )
@@ -61,8 +90,11 @@ def _take_over(db: Transaction, catalog: Catalog, name: str) -> None:
         schedule = positioned(schedule, known.rule() if known else None, catalog, db.now)
     except Exception:  # A custom trigger is the app's code, and must not stop other schedules.
         logger.exception("The trigger of the schedule %r failed.", name)
-    else:
-        schedules.save(db, schedule)
+        return False
+    schedules.save(db, schedule)
+    if former:
+        schedules.save(db, former._replace(retired=True, next_at=None))
+    return True
 
 
 def _custom_trigger_has_changed(schedule: ScheduleRecord, catalog: Catalog, now: float) -> bool:
