@@ -4,9 +4,10 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from flask import Flask
 
@@ -37,11 +38,13 @@ def choose_database(app: Flask, *, auto_migrate: bool) -> Database:
     """The database for real work."""
     if url := read_setting(app.config, _KEY):
         return database_at(app, url, _KEY, auto_migrate=auto_migrate)
-    if (url := read_setting(app.config, "SQLALCHEMY_DATABASE_URI")) and _backend(url) != "sqlite":
-        if _backend(url) in _POSTGRESQL:
-            options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS")
-            return _postgresql(url, "SQLALCHEMY_DATABASE_URI", options, auto_migrate)
-        raise _needs_url(f"the app uses a {_backend(url)} server, which other hosts may share")
+    url = read_setting(app.config, "SQLALCHEMY_DATABASE_URI")
+    if _backend(url) in _POSTGRESQL:
+        options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS")
+        return _postgresql(url, "SQLALCHEMY_DATABASE_URI", options, auto_migrate)
+    for key, url in _urls_of(app):
+        if url and _backend(url) != "sqlite":
+            raise _needs_url(f"{key} names a database server, which other hosts may share")
     for variable, platform in _TEMPORARY_DISK.items():
         if os.environ.get(variable):
             raise _needs_url(f"{variable} is set, and on {platform} the disk is temporary")
@@ -69,8 +72,10 @@ def database_at(app: Flask, url: Any, key: str, *, auto_migrate: bool = True) ->
     if _backend(url) != "sqlite":
         # The value is not quoted, since it may hold a password.
         raise InvalidValue(key, f"this is not a SQLite or PostgreSQL URL, such as {_EXAMPLES}.")
-    path = unquote(str(url).partition(":///")[2].partition("?")[0])
-    if path in ("", ":memory:"):
+    path, _, query = str(url).partition(":///")[2].partition("?")
+    options = dict(parse_qsl(query))
+    path = unquote(path.removeprefix("file:") if "uri" in options else path)
+    if path in ("", ":memory:") or options.get("mode") == "memory":
         raise InvalidValue(
             key, "name a file, such as 'sqlite:///jobs.sqlite3'. Memory is not kept."
         )
@@ -88,6 +93,14 @@ def _postgresql(url: Any, key: str, options: Any, auto_migrate: bool) -> Databas
     except (ValueError, sa.exc.ArgumentError):
         raise InvalidValue(key, f"this is not a URL such as {_EXAMPLES}.") from None
     return PostgreSQL(parsed, options, auto_migrate=auto_migrate)
+
+
+def _urls_of(app: Flask) -> Iterator[tuple[str, object]]:
+    """The app's own databases under Flask-SQLAlchemy or its Lite, each with its config key."""
+    yield "SQLALCHEMY_DATABASE_URI", read_setting(app.config, "SQLALCHEMY_DATABASE_URI")
+    for key in ("SQLALCHEMY_BINDS", "SQLALCHEMY_ENGINES"):
+        for engine in (app.config.get(key) or {}).values():
+            yield key, engine.get("url") if isinstance(engine, Mapping) else engine
 
 
 def _backend(url: object) -> str:
