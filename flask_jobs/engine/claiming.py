@@ -42,6 +42,8 @@ class Claimer:
         self._reserved = reserved
         self._only = only
         self._limits = Limits()
+        self.rate_margin = 0.0
+        """Seconds added to a rate's period, since a job begins a varying moment after its claim."""
 
     def workable(self, ready: list[Lane], catalog: Catalog) -> list[Lane]:
         """The lanes that this worker has the code for, and whose queue it works."""
@@ -102,7 +104,8 @@ class Claimer:
                 claims.adopt(db, ids, job.name, options.category, options.keep.total_seconds())
             if options.rate:
                 keys = [candidate.key or "" for candidate in candidates]
-                usage.record_starts(db, job.name, keys, options.rate.period.total_seconds())
+                period = options.rate.period.total_seconds()
+                usage.record_starts(db, job.name, keys, period + min(self.rate_margin, period / 20))
             for run in claims.take(
                 db,
                 ids,

@@ -67,6 +67,7 @@ class Worker:
         self._housekeeper = Housekeeper(client, self.heartbeat, self._notifier.post)
         worker = self.heartbeat.record.id
         claimer = Claimer(worker, self._queues, client.registry.reserved_queues, only=only)
+        claimer.rate_margin = 0.25
         self._books = Bookkeeper(client, worker, claimer, self._crew, self._notifier)
         self.lookout = Lookout(client, worker, claimer, self._books, self._notifier)
         self._chores: Chores | None = None

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from flask_jobs.model.errors import DatabaseError, DatabaseRefusal, InvalidValue
 from flask_jobs.store.database import PATIENCE, Database
 from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.store.watchdog import NoAnswer, WatchedCursor
 
 T = TypeVar("T")
 
@@ -132,7 +133,12 @@ class PostgreSQL(Database):
         )
         sa.event.listen(self._engine, "connect", _never_prepare)
         self._driver_error = self._engine.dialect.loaded_dbapi.Error
-        self.driver_errors = (self._driver_error, sa.exc.SQLAlchemyError, _StaleConnection)
+        self.driver_errors = (
+            self._driver_error,
+            sa.exc.SQLAlchemyError,
+            _StaleConnection,
+            NoAnswer,
+        )
         self._pid = os.getpid()
 
     def is_at(self, url: sa.URL) -> bool:
@@ -172,10 +178,14 @@ class PostgreSQL(Database):
     ) -> T:
         with closing(self._engine.raw_connection()) as connection:
             try:
-                cursor = connection.cursor()
+                cursor = WatchedCursor(connection)
                 now = self._begin(cursor, connection.info)
                 result = work(self._transaction(cursor, now), *args, **kwargs)
                 cursor.execute("COMMIT")
+            except NoAnswer:
+                connection.invalidate()
+                self._engine.dispose()  # Its idle connections went the same way.
+                raise
             except BaseException:
                 self._abort(connection)
                 raise
@@ -195,8 +205,8 @@ class PostgreSQL(Database):
 
     def _abort(self, connection: sa.PoolProxiedConnection) -> None:
         try:
-            connection.cursor().execute("ROLLBACK")
-        except self._driver_error:
+            WatchedCursor(connection).execute("ROLLBACK")
+        except (self._driver_error, NoAnswer):
             connection.invalidate()
 
     def _transaction(self, cursor: Any, now: float) -> Transaction:
