@@ -5,7 +5,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test lint docs release-check chaos bench
 
 demo: $(VENV)/.demo-installed
 	$(BIN)/python -m example_app
@@ -19,6 +19,12 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev-installed
+	$(BIN)/mkdocs build --strict
+
+release-check: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest tests/release/check_installs.py
 
 chaos: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)
