@@ -27,12 +27,12 @@ class Registry:
         """Told of reserved queues that have ready runs. They must return at once."""
         self.version = 0
         """Goes up with every declaration."""
-        self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
+        self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._apps_made = 0
         self._declared_after: dict[str, int] = {}
 
     def attach(self, client: "Client") -> None:
-        self._clients.add(client)
+        self.clients.add(client)
         self._apps_made += 1
 
     def client_of(self, app: object) -> "Client | None":
@@ -47,7 +47,7 @@ class Registry:
             raise RuntimeError(
                 "The current app is not set up with this JobScheduler. Call jobs.init_app(app)."
             )
-        if len(clients := list(self._clients)) == 1:
+        if len(clients := list(self.clients)) == 1:
             return clients[0]
         raise RuntimeError(
             "Flask-Jobs cannot tell which app is meant. Call jobs.init_app(app), and work inside "

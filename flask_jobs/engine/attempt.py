@@ -53,6 +53,8 @@ class Attempt:
         self.stopped_as: Ending | None = None
         self.on_stop: Callable[[], object] | None = None
         """Wakes whatever the job is waiting in."""
+        self.on_cancelled: Callable[[], None] | None = None
+        """Called just before `Cancelled` is raised."""
         self._reporter: Reporter | None = None
 
     @property
@@ -90,6 +92,8 @@ class Attempt:
         if self.job.options.timeout and (self.overtime(time.monotonic()) or 0) > 0:
             self.stop(Ending.TIMED_OUT)
         if self.stopped_as:
+            if self.on_cancelled:
+                self.on_cancelled()
             raise Cancelled(self._reason(self.stopped_as))
 
     def execute(self) -> Outcome:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flask_jobs.engine.attempt import current_attempt
-
 _NAMES = ("SIGINT", "SIGTERM", "SIGBREAK")
 
 _earlier: dict[int, Any] = {}
@@ -39,13 +37,6 @@ def _give_back() -> None:
         signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def _after_fork() -> None:
-    """With a worker's or server's handlers, `multiprocessing` could not terminate a job's fork."""
-    _give_back()
-    if current_attempt.get():
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
+# Otherwise `multiprocessing` could not terminate a fork.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_give_back)

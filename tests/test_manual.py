@@ -1,0 +1,119 @@
+import dataclasses
+import inspect
+import json
+import re
+import subprocess
+import sys
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+import flask_jobs
+from flask_jobs.client.job import RunKeywords
+from flask_jobs.client.runs import Runs
+from flask_jobs.client.schedules import Schedules
+from flask_jobs.model.rules import ScheduleKeywords
+from flask_jobs.model.settings import Settings
+from flask_jobs.testing import JobTester
+from tests.support import manual
+from tests.support.processes import PROJECT_ROOT, child_environment
+from tests.support.waiting import wait_until
+
+PAGES = sorted(str(page.relative_to(PROJECT_ROOT)) for page in PROJECT_ROOT.glob("docs/**/*.md"))
+HOW_TO = [
+    *("scheduling", "changing-schedules", "enqueuing", "progress", "retries", "cancelling"),
+    *("events", "queues", "limits"),
+]
+
+
+def read(page):
+    return (PROJECT_ROOT / page).read_text()
+
+
+def run_in(folder, *command, **env):
+    return subprocess.run(
+        [sys.executable, "-m", *command],
+        cwd=folder,
+        env=child_environment(env),
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("page", HOW_TO)
+def test_the_examples_of_a_page_run_and_their_jobs_succeed(page):
+    names = {"__name__": __name__}
+    exec(manual.blocks("docs/index.md")[0][2], names)
+    tester = JobTester(names["app"])
+    with names["app"].app_context():
+        for language, _, code in manual.blocks(f"docs/{page}.md"):
+            if language == "python":
+                exec(code, names)
+        tester.advance("32d" if page == "scheduling" else "1h")
+        assert names["jobs"].runs.list(state="failed") == tester.enqueued() == []
+    assert names["app"].extensions["jobs"].catalog.jobs
+    tester.close()
+
+
+def test_every_example_is_valid_python():
+    for page in PAGES:
+        for _, _, code in manual.blocks(page):
+            assert compile(code, page, "exec")
+
+
+def test_the_tutorials_app_and_test_work(tmp_path, serve):
+    manual.write_files("docs/tutorial.md", tmp_path)
+    assert "1 passed" in run_in(tmp_path, "pytest", "-q").stdout
+
+    server = serve("flask-run", env={"FLASK_SECRET_KEY": "only for tests"})
+    server.wait_until_listening()
+    with build_opener(ProxyHandler({})).open(f"{server.url}/exports/1000", data=b"") as response:
+        link = json.load(response)["status"]
+    wait_until(lambda: json.loads(server.get(link))["state"] == "succeeded")
+    assert json.loads(server.get(link))["progress"]["percent"] == 100
+
+
+def test_a_type_checker_catches_a_wrong_argument_to_enqueue(tmp_path):
+    (tmp_path / "shop.py").write_text("""\
+from flask_jobs import JobScheduler
+jobs = JobScheduler()
+@jobs.job
+def bare(order_id: int) -> str: return ""
+@jobs.job(queue="mail")
+@jobs.hourly(minute=5, args=[1])
+async def stacked(order_id: int) -> None: ...
+class Task:
+    def do_work(self, order_id: int) -> None: ...
+task = jobs.every("1h", args=[1])(Task)
+text: str = bare(1)
+bare.enqueue(1), stacked.using(delay="1m").enqueue(order_id=1), task.enqueue(1)
+bare.enqueue("1")  # wrong
+stacked.using(priority=1).enqueue()  # wrong
+task.enqueue(order=1)  # wrong
+bare.using(dealy=1)  # wrong
+jobs.daily(catchup="all")  # wrong
+""")
+    report = run_in(tmp_path, "mypy", "--strict", "shop.py", MYPYPATH=PROJECT_ROOT).stdout
+    assert set(re.findall(r"^shop.py:(\d+): error", report, re.M)) == {"13", "14", "15", "16", "17"}
+
+
+def test_everything_public_is_in_the_reference():
+    reference = "".join(read(page) for page in PAGES if "reference" in page) + read(
+        "docs/testing.md"
+    )
+    kinds = [getattr(flask_jobs, name) for name in ("JobScheduler", "Job", "Run", "Schedule")]
+    kinds += [Runs, Schedules, JobTester, type(flask_jobs.current_run)]
+    public = {
+        *flask_jobs.__all__,
+        *(name for kind in kinds for name, _ in inspect.getmembers(kind) if name[0] != "_"),
+        *(f"JOBS_{field.name.upper()}" for field in dataclasses.fields(Settings)),
+        *RunKeywords.__annotations__,
+        *ScheduleKeywords.__annotations__,
+    }
+    assert {name for name in public if not re.search(rf"[`.]{name}[`(]", reference)} == set()
+
+
+def test_the_readmes_links_lead_somewhere():
+    links = re.findall(r"\]\((docs/[^)#]+)", read("README.md"))
+    assert links
+    assert [link for link in links if not (PROJECT_ROOT / link).exists()] == []
