@@ -1,6 +1,7 @@
 """Serves the shop on this machine only: `python -m example_app`."""
 
 import logging
+import sys
 
 import click
 from werkzeug.serving import make_server
@@ -25,7 +26,7 @@ def main(port: int) -> None:
     click.echo(
         f"\n  Shop:   {url}/\n  Admin:  {admin_link(app, url)}\n\n"
         "The admin link works once, within five minutes. For another:\n"
-        f"  flask --app example_app jobs admin-link --base-url {url}\n"
+        f"  {sys.executable} -m flask --app example_app jobs admin-link --base-url {url}\n"
     )
     server.serve_forever()
 

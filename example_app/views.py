@@ -1,6 +1,5 @@
 """The shop's pages."""
 
-from pathlib import Path
 from uuid import uuid4
 
 from flask import (
@@ -20,7 +19,7 @@ from sqlalchemy import select
 from example_app import outbox, sample_data
 from example_app.extensions import db, jobs
 from example_app.models import Activity, Product, money
-from example_app.work.catalog import import_upload
+from example_app.work.catalog import import_upload, upload_path
 from example_app.work.orders import place_order
 from flask_jobs import NameInUse
 
@@ -63,11 +62,11 @@ def upload() -> ResponseReturnValue:
     if not (file := request.files.get("feed")):
         flash("Choose a CSV file first.")
         return redirect(url_for(".front"))
-    path = Path(current_app.instance_path, "uploads", f"{uuid4()}.csv")
+    path = upload_path(upload_id := uuid4())
     path.parent.mkdir(exist_ok=True)
     file.save(path)
     try:
-        run = import_upload.using(name="Product upload", category="catalog").enqueue(path)
+        run = import_upload.using(name="Product upload", category="catalog").enqueue(upload_id)
     except NameInUse as error:
         path.unlink()
         flash("This earlier import is still going. Upload your file again once it has finished.")

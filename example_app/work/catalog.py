@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict
 from pathlib import Path
+from uuid import UUID
 
 from flask import current_app
 
@@ -20,9 +21,14 @@ def import_feed() -> str:
     return _import(Path(current_app.root_path, current_app.config["PRODUCT_FEED"]))
 
 
+def upload_path(upload: UUID) -> Path:
+    return Path(current_app.instance_path, "uploads", f"{upload}.csv")
+
+
 @jobs.job
-def import_upload(path: Path) -> str:
+def import_upload(upload: UUID) -> str:
     """The file stays if this fails or is interrupted, for the next attempt."""
+    path = upload_path(upload)
     summary = _import(path, seconds=current_app.config["UPLOAD_SECONDS"])
     path.unlink()
     return summary

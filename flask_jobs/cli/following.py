@@ -1,5 +1,6 @@
 """Follows a run to its end, with a progress bar and its messages."""
 
+import logging
 import math
 import sys
 import threading
@@ -12,6 +13,7 @@ import click
 
 from flask_jobs.cli import terminal, wording
 from flask_jobs.cli.group import Exit
+from flask_jobs.cli.logs import log_to_stderr
 from flask_jobs.client.client import Client
 from flask_jobs.client.fleet import Fleet
 from flask_jobs.client.presenting import Presenter, plain
@@ -55,8 +57,9 @@ def follow(
     display.update()
     display.clear()
     _print_outcome(client, run, as_json)
-    code = {State.SUCCEEDED: 0}.get(run.state, Exit.FAILED if run.finished else Exit.UNFINISHED)
-    raise click.exceptions.Exit(Exit.INTERRUPTED if was_interrupted else code)
+    if not run.finished:
+        raise click.exceptions.Exit(Exit.INTERRUPTED if was_interrupted else Exit.UNFINISHED)
+    raise click.exceptions.Exit(0 if run.state == State.SUCCEEDED else Exit.FAILED)
 
 
 def _watch(
@@ -93,6 +96,7 @@ def _has_worker(client: Client, run: Run) -> bool:
 @contextmanager
 def _executing(client: Client, run: Run) -> Iterator[None]:
     """Execute only this run, on another thread. Leaving early interrupts it: it is queued again."""
+    log_to_stderr(logging.WARNING)
     worker = Worker(client, "command", threads=1, only=run.id)
     thread = threading.Thread(target=worker.run, name="flask-jobs-command", daemon=True)
     with redirect_stdout(sys.stderr):  # What the job prints is not this command's result.

@@ -14,7 +14,17 @@ from flask_jobs.cli.terminal import note
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, JobsError, did_you_mean
 from flask_jobs.secrets import mask
 
-_MODULES = ("schedules", "editing", "starting", "runs", "steering", "working", "doctor", "database")
+_MODULES = (
+    "schedules",
+    "editing",
+    "starting",
+    "runs",
+    "steering",
+    "working",
+    "doctor",
+    "database",
+    "access",
+)
 
 
 class Exit(IntEnum):

@@ -7,6 +7,7 @@ import click
 from flask_jobs import signals
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.cli.logs import log_to_stderr
 from flask_jobs.client import modes
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import plain
@@ -41,7 +42,7 @@ queue_option = click.option(
 @pass_client
 def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) -> None:
     """Execute runs until SIGTERM or Ctrl-C."""
-    _log_to_stderr(logging.INFO)
+    log_to_stderr(logging.INFO)
 
     def say_started(app: object) -> None:
         logger.info(
@@ -61,7 +62,7 @@ def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) 
 @pass_client
 def tick(client: Client, queues: tuple[str, ...] | None) -> None:
     """Do what is due, then exit."""
-    _log_to_stderr(logging.WARNING)  # Cron mails whatever a command prints.
+    log_to_stderr(logging.WARNING)  # Cron mails whatever a command prints.
     standalone.tick(client, queues=queues, owns_process=True)
 
 
@@ -89,21 +90,6 @@ def mode(client: Client, choice: str | None, as_json: bool) -> None:
         terminal.say(f"{switched} (switched at run time; JOBS_MODE is {configured})")
     else:
         terminal.say(configured)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return terminal.indented(super().format(record), "    ")
-
-
-def _log_to_stderr(level: int) -> None:
-    """Leaves alone an app that has set up logging."""
-    if not logger.hasHandlers():
-        handler = logging.StreamHandler()
-        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
-        handler.setLevel(level)
-        logger.addHandler(handler)
-        logger.setLevel(logger.level or level)
 
 
 COMMANDS = [worker, tick, mode]

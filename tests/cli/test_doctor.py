@@ -42,6 +42,12 @@ def test_the_mode_is_switched_and_put_back(jobs, cli):
     assert cli.json("mode config") == {"mode": "timer", "switched": False, "configured": "timer"}
 
 
+def test_the_commands_of_the_admin_are_in_the_group(jobs, shop, cli):
+    shop.register_blueprint(jobs.blueprint)
+
+    assert "/admin/jobs/enter?token=" in cli("admin-link").stdout
+
+
 def test_upgrade_makes_the_tables_that_auto_migrate_may_not(make_app, cli_for, postgres_url):
     cli = cli_for(make_app(postgres_url, JOBS_AUTO_MIGRATE=False))
 

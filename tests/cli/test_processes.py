@@ -28,6 +28,10 @@ def say(text):
 def slow():
     current_run.log("under way")
     current_run.sleep("1h")
+
+@jobs.job(attempts=1)
+def shout(text):
+    raise ValueError(text)
 """
 FLASK = [sys.executable, "-m", "flask"]
 
@@ -91,6 +95,15 @@ def test_ctrl_c_hands_back_a_run_that_the_command_was_executing(flask, spawn):
     assert command.wait() == 130
     assert "flask jobs cancel" in command.output
     assert states(flask) == ["queued"]
+
+
+@pytest.mark.usefixtures("flask")
+def test_the_log_of_a_failure_has_no_control_characters(spawn):
+    command = spawn([*FLASK, "jobs", "run", "shout", "a\x1b[2J"])
+
+    assert command.wait() == 1
+    assert "Traceback" in command.output
+    assert "\x1b" not in command.output
 
 
 def test_importing_the_extension_does_not_load_the_commands():
