@@ -1,0 +1,1 @@
+"""Benchmarks, which pytest does not collect. `docs/performance.md` describes them."""

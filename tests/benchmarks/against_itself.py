@@ -1,0 +1,97 @@
+"""The measures that set Flask-Jobs under load beside itself without, with sizes and targets."""
+
+from functools import partial
+
+from tests.benchmarks.databases import POSTGRESQL, SQLITE
+from tests.benchmarks.experiments import growth, throughput, web
+from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
+from tests.benchmarks.systems import OURS
+
+_SLOWDOWN = 1.3
+_SUFFIXES = {SQLITE: "sqlite", POSTGRESQL: "postgres"}
+_GROWTHS = {
+    "history": ("finished runs", 1_000_000),
+    "waiting": ("waiting runs", 1_000_000),
+    "schedules": ("schedules", 100_000),
+}
+
+
+def _row(label, unit, figure, case, baseline, target=None):
+    return Row(label, unit, Figure(case, figure), Figure(baseline, figure), target)
+
+
+def _processes():
+    experiment = partial(throughput.drain, system=OURS, kind=POSTGRESQL, count=10_000)
+    counts = {"1 process": 1} | {f"{count} processes": count for count in (2, 4, 8)}
+    baseline, *others = counts
+    return Measure(
+        "processes",
+        {case: partial(experiment, processes=count) for case, count in counts.items()},
+        [
+            _row(f"PostgreSQL drain, {c}", "runs/s", "rate", c, baseline, at_least(1))
+            for c in others
+        ],
+    )
+
+
+def _request_cost():
+    experiment = partial(web.request_cost, seconds=2)
+    label = "Cost added to a trivial request"
+    return Measure(
+        "request-cost",
+        {mode: partial(experiment, mode=mode) for mode in ("timer", "request", "control")},
+        [
+            Row(f"{label}, timer mode", "%", Figure("timer", "cost"), target=under(2)),
+            Row(f"{label}, request mode", "%", Figure("request", "cost"), target=under(5)),
+            Row(f"{label}, by nothing (the method's error)", "%", Figure("control", "cost")),
+        ],
+    )
+
+
+def _request_times(kind):
+    experiment = partial(web.request_times, kind=kind, seconds=3)
+    label = f"Web request while its process drains, {kind}"
+    return Measure(
+        f"request-draining-{_SUFFIXES[kind]}",
+        {case: partial(experiment, draining=case == "draining") for case in ("draining", "idle")},
+        [
+            *(_row(f"{label}, {p}", "ms", p, "draining", "idle") for p in ("p50", "p99")),
+            Row(f"Drain meanwhile, {kind}", "runs/s", Figure("draining", "rate")),
+        ],
+    )
+
+
+def _full_key(kind, waiting=100_000):
+    experiment = partial(throughput.drain_past_full_key, kind=kind, count=1_000)
+    label = f"{kind} drain of other keys, while one has {waiting:,} waiting runs"
+    cases = {"many waiting": waiting, "none waiting": 0}
+    return Measure(
+        f"full-key-{_SUFFIXES[kind]}",
+        {case: partial(experiment, waiting=count) for case, count in cases.items()},
+        [_row(label, "runs/s", "rate", *cases, at_least(1 / _SLOWDOWN))],
+    )
+
+
+def _growth(kind, what):
+    things, size = _GROWTHS[what]
+    experiment = partial(growth.grown, kind=kind, what=what, runs=10_000, slots=150)
+    cases = {f"{count:,} {things}": count for count in (size, size // 10)}
+    large = f"with {size:,} {things}"
+    return Measure(
+        f"growth-{_SUFFIXES[kind]}-{what}",
+        {case: partial(experiment, size=count) for case, count in cases.items()},
+        [
+            _row(f"{kind} drain {large}", "runs/s", "rate", *cases, at_least(1 / _SLOWDOWN)),
+            _row(f"{kind} slot lateness {large}, p99", "ms", "p99", *cases, at_most(_SLOWDOWN)),
+        ],
+        by_name_only=kind == POSTGRESQL,
+    )
+
+
+MEASURES = [
+    _processes(),
+    _request_cost(),
+    *map(_request_times, _SUFFIXES),
+    *map(_full_key, _SUFFIXES),
+    *(_growth(kind, what) for kind in _SUFFIXES for what in _GROWTHS),
+]

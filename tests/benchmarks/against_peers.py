@@ -1,0 +1,114 @@
+"""The measures that set Flask-Jobs beside its peers, with their sizes and targets."""
+
+from functools import partial
+
+from tests.benchmarks.databases import POSTGRESQL, SQLITE
+from tests.benchmarks.experiments import idling, latency, throughput
+from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
+from tests.benchmarks.systems import OURS
+
+KINDS = (SQLITE, POSTGRESQL)
+
+
+def _rate_row(label, peer, factor, chart_label, figure="rate"):
+    ours, other = Figure(OURS, figure), Figure(peer, figure)
+    return Row(label, "runs/s", ours, other, at_least(factor), chart_label=chart_label)
+
+
+def _drain(name, kind, count, jobs, factors, **options):
+    experiment = partial(throughput.drain, kind=kind, count=count, **options)
+    label = f"{kind} drain, {count:,} {jobs}"
+    short = f"{kind} drain{', 1 to 10 ms jobs' if options else ''}"
+    return Measure(
+        name,
+        {system: partial(experiment, system=system) for system in (OURS, *factors)},
+        [_rate_row(label, peer, factor, short) for peer, factor in factors.items()],
+    )
+
+
+def _enqueue(singles=5_000, batch=20_000):
+    experiment = partial(throughput.enqueue, singles=singles, batch=batch)
+    one, many = "SQLite `enqueue`, one at a time", f"SQLite `enqueue_many` of {batch:,}"
+    return Measure(
+        "enqueue",
+        {system: partial(experiment, system=system) for system in (OURS, "huey")},
+        [
+            _rate_row(one, "huey", 0.9, "SQLite enqueue", "enqueue"),
+            _rate_row(many, "huey", 5, "SQLite enqueue_many", "enqueue_many"),
+        ],
+    )
+
+
+def _start(name, where, kinds, *, same_process):
+    experiment = partial(latency.enqueue_to_start, count=200, same_process=same_process)
+    cases = {kind: partial(experiment, system=OURS, kind=kind) for kind in kinds}
+    cases["Procrastinate"] = partial(experiment, system="Procrastinate", kind=POSTGRESQL)
+    rows = [
+        Row(
+            f"Enqueue to start, {where}, {kind}, {p}",
+            "ms",
+            Figure(kind, p),
+            Figure("Procrastinate", p),
+            at_most(1),
+            chart_label=f"{kind} enqueue to start, {p}" * (not same_process),
+        )
+        for kind in kinds
+        for p in ("p50", "p99")
+    ]
+    return Measure(name, cases, rows)
+
+
+def _start_after_idling():
+    experiment = partial(latency.enqueue_after_idling, seconds=60, workers=8)
+    label = "Enqueue to start, across processes, SQLite, after a minute idle: our p99, their p50"
+    return Measure(
+        "start-after-idle",
+        {system: partial(experiment, system=system) for system in (OURS, "huey")},
+        [Row(label, "ms", Figure(OURS, "p99"), Figure("huey", "p50"), under(0.5))],
+        mostly_waits=True,
+    )
+
+
+def _slots():
+    experiment = partial(latency.slots, count=200)
+    cases = {kind: partial(experiment, system=OURS, kind=kind) for kind in KINDS}
+    cases["APScheduler"] = partial(experiment, system="APScheduler", kind=None)
+    rows = [
+        Row(
+            f"Slot lateness, {kind}, p99",
+            "ms",
+            Figure(kind, "p99"),
+            Figure("APScheduler", "p99"),
+            at_most(2),
+            chart_label=f"{kind} slot lateness, p99",
+        )
+        for kind in KINDS
+    ]
+    return Measure("slots", cases, rows)
+
+
+def _idle():
+    experiment = partial(idling.idle, seconds=60)
+    cases = {kind: partial(experiment, system=OURS, kind=kind) for kind in KINDS}
+    cases["Procrastinate"] = partial(experiment, system="Procrastinate", kind=POSTGRESQL)
+    cases["bare Flask"] = partial(experiment, system="bare Flask", kind=None)
+    peer, bare = Figure("Procrastinate", "cpu"), Figure("bare Flask", "memory")
+    cpu = [Row(f"Idle CPU, {k}", "%", Figure(k, "cpu"), peer, at_most(2)) for k in KINDS]
+    memory = [
+        Row(f"Idle memory, {k}", "MiB", Figure(k, "memory"), bare, at_most(20), by_excess=True)
+        for k in KINDS
+    ]
+    return Measure("idle", cases, cpu + memory, mostly_waits=True)
+
+
+MEASURES = [
+    _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 2}),
+    _drain("drain-sleeping", SQLITE, 2_000, "runs that sleep 1 to 10 ms", {"huey": 1}, sleeps=True),
+    _enqueue(),
+    _drain("drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1, "Procrastinate": 7}),
+    _start("start-same-process", "same process", KINDS, same_process=True),
+    _start("start-postgres", "across processes", [POSTGRESQL], same_process=False),
+    _start_after_idling(),
+    _slots(),
+    _idle(),
+]

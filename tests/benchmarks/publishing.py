@@ -1,0 +1,47 @@
+"""Keeps the latest samples of each measure, and writes the docs' table and chart from them."""
+
+import json
+from collections import defaultdict
+
+from tests.benchmarks import chart, table
+
+_START, _END = "<!-- results: start -->", "<!-- results: end -->"
+_IMAGE = "![Speed of Flask-Jobs as a multiple of each peer's](images/performance.svg)"
+
+
+def publish(root, measures, new, machine, flush):
+    """`new` has samples by the name of their measure. The other measures keep their last ones."""
+    store, page = root / "tests/benchmarks/results.json", root / "docs/performance.md"
+    kept = json.loads(store.read_text("utf-8")) if store.exists() else {}
+    for name, samples in new.items():
+        kept[name] = {"machine": machine, "flush": flush, "samples": samples}
+    # Samples of cases that have since been renamed no longer fit their rows.
+    known = [m for m in measures if m.name in kept and kept[m.name]["samples"].keys() == {*m.cases}]
+    kept = {measure.name: kept[measure.name] for measure in known}
+    store.write_text(json.dumps(kept, indent=1) + "\n", "utf-8")
+
+    results = [(measure, kept[measure.name]["samples"]) for measure in known]
+    blocks = [table.render(results), *_machine_lines(kept)]
+    if bars := chart.bars_of(results):
+        (root / "docs/images").mkdir(exist_ok=True)
+        (root / "docs/images/performance.svg").write_text(chart.draw(bars), "utf-8")
+        blocks.insert(0, _IMAGE)
+    before, rest = page.read_text("utf-8").split(_START)
+    _, after = rest.split(_END)
+    page.write_text("\n\n".join([before + _START, *blocks, _END + after]), "utf-8")
+
+
+def _machine_lines(kept):
+    by_machine = defaultdict(dict)
+    for name, entry in kept.items():
+        by_machine[entry["machine"]][name] = entry
+    for machine, entries in by_machine.items():
+        which = f" ({', '.join(f'`{name}`' for name in entries)})" if len(by_machine) > 1 else ""
+        flush = _span(float(f"{entry['flush']:.2g}") for entry in entries.values())
+        repeats = _span(len(s) for entry in entries.values() for s in entry["samples"].values())
+        yield f"Machine{which}: {machine}. A disk flush took {flush} ms. Repeats: {repeats}."
+
+
+def _span(numbers):
+    low, *others = sorted(set(numbers))
+    return f"{low:g} to {others[-1]:g}" if others else f"{low:g}"
