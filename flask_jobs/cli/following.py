@@ -104,7 +104,9 @@ def _executing(client: Client, run: Run) -> Iterator[None]:
         try:
             yield
         finally:
-            worker.stop(0)
+            # Once the attempt is over, its signals' receivers get time to finish.
+            is_over = run.record.stage not in (Stage.READY, Stage.RUNNING)
+            worker.stop(client.settings.shutdown_timeout.total_seconds() if is_over else 0)
             thread.join()
             worker.leave()
 

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import DatabaseError, Fail, Retry, current_run
+from flask_jobs.engine.claiming import Appetite, Claimer
 from flask_jobs.store import transfer
 from flask_jobs.store.maintenance import TABLES
 
@@ -64,6 +65,18 @@ def test_everything_is_carried_over_and_goes_on(jobs, shop, new, move, step, dra
         assert jobs.runs.get(follower.id).result == "日本語 100% :x"
         assert "broken" in jobs.runs.get(failed.id).history()[0].traceback
         assert [run.scheduled_for.minute for run in jobs.runs.list(job="purge")] == [30]
+
+
+def test_a_run_whose_worker_crashed_is_rescued(jobs, shop, new, move, step, start_worker):
+    run, client = step.enqueue("again"), shop.extensions["jobs"]
+    client.database.write(Claimer("gone", None).claim, client.catalog, Appetite(free=1))
+    assert run.refresh().state == "running"
+
+    move()
+    start_worker(new)
+
+    with new.app_context():
+        assert jobs.runs.get(run.id).wait(30).result == "again"
 
 
 def test_repeating_it_repeats_no_run(jobs, shop, new, move, step, drain):
