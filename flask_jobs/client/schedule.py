@@ -75,7 +75,10 @@ class Schedule:
         trigger = rule.trigger(to_datetime(self.record.anchor))
         if isinstance(trigger, Cron | Interval):
             zone = f" ({rule.timezone})" if rule.follows_the_wall_clock else ""
-            parts.append(trigger.describe() + zone)
+            words = trigger.describe()
+            if rule.starting_at and (start := f"{rule.starting_at:%H:%M}") not in words:
+                words += f" from {start}"
+            parts.append(words + zone)
         if rule.run_on_start or rule.on == APPLICATION_START:
             parts.append("when the app starts")
         if rule.on and rule.on != APPLICATION_START:

@@ -46,7 +46,8 @@ class Attempt:
         """The record as last stored."""
         self.job: LocalJob = client.catalog.jobs[run.job]
         self.started: float | None = None
-        """By `time.monotonic()`."""
+        self.not_before: float | None = None
+        """Its slot. Both are by `time.monotonic()`."""
         self.outcome: Outcome | None = None
         self.checkpoint = run.checkpoint
         self.is_forked_copy = False
@@ -98,6 +99,9 @@ class Attempt:
 
     def execute(self) -> Outcome:
         """Run the job to its end. Whatever it does, this returns an outcome."""
+        # A slot that is further off than any lead means that the clock has been put back.
+        if self.not_before and 0 < (early := self.not_before - time.monotonic()) < 1:
+            time.sleep(early)
         self.started = time.monotonic()
         # An empty context keeps one job's context variables from the next, and a test's from both.
         return contextvars.Context().run(self._try)

@@ -11,7 +11,7 @@ from flask_jobs.engine.isolation import IsolatedAttempt
 from flask_jobs.engine.notifier import Notifier
 from flask_jobs.engine.recording import Entry, notices_for
 from flask_jobs.model.errors import DatabaseError, DatabaseRefusal
-from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.store import claims, runs
 from flask_jobs.store.transaction import Transaction
 
@@ -33,6 +33,7 @@ class Bookkeeper:
         self.unstored: list[Attempt] = []
         """Attempts that have ended. They stay here until their outcome is safely stored."""
         self._reported_at = 0.0
+        self._clock_offset = 0.0
         self._in_doubt = False
         self._doubt_until = 0.0
 
@@ -54,6 +55,7 @@ class Bookkeeper:
             return [], []
 
         def exchange(db: Transaction) -> list[RunRecord]:
+            self._clock_offset = time.monotonic() - db.now
             if confirmed:
                 claims.confirm_started(db, [attempt.run for attempt in confirmed])
             entry.store(db)
@@ -75,6 +77,10 @@ class Bookkeeper:
         for attempt in confirmed:
             attempt.run = attempt.run._replace(ahead=False)
         self._notifier.post(entry.committed())
+        if logger.isEnabledFor(logging.INFO):
+            for run in entry.changed:
+                if run.stage == Stage.SUCCEEDED:
+                    logger.info("Run %s of %s succeeded.", run.id, run.job)
         if len(entry.changed) < len(entry.outcomes):
             self._report_unheld(entry)
         return entry.changed, claimed
@@ -92,7 +98,10 @@ class Bookkeeper:
 
     def _attempt(self, run: RunRecord) -> Attempt:
         is_isolated = self._client.catalog.jobs[run.job].options.isolated
-        return (IsolatedAttempt if is_isolated else Attempt)(self._client, run)
+        attempt = (IsolatedAttempt if is_isolated else Attempt)(self._client, run)
+        if run.slot is not None:
+            attempt.not_before = run.slot + self._clock_offset
+        return attempt
 
     def _resolve_doubt(self) -> None:
         """Find out what became of a transaction that may or may not have committed."""

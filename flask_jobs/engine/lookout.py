@@ -14,7 +14,11 @@ from flask_jobs.store import changes, claims, lanes
 from flask_jobs.store.outlook import Outlook, outlook
 from flask_jobs.store.transaction import Transaction
 
+SLOT_LEAD = 0.01
+"""Seconds early that a slot's run is stored and claimed. Its thread then waits for the moment."""
+
 _SHORTEST_POLL = 0.02
+_POLL_WITH_HINTS, _POLL_WITHOUT_HINTS = 2.0, 0.5
 _LONGEST_POLL_WHILE_RUNNING = 0.5  # So that a cancel is noticed.
 _PROMOTED_AT_A_TIME = 1000
 
@@ -30,7 +34,7 @@ class Lookout:
         self._claimer = claimer
         self._books = books
         self._notifier = notifier
-        self._slots = Slots()
+        self._slots = Slots(SLOT_LEAD)
         self._interval = _SHORTEST_POLL
         # These three are by `time.monotonic()`.
         self._look_at = 0.0
@@ -44,9 +48,9 @@ class Lookout:
     def next_at(self) -> float:
         return min(self._look_at, self._slot_at, self._later_at)
 
-    def look_soon(self) -> None:
+    def look_soon(self, within: float = _SHORTEST_POLL) -> None:
         self._interval = _SHORTEST_POLL
-        self._look_at = min(self._look_at, time.monotonic() + _SHORTEST_POLL)
+        self._look_at = min(self._look_at, time.monotonic() + within)
 
     def watch(self, *, fires: bool, at_once: bool = False) -> bool:
         """Do what is due, and say whether there may be runs to claim."""
@@ -58,7 +62,7 @@ class Lookout:
             fired = database.write(self._slots.fire, self._client.catalog)
             self._notifier.post([*notices_for(fired.ended), *notices_for(fired.new, new=True)])
             self._slot_at, has_work = math.inf, True
-            self.look_soon()
+            self.look_soon(0 if fired.new else SLOT_LEAD)  # Else another worker is at it.
         if time.monotonic() >= self._later_at:
             database.write(changes.promote, _PROMOTED_AT_A_TIME)
             self._later_at, has_work = math.inf, True
@@ -93,11 +97,13 @@ class Lookout:
         def local(at: float | None) -> float:
             return math.inf if at is None or at > self._horizon else now + at - seen.now
 
-        longest = self._client.settings.max_poll_interval.total_seconds()
+        longest = _POLL_WITH_HINTS if self._client.database.is_listening else _POLL_WITHOUT_HINTS
+        if setting := self._client.settings.max_poll_interval:
+            longest = setting.total_seconds()
         if audits:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
             self._books.audit(held)
-        self._slot_at, self._later_at = local(seen.next_slot), local(seen.next_later)
+        self._slot_at, self._later_at = local(seen.next_slot) - SLOT_LEAD, local(seen.next_later)
         self._look_at = now + min(self._interval, longest)
         if has_work:
             self._look_at = min(self._look_at, local(seen.next_rate_opening))

@@ -20,7 +20,9 @@ _SET_ASIDE = 60
 
 
 class Slots:
-    def __init__(self) -> None:
+    def __init__(self, lead: float = 0) -> None:
+        self.lead = lead
+        """Seconds before its time at which a slot is fired."""
         self._broken: dict[str, float] = {}
 
     def abilities(self, catalog: Catalog) -> list[str]:
@@ -34,7 +36,7 @@ class Slots:
         """Fire a batch of the schedules that are due and that no other process has locked."""
         fired = firing.Fired()
         advanced = []
-        for schedule in schedules.lock_due(db, self.abilities(catalog), _BATCH):
+        for schedule in schedules.lock_due(db, db.now + self.lead, self.abilities(catalog), _BATCH):
             try:
                 rule = schedule.rule()
                 plan = _plan(schedule, rule, catalog, db.now)
@@ -63,7 +65,7 @@ def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) ->
     return plan_slots(
         trigger,
         due=to_datetime(schedule.next_at),
-        now=to_datetime(now),
+        now=to_datetime(max(now, schedule.next_at)),
         previous=to_datetime(schedule.last_slot),
         catch_up=CatchUp(rule.catch_up),
         limit=rule.catch_up_limit,

@@ -68,7 +68,7 @@ class Settings:
     base_url: str | None = None
     lease: timedelta = timedelta(seconds=60)
     shutdown_timeout: timedelta = timedelta(seconds=25)
-    max_poll_interval: timedelta = timedelta(seconds=0.5)
+    max_poll_interval: timedelta | None = None
     auto_migrate: bool = True
     app: str | None = None
 

@@ -36,6 +36,8 @@ class Database(ABC):
     def __init__(self, *, auto_migrate: bool) -> None:
         self.clock: Callable[[], float] | None = None
         """Stands in for the database's clock, in tests."""
+        self.is_listening = False
+        """Whether hints from other processes are arriving."""
         self._auto_migrate = auto_migrate
         self._prepared = False
 

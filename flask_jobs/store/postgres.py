@@ -160,6 +160,7 @@ class PostgreSQL(Database):
                     return  # A pooler is answering, and would pass our LISTEN on to others.
                 cursor.execute("LISTEN flask_jobs")
                 selector.register(connection.fileno(), selectors.EVENT_READ)
+                self.is_listening = True
                 wake()
                 while not stop.is_set():
                     if selector.select(timeout=1):
@@ -167,6 +168,8 @@ class PostgreSQL(Database):
                         wake()
         except self.driver_errors as error:
             raise self._explain(error) from error
+        finally:
+            self.is_listening = False
 
     def _check_location(self) -> None:
         if self._pid != os.getpid():

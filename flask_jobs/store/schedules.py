@@ -83,12 +83,12 @@ def soonest(db: Transaction, limit: int) -> list[ScheduleRecord]:
     return _select(db, f"{_ACTIVE} ORDER BY next_at LIMIT :limit", limit=limit)
 
 
-def lock_due(db: Transaction, abilities: list[str], limit: int) -> list[ScheduleRecord]:
+def lock_due(db: Transaction, by: float, abilities: list[str], limit: int) -> list[ScheduleRecord]:
     return _select(
         db,
-        f"""{_ACTIVE} AND next_at <= :now AND needs = ANY(:abilities)
+        f"""{_ACTIVE} AND next_at <= :by AND needs = ANY(:abilities)
         ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
-        now=db.now,
+        by=by,
         abilities=abilities,
         limit=limit,
     )

@@ -51,6 +51,7 @@ def test_a_saved_schedule_runs(jobs, digest, clock, drain):
 def test_save_changes_only_what_it_is_given_and_moves_only_for_a_new_trigger(jobs, digest, clock):
     save = jobs.schedules.save
     save("feed", job=digest, args=[1], every="6h", starting_at="13:00")
+    assert jobs.schedules.get("feed").describe() == "Every 6 hours from 13:00 (UTC)"
     clock.now += HOUR / 2
     assert save("feed", title="Feed", every="6 hours").next_at == at(13)
     assert save("feed", starting_at="15:00").upcoming(2) == [at(15), at(21)]

@@ -1,9 +1,10 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from flask_jobs import current_run, job_failed
 from flask_jobs.engine.slots import Slots
+from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
 
@@ -188,3 +189,15 @@ def test_among_ten_thousand_schedules_just_the_due_ones_fire(jobs, shop, clock, 
     clock.now += timedelta(minutes=1)
     drain()
     assert {run.schedule for run in jobs.runs.list(limit=1000)} == {f"s{n}" for n in range(1, 100)}
+
+
+def test_on_a_real_worker_no_job_begins_before_its_slot(jobs, start_worker):
+    lateness = []
+
+    @jobs.every("50ms", overlap="allow")
+    def note():
+        lateness.append(datetime.now(UTC) - current_run.scheduled_for)
+
+    start_worker()
+    wait_until(lambda: len(lateness) >= 10)
+    assert min(lateness) >= timedelta(0)
