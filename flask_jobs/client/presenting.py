@@ -76,12 +76,15 @@ class Presenter:
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
         return self.run(run) | {
-            **self._call(run.record.job, run.args, run.kwargs, self.is_sensitive(run)),
+            **self.arguments(run),
             "result": self._unless_sensitive(run, run.result),
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
             "history": [self._attempt(run, attempt) for attempt in run.history()],
         }
+
+    def arguments(self, run: Run) -> dict[str, Any]:
+        return self._call(run.record.job, run.args, run.kwargs, self.is_sensitive(run))
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
