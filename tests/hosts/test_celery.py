@@ -240,6 +240,32 @@ def test_a_worker_takes_only_the_queues_that_it_is_given(project):
     assert heavy.refresh().state == "queued"
 
 
+def test_a_factory_that_is_called_twice_gives_each_celery_app_its_own_flask_app(project):
+    source = """
+        from celery import Celery
+
+        jobs = JobScheduler()
+
+        @jobs.job(queue="heavy")
+        def whose():
+            return current_app.name
+
+        def create_app(name):
+            app = configured(Flask(name))
+            jobs.init_app(app)
+            app.extensions["celery"] = Celery(broker=app.config["BROKER"], set_as_current=False)
+            jobs.use_celery(app.extensions["celery"], queues=["heavy"])
+            return app
+
+        app, other = create_app("first"), create_app("second")
+        celery = app.extensions["celery"]
+    """
+    Project.write(project, source, with_app=False, BROKER=project.broker.url())
+    project.celery(concurrency=1)
+    with project.app.app.app_context():
+        assert project.app.whose.enqueue().wait(30).result == "first"
+
+
 def test_an_enqueue_does_not_wait_for_a_silent_broker(project):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         project.write(BROKER=f"redis://127.0.0.1:{silent.getsockname()[1]}/0")

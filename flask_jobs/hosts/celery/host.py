@@ -1,0 +1,129 @@
+"""Wires a `JobScheduler` into a Celery app: its tasks, queues, boot steps and signals."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from celery import Celery, bootsteps, signals  # type: ignore[import-untyped]
+from celery.utils.text import str_to_list  # type: ignore[import-untyped]
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.registry import Registry
+from flask_jobs.hosts.celery.messages import Messenger, celery_name, celery_queue
+from flask_jobs.hosts.celery.workers import Workers, is_idle_task
+from flask_jobs.model.errors import InvalidValue, JobsError
+
+_NO_TIME_LIMIT = 10 * 365 * 86400
+"""A job has its own `timeout`. Celery reads None as "use the app's limit"."""
+
+
+def attach(registry: Registry, celery_app: Any, queues: Sequence[str]) -> None:
+    """Have `celery_app` execute these queues. This opens no connection and starts no thread."""
+    if not isinstance(celery_app, Celery):
+        raise InvalidValue("celery_app", f"{celery_app!r} is not a Celery app.")
+    if not queues:
+        raise InvalidValue("queues", "name at least one, such as ['default'].")
+    hosts = (known for known in registry.nudgers if isinstance(known, _Host))
+    if (host := next((known for known in hosts if known.celery is celery_app), None)) is None:
+        registry.nudgers.append(host := _Host(registry, celery_app))
+    for queue in queues:
+        host.add(queue)
+
+
+class _Host:
+    def __init__(self, registry: Registry, celery_app: Any) -> None:
+        self.celery = celery_app
+        self._registry = registry
+        self._queues: set[str] = set()
+        self._consumed: list[str] = []
+        self._messengers: dict[int, Messenger] = {}  # By process, so that a fork makes its own.
+        self._workers = Workers()
+        signals.celeryd_init.connect(self._choose_queues)
+        signals.celeryd_after_setup.connect(self._consume_queues)
+        signals.worker_shutting_down.connect(self._workers.ask_to_stop)
+        signals.worker_process_shutdown.connect(self._workers.end_process)
+        self._add_steps()
+
+    def __call__(self, client: Client, ready: Collection[str]) -> None:
+        """Ask for messages for those of these queues that are this Celery app's."""
+        # A task that could claim nothing, because of a limit, would otherwise call itself for ever.
+        if is_idle_task() or client.app.testing or client.under_test:
+            return
+        if (queues := self._queues.intersection(ready)) and self._may_serve(client):
+            if (pid := os.getpid()) not in self._messengers:
+                self._messengers.setdefault(pid, Messenger(self.celery))
+            self._messengers[pid].ask(queues)
+
+    def add(self, queue: str) -> None:
+        def claim() -> None:
+            self._workers.work(self._client(), queue)
+
+        self._queues.add(queue)
+        self._registry.reserved_queues.add(queue)
+        self.celery.task(
+            name=celery_name(queue),
+            shared=False,
+            ignore_result=True,
+            acks_late=False,
+            time_limit=_NO_TIME_LIMIT,
+            soft_time_limit=_NO_TIME_LIMIT,
+        )(claim)
+
+    def _may_serve(self, client: Client) -> bool:
+        """An app factory makes a Celery app for each Flask app, which keeps it as an extension."""
+        own = client.app.extensions.get("celery")
+        return own is self.celery or len(self._registry.clients) == 1 or own is None
+
+    def _client(self) -> Client:
+        clients = [client for client in self._registry.clients if self._may_serve(client)]
+        owners = [c for c in clients if c.app.extensions.get("celery") is self.celery] or clients
+        if len(owners) != 1:
+            raise JobsError(
+                "Flask-Jobs cannot tell which Flask app this Celery app works for. Make the app "
+                'in the module that `celery -A` names, and set app.extensions["celery"].'
+            )
+        return owners[0]
+
+    def _choose_queues(self, instance: Any, options: dict[str, Any], **_: Any) -> None:
+        """All of ours, unless -Q or -X says otherwise, by either name."""
+        if instance.app is self.celery:
+            only = set(str_to_list(options.get("queues")) or self._queues)
+            but = set(str_to_list(options.get("exclude_queues")) or ())
+            names = {queue: {queue, celery_name(queue)} for queue in sorted(self._queues)}
+            self._consumed = [q for q, both in names.items() if both & only and not both & but]
+
+    def _consume_queues(self, **_: Any) -> None:
+        for queue in self._consumed:
+            self.celery.amqp.queues.select_add(celery_queue(self.celery, queue))
+
+    def _add_steps(self) -> None:
+        host, workers = self, self._workers
+
+        class JobsWatcher(bootsteps.StartStopStep):  # type: ignore[misc]
+            requires = ("celery.worker.components:Pool",)
+
+            def start(self, celery_worker: Any) -> None:
+                if host._consumed:
+                    workers.start_watching(
+                        host._client(), host._consumed, celery_worker.concurrency
+                    )
+
+            def close(self, celery_worker: Any) -> None:
+                workers.ask_to_stop()
+
+            def stop(self, celery_worker: Any) -> None:
+                workers.end_process()
+
+            terminate = stop
+
+        class JobsConnection(bootsteps.StartStopStep):  # type: ignore[misc]
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+
+            def start(self, consumer: Any) -> None:
+                workers.is_connected = True
+
+            def stop(self, consumer: Any) -> None:
+                workers.is_connected = False
+
+        self.celery.steps["worker"].add(JobsWatcher)
+        self.celery.steps["consumer"].add(JobsConnection)
