@@ -169,3 +169,21 @@ def tick():
     assert [tick.slot for tick in ticks] == [ticks[0].slot + n for n in range(len(ticks))]
     assert all(0 <= tick.now - tick.slot < 60 for tick in ticks)
     assert behind.output == ahead.output == ""
+
+
+def test_an_app_moves_from_sqlite_with_its_waiting_runs_and_its_schedules_place(project):
+    file = project.folder / "instance" / "jobs.sqlite3"
+    project.write(APP + TICK, JOBS_DATABASE_URL=f"sqlite:///{file}")
+    worker = project.worker()
+    project.wait("tick")
+    assert worker.terminate() == 0
+    first = project.app.work.enqueue(1)
+    second = project.app.work.using(after=[first]).enqueue(2)
+
+    project.write(APP + TICK)
+    assert project.flask("jobs", "transfer").wait() == 0
+    worker = project.worker()
+    assert project.jobs.runs.get(second.id).wait(30).state == "succeeded"
+    assert [note.number for note in project.notes("work")] == [1, 2]
+    slots = [note.slot for note in project.wait("tick", len(project.notes("tick")) + 1)]
+    assert slots == [slots[0] + second for second in range(len(slots))]
