@@ -1,6 +1,7 @@
 """The blueprint: every route, and the hooks that all of them pass through."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from flask import Blueprint
@@ -54,10 +55,11 @@ class AdminBlueprint(Blueprint):
     def __init__(self) -> None:
         super().__init__("jobs", __name__, url_prefix="/admin/jobs")
         self.guard: gate.Guard | None = None
+        add = partial(self.add_url_rule, provide_automatic_options=False)
         for methods, rule, view in (*_TWINNED, *_SINGLE):
-            self.add_url_rule(rule, view_func=view, methods=methods.split())
+            add(rule, view.__name__, view, methods=methods.split())
         for methods, rule, view in _TWINNED:
-            self.add_url_rule(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
+            add(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
 
         self.url_defaults(incoming.escape_schedule_name)
         self.url_value_preprocessor(self._prepare)

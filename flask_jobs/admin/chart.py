@@ -9,7 +9,7 @@ _STEP, _TALLEST, _SHORTEST = 6, 22, 5
 
 def axis_top(highest: int) -> int:
     """A round, even number that is no less than the highest bar."""
-    magnitude = 10 ** int(math.log10(max(highest, 1)))
+    magnitude: int = 10 ** int(math.log10(max(highest, 1)))
     rounds = (factor * magnitude for factor in (1, 2, 3, 4, 5, 6, 8, 10))
     return next(top for top in rounds if top >= highest and top % 2 == 0)
 

@@ -35,7 +35,7 @@ def form_fields() -> dict[str, str]:
 
 
 def check() -> None:
-    if request.method in ("GET", "HEAD", "OPTIONS"):
+    if request.method in ("GET", "HEAD"):
         return
     sent = request.headers.get(HEADER) or request.form.get(FIELD, "")
     stored = _stored()

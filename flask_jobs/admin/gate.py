@@ -26,11 +26,16 @@ def check(guard: Guard | None) -> Response | None:
         case "tick" if _has_token(Door.TICK):
             return None
         case "tick":
-            raise Refusal(403, "No way in", "This needs the token from `flask jobs token tick`.")
+            raise _wrong_token(Door.TICK)
         case "health" | "metrics" if _has_token(Door.MONITOR):
             return None
-    if (response := _require_operator(guard)) is not None:
-        return response
+        # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
+        case "health" | "metrics" if _token() and _verdict(guard) is not True:
+            raise _wrong_token(Door.MONITOR)
+    if isinstance(verdict := _verdict(guard), Response):
+        return verdict
+    if verdict is not True:
+        raise Closed(is_guarded=guard is not None)
     if (request.content_length or 0) > incoming.REQUEST_BYTES:
         raise RequestEntityTooLarge
     csrf.check()
@@ -42,16 +47,18 @@ def is_visiting() -> bool:
     return tokens.is_visit(current_app, request.cookies.get(VISIT_COOKIE, ""))
 
 
-def _require_operator(guard: Guard | None) -> Response | None:
-    verdict = current_app.ensure_sync(guard)() if guard else is_visiting()
-    if isinstance(verdict, Response):
-        return verdict
-    if verdict is not True:
-        raise Closed(is_guarded=guard is not None)
-    return None
+def _verdict(guard: Guard | None) -> object:
+    return current_app.ensure_sync(guard)() if guard else is_visiting()
+
+
+def _token() -> str:
+    bearer = request.authorization.token if request.authorization else None
+    return request.args.get("token") or bearer or ""
 
 
 def _has_token(door: Door) -> bool:
-    bearer = request.authorization and request.authorization.token
-    token = request.args.get("token") or bearer or ""
-    return tokens.opens(incoming.current_client(), door, token)
+    return tokens.opens(incoming.current_client(), door, _token())
+
+
+def _wrong_token(door: Door) -> Refusal:
+    return Refusal(403, "No way in", f"This needs the token from `flask jobs token {door}`.")

@@ -7,16 +7,14 @@ from flask_jobs.client.presenting import HIDDEN, MASK, plain
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.rules import Fields
-
-_PARSERS: dict[str, values.Parser] = {"args": values.sequence, "kwargs": values.mapping}
+from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
 
 
 def with_real_arguments(changes: Fields, known: Schedule | None, shown: Fields) -> Fields:
     """`changes`, with the stored value put back wherever an argument is still as it was shown."""
     changes = dict(changes)
     is_same_job = known is None or changes.get("job", known.job) == known.job
-    for field, parser in _PARSERS.items():
+    for field in ("args", "kwargs"):
         given = changes.get(field)
         if field not in changes or given == HIDDEN:
             changes.pop(field, None)
@@ -24,7 +22,7 @@ def with_real_arguments(changes: Fields, known: Schedule | None, shown: Fields) 
             if not is_same_job and _has_mask(shown[field]):
                 raise InvalidValue(field, "type the hidden values again, since the job changes.")
         elif given is not None:
-            given = values.parse_value(field, given, parser)
+            given = values.parse_value(field, given, SCHEDULE_FIELDS[field])
             if known and is_same_job:
                 given = _restored(given, shown[field], getattr(known, field))
             if _has_mask(given):
@@ -42,9 +40,11 @@ def _restored(given: Any, shown: Any, real: Any) -> Any:
             keys.get(name, name): _restored(v, shown[name], real[keys[name]]) if name in keys else v
             for name, v in given.items()
         }
-    # An item that has changed may really be another one, moved. So it inherits nothing.
     if isinstance(given, list) and isinstance(shown, list) and len(given) == len(shown):
-        return [r if _is_same(g, s) else g for g, s, r in zip(given, shown, real, strict=True)]
+        items = list(zip(given, shown, real, strict=True))
+        # Where several have changed they may have been reordered, and must not swap secrets.
+        is_one_edit = sum(not _is_same(g, s) for g, s, _ in items) == 1
+        return [_restored(g, s, r) if is_one_edit or _is_same(g, s) else g for g, s, r in items]
     return given
 
 

@@ -18,7 +18,12 @@ STATIC = Path(__file__).with_name("static")
 
 
 def as_page(template: str, /, **context: Any) -> Response:
-    return Response(_environment().get_template(template).render(context), mimetype="text/html")
+    # The policy is set here, so that it never falls on a page from the app's guard or handlers.
+    return Response(
+        _environment().get_template(template).render(context),
+        headers={"Content-Security-Policy": _content_security_policy()},
+        mimetype="text/html",
+    )
 
 
 def as_json(data: dict[str, Any]) -> Response:
@@ -26,7 +31,7 @@ def as_json(data: dict[str, Any]) -> Response:
 
 
 @cache
-def content_security_policy() -> str:
+def _content_security_policy() -> str:
     digest = base64.b64encode(hashlib.sha256(_refusal_style().encode()).digest()).decode()
     return (
         f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{digest}'; "

@@ -11,7 +11,6 @@ from werkzeug.utils import redirect
 
 from flask_jobs.admin import csrf, gate, incoming, rendering
 from flask_jobs.admin.refusals import Refusal
-from flask_jobs.client.client import Client
 
 logger = logging.getLogger("flask_jobs.admin")
 
@@ -25,7 +24,7 @@ def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
         return rendering.as_json(data)
     is_refresh = "X-Refresh" in request.headers
     notice = "" if is_refresh else unquote(request.cookies.get(_NOTICE_COOKIE, ""))
-    client: Client = incoming.current_client()
+    client = incoming.current_client()
     response = rendering.as_page(
         template,
         **data | page_only,
@@ -71,13 +70,12 @@ def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> 
 
 
 def protect(response: Response) -> Response:
-    """Add the headers that refuse framing, caching and foreign content."""
+    """Add the headers that refuse framing and caching."""
     csrf.remember(response)
     is_asset = incoming.view_name() == "asset" and response.status_code in (200, 304)
     response.headers.update(
         {
             "Cache-Control": "private, max-age=31536000, immutable" if is_asset else "no-store",
-            "Content-Security-Policy": rendering.content_security_policy(),
             "Referrer-Policy": "same-origin",
             "X-Content-Type-Options": "nosniff",
             "X-Frame-Options": "DENY",

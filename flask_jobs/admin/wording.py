@@ -16,7 +16,8 @@ def span(seconds: float | None) -> str:
     """A length of time, to about three figures."""
     if seconds is None:
         return ""
-    seconds = max(seconds, 0)
+    if seconds < 0.001:
+        return "<1 ms"
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
@@ -28,13 +29,9 @@ def span(seconds: float | None) -> str:
     return f"{whole // size}{unit}" + (f" {rest}{next_unit}" if rest else "")
 
 
-def age(moment: str) -> float:
-    return time.time() - datetime.fromisoformat(moment).timestamp()
-
-
 def relative(moment: str) -> str:
     """Such as "3m ago" or "in 2h 5m"."""
-    seconds = age(moment)
+    seconds = time.time() - datetime.fromisoformat(moment).timestamp()
     distance = round(abs(seconds))
     if not distance:
         return "now"
@@ -68,9 +65,23 @@ def job_label(job: str) -> str:
     return f"Message for {job[1:]}" if job.startswith("@") else job
 
 
+def one_line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def call(arguments: dict[str, Any]) -> str:
+    """Such as `42, dry_run=true`."""
+    named = (f"{name}={one_line(value)}" for name, value in arguments["kwargs"].items())
+    return ", ".join([*map(one_line, arguments["args"]), *named])
+
+
+def stage_label(stage: str) -> str:
+    return "queued" if stage == "ready" else stage
+
+
 def as_text(value: Any) -> str:
     """A JSON value to read: on one line if it is short, and cut if it is very long."""
-    text = json.dumps(value, ensure_ascii=False)
+    text = one_line(value)
     if len(text) > 80:
         text = json.dumps(value, ensure_ascii=False, indent=2)
     if (over := len(text) - _LONGEST_SHOWN) > 0:
@@ -78,9 +89,10 @@ def as_text(value: Any) -> str:
     return text
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (span, age, relative, clock, capped, plural, number, job_label)},
-    "as_text": as_text,
-    "one_line": lambda value: json.dumps(value, ensure_ascii=False),
-    "stage_label": lambda stage: "queued" if stage == "ready" else stage,
+FILTERS: dict[str, Callable[..., str]] = {
+    function.__name__: function
+    for function in (
+        *(span, relative, clock, capped, plural, number),
+        *(job_label, stage_label, one_line, call, as_text),
+    )
 }

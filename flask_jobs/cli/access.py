@@ -1,15 +1,13 @@
 """The commands that give a person or a program a way into the admin blueprint."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import click
-from flask import current_app
-from flask.cli import with_appcontext
 
+from flask_jobs.admin import links
+from flask_jobs.cli.group import pass_client
+from flask_jobs.cli.terminal import note
 from flask_jobs.client import tokens
+from flask_jobs.client.client import Client
 from flask_jobs.client.tokens import Door
-from flask_jobs.model.errors import JobsError
 
 _base_url = click.option(
     "--base-url",
@@ -18,46 +16,30 @@ _base_url = click.option(
 )
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except JobsError as error:
-        raise click.ClickException(str(error)) from error
-
-
 @click.command("admin-link")
 @_base_url
-@with_appcontext
-def admin_link(base_url: str | None) -> None:
+@pass_client
+def admin_link(client: Client, base_url: str | None) -> None:
     """Print a link into the admin pages, good for one use within five minutes."""
-    from flask_jobs.admin import links
-
-    with _explained():
-        click.echo(links.admin_link(current_app.extensions["jobs"].app, base_url))
+    click.echo(links.admin_link(client.app, base_url))
 
 
 @click.command("token")
 @click.argument("door", type=click.Choice([door.value for door in Door], case_sensitive=False))
 @click.option("--revoke", is_flag=True, help="End the token. The next one will differ.")
 @_base_url
-@with_appcontext
-def token(door: str, revoke: bool, base_url: str | None) -> None:
+@pass_client
+def token(client: Client, door: str, revoke: bool, base_url: str | None) -> None:
     """Print the token for the tick URL, or the one for health and metrics."""
-    from flask_jobs.admin import links
-
-    client = current_app.extensions["jobs"]
-    with _explained():
-        if revoke:
-            tokens.revoke(client, Door(door))
-            click.echo(f"The {door} token is revoked.")
-            return
-        urls = links.behind(client.app, Door(door), base_url)
-        issued = tokens.issue(client, Door(door))
-    click.echo(issued)
-    click.echo("Send it as `Authorization: Bearer TOKEN`, or in the URL:", err=True)
+    if revoke:
+        tokens.revoke(client, Door(door))
+        click.echo(f"The {door} token is revoked.")
+        return
+    urls = links.behind(client.app, Door(door), base_url)
+    click.echo(issued := tokens.issue(client, Door(door)))
+    note("Send it as `Authorization: Bearer TOKEN`, or in the URL:")
     for url in urls:
-        click.echo(f"  {url}?token={issued}", err=True)
+        note(f"  {url}?token={issued}")
 
 
 COMMANDS: list[click.Command] = [admin_link, token]

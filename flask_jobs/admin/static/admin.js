@@ -3,6 +3,7 @@
 
 const SECONDS_BETWEEN_REFRESHES = 2;
 const toggle = document.getElementById("live");
+let aimedAt = 0;
 
 async function fetchPage(url, options = {}) {
   const response = await fetch(url, {
@@ -62,7 +63,7 @@ function keyOf(node) {
 
 // Rows must not move under someone who is about to press a button, or is copying text.
 function isBusy() {
-  const isAiming = matchMedia("(hover: hover)").matches && document.querySelector(".commands:hover");
+  const isAiming = Date.now() - aimedAt < 2000;
   return isAiming || document.querySelector(":popover-open") || !getSelection().isCollapsed;
 }
 
@@ -128,6 +129,10 @@ if (firstRegion) {
 
 document.querySelectorAll("form[data-preview]").forEach(previewWhileTyping);
 document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
+document.addEventListener("pointermove", (event) => {
+  if (event.target.closest?.(".commands")) aimedAt = Date.now();
+});
 
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");

@@ -22,6 +22,8 @@ from flask_jobs.store.runs import counts
 PAGE = 25
 _GROUPS_SHOWN = 50
 _MESSAGES_SHOWN = 200
+_BRIEF_ARGUMENTS = 2000
+"""Characters. Longer arguments are not decoded just to show their start in a list."""
 _STEERS_FOR = 15
 """Seconds, which keeps a command on very many runs inside a server's time limit."""
 _PAST = {Command.RETRY: "Retried", Command.CANCEL: "Cancelled", Command.DISCARD: "Discarded"}
@@ -31,7 +33,10 @@ def runs() -> Response:
     selection, presenter = _selection(), Presenter(current_client())
     found, before = selection.page(incoming.query("limit", values.whole_number(1, 200), PAGE))
     data = {"runs": [presenter.run(run) for run in found], "before": before}
-    return _show_list("runs.html", data, selection, is_first="before" not in request.args)
+    brief = (run for run in found if len(run.record.arguments) <= _BRIEF_ARGUMENTS)
+    calls = {run.id: presenter.arguments(run) for run in brief if not presenter.is_sensitive(run)}
+    is_first = not request.args.get("before")
+    return _show_list("runs.html", data, selection, calls=calls, is_first=is_first)
 
 
 def failures() -> Response:
@@ -52,12 +57,7 @@ def confirm_all(command: str) -> Response:
 
 
 def steer_all(command: str) -> Response:
-    # A filter that is overlooked would widen the command to runs that were not meant.
-    if stray := request.args.keys() - {*FILTERS, "before"}:
-        raise InvalidValue(min(stray), f"there is no such filter. There are: {', '.join(FILTERS)}.")
-    sent = incoming.body().keys()
-    if stray := sent if request.is_json else sent & {*FILTERS, "before"}:
-        raise InvalidValue(min(stray), "filters go in the query string.")
+    _refuse_stray_filters()
     selection = _selection()
     count, is_complete = selection.steer(Command(command), _STEERS_FOR)
     filters = {name: value for name, value in selection.filters.items() if name != "failure"}
@@ -107,6 +107,15 @@ def _require(run_id: str) -> Run:
 def _selection(**fixed: str) -> Selection:
     filters = {name: request.args.get(name, "").strip() or None for name in FILTERS}
     return Selection(current_client(), filters | fixed, request.args.get("before"))
+
+
+def _refuse_stray_filters() -> None:
+    """A filter that was overlooked would widen a command to runs that were not meant."""
+    parsers = FILTERS | {"before": values.name}
+    values.parse_fields(request.args.to_dict(), parsers)
+    sent = incoming.body().keys()
+    if stray := set(sent) if request.is_json else sent & parsers.keys():
+        raise InvalidValue(min(stray), "filters go in the query string.")
 
 
 def _applies() -> dict[str, tuple[str, ...]]:

@@ -16,7 +16,7 @@ from flask_jobs.client.schedules import Schedules
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import Fields
-from flask_jobs.model.runs import QUEUED_STAGES, State, to_datetime
+from flask_jobs.model.runs import QUEUED_STAGES, State, new_id, to_datetime
 from flask_jobs.store import browsing
 
 PAGE = 25
@@ -98,7 +98,7 @@ def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
             if not (is_preview or form.errors):
                 return _save(name, changes, known)
             # Previewed under a free name, a new schedule takes nothing over from an existing one.
-            subject = known.name if known else f"new {id(form)}"
+            subject = known.name if known else new_id()
             preview = _schedules().preview(subject, **changes | {"enabled": True})
     except InvalidValue as error:
         form.refuse(error)
@@ -116,7 +116,11 @@ def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
     saved = stored.save(name, **changes)
     if resumes:
         saved = stored.resume(name)
-    news = f"Saved the schedule {saved.name} ({fields})." if known else f"Added {saved.name}."
+    news = (
+        f"Saved the schedule {saved.name} ({fields})."
+        if known
+        else f"Added the schedule {saved.name}."
+    )
     then = url_for(".schedule", schedule_name=saved.name)
     return responses.done(news, then, schedule=Presenter(current_client()).schedule(saved))
 

@@ -1,0 +1,48 @@
+"""The page for the config files that the app has loaded."""
+
+import pytest
+from flask import Flask
+
+from flask_jobs import load_config
+from tests.admin.visitor import Visitor
+
+
+@pytest.fixture
+def config_file(site, jobs, tmp_path, monkeypatch):
+    monkeypatch.setenv("JOBS_KEYS_DIR", str(tmp_path / "keys"))
+    monkeypatch.delenv("JOBS_CONFIG_KEY", raising=False)
+    path = tmp_path / "config.toml"
+    path.write_text('SHOP_NAME = "Corner-Shop"\n[mail]\nMAIL_LOGIN = "postmaster-71"\n')
+    load_config(site, path)
+    jobs.admin_guard(lambda: True)
+    return path
+
+
+def test_a_section_is_encrypted_from_the_page_and_no_value_is_ever_shown(site, config_file):
+    admin = Visitor(site)
+    before = admin.open("/config")
+    after = admin.press(before, "Encrypt section")
+    assert "mail Plain MAIL_LOGIN" in before.text
+    assert "mail Encrypted MAIL_LOGIN encrypted Readable with" in after.text
+    assert "Encrypt section" not in after.text
+    assert "postmaster-71" not in config_file.read_text()
+    assert load_config(Flask("restarted"), config_file)["mail"]["MAIL_LOGIN"] == "postmaster-71"
+    shown = before.html + after.html + str(admin.get("/config"))
+    assert "SHOP_NAME" in shown
+    assert "postmaster-71" not in shown
+    assert "Corner-Shop" not in shown
+
+
+def test_only_a_loaded_file_can_be_encrypted(site, config_file):
+    other = config_file.with_name("other.toml")
+    other.write_text(text := config_file.read_text())
+    admin = Visitor(site)
+    refused = admin.press(admin.open("/config"), "Encrypt section", path=str(other))
+    assert (refused.status, other.read_text()) == (409, text)
+
+
+def test_a_file_that_has_since_been_broken_is_reported(site, config_file):
+    config_file.write_text("[mail")
+    page = Visitor(site).open("/config")
+    assert page.status == 200
+    assert ("li", {"class": "failed"}) in page.tags

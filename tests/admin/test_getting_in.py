@@ -1,0 +1,158 @@
+"""Who gets to the pages: nobody, until a guard or a link says so."""
+
+import time
+from urllib.parse import urlsplit
+
+import pytest
+from flask import redirect
+from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
+
+from flask_jobs.client import tokens
+from tests.admin.visitor import ROOT, Visitor, every_route
+
+
+def cli(app, *arguments):
+    return app.test_cli_runner().invoke(args=["jobs", *arguments])
+
+
+def new_link(app):
+    link = urlsplit(cli(app, "admin-link").stdout.strip())
+    return f"{link.path}?{link.query}"
+
+
+@pytest.mark.parametrize("guard", [None, lambda: False], ids=["no guard", "a guard"])
+def test_no_route_is_open_to_a_stranger(site, jobs, guard):
+    if guard:
+        jobs.admin_guard(guard)
+    routes = list(every_route(site))
+    http = site.test_client()
+    http.set_cookie("jobs_csrf", "x" * 32)
+    headers = {"X-CSRF-Token": "x" * 32}
+    answers = {http.open(url, method=how, headers=headers).status_code for how, url, _ in routes}
+    assert len(routes) > 50
+    assert answers == {403}
+
+
+def test_the_refusal_tells_a_developer_both_ways_in(site):
+    stranger = Visitor(site)
+    for text in (stranger.open("/").text, stranger.http.get(f"{ROOT}/api/runs").json["error"]):
+        assert "admin_guard" in text
+        assert "flask jobs admin-link" in text
+
+
+@pytest.mark.parametrize("verdict", [None, 1, "yes", ("Forbidden", 403), [True], lambda: True])
+def test_only_true_lets_in(site, jobs, verdict):
+    jobs.admin_guard(lambda: verdict)
+    assert Visitor(site).open("/").status == 403
+
+
+def test_a_guard_that_raises_keeps_the_pages_closed(site, jobs):
+    jobs.admin_guard(lambda: 1 / 0)
+    assert Visitor(site).open("/").status == 500
+
+
+def test_a_response_from_the_guard_is_returned_without_our_content_policy(site, jobs):
+    jobs.admin_guard(lambda: redirect("/login"))
+    response = site.test_client().get(f"{ROOT}/runs")
+    assert (response.status_code, response.location) == (302, "/login")
+    assert "Content-Security-Policy" not in response.headers
+
+
+def test_flask_login_guards_the_pages_and_names_who_made_a_change(site, jobs, work, caplog):
+    class User(UserMixin):
+        def __init__(self, name):
+            self.id = name
+
+    manager = LoginManager(site)
+    manager.user_loader(User)
+    manager.login_view = "login"
+    site.add_url_rule("/login", "login", lambda: "Who are you?")
+    site.add_url_rule("/as/<name>", "become", lambda name: str(login_user(User(name))))
+    jobs.admin_guard(login_required(lambda: current_user.id == "ada"))
+
+    visitor = Visitor(site)
+    assert visitor.open("/").text == "Who are you?"
+    visitor.follow("/as/bob")
+    assert visitor.open("/").status == 403
+    visitor.follow("/as/ada")
+    visitor.press(visitor.open("/schedules"), "Pause")
+    assert "Paused the schedule tidy. (by user 'ada' at 127.0.0.1)" in caplog.messages
+
+
+def test_a_link_lets_one_browser_in_once(shop, jobs):
+    shop.config["JOBS_MODE"] = "off"
+    shop.register_blueprint(jobs.blueprint)
+    link, first, second = new_link(shop), Visitor(shop), Visitor(shop)
+    second.http.head(link)
+    assert "Overview" in first.follow(link).text
+    assert first.follow(link).status == 200
+    assert "has been used" in second.follow(link).text
+    assert second.open("/runs").status == 403
+
+
+def test_a_link_lasts_five_minutes_and_a_visit_twelve_hours(site, monkeypatch):
+    early, late, visitor, start = new_link(site), new_link(site), Visitor(site), time.time()
+    monkeypatch.setattr(time, "time", lambda: start + 280)
+    assert visitor.follow(early).status == 200
+    monkeypatch.setattr(time, "time", lambda: start + 301)
+    assert Visitor(site).follow(late).status == 403
+    assert visitor.open("/").status == 200
+    monkeypatch.setattr(time, "time", lambda: start + 13 * 3600)
+    assert visitor.open("/").status == 403
+
+
+def test_signing_out_closes_the_pages_again(site):
+    visitor = Visitor(site)
+    assert visitor.press(visitor.follow(new_link(site)), "Sign out").status == 403
+
+
+def test_a_link_never_bypasses_a_guard(site, jobs):
+    inside, unused = Visitor(site), new_link(site)
+    assert inside.follow(new_link(site)).status == 200
+    jobs.admin_guard(lambda: False)
+    assert inside.open("/").status == 403
+    assert Visitor(site).follow(unused).status == 403
+    result = cli(site, "admin-link")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "admin_guard" in result.stderr
+
+
+def test_a_link_needs_a_secret_key_and_the_blueprint(site, make_app, tmp_path):
+    site.secret_key = None
+    assert "SECRET_KEY" in cli(site, "admin-link").stderr
+    bare = make_app(f"sqlite:///{tmp_path / 'other.sqlite3'}")
+    assert "register_blueprint" in cli(bare, "admin-link").stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "start"),
+    [
+        ({}, [], "http://127.0.0.1:5000"),
+        ({"SERVER_NAME": "shop.test", "PREFERRED_URL_SCHEME": "https"}, [], "https://shop.test"),
+        ({"JOBS_BASE_URL": "https://shop.test/store/"}, [], "https://shop.test/store"),
+        ({}, ["--base-url", "http://localhost:8000"], "http://localhost:8000"),
+    ],
+)
+def test_a_link_points_to_where_the_app_is_served(site, config, arguments, start):
+    site.config.update(config)
+    assert cli(site, "admin-link", *arguments).stdout.startswith(f"{start}{ROOT}/enter?token=")
+
+
+def test_no_kind_of_token_stands_in_for_another(site, work):
+    client = site.extensions["jobs"]
+    with site.test_request_context():
+        status = work.greet.enqueue().status_url().rpartition("/")[2]
+    issued = {
+        "run_status": status,
+        "enter": tokens.new_link(site),
+        "tick": tokens.issue(client, tokens.Door.TICK),
+        "health metrics": tokens.issue(client, tokens.Door.MONITOR),
+    }
+    for views, token in issued.items():
+        opened = set()
+        for method, url, view in every_route(site, token=token):
+            http = site.test_client()
+            http.set_cookie("jobs_admin", token)
+            if http.open(url, method=method, query_string={"token": token}).status_code != 403:
+                opened.add(view)
+        assert opened == set(views.split())

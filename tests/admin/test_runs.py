@@ -1,0 +1,162 @@
+"""The overview, the lists of runs, one run, and the commands on them."""
+
+from datetime import timedelta
+from itertools import combinations
+
+import pytest
+
+from flask_jobs import current_run
+from flask_jobs.admin.views import runs as views
+from flask_jobs.store import browsing
+
+
+def ids_on_every_page(admin, query):
+    found, before = [], ""
+    while before is not None:
+        page = admin.get(f"/runs?{query}&before={before}")
+        found += [run["id"] for run in page["runs"]]
+        before = page["before"]
+    return found
+
+
+def test_the_overview_puts_problems_first_and_counts_what_waits(admin, work, drain):
+    work.refuse.enqueue()
+    drain()
+    work.greet.using(queue="mail").enqueue_many([("a",), ("b",)])
+    data, text = admin.get("/"), admin.open("/").text
+    assert (data["counts"]["ready"], data["counts"]["failed"]) == (2, 1)
+    assert [(queue["name"], queue["depth"]) for queue in data["queues"]] == [("mail", 2)]
+    assert text.index("1 run has failed") < text.index("Queued") < text.index("Tidy up")
+
+
+def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, clock):
+    jobs.schedules.pause("tidy")
+    for pause in (timedelta(days=3), timedelta(hours=5), timedelta()):
+        work.greet.enqueue_many([(), ()])
+        work.refuse.enqueue()
+        drain()
+        clock.now += pause
+    jobs.runs.discard_all()
+    for period, rounds in (("hour", 1), ("day", 2), ("week", 3)):
+        assert f"{2 * rounds} succeeded {rounds} failed" in admin.open(f"/?period={period}").text
+
+
+def test_every_mix_of_filters_pages_through_just_the_matching_runs(
+    admin, jobs, work, drain, monkeypatch
+):
+    monkeypatch.setattr(browsing, "STRETCH", 2)
+    for n in range(42):
+        job = (work.greet, work.refuse)[n % 2]
+        job.using(queue=("default", "mail")[n % 3 == 0], category="abcde"[n % 5]).enqueue()
+        if n == 29:
+            drain()
+    filters = [("job", "refuse"), ("state", "failed"), ("state", "queued"), ("category", "a")]
+    filters += [("queue", "default"), ("queue", "mail")]
+    for mix in (dict(mix) for size in range(4) for mix in combinations(filters, size)):
+        query = "&".join(f"{name}={value}" for name, value in (mix | {"limit": 4}).items())
+        assert ids_on_every_page(admin, query) == [run.id for run in jobs.runs.list(**mix)], mix
+
+
+def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
+    monkeypatch.setattr(browsing, "STRETCH", 1)
+    wanted = work.greet.enqueue()
+    work.greet.using(queue="mail").enqueue_many([()] * 12)
+    page = admin.open("/runs?queue=default")
+    assert "There are older ones to search" in page.text
+    assert admin.follow(page.link("before=")).link(wanted.id)
+
+
+def test_failures_are_grouped_by_job_and_error_and_retried_as_a_group(admin, work, drain):
+    missing = [work.refuse.enqueue(f"no order {order}") for order in (17, 4, "9f3a")]
+    other = work.refuse.enqueue("card declined")
+    drain()
+    assert [group["count"] for group in admin.get("/failures")["groups"]] == [3, 1]
+    question = admin.follow(admin.open("/failures").link("retry?state=failed&job=refuse&failure"))
+    assert "Retried 3 runs" in admin.press(question, "Retry 3 runs").text
+    assert [run.refresh().state for run in (*missing, other)] == [*["queued"] * 3, "failed"]
+
+
+def test_a_command_on_all_spares_what_does_not_match_or_came_after_the_question(admin, work):
+    meant, other = work.greet.enqueue(), work.refuse.enqueue()
+    question = admin.follow(admin.open("/runs?job=greet").link("/all/cancel"))
+    newer = work.greet.enqueue()
+    admin.press(question, "Cancel 1 run")
+    states = [run.refresh().state for run in (meant, other, newer)]
+    assert states == ["cancelled", "queued", "queued"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"query_string": "jobs=refuse"}, {"query_string": "job="}, {"json": {"job": "refuse"}}],
+)
+def test_a_mistyped_filter_never_widens_a_command(admin, work, options):
+    run = work.greet.enqueue()
+    assert admin.post("/runs/all/cancel", **options).status_code == 400
+    assert run.refresh().state == "queued"
+
+
+def test_a_command_on_very_many_runs_stops_in_time_and_says_so(admin, work, monkeypatch):
+    monkeypatch.setattr(views, "_STEERS_FOR", -1)
+    work.greet.enqueue_many([()] * 250)
+    first, second = (admin.post("/runs/all/cancel?job=greet").json for _ in range(2))
+    assert (first["count"], first["complete"]) == (200, False)
+    assert "More remain" in first["message"]
+    assert (second["count"], second["complete"]) == (50, True)
+
+
+def test_a_command_that_no_longer_applies_says_why(admin, work, drain):
+    run = work.greet.enqueue()
+    stale = admin.open(f"/runs/{run.id}")
+    drain()
+    refused = admin.press(stale, "Cancel run")
+    assert refused.status == 409
+    assert "its state is now succeeded" in refused.text
+
+
+def test_a_run_shows_its_call_progress_messages_and_every_attempt(admin, jobs, drain):
+    @jobs.job(retry_in=0)
+    def flaky(path, *, dry):
+        current_run.log(f"try {current_run.attempt}")
+        current_run.progress(3, 4)
+        return {"rows": 12 // (current_run.attempt - 1)}
+
+    run = flaky.enqueue("a.zip", dry=True)
+    drain()
+    text = admin.open(f"/runs/{run.id}").text
+    for part in ('["a.zip"]', '{"dry": true}', '{"rows": 12}', "3 of 4", "try 1", "try 2"):
+        assert part in text
+    assert "Attempt 2 Succeeded" in text
+    assert "Attempt 1 Failed" in text
+    assert "12 // (current_run.attempt - 1)" in text
+
+
+def test_a_long_log_shows_its_end_and_pages_back(admin, jobs, drain):
+    @jobs.job
+    def chatty():
+        for n in range(1, 251):
+            current_run.log(f"line {n}.")
+
+    run = chatty.enqueue()
+    drain()
+    end = admin.open(f"/runs/{run.id}")
+    assert ("line 250." in end.text, "line 50." in end.text) == (True, False)
+    assert "line 1." in admin.follow(end.link("after=0")).text
+
+
+def test_a_waiting_run_says_why_it_has_not_started(admin, jobs, work):
+    first = work.greet.enqueue()
+    blocked = admin.open(f"/runs/{work.greet.using(after=[first]).enqueue().id}")
+    assert "It starts once another run has succeeded." in blocked.text
+    assert "No worker is live." in admin.follow(blocked.link(first.id)).text
+    assert "Message for photos" in admin.open(f"/runs/{jobs.send('photos', 1).id}").text
+
+
+def test_workers_are_listed_and_the_mode_is_switched(admin, work, start_worker):
+    assert "No worker is live" in admin.open("/workers").text
+    start_worker(queues=["default"], threads=2)
+    work.greet.enqueue().wait(30)
+    page = admin.press(admin.open("/workers"), "Switch to request mode")
+    assert "0 of 2 default" in page.text
+    assert admin.get("/")["mode"] == "request"
+    admin.press(page, "Go back to JOBS_MODE (off)")
+    assert admin.get("/workers")["switched_mode"] is None

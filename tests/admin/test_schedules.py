@@ -1,0 +1,175 @@
+"""The list of schedules and the form for one."""
+
+from datetime import date, time, timedelta
+
+import pytest
+
+from tests.admin.visitor import ROOT
+
+ADD, SAVE = "Add schedule", "Save changes"
+
+
+def edit(admin, name, /, **typed):
+    return admin.press(admin.open(f"/schedules/{name}"), SAVE, **typed)
+
+
+def invalid(page):
+    return {found["name"] for _, found in page.tags if "aria-invalid" in found}
+
+
+def test_the_list_shows_how_each_schedule_stands(admin, jobs, work, drain):
+    jobs.schedules.save("grumble", job="refuse", every="90s")
+    drain()
+    page = admin.open("/schedules")
+    assert "grumble refuse Every 90 seconds Failed" in page.text
+    assert "Tidy up tidy Every day at 03:00 (UTC) Not run yet in" in page.text
+    assert "refuse" in admin.follow(page.link("schedule=grumble")).text
+
+
+def test_the_list_is_paged_and_searched(admin, jobs, work):
+    for n in range(30):
+        jobs.schedules.save(f"digest-{n:02}", job="greet", cron="0 8 * * *")
+    first = admin.open("/schedules?search=DIGEST")
+    second = admin.follow(first.link("after="))
+    assert (first.text.count("digest-"), second.text.count("digest-")) == (25, 5)
+    assert "Tidy up" not in second.text
+
+
+def test_every_field_of_the_form_is_saved(admin, jobs, work):
+    typed = {"name": " hello ", "title": "Say hello", "job": "greet", "args": '[\r\n"Ada"]'}
+    typed |= {"every": "1 Day", "starting_at": "2:30 PM", "timezone": "asia/tokyo"}
+    typed |= {"retry_in": "1m, 1h", "attempts": "3", "keep_last": "7", "on": "order.paid"}
+    typed |= {"catch_up": "all", "overlap": "queue", "enabled": None, "run_on_start": "on"}
+    admin.press(admin.open("/new-schedule"), ADD, **typed)
+    made = jobs.schedules.get("hello")
+    assert (made.title, made.job, made.args, made.on) == (
+        "Say hello",
+        "greet",
+        ["Ada"],
+        "order.paid",
+    )
+    assert (made.every, made.starting_at) == (timedelta(days=1), time(14, 30))
+    assert (made.timezone, made.catch_up, made.overlap) == ("Asia/Tokyo", "all", "queue")
+    assert made.retry_in == (timedelta(minutes=1), timedelta(hours=1))
+    assert (made.attempts, made.keep_last, made.enabled, made.run_on_start) == (3, 7, False, True)
+    assert "(no change)" in edit(admin, "hello").text
+
+
+def test_a_preview_lists_five_slots_in_the_schedules_zone_and_saves_nothing(
+    admin, jobs, work, clock
+):
+    typed = {"job": "greet", "kind": "cron", "cron": "0 8 * * mon", "timezone": "Asia/Tokyo"}
+    page = admin.press(admin.open("/new-schedule"), "Preview", **typed)
+    assert page.text.count("08:00:00 JST") == 5
+    assert "Mon 14 Jan, 08:00:00 JST" in page.text
+    assert jobs.schedules.get("greet") is None
+
+
+@pytest.mark.parametrize(
+    ("typed", "fields"),
+    [
+        ({"every": "often", "keep_last": "0", "args": "[1,"}, {"every", "keep_last", "args"}),
+        ({"job": "", "kind": "cron"}, {"job", "cron"}),
+        ({"every": "1h", "args": "[1, 2]"}, {"args"}),
+        ({"every": "1h", "job": "os.system"}, {"job"}),
+        ({"every": "1h", "name": "tidy"}, {"name"}),
+    ],
+)
+def test_errors_stand_beside_their_fields_and_the_input_is_kept(admin, jobs, work, typed, fields):
+    page = admin.press(admin.open("/new-schedule?job=greet"), ADD, **typed)
+    assert (page.status, invalid(page)) == (422, fields)
+    assert typed.items() <= page.fields(ADD).items()
+    assert [(s.name, s.job) for s in jobs.schedules.list()] == [("tidy", "tidy")]
+
+
+def test_only_what_was_changed_is_marked_as_edited_until_it_is_reset(admin, jobs, work):
+    refused = edit(admin, "tidy", keep_last="5", cron="nonsense")
+    page = admin.press(refused, SAVE, cron=admin.open("/schedules/tidy").fields(SAVE)["cron"])
+    assert jobs.schedules.get("tidy").edited == {"keep_last"}
+    assert "History to keep edited" in page.text
+    assert "Delete" not in page.text
+    admin.press(page, "Reset schedule")
+    assert jobs.schedules.get("tidy").keep_last == 100
+
+
+def test_enabling_again_leaves_no_edit(admin, jobs, work):
+    edit(admin, "tidy", enabled=None)
+    assert not jobs.schedules.get("tidy").enabled
+    edit(admin, "tidy", enabled="on")
+    assert (jobs.schedules.get("tidy").enabled, jobs.schedules.get("tidy").edited) == (True, set())
+
+
+def test_saving_does_not_undo_what_someone_else_changed_meanwhile(admin, jobs, work):
+    stale = admin.open("/schedules/tidy")
+    jobs.schedules.save("tidy", cron="0 5 * * *", enabled=False)
+    admin.press(stale, SAVE, title="Sweep")
+    now = jobs.schedules.get("tidy")
+    assert (now.title, now.cron, now.enabled) == ("Sweep", "0 5 * * *", False)
+
+
+def test_the_trigger_changes_between_interval_cron_and_event(admin, jobs):
+    jobs.every("1h", starting_at="00:15", name="poll")(lambda: None)
+    for typed, expected in [
+        ({"every": "2h"}, (timedelta(hours=2), time(0, 15), None)),
+        ({"starting_at": ""}, (timedelta(hours=2), None, None)),
+        ({"kind": "cron", "cron": "0 * * * *"}, (None, None, "0 * * * *")),
+        ({"kind": "event", "on": "stock.low"}, (None, None, None)),
+        ({"kind": "every", "every": "5m"}, (timedelta(minutes=5), None, None)),
+    ]:
+        assert edit(admin, "poll", **typed).status == 200
+        now = jobs.schedules.get("poll")
+        assert (now.every, now.starting_at, now.cron) == expected
+
+
+def test_a_trigger_set_in_code_survives_other_edits(admin, jobs):
+    class Hourly:
+        def next_after(self, moment):
+            return moment.replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
+
+    jobs.schedule(Hourly(), name="custom")(lambda: None)
+    assert edit(admin, "custom", title="Mine").text.count(":00:00 UTC") == 5
+    assert jobs.schedules.get("custom").edited == {"title"}
+
+
+def test_editing_one_argument_keeps_the_masked_and_typed_ones(admin, jobs):
+    jobs.job(name="sync")(lambda password, options, **more: None)
+    options = {"since": date(2030, 1, 1), "token": "t0ken", "limit": 1}
+    jobs.schedules.save("s", job="sync", every="1h", args=["pw", options], kwargs=options)
+    shown = admin.open("/schedules/s").fields(SAVE)
+    edit(admin, "s", **{name: shown[name].replace(": 1", ": 2") for name in ("args", "kwargs")})
+    now, edited = jobs.schedules.get("s"), options | {"limit": 2}
+    assert (now.args, now.kwargs) == (["pw", edited], edited)
+
+
+def test_a_mask_is_never_saved_or_moved_to_where_it_would_show(admin, jobs, work):
+    jobs.job(name="log_in")(lambda password, **more: None)
+    jobs.job(name="private", sensitive=True)(lambda address: None)
+    jobs.schedules.save("a", job="log_in", every="1h", args=["pw"])
+    jobs.schedules.save("b", job="private", every="1h", args=["pw"])
+    assert invalid(edit(admin, "a", kwargs='{"token": "********"}')) == {"kwargs"}
+    for name in "ab":
+        assert invalid(edit(admin, name, job="greet")) == {"args"}
+        assert admin.post(f"/schedules/{name}", json={"job": "greet"}).json["field"] == "args"
+        shown = admin.get(f"/schedules/{name}")["schedule"]
+        assert admin.post(f"/schedules/{name}", json={"args": shown["args"]}).status_code == 200
+        assert jobs.schedules.get(name).args == ["pw"]
+
+
+@pytest.mark.parametrize("name", ["a/pause", "..", "50% off?#", "~2F", "日報", "a\\b"])
+def test_a_schedule_of_any_name_can_be_opened_and_deleted(admin, jobs, work, name):
+    page = admin.press(admin.open("/new-schedule"), ADD, name=name, job="greet", every="1h")
+    assert f"Schedules / {name} " in page.text
+    admin.press(page, "Delete schedule")
+    assert [schedule.name for schedule in jobs.schedules.list()] == ["tidy"]
+
+
+def test_the_json_twin_saves_and_steers_schedules(admin, work):
+    made = admin.post("/schedules/hi", json={"job": "greet", "cron": "0 8 * * *", "args": ["Ada"]})
+    assert made.json["schedule"]["when"] == "Every day at 08:00 (UTC)"
+    assert len(admin.get("/schedules/hi")["upcoming"]) == 5
+    assert admin.post("/schedules/hi/run").json["run"]["state"] == "queued"
+    assert "still going" in admin.post("/schedules/hi/run").json["message"]
+    assert admin.post("/schedules/hi", json={"every": "soon"}).json["field"] == "every"
+    assert admin.post("/schedules/hi", json=[1]).json["field"] == "body"
+    assert admin.post("/schedules/tidy/delete").status_code == 400
+    assert "Did you mean 'tidy'?" in admin.http.get(f"{ROOT}/api/schedules/tidi").json["error"]

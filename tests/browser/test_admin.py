@@ -1,0 +1,105 @@
+"""An operator's day, in Chromium."""
+
+import re
+
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def go(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
+    open_page, server, link, tmp_path
+):
+    page = open_page()
+    page.goto(f"{server.url}/admin/jobs")
+    expect(page.get_by_role("heading", name="These pages are closed")).to_be_visible()
+    page.goto(link)
+    go(page, "Schedules")
+    go(page, "Add a schedule")
+    field(page, "Title").fill("Nightly import")
+    field(page, "Job").select_option("import_products")
+    field(page, "Arguments").fill(f'["{MARKUP}"]')
+    field(page, "Cron").check()
+    expect(field(page, "Every")).to_be_hidden()
+    field(page, "Cron line").fill("61 2 1 1 *")
+    press(page, "Add schedule")
+    expect(field(page, "Cron line")).to_be_focused()
+    expect(field(page, "Title")).to_have_value("Nightly import")
+    field(page, "Cron line").fill("30 2 29 2 *")
+    expect(page.locator("#preview li")).to_have_text([re.compile("29 Feb, 02:30")] * 5)
+    field(page, "Cron line").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("Added the schedule import_products")
+
+    field(page, "Title").fill("Leap import")
+    press(page, "Save changes")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Leap import")
+
+    press(page, "Run now")
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", "25.0")
+    page.evaluate("window.notReloaded = true")
+    (cancel := page.get_by_role("button", name="Cancel", exact=True)).focus()
+    (tmp_path / "after-step-1").touch()
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", "50.0")
+    expect(page.get_by_role("log")).to_contain_text(f"Step 2 of {MARKUP}")
+    expect(cancel).to_be_focused()
+    (tmp_path / "after-step-2").touch()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
+    expect(page.locator("#call")).to_contain_text(f'{{"source": "{MARKUP}"}}')
+    assert page.locator("main img").count() == 0
+    assert page.evaluate("window.notReloaded")
+
+    server.kill()
+    expect(page.locator("#live")).to_have_text("Not updating")
+
+
+def test_an_operator_finds_a_failure_on_a_phone_and_retries_it(open_page, link, tmp_path):
+    page = open_page(viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page.goto(link)
+    go(page, "Schedules")
+    press(page, "Run now")
+    go(page, "Overview")
+    go(page, "See the failures")
+    expect(page.get_by_role("table")).to_contain_text("FileNotFoundError")
+    (tmp_path / "report.txt").write_text("All well")
+    go(page, "Retry…")
+    press(page, "Retry 1 run")
+    go(page, "Runs")
+    expect(page.get_by_role("table")).to_contain_text("Succeeded")
+    go(page, "send_report")
+    expect(page.locator("#attempts .badge")).to_have_text(["Succeeded", "Failed"])
+
+    root = link.partition("/enter")[0]
+    paths = ("", "runs", "schedules", "schedules/send_report", "workers", "config")
+    for url in (page.url, *(f"{root}/{path}" for path in paths)):
+        page.goto(url)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, url
+
+
+def test_the_pages_work_without_javascript(open_page, link):
+    page = open_page(java_script_enabled=False)
+    page.goto(link)
+    go(page, "Schedules")
+    go(page, "Send the report")
+    field(page, "Interval").check()
+    field(page, "Every").fill("3d")
+    press(page, "Preview")
+    expect(page.locator("#preview")).to_contain_text("Every 3 days")
+    press(page, "Save changes")
+    expect(page.locator(".mark")).to_have_count(1)
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    press(page, "Reset")
+    press(page, "Reset schedule")
+    expect(page.get_by_role("status")).to_contain_text("Reset the schedule")
+    expect(page.locator(".mark")).to_have_count(0)
