@@ -36,7 +36,7 @@ class Housekeeper:
         self._post = post
         self._declared_for: object = None
         self._tidied_at = float("-inf")
-        self._repaired_for = 1  # Its first heartbeat is no sign of a step.
+        self._tidied_after = 0
         self._pruner = Pruner()
         self.pause = heartbeat.interval
         """Seconds until the next round."""
@@ -63,14 +63,12 @@ class Housekeeper:
         """Prune in short batches, for no longer than until the next round of chores."""
         database, catalog = self._client.database, self._client.catalog
         self.pause = self._heartbeat.interval
-        if time.monotonic() - self._tidied_at > _TIDY_EVERY:
-            database.write(_prune_the_rest, catalog)
-            self._tidied_at = time.monotonic()
-        # No index finds the runs, so they are looked at only when the clock may have stepped.
-        absences = self._heartbeat.absences
-        if database.write(repair_after_clock_step, catalog, absences != self._repaired_for):
+        if database.write(repair_after_clock_step, catalog):
             self._client.wake()
-        self._repaired_for = absences
+        absences = self._heartbeat.absences
+        if time.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
+            database.write(_prune_the_rest, catalog)
+            self._tidied_at, self._tidied_after = time.monotonic(), absences
         deadline = time.monotonic() + self._heartbeat.interval
         while (began := time.monotonic()) < deadline:
             if not (database.write(self._pruner.prune) and should_go_on()):
@@ -113,9 +111,10 @@ class Pruner:
         return pruning.delete_expired(db) or not has_reached_the_end
 
 
-def repair_after_clock_step(db: Transaction, catalog: Catalog, looks_at_runs: bool = True) -> bool:
+def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
     """Bring back schedules and delayed runs whose time was set by a clock that ran far ahead."""
-    stranded = schedules.lock_moved_after(db, db.now + CLOCK_CORRECTION, catalog.abilities, 1000)
+    future = db.now + CLOCK_CORRECTION
+    stranded = schedules.lock_moved_after(db, future, catalog.abilities, 1000)
     for schedule in stranded:
         rule = schedule.rule()
         next_at = schedule.next_at and next_slot(schedule, rule, catalog, db.now)
@@ -126,8 +125,9 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog, looks_at_runs: bo
             next_at=next_at, anchor=anchor, last_slot=None, moved_at=db.now
         )
         schedules.save(db, repaired)
-    if stranded or looks_at_runs:
-        changes.bring_back(db, db.now + CLOCK_CORRECTION)
+    # No index finds such runs, so they are looked for only after another sign of the wrong clock.
+    if workers.forget_future(db, future) or stranded:
+        changes.bring_back(db, future)
     if stranded:
         logger.warning(
             "The clock has gone back from %s. %d schedules go on from the present time.",

@@ -189,8 +189,10 @@ class PostgreSQL(Database):
                 connection.invalidate()
                 self._engine.dispose()  # Its idle connections went the same way.
                 raise
-            except BaseException:
+            except BaseException as error:
                 self._abort(connection)
+                if _sqlstate(error) == "25006":  # Read-only: a new connection may find the primary.
+                    connection.invalidate()
                 raise
             return result
 
