@@ -48,7 +48,8 @@ def main(order: dict[str, Any]) -> None:
         log_outcome(outcome := Outcome(run, Ending.FAILED, error=reason, traceback=traceback))
     else:
         outcome = _execute(Attempt(client, run))
-    sys.stdout.flush()
+    with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.
+        sys.stdout.flush()
     print(json.dumps(outcome[1:6]), file=answers, flush=True)
 
 

@@ -3,26 +3,26 @@
 import asyncio
 import contextvars
 import importlib
-import sys
 import types
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Protocol
 
+from flask_jobs.engine import greenlets
 from flask_jobs.model.errors import Cancelled
 
 
 class Stoppable(Protocol):
     on_stop: Callable[[], object] | None
+    on_cancelled: Callable[[], None] | None
 
     def check(self) -> None: ...
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, Any], attempt: Stoppable) -> Any:
     main = _supervise(coroutine, attempt)
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("threading"):
+    if greenlets.are_threads():
         # Greenlets share one real thread, and a real thread can run only one loop.
         # The hub's own pool is small, and requests need it to look up host names.
         pool = importlib.import_module("gevent.threadpool").ThreadPool(1)
@@ -47,11 +47,19 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], attempt: Stoppable) ->
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
 
-    def cancel() -> None:
-        with suppress(RuntimeError):  # The loop has just closed.
-            loop.call_soon_threadsafe(task.cancel)
+    has_been_told = False
 
-    attempt.on_stop = cancel
+    def note_cancelled() -> None:
+        nonlocal has_been_told
+        with suppress(RuntimeError):  # It is raised on a thread that has no loop.
+            has_been_told |= asyncio.current_task() is task
+
+    def cancel() -> None:
+        # If a `current_run` call has raised it first, what the job awaits now is its clean-up.
+        with suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(lambda: has_been_told or task.cancel())
+
+    attempt.on_stop, attempt.on_cancelled = cancel, note_cancelled
     try:
         attempt.check()
         return await _with_our_exception(coroutine, attempt)
@@ -83,4 +91,6 @@ def _with_our_exception(
         except GeneratorExit:
             raise
         except BaseException as error:  # noqa: BLE001  An awaited future failed: pass that on.
+            if isinstance(error, Cancelled) and attempt.on_cancelled:
+                attempt.on_cancelled()
             thrown = error

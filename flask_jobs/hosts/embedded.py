@@ -1,6 +1,5 @@
 """The worker inside a web process, in timer mode or request mode."""
 
-import atexit
 import os
 import threading
 import time
@@ -54,8 +53,7 @@ class EmbeddedHost:
             # Under a server that gave no notice of its start, the first request does.
             server = servers.first_request(environ, self.stop)
             if server is None and self._client.settings.mode is Mode.REQUEST:
-                server = servers.this_process("a WSGI caller")  # This mode was asked for by name.
-                atexit.register(self.stop, server)
+                server = servers.unknown_caller(self.stop)  # This mode was asked for by name.
             if server:
                 self.start(server)
         self.rouse()

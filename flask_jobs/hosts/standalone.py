@@ -71,7 +71,7 @@ def tick(
     """
     client.database.write(marks.put, marks.TICKED, "yes", seconds=86400)
     deadline = time.monotonic() + claim_for
-    worker = Worker(client, "tick", queues=queues, is_stopping=lambda: time.monotonic() > deadline)
+    worker = Worker(client, "tick", queues=queues, may_claim=lambda: time.monotonic() < deadline)
     worker.lookout.only_what_is_due = True
     timeout = client.settings.shutdown_timeout.total_seconds()
 

@@ -267,3 +267,16 @@ def test_a_failed_job_is_on_stderr_with_no_logging_set_up(project, name):
     wait_until(lambda: run.refresh().state == "failed")
     assert f"charge_card (run {run.id}) ended as failed" in server.output
     assert server.output.count('raise ValueError("no such card")') == 1
+
+
+def test_under_uwsgi_without_threads_the_log_and_the_doctor_say_that_nothing_runs(project):
+    project.write(TICKING)
+    # Current releases cannot turn threads off. This is what older ones report by default.
+    old_uwsgi = "import uwsgi; uwsgi.has_threads = 0; from app import app"
+    (project.folder / "old_uwsgi.py").write_text(old_uwsgi)
+    server = project.serve("uwsgi", module="old_uwsgi")
+    server.wait_for_output("Set `enable-threads = true`")
+    server.get()
+    doctor = project.flask("jobs", "doctor")
+    assert doctor.wait() != 0
+    assert "No worker is live" in doctor.output

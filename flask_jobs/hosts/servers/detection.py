@@ -1,12 +1,13 @@
 """Choose how to start and stop, from what loaded the app or sent it a request."""
 
+import atexit
 from wsgiref.types import WSGIEnvironment
 
 from flask import Flask
 
 from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, stack, uwsgi
 from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
-from flask_jobs.hosts.servers.server import Server, unique_start_id
+from flask_jobs.hosts.servers.server import Server, this_process, unique_start_id
 
 
 def watch(app: Flask, start: Callback, stop: Callback) -> None:
@@ -42,6 +43,18 @@ def first_request(environ: WSGIEnvironment, stop: Callback) -> Server | None:
         return None
     server = lifetime.server or _identify(environ)
     return lifetime.adopt(server, stop) if server else None
+
+
+def unknown_caller(stop: Callback) -> Server | None:
+    """Describe a process in which any code may have called the app, and stop it at its exit.
+
+    None in a fork of a server: that ends with its request, and would take its runs with it.
+    """
+    if lifetime.is_fork_of_server or lifetime.is_stopping():
+        return None
+    server = this_process("a WSGI caller")
+    atexit.register(stop, server)
+    return server
 
 
 def _identify(environ: WSGIEnvironment) -> Server | None:

@@ -1,0 +1,130 @@
+"""Schedules keep their times, pauses and edits across restarts, downtime and processes."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+from tests.support.waiting import wait_until
+
+STARTED = """
+    @scheduler_started.connect_via(app)
+    def started(sender):
+        note("started")
+
+    @jobs.job
+    def ping(): ...
+"""
+
+
+def start_worker(project):
+    """Return once it has declared its schedules and done a round of work."""
+    worker = project.worker()
+    project.app.ping.enqueue().wait(30)
+    return worker
+
+
+def test_a_daily_job_keeps_its_time_across_restarts(each_project):
+    project = each_project
+    project.write(STARTED + "    jobs.every('1d', name='backup')(lambda: note('backup'))")
+    worker = project.worker()
+    project.wait("backup")
+    worker.terminate()
+    [run] = project.jobs.runs.list(job="backup")
+    start_worker(project).terminate()
+    assert project.jobs.schedules.get("backup").next_at == run.scheduled_for + timedelta(days=1)
+    assert project.jobs.runs.list(job="backup") == [run]
+
+
+def test_after_downtime_each_catch_up_mode_keeps_its_word(each_project):
+    project = each_project
+    project.write(
+        STARTED
+        + """
+    def record():
+        note("run", id=current_run.id)
+
+    jobs.every("1h", name="once")(lambda: record())
+    jobs.every("1h", name="all", catch_up="all")(lambda: record())
+    jobs.every("1h", name="bounded", catch_up="all", catch_up_limit=2)(lambda: record())
+    jobs.every("1h", name="skip", catch_up="skip")(lambda: record())
+
+    # Downtime is simulated by the one thing that tells of it: the database's clock.
+    app.extensions["jobs"].database.clock = lambda: time.time() + float(os.environ.get("LATER", 0))
+    """
+    )
+    worker = project.worker()
+    project.wait("run", 4)
+    worker.terminate()
+    for _ in range(2):
+        project.worker(env={"LATER": 4.5 * 3600})
+    project.wait("started", 3)
+    notes = project.wait("run", 4 + 1 + 4 + 2)
+
+    def made_up(name):
+        wait_until(lambda: all(run.finished for run in project.jobs.runs.list(job=name)))
+        first, *rest = sorted(project.jobs.runs.list(job=name), key=lambda run: run.scheduled_for)
+        hour = timedelta(hours=1)
+        return [((r.scheduled_for - first.scheduled_for) / hour, r.missed, r.state) for r in rest]
+
+    assert made_up("once") == [(4, 3, "succeeded")]
+    assert made_up("all") == [(hour, 0, "succeeded") for hour in (1, 2, 3, 4)]
+    assert made_up("bounded") == [(3, 2, "succeeded"), (4, 0, "succeeded")]
+    assert made_up("skip") == [(4, 3, "skipped")]
+    replayed = [run for note in notes if (run := project.jobs.runs.get(note.id)).job == "all"]
+    for earlier, later in pairwise(replayed):
+        assert earlier.scheduled_for < later.scheduled_for
+        assert earlier.finished_at <= later.started_at
+
+
+def test_a_pause_outlives_restarts_and_a_change_of_the_code(project):
+    source = STARTED + "    jobs.cron('%s', name='digest')(lambda: note('digest'))"
+    project.write(source % "0 0 1 1 *")
+    worker = start_worker(project)
+    project.jobs.schedules.pause("digest")
+    worker.terminate()
+    project.write(
+        source % "* * * * * *" + "\n    jobs.every('1s', name='clock')(lambda: note('s'))"
+    )
+    project.worker()
+    project.worker()
+    project.wait("s", 3)
+    schedule = project.jobs.schedules.get("digest")
+    assert (schedule.cron, schedule.enabled, project.notes("digest")) == ("* * * * * *", False, [])
+    project.jobs.schedules.resume("digest")
+    project.wait("digest")
+
+
+def test_an_edit_takes_effect_without_a_restart_and_outlives_one(each_project):
+    project = each_project
+    project.write(STARTED + "    jobs.every('1d', delay='1h', name='feed')(lambda: note('feed'))")
+    worker = start_worker(project)
+    soon = (datetime.now(UTC) + timedelta(seconds=2)).replace(microsecond=0)
+    project.jobs.schedules.save("feed", every="1s", starting_at=f"{soon:%H:%M:%S}")
+    project.wait("feed")
+    assert project.jobs.runs.list(job="feed")[-1].scheduled_for == soon
+    worker.terminate()
+    count = len(project.notes("feed"))
+    project.worker()
+    project.wait("feed", count + 1)
+
+
+def test_a_slot_that_finds_the_last_run_going_is_recorded_as_skipped(each_project):
+    project = each_project
+    project.write(
+        STARTED
+        + """
+    @jobs.every("1s")
+    def slow():
+        note("slow")
+        wait_for("end")
+    """
+    )
+    project.worker()
+    project.worker()
+    project.wait("started", 2)
+    project.wait("slow")
+    by_hand = project.jobs.schedules.run_now("slow")
+    wait_until(lambda: len(project.jobs.runs.list(job="slow", state="skipped")) >= 3)
+    assert len(project.notes("slow")) == 1
+    assert set(project.jobs.runs.list(job="slow", state="queued")) <= {by_hand}
+    project.open("end")
+    project.wait("slow", 2)
