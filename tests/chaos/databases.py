@@ -20,9 +20,9 @@ class SQLiteSite:
         }
         """For each name, its share of all faults in percent, and what causes it."""
 
-    def takes_writes(self):
+    def takes_writes(self, patience=0):
         try:
-            self._hold_lock(0, patience=0)
+            self._hold_lock(0, patience)
         except sqlite3.OperationalError:
             return False
         return True
@@ -46,7 +46,7 @@ class PostgreSQLSite:
         }
         self._is_up = True
 
-    def takes_writes(self):
+    def takes_writes(self, patience=0):
         return self._is_up
 
     def _restart(self, immediate, seconds=0):

@@ -11,18 +11,26 @@ from tests.support.waiting import wait_until
 _BRIEFLY_FROZEN = "frozen briefly"
 
 
-def _kill(process):
+def _kill(process, site):
     process.kill()
 
 
-def _terminate(process):
+def _terminate(process, site):
     process.terminate(timeout=60)
 
 
-def _freeze(seconds):
-    def freeze(process):
-        process.signal_group(signal.SIGSTOP)
+def _freeze(seconds, *, tries=1):
+    """A process that holds SQLite's write lock stops all others. Further `tries` avoid that."""
+
+    def freeze(process, site):
         try:
+            process.signal_group(signal.SIGSTOP)
+            for _ in range(tries - 1):
+                if site.takes_writes(patience=0.2):
+                    break
+                process.signal_group(signal.SIGCONT)
+                time.sleep(0.02)
+                process.signal_group(signal.SIGSTOP)
             time.sleep(seconds)
         finally:
             process.signal_group(signal.SIGCONT)
@@ -33,7 +41,7 @@ def _freeze(seconds):
 _OF_PROCESSES = {
     KILLED: (30, _kill),
     TERMINATED: (16, _terminate),
-    FROZEN: (14, _freeze(terms.LEASE * 1.8)),
+    FROZEN: (14, _freeze(terms.LEASE * 1.8, tries=2)),
     _BRIEFLY_FROZEN: (20, _freeze(terms.LEASE / 6)),
 }
 
@@ -66,7 +74,7 @@ class Saboteur:
         else:
             order = self._random.sample(self._members, len(self._members))
             member = wait_until(lambda: _seize(order), 120, "two processes at work")
-            future = self._pool.submit(_strike, name, member)
+            future = self._pool.submit(_strike, name, member, self._site)
         self._under_way.append(future)
 
     def finish(self):
@@ -75,8 +83,9 @@ class Saboteur:
 
 
 def _seize(members):
-    """The first member that is at work, as long as another is left to take over."""
+    """A member that is at work, and if possible in a job, while another is left to take over."""
     free = [member for member in members if member.is_working and not member.in_use.locked()]
+    free.sort(key=lambda member: not member.is_in_a_job)
     if len(free) < 2 or not free[0].in_use.acquire(blocking=False):
         return None
     if free[0].is_working:
@@ -85,9 +94,9 @@ def _seize(members):
     return None
 
 
-def _strike(name, member):
+def _strike(name, member, site):
     try:
-        return _timed(name, member.name, lambda: _OF_PROCESSES[name][1](member.process))
+        return _timed(name, member.name, lambda: _OF_PROCESSES[name][1](member.process, site))
     finally:
         member.in_use.release()
 

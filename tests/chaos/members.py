@@ -40,6 +40,13 @@ class Member:
         process, name = self.process, self.name
         return process and process.running and (self._folder / f"{name}.ledger").exists()
 
+    @property
+    def is_in_a_job(self):
+        with suppress(FileNotFoundError):  # It has just been replaced.
+            text = (self._folder / f"{self.name}.ledger").read_bytes()
+            return text.count(b'"began"') > text.count(b'"ended"')
+        return False
+
     def _supervise(self):
         for number in itertools.count():
             self.name = name = f"{self.role}-{number}"

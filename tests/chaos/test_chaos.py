@@ -1,0 +1,35 @@
+"""The short form of `make chaos`, and the proof that it can fail."""
+
+import pytest
+
+from tests.chaos.checker import Checker
+from tests.chaos.evidence import FROZEN
+from tests.chaos.trial import run_trial
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
+    evidence = run_trial(kind, tmp_path, seed=1, runs=1500, fault_count=9)
+
+    assert {
+        promise: found for promise, found in Checker(evidence).violations.items() if found
+    } == {}
+    assert len(evidence.ledger.acknowledged) >= 1500
+
+
+def test_a_broken_claim_check_is_caught(tmp_path):
+    # A freeze shows it only if it catches a worker with a job, so a miss is tried again.
+    for seed in range(4):
+        (folder := tmp_path / str(seed)).mkdir()
+        evidence = run_trial(
+            "sqlite",
+            folder,
+            seed=seed,
+            runs=300,
+            fault_count=2,
+            only=FROZEN,
+            break_claim_check=True,
+        )
+        if "a run has one outcome" in Checker(evidence).broken:
+            return
+    pytest.fail("Workers wrote about runs that they had lost, and the checker saw nothing.")

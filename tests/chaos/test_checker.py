@@ -1,0 +1,83 @@
+"""Each of the checker's checks can fail, and a fault excuses only what it could have caused."""
+
+import pytest
+
+from tests.chaos.checker import Checker
+from tests.chaos.evidence import FROZEN, KILLED, TERMINATED, Evidence, Fault, Stored
+from tests.chaos.ledger import Execution
+
+
+def execute(evidence, run, job="quick", start=10.0, process="web-0", key=None, slot=None):
+    """Add an execution that takes a second and whose success is stored."""
+    name = f"execution {len(evidence.ledger.executions)}"
+    execution = Execution(name, process, run, job, 1, start, key, slot, start + 1, "returned")
+    evidence.ledger.executions.append(execution)
+    evidence.ledger.acknowledged[run] = job
+    evidence.stored[run] = Stored(job, "succeeded", name, slot=slot)
+
+
+@pytest.fixture
+def evidence():
+    execute(evidence := Evidence(), "first")
+    assert not Checker(evidence).broken
+    return evidence
+
+
+def several(job, count, *, apart=0, slot=lambda number: None):
+    def add(evidence):
+        for number in range(count):
+            execute(evidence, f"run {number}", job, 10 + number * apart, slot=slot(number))
+
+    return add
+
+
+def start_too_early(evidence):
+    execute(evidence, "second", "follower", start=10.5)
+    evidence.ledger.parents["second"] = "first"
+
+
+def store(*fields):
+    return lambda evidence: evidence.stored.update(first=Stored("quick", *fields))
+
+
+@pytest.mark.parametrize(
+    ("promise", "spoil"),
+    [
+        ("no acknowledged run is lost", lambda e: e.ledger.acknowledged.update(second="quick")),
+        ("everything drains", store("running")),
+        ("a slot makes one run", several("overlapping", 2, slot=lambda number: 5)),
+        ("a slot makes one run", several("every_slot", 2, apart=2, slot=lambda n: 5 + 2 * n)),
+        ("a run has one outcome", lambda e: e.ledger.announced.append(("first", "failed", None))),
+        ("a run ends as its job did", store("succeeded", "another's result")),
+        ("a run ends as its job did", store("failed", None, "Its worker crashed 5 times")),
+        ("only a fault repeats a run", lambda e: execute(e, "first", start=20)),
+        ("a run waits for those before it", start_too_early),
+        ("live workers keep to concurrency", several("limited", 3)),
+        ("live workers keep to concurrency", several("skipping", 2)),
+        ("live workers keep to rate", several("rated", 31, apart=0.04)),
+        ("no process ends by itself", lambda e: e.exits.update({"web-0": 1})),
+    ],
+)
+def test_each_broken_promise_is_named(evidence, promise, spoil):
+    spoil(evidence)
+    assert Checker(evidence).broken == {promise}
+
+
+@pytest.mark.parametrize(
+    ("fault", "is_excuse"),
+    [
+        (Fault(KILLED, "web-0", 11, 11), True),
+        (Fault(FROZEN, "web-0", 10.5, 16), True),
+        (Fault(TERMINATED, "web-0", 10, 13), True),
+        (Fault(KILLED, "web-2", 11, 11), False),
+        (Fault(KILLED, "web-0", 21, 21), False),
+        (Fault(FROZEN, "web-0", 1, 6), False),
+        (Fault(TERMINATED, "web-0", 11, 11.2), False),
+        (Fault("frozen briefly", "web-0", 10.5, 11), False),
+        (Fault("connections cut", None, 11, 11), False),
+    ],
+)
+def test_only_a_fault_that_could_cost_a_claim_excuses_a_repeat(evidence, fault, is_excuse):
+    execute(evidence, "first", start=20, process="web-1")
+    evidence.faults.append(fault)
+    assert Checker(evidence).broken == (set() if is_excuse else {"only a fault repeats a run"})
