@@ -120,7 +120,7 @@ def settle(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
         run = outcome.run
         if (current := held.get((run.id, run.claims))) is None:
             continue
-        started_at, ended_at = run.started_at or db.now, db.now
+        started_at, ended_at = min(run.started_at or db.now, db.now), db.now
         if outcome.ended is not None and outcome.seconds is not None:
             ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
             started_at = max(started_at, ended_at - outcome.seconds)
