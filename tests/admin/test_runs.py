@@ -1,5 +1,6 @@
 """The overview, the lists of runs, one run, and the commands on them."""
 
+import re
 from datetime import timedelta
 from itertools import combinations
 
@@ -55,6 +56,12 @@ def test_every_mix_of_filters_pages_through_just_the_matching_runs(
     for mix in (dict(mix) for size in range(4) for mix in combinations(filters, size)):
         query = "&".join(f"{name}={value}" for name, value in (mix | {"limit": 4}).items())
         assert ids_on_every_page(admin, query) == [run.id for run in jobs.runs.list(**mix)], mix
+
+
+def test_the_list_tells_runs_of_one_job_apart_by_their_arguments(admin, work):
+    work.greet.enqueue("Ada")
+    work.greet.enqueue(name="Bob")
+    assert re.findall(r"greet (\S+)", admin.open("/runs").text) == ['(name="Bob")', '("Ada")']
 
 
 def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):

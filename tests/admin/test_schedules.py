@@ -4,6 +4,7 @@ from datetime import date, time, timedelta
 
 import pytest
 
+from flask_jobs import JobScheduler
 from tests.admin.visitor import ROOT
 
 ADD, SAVE = "Add schedule", "Save changes"
@@ -173,3 +174,25 @@ def test_the_json_twin_saves_and_steers_schedules(admin, work):
     assert admin.post("/schedules/hi", json=[1]).json["field"] == "body"
     assert admin.post("/schedules/tidy/delete").status_code == 400
     assert "Did you mean 'tidy'?" in admin.http.get(f"{ROOT}/api/schedules/tidi").json["error"]
+
+
+def test_a_schedule_removed_from_the_code_can_be_kept(admin, jobs, make_app, database_url):
+    earlier = JobScheduler()
+    earlier.hourly(name="poll")(lambda: None)
+    with make_app(database_url, earlier).app_context():
+        earlier.schedules.list()
+    jobs.job(name="poll")(lambda: None)
+    assert "Removed from code" in admin.open("/schedules").text
+    assert admin.post("/schedules/poll/resume").status_code == 409
+    edit(admin, "poll", enabled="on")
+    kept = admin.get("/schedules/poll")["schedule"]
+    assert (kept["enabled"], kept["declared"], kept["cron"]) == (True, False, "0 * * * *")
+
+
+def test_a_pause_outlasts_a_deploy_that_changes_the_cron_line(admin, work, make_app, database_url):
+    admin.press(admin.open("/schedules"), "Pause")
+    deployed = JobScheduler()
+    deployed.cron("0 4 * * *", name="tidy")(lambda: None)
+    with make_app(database_url, deployed).app_context():
+        tidy = deployed.schedules.get("tidy")
+    assert (tidy.cron, tidy.enabled, tidy.next_at) == ("0 4 * * *", False, None)

@@ -128,7 +128,9 @@ if (firstRegion) {
 }
 
 document.querySelectorAll("form[data-preview]").forEach(previewWhileTyping);
-document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
+const tab = document.querySelector(".tabs [aria-current]");
+tab?.parentElement.scrollTo(tab.offsetLeft - innerWidth / 3, 0); // On a phone, not all of them fit.
 
 document.addEventListener("pointermove", (event) => {
   if (event.target.closest?.(".commands")) aimedAt = Date.now();

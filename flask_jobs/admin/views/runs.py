@@ -9,7 +9,7 @@ from werkzeug import Response
 from flask_jobs.admin import incoming, responses, wording
 from flask_jobs.admin.incoming import current_client
 from flask_jobs.client.browsing import FAILURES_GROUPED, FILTERS, Command, Selection
-from flask_jobs.client.presenting import Presenter
+from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.status import COUNT_CAP
@@ -77,7 +77,7 @@ def run(run_id: str) -> Response:
     reason = why_waiting(client, found.record)
     data = {
         "run": presenter.run_in_full(found),
-        "waiting": reason and asdict(reason),
+        "waiting": reason and plain(asdict(reason)),
         "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
     }
     return responses.show("run.html", data, after=after, step=_MESSAGES_SHOWN, applies=_applies())
