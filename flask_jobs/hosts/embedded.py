@@ -76,6 +76,7 @@ class _Shift:
         self.pid = os.getpid()
         self._client = client
         self._host = host
+        self._server = server
         self._mode = client.settings.mode
         self._worker = Worker(
             client, self._mode.value, start_id=server.start_id, is_stopping=server.is_stopping
@@ -126,7 +127,8 @@ class _Shift:
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name="jobs-worker", daemon=True)
-        thread.start()
+        with self._server.starting_thread():
+            thread.start()
         self._thread = thread
 
     def _serve(self) -> None:

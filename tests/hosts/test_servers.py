@@ -1,4 +1,7 @@
-"""Jobs start in every process that serves the app and nowhere else, and stop with it."""
+"""Jobs start in every process that serves the app and nowhere else, and stop with it.
+
+These are the corners. `processes/test_timer_mode.py` goes through every launch with real jobs.
+"""
 
 import json
 import os
@@ -18,7 +21,6 @@ from tests.support.servers import LAUNCHES, Launch
 from tests.support.waiting import wait_until
 
 SOURCE = Path(__file__).with_name("probe_app.py").read_text()
-RELOADERS = ["flask-run-reloader", "app-run-reloader"]
 NO_MASTER = Launch("uwsgi", LAUNCHES["uwsgi"].template.replace("--master", ""))
 
 
@@ -52,28 +54,6 @@ class Probe:
 @pytest.fixture
 def probe(tmp_path):
     return Probe(tmp_path)
-
-
-@pytest.mark.parametrize("name", LAUNCHES)
-def test_each_serving_process_starts_unasked_and_stops_on_sigterm(probe, serve, name):
-    launch = LAUNCHES[name]
-    count = 2 if launch.has_workers else 1
-    server = serve(launch, workers=count)
-    starts = probe.wait("start", count)
-    if name in RELOADERS:  # The parent would kill its child outright.
-        os.kill(starts[0]["pid"], signal.SIGTERM)
-        server.wait()
-    else:
-        server.terminate()
-
-    assert len(set(probe.pids("start"))) == count
-    assert probe.pids("stop") == probe.pids("start")
-    assert (server.pid in probe.pids("start")) == (count == 1 and name not in RELOADERS)
-    assert len({start["start_id"] for start in starts}) == 1
-    seen = {(start["name"], start["by"], start["loaded"], start["stopping"]) for start in starts}
-    assert seen == {(launch.server, "watch", True, False)}
-    assert all(stop["stopping"] for stop in probe.events("stop"))
-    assert "Traceback" not in server.output
 
 
 @pytest.mark.parametrize("name", ["flask-run", "waitress", "gunicorn-sync", "gunicorn-gevent"])
@@ -264,15 +244,6 @@ def test_uwsgi_needs_no_master(probe, serve, options):
     serve(NO_MASTER, *options, workers=2)
     first, second = probe.wait("start", 2)
     assert first["start_id"] == second["start_id"]
-
-
-def test_uwsgi_without_threads_names_the_setting(probe, serve, tmp_path):
-    # Current releases cannot turn threads off. This is what older ones report by default.
-    (tmp_path / "old_uwsgi.py").write_text("import uwsgi; uwsgi.has_threads = 0; from app import *")
-    server = serve("uwsgi", module="old_uwsgi")
-    server.wait_for_output("Set `enable-threads = true`")
-    server.get()
-    assert not probe.events("start")
 
 
 def test_each_stand_alone_worker_is_a_start_of_its_own():

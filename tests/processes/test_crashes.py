@@ -100,8 +100,7 @@ def test_a_job_that_ends_its_process_fails_for_good_and_the_others_finish(projec
     assert {run.wait(30).state for run in good} == {"succeeded"}
 
 
-def test_runs_claimed_ahead_of_a_slow_one_go_to_an_idle_worker(each_project):
-    project = each_project
+def test_runs_claimed_ahead_of_a_slow_one_go_to_an_idle_worker(project):
     project.write(SOURCE, JOBS_THREADS=1)
     busy = project.worker()
     for run in project.app.quick.enqueue_many([(0,)] * 20):  # It learns that the job is quick.
@@ -113,8 +112,7 @@ def test_runs_claimed_ahead_of_a_slow_one_go_to_an_idle_worker(each_project):
     assert stuck.refresh().state == "running"
 
 
-def test_runs_that_a_crashed_worker_never_began_are_not_counted_as_crashed(each_project):
-    project = each_project
+def test_runs_that_a_crashed_worker_never_began_are_not_counted_as_crashed(project):
     project.write(SOURCE, JOBS_THREADS=1, JOBS_LEASE=LEASE)
     doomed = project.worker()
     for run in project.app.quick.enqueue_many([(0,)] * 20):

@@ -59,6 +59,7 @@ def test_a_concurrency_of_two_holds_across_processes(queues):
     assert [run.refresh().state for run in runs] == ["succeeded", "running", "running", "queued"]
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_message_that_fails_five_times_is_kept_to_be_retried_or_discarded(queues):
     first, second = (queues.jobs.send("thumbnails", {"file": name}) for name in "ab")
     start_consumers(queues, 1)

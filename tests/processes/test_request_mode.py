@@ -86,8 +86,7 @@ def test_a_request_starts_a_job_and_no_visitor_waits_for_it(project, name):
     assert "Traceback" not in server.output
 
 
-def test_with_no_traffic_there_is_no_thread_and_no_query(each_project):
-    project = each_project
+def test_with_no_traffic_there_is_no_thread_and_no_query(project):
     write(project, COUNT_TRANSACTIONS, JOBS_LEASE=2)
     first = project.app.work.enqueue("first")
     server = project.serve("gunicorn-sync", env={"NOTE": 1})
@@ -211,8 +210,7 @@ def test_a_jobs_database_that_is_down_breaks_no_request(project):
     assert server.get().isdigit()
 
 
-def test_a_switch_of_mode_reaches_every_process_and_outlives_a_restart(each_project):
-    project = each_project
+def test_a_switch_of_mode_reaches_every_process_and_outlives_a_restart(project):
     write(project, JOBS_MODE="timer")
     servers = [project.serve("gunicorn-sync"), project.serve("waitress")]
     serving = {int(server.get()) for server in servers}

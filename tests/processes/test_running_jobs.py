@@ -81,8 +81,7 @@ def test_a_timeout_ends_a_loop_and_abandons_a_thread_that_is_blocked(project):
         )
 
 
-def test_async_jobs_run_side_by_side_under_gevent_and_can_be_cancelled(each_project):
-    project = each_project
+def test_async_jobs_run_side_by_side_under_gevent_and_can_be_cancelled(project):
     project.write(
         """
         async def report():

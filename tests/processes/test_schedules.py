@@ -22,8 +22,7 @@ def start_worker(project):
     return worker
 
 
-def test_a_daily_job_keeps_its_time_across_restarts(each_project):
-    project = each_project
+def test_a_daily_job_keeps_its_time_across_restarts(project):
     project.write(STARTED + "    jobs.every('1d', name='backup')(lambda: note('backup'))")
     worker = project.worker()
     project.wait("backup")
@@ -93,8 +92,7 @@ def test_a_pause_outlives_restarts_and_a_change_of_the_code(project):
     project.wait("digest")
 
 
-def test_an_edit_takes_effect_without_a_restart_and_outlives_one(each_project):
-    project = each_project
+def test_an_edit_takes_effect_without_a_restart_and_outlives_one(project):
     project.write(STARTED + "    jobs.every('1d', delay='1h', name='feed')(lambda: note('feed'))")
     worker = start_worker(project)
     soon = (datetime.now(UTC) + timedelta(seconds=2)).replace(microsecond=0)

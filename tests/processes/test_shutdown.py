@@ -1,6 +1,8 @@
 """A process that is told to stop, or is recycled, loses no run and keeps no visitor waiting."""
 
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -37,7 +39,11 @@ def endings(run):
     return [attempt.ending for attempt in run.refresh().history()]
 
 
-@pytest.mark.parametrize("host", ["worker", "gunicorn-sync"])
+@pytest.mark.parametrize(
+    ("database_url", "host"),
+    [("sqlite", "gunicorn-sync"), ("postgresql", "worker")],
+    indirect=["database_url"],
+)
 def test_on_sigterm_short_jobs_finish_and_long_ones_run_again(each_project, host):
     project = each_project
     project.write(SOURCE, JOBS_SHUTDOWN_TIMEOUT=1.5)
@@ -72,6 +78,24 @@ def test_the_drain_fits_into_the_time_that_gunicorn_allows(project):
     assert server.terminate() == 0
     assert (endings(long), long.state) == (["interrupted"], "queued")
     assert "SIGKILL" not in server.output
+
+
+@pytest.mark.parametrize("name", ["uwsgi", "uwsgi-lazy-apps"])
+def test_under_uwsgi_the_signal_to_stop_can_land_only_on_the_main_thread(project, name):
+    project.write(SOURCE)
+    project.app.long.enqueue()
+    project.serve(name)
+    pid = project.wait("long")[0].pid
+
+    def takes_sigint(thread):
+        blocked = (thread / "status").read_text().partition("SigBlk:")[2].split()[0]
+        return not int(blocked, 16) >> (signal.SIGINT - 1) & 1
+
+    def open_threads():
+        with suppress(FileNotFoundError, ProcessLookupError):  # One has just ended.
+            return [int(t.name) for t in Path(f"/proc/{pid}/task").iterdir() if takes_sigint(t)]
+
+    wait_until(lambda: open_threads() == [pid], timeout=10)
 
 
 def test_a_job_that_will_not_stop_holds_up_no_exit_and_counts_as_no_crash(project):

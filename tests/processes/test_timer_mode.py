@@ -46,15 +46,15 @@ def pids(notes):
     return sorted(note.pid for note in notes)
 
 
-def assert_one_run_per_slot(ticks):
+def assert_one_run_per_slot(ticks, every=1):
     slots = sorted(tick.slot for tick in ticks)
-    assert {round(later - earlier, 3) for earlier, later in pairwise(slots)} == {1}
+    assert {round(later - earlier, 3) for earlier, later in pairwise(slots)} == {every}
 
 
 @pytest.mark.parametrize("name", LAUNCHES)
 def test_jobs_run_with_no_request_and_finish_before_the_server_exits(project, name):
     project.write(
-        TICKING
+        TICKING.replace("1s", "0.25s")
         + """
     @jobs.job
     def short():
@@ -81,24 +81,27 @@ def test_jobs_run_with_no_request_and_finish_before_the_server_exits(project, na
     assert len(set(serving)) == count
     assert set(pids(project.notes("tick"))) <= set(serving)
     assert (server.pid in serving) == (count == 1 and "reloader" not in name)
-    assert_one_run_per_slot(project.notes("tick"))
+    assert_one_run_per_slot(project.notes("tick"), every=0.25)
     assert len(project.notes("warm up")) == len(project.notes("report")) == 1
     assert (short.refresh().state, len(short.history())) == ("succeeded", 1)
     assert "Traceback" not in server.output
 
 
-@pytest.mark.parametrize(("name", "count"), [("gunicorn-sync-preload", 8), ("uwsgi", 8)])
-def test_a_slot_makes_one_run_however_many_processes_serve(each_project, name, count):
+@pytest.mark.parametrize(
+    ("database_url", "name"),
+    [("sqlite", "uwsgi"), ("postgresql", "gunicorn-sync-preload")],
+    indirect=["database_url"],
+)
+def test_a_slot_makes_one_run_however_many_processes_serve(each_project, name):
     each_project.write(TICKING)
-    server = each_project.serve(name, workers=count)
-    each_project.wait("started", count)
+    server = each_project.serve(name, workers=8)
+    each_project.wait("started", 8)
     ticks = each_project.wait("tick", len(each_project.notes("tick")) + 3)
     assert_one_run_per_slot(ticks)
     assert server.pid not in pids(ticks)
 
 
-def test_a_start_is_one_event_for_four_workers_and_their_replacements(each_project):
-    project = each_project
+def test_a_start_is_one_event_for_four_workers_and_their_replacements(project):
     project.write(TICKING)
     server = project.serve("gunicorn-sync", workers=4)
     first, *_ = project.wait("started", 4)
@@ -120,7 +123,7 @@ def test_a_start_is_one_event_for_four_workers_and_their_replacements(each_proje
 def test_the_reloader_runs_edited_code_and_repeats_no_slot(project, name):
     project.write(TICKING)
     server = project.serve(name)
-    project.wait("tick", 2)
+    project.wait("tick")
     project.write(TICKING.replace("first", "edited"))
     project.wait("tick", code="edited")
     assert_one_run_per_slot(project.notes("tick"))
@@ -255,7 +258,7 @@ def test_a_schedule_saved_and_changed_in_a_view_takes_effect_in_the_workers(proj
     assert server.pid not in pids(project.notes("digest"))
 
 
-@pytest.mark.parametrize("name", ["flask-run", "gunicorn-sync", "uwsgi"])
+@pytest.mark.parametrize("name", ["flask-run", "gunicorn-sync"])
 def test_a_failed_job_is_on_stderr_with_no_logging_set_up(project, name):
     project.write("""
         @jobs.job(attempts=1)

@@ -4,6 +4,7 @@ import hashlib
 import socket
 import uuid
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 
@@ -25,6 +26,9 @@ class Server:
     before_recycling: Callable[[Callable[[], None]], None] = lambda drain: None
     """Takes a function that a server which can wait calls, still serving, before it replaces this
     process. It may block. `stop` follows as usual."""
+
+    starting_thread: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Start any thread inside this."""
 
 
 def this_process(name: str) -> Server:

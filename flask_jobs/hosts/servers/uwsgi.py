@@ -5,7 +5,8 @@ import importlib
 import logging
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,8 @@ def watch() -> None:
         _start_after_fork()
     elif not _is_ready():
         # With lazy-apps the app loads in the worker, and the post-fork hook never fires.
-        polling.start_when_found(find_server)
+        with _signals_blocked():
+            polling.start_when_found(find_server)
 
 
 def find_server() -> Server | None:
@@ -45,7 +47,27 @@ def find_server() -> Server | None:
         return None
     _stop_at_exit()
     mercy = _mercy()
-    return Server("uwsgi", _start_id(), lambda: lifetime.time_left(mercy), lifetime.is_stopping)
+    return Server(
+        name="uwsgi",
+        start_id=_start_id(),
+        time_to_stop=lambda: lifetime.time_left(mercy),
+        is_stopping=lifetime.is_stopping,
+        starting_thread=_signals_blocked,
+    )
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """Keep the master's signals from the threads started here, and from those that they start.
+
+    uWSGI exits from inside its handler, on whichever thread the signal lands, and on one of ours
+    the drain would wait for itself. SIGTERM stays open, or no child of a job could be terminated.
+    """
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def _is_ready() -> bool:
