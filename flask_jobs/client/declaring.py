@@ -65,7 +65,8 @@ def _renamed(
     """
     found = {}
     foreign = [s for s in stored.values() if s.name not in catalog.declared]
-    theirs = {r: releases[r].job_infos() for r in {s.release for s in foreign} & releases.keys()}
+    owners = {schedule.release for schedule in foreign}
+    theirs = {r.id: r.job_infos() for r in releases.values() if r.id in owners}
     for schedule in sorted(foreign, key=lambda s: (not s.retired, s.moved_at)):
         info = theirs.get(schedule.release or "", {}).get(schedule.job)
         for alias in info.names if info else [schedule.job]:

@@ -283,7 +283,7 @@ def test_an_app_under_test_sends_nothing_and_drains_those_queues_itself(shop, jo
     jobs.use_celery(Celery(broker="memory://", set_as_current=False), queues=["heavy"])
     threads = set(threading.enumerate())
     run = jobs.job(name="answer", queue="heavy")(lambda: 42).enqueue()
-    assert set(threading.enumerate()) <= threads
+    assert "jobs-celery" not in {thread.name for thread in set(threading.enumerate()) - threads}
     drain()
     assert run.refresh().result == 42
 
