@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.chaos.checker import Checker
+from tests.chaos.excuses import Excuses
 from tests.chaos.trial import run_trial
 
 _DATABASES = ["sqlite", "postgresql"]
@@ -65,6 +66,9 @@ def _print_figures(evidence, checker):
     }.items():
         parts = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
         print(f"  {label:13} {counts.total():,} ({parts})")
+    # The more that faults excuse, the less a clean run shows.
+    clear = sum(map(Excuses(evidence).is_live, executions)) / max(1, len(executions))
+    print(f"  no excuse     {clear:.0%} of executions ran with no fault that could cost a claim")
     print(f"  slots         {sum(bool(run.slot) for run in evidence.stored.values()):,}")
     print(f"  unwritable    {sum(end - start for start, end in evidence.outages):.0f} s")
 

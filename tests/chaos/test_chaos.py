@@ -19,7 +19,7 @@ def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
 
 def test_a_broken_claim_check_is_caught(tmp_path):
     # A freeze shows it only if it catches a worker with a job, so a miss is tried again.
-    for seed in range(4):
+    for seed in range(6):
         (folder := tmp_path / str(seed)).mkdir()
         evidence = run_trial(
             "sqlite",

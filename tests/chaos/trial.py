@@ -41,7 +41,7 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, break_claim_c
                 wait_until(lambda: visitors.unanswered <= _BACKLOG, 120, "the app to answer")
             inflicted = saboteur.finish()
             wait_until(lambda: not visitors.unanswered, 120, "the app to answer")
-            _drain(jobs)
+            _drain(jobs, crew)
         exits = {name: code for member in crew for name, code in member.endings.items()}
         return Evidence(ledger.read(folder), dict(_stored(jobs)), inflicted, outages, exits)
 
@@ -56,8 +56,10 @@ def _observer(stack, url, folder):
     return jobs
 
 
-def _drain(jobs):
+def _drain(jobs, crew):
     def is_drained():
+        if any(member.is_in_a_job for member in crew):  # Even one whose claim has lapsed.
+            return False
         # One run may move between the two looks, so it must hold several times over.
         return not any(jobs.runs.list(state=state, limit=1) for state in ["queued", "running"] * 3)
 

@@ -86,6 +86,34 @@ def test_the_way_back_strands_no_retry_no_delayed_run_and_no_rate(jobs, stepping
         assert run.wait(15).state == "succeeded"
 
 
+def test_an_attempt_that_spans_the_way_back_is_retried_on_time(jobs, clock, drain):
+    @jobs.job(retry_in="1m")
+    def flaky():
+        if current_run.attempt == 1:
+            clock.now -= TEN_YEARS
+            raise ValueError("once")
+
+    run = flaky.enqueue()
+    drain()
+    clock.now += timedelta(minutes=1)
+    drain()
+
+    assert run.refresh().state == "succeeded"
+
+
+def test_a_slot_that_was_queued_before_the_way_back_still_runs(jobs, stepping, start_worker):
+    jobs.every("1h", name="report", queue="reports")(lambda: None)
+    stepping.step(TEN_YEARS)
+    stop = start_worker(queues=["others"])
+    [run] = wait_until(jobs.runs.list)
+    stop()
+
+    stepping.step(-TEN_YEARS)
+    start_worker()
+
+    assert run.wait(30).state == "succeeded"
+
+
 def test_two_minutes_back_repeats_no_slot(clock, slots, drain):
     began = clock.now
     for second in [0, 1, 2, *range(-118, 5, 2)]:

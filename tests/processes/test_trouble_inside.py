@@ -45,6 +45,11 @@ SOURCE = r'''
         child.join()
         return child.exitcode
 
+    def leave_an_orphan():
+        if os.fork() == 0:
+            time.sleep(45)
+        os._exit(4)
+
     def use_a_pool():
         with multiprocessing.get_context("fork").Pool(2) as pool:
             return pool.map(abs, [-1, -2])
@@ -95,6 +100,7 @@ SOURCE = r'''
         "fork and exit": lambda: fork_and(lambda: sys.exit(3)),
         "terminate a child": terminate_a_child,
         "pool": use_a_pool,
+        "leave an orphan": leave_an_orphan,
     }
 
     @jobs.job(attempts=2, retry_in=0)
@@ -189,7 +195,11 @@ def test_a_job_may_fork_and_its_children_behave_as_in_a_script(each_project):
 
 
 def test_an_isolated_job_that_ends_its_process_harms_nothing_else(project):
-    errors = {"os._exit": "exited with code 3", "sys.exit": "SystemExit: 3"}
+    errors = {
+        "os._exit": "exited with code 3",
+        "sys.exit": "SystemExit: 3",
+        "leave an orphan": "exited with code 4",
+    }
     runs = perform(project, [*errors, "terminate a child"], job="do_apart")
 
     assert_failed(runs, errors, attempts=1)
