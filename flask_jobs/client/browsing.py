@@ -1,4 +1,4 @@
-"""The runs that an operator has picked out: paging through them, and steering them all."""
+"""The runs that match some filters: paging through them, and steering them all."""
 
 import hashlib
 import re
@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain, islice
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import values
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
 from flask_jobs.store import browsing, changes, pruning
-from flask_jobs.store.browsing import Glimpse
-from flask_jobs.store.runs import RunFilter
+from flask_jobs.store.browsing import Glimpse, RunFilter
 
 FAILURES_GROUPED = 500
 _BATCH = 200
@@ -71,6 +71,11 @@ class Selection:
         """The newest, and the `before` of the next page. A page may be short and not the last."""
         found, before = self._gather(self._where, limit)
         return self._load([glimpse.id for glimpse in found]), before
+
+    def newest(self, limit: int) -> list[Run]:
+        """The newest, however far back they have to be looked for."""
+        glimpses = chain.from_iterable(found for found, _ in self._looks(self._where, limit))
+        return self._load([glimpse.id for glimpse in islice(glimpses, limit)])
 
     def count(self, command: Command, cap: int) -> tuple[int, bool]:
         """How many the command applies to, and whether there may be more."""

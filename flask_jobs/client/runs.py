@@ -1,21 +1,14 @@
 """`jobs.runs`: finding runs, and steering many at once."""
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import math
 from typing import TypedDict, Unpack
 
+from flask_jobs.client.browsing import Command, Selection
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import limits, values
-from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
-from flask_jobs.store import changes, pruning, runs
-from flask_jobs.store.runs import RunFilter
-from flask_jobs.store.transaction import Transaction
-
-_BATCH = 200
-_UNFINISHED = (*QUEUED_STAGES, Stage.RUNNING)
-_STATE = values.choice(dict.fromkeys([*State, *Stage]))
+from flask_jobs.store import runs
 
 
 class Matching(TypedDict, total=False):
@@ -51,56 +44,22 @@ class Runs:
     ) -> builtins.list[Run]:
         """Matching runs, newest first. For the next page, pass the last one as `before`."""
         limit = values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE))
-        cursor = before.id if isinstance(before, Run) else before
-        cursor = cursor and values.parse_value("before", cursor, values.name)
-        found = self._client.database.read(runs.newest, self._filter(matching), limit, cursor)
-        return [Run(self._client, record) for record in found]
+        return self._select(matching, before.id if isinstance(before, Run) else before).newest(
+            limit
+        )
 
     def retry_all(self, **matching: Unpack[Matching]) -> int:
         """Retry the matching runs, and count them. With no `state`, that is the failed ones."""
-        stages = (*changes.RETRYABLE, Stage.LATER) if matching.get("state") else (Stage.FAILED,)
-        return self._steer(changes.retry, self._batches(matching, stages))
+        return self._select(matching).steer(Command.RETRY, math.inf)[0]
 
     def cancel_all(self, **matching: Unpack[Matching]) -> int:
         """Cancel the matching runs that have not finished, and count them."""
-        return self._steer(changes.cancel, self._batches(matching, _UNFINISHED))
+        return self._select(matching).steer(Command.CANCEL, math.inf)[0]
 
     def discard_all(self, **matching: Unpack[Matching]) -> int:
         """Delete the matching runs that have finished, and count them."""
-        batches = self._batches(matching, [s for s in Stage if s not in _UNFINISHED])
-        return sum(self._client.database.write(pruning.delete, ids) for ids in batches)
+        return self._select(matching).steer(Command.DISCARD, math.inf)[0]
 
-    def _steer(
-        self,
-        command: Callable[[Transaction, Sequence[str]], builtins.list[RunRecord]],
-        batches: Iterator[builtins.list[str]],
-    ) -> int:
-        count = 0
-        for ids in batches:
-            changed = self._client.database.write(command, ids)
-            self._client.tell(changed)
-            count += len(changed)
-        return count
-
-    def _batches(self, matching: Matching, stages: Sequence[str]) -> Iterator[builtins.list[str]]:
-        where = self._filter(matching)
-        where = replace(where, stages=[str(s) for s in stages if s in (where.stages or stages)])
-        before = None
-        while where.stages and (
-            found := self._client.database.read(runs.newest, where, _BATCH, before)
-        ):
-            before = found[-1].id
-            yield [run.id for run in found]
-
-    def _filter(self, matching: Matching) -> RunFilter:
-        given = dict(matching)
-        given["job"] = getattr(given.get("job"), "name", given.get("job"))
-        parsers = dict.fromkeys(Matching.__annotations__, values.name) | {"state": _STATE}
-        fields = values.parse_fields(given, parsers)
-        job, state = fields.pop("job"), fields.pop("state", None)
-        stages = QUEUED_STAGES if state == State.QUEUED else [state] if state else []
-        return RunFilter(
-            jobs=self._client.catalog.names_of(job) if job else (),
-            stages=[str(stage) for stage in stages],
-            **fields,
-        )
+    def _select(self, matching: Matching, before: str | None = None) -> Selection:
+        job = matching.get("job")
+        return Selection(self._client, {**matching, "job": getattr(job, "name", job)}, before)

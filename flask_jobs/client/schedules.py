@@ -38,17 +38,14 @@ class Schedules:
         self, *, job: object = None, limit: int = 100, after: str = "", search: str = ""
     ) -> builtins.list[Schedule]:
         """Schedules in order of name. For the next page, pass the last name as `after`."""
-        catalog = self._client.catalog
-        given = {"job": getattr(job, "name", job), "after": after, "search": search.strip()}
-        texts = {k: values.parse_value(k, v, values.name) if v else "" for k, v in given.items()}
-        found = self._read(
-            schedules.page,
-            values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE)),
-            jobs=catalog.names_of(texts["job"]) if job else (),
-            search=texts["search"],
-            after=texts["after"],
-        )
-        return [Schedule(catalog, record) for record in found]
+        limit = values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE))
+        found, cursor = page(self._client, job=job, limit=limit, after=after, search=search)
+        while cursor and len(found) < limit:
+            more, cursor = page(
+                self._client, job=job, limit=limit - len(found), after=cursor, search=search
+            )
+            found += more
+        return found
 
     def save(self, name: str, /, **fields: Any) -> Schedule:
         """Make a schedule, or change only the given fields of one. None clears a field."""
@@ -168,7 +165,7 @@ class Schedules:
     ) -> ScheduleRecord:
         if values.is_name(name.strip()) and (known := load(db, name.strip())):
             return known
-        hint = did_you_mean(name, [schedule.name for schedule in schedules.page(db, 1000)])
+        hint = did_you_mean(name, [schedule.name for schedule in schedules.page(db, 1000)[0]])
         raise NotFound(f"There is no schedule called {name!r}.{hint}")
 
     def _read(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -178,3 +175,15 @@ class Schedules:
     def _write(self, work: Callable[[Transaction], Any]) -> Any:
         ensure_declared(self._client)
         return self._client.database.write(work)
+
+
+def page(
+    client: Client, *, limit: int, job: object = None, after: str = "", search: str = ""
+) -> tuple[list[Schedule], str | None]:
+    """One bounded query, and the `after` of the next. A page may be short and not the last."""
+    ensure_declared(client)
+    given = {"job": getattr(job, "name", job), "after": after, "search": search.strip()}
+    texts = {k: values.parse_value(k, v, values.name) if v else "" for k, v in given.items()}
+    jobs = client.catalog.names_of(texts.pop("job"))
+    found, cursor = client.database.read(schedules.page, limit, jobs=jobs if job else (), **texts)
+    return [Schedule(client.catalog, record) for record in found], cursor

@@ -5,17 +5,30 @@ the caller is told where to go on.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.store.runs import RunFilter, select
+from flask_jobs.store.runs import select
 from flask_jobs.store.transaction import Transaction
 
 STRETCH = 2000
 """Index entries that one look passes over, for each value of the filter that leads it."""
 
 _TOP = "~"
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    """Which runs to list. A field that is left out matches all."""
+
+    jobs: Sequence[str] = ()
+    stages: Sequence[str] = ()
+    queue: str | None = None
+    schedule: str | None = None
+    category: str | None = None
+    name: str | None = None
 
 
 class Glimpse(NamedTuple):

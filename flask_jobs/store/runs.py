@@ -1,27 +1,13 @@
 """Reading runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from flask_jobs.model import limits
-from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import AttemptRecord, RunRecord, Stage
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
-
-
-@dataclass(frozen=True, slots=True)
-class RunFilter:
-    """Which runs to list. A field that is left out matches all."""
-
-    jobs: Sequence[str] = ()
-    stages: Sequence[str] = ()
-    queue: str | None = None
-    schedule: str | None = None
-    category: str | None = None
-    name: str | None = None
 
 
 def select(db: Transaction, condition: str, /, **parameters: Any) -> list[RunRecord]:
@@ -71,31 +57,6 @@ def twin_of(db: Transaction, run: RunRecord) -> RunRecord | None:
 
 def running(db: Transaction) -> list[RunRecord]:
     return select(db, "stage = 'running'")
-
-
-def newest(
-    db: Transaction, where: RunFilter, limit: int, before: str | None = None
-) -> list[RunRecord]:
-    """Matching runs, newest first, from just below the id `before`."""
-    columns = {
-        "queue": where.queue,
-        "schedule": where.schedule,
-        "category": where.category,
-        "name": where.name,
-    }
-    found: list[RunRecord] = []
-    # One query for each job and stage, since only equality walks an index in order.
-    for job in where.jobs or [""]:
-        for stage in where.stages or [""]:
-            equal = {k: v for k, v in (columns | {"job": job, "stage": stage}).items() if v}
-            conditions = [f"{column} = :{column}" for column in equal]
-            if where.queue and where.queue != DEFAULT_QUEUE:
-                conditions.append("queue <> 'default'")  # Admits the partial index.
-            conditions.append("id < :before ORDER BY id DESC LIMIT :limit")
-            found += select(
-                db, " AND ".join(conditions), **equal, before=before or "~", limit=limit
-            )
-    return sorted(found, key=lambda run: run.id, reverse=True)[:limit]
 
 
 def counts(db: Transaction, cap: int) -> dict[Stage, int]:

@@ -6,6 +6,8 @@ from typing import Any
 from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.store.transaction import Transaction
 
+STRETCH = 10_000
+
 _COLUMNS = ", ".join(ScheduleRecord._fields)
 _ACTIVE = "next_at IS NOT NULL AND NOT retired"
 
@@ -58,25 +60,32 @@ def delete(db: Transaction, name: str) -> None:
 
 def page(
     db: Transaction, limit: int, *, jobs: Sequence[str] = (), search: str = "", after: str = ""
-) -> list[ScheduleRecord]:
-    """Schedules by name, from just above `after`. `search` is part of a name, title or job."""
-    conditions = ["name > :after"]
+) -> tuple[list[ScheduleRecord], str | None]:
+    """Schedules by name, from just above `after`, and the next `after` if there may be more.
+
+    `search` is part of a name, title or job. No index serves it, so one call reads only a stretch.
+    """
+    conditions, last = ["name > :after"], None
     if jobs:
         conditions.append("job = ANY(:jobs)")
     if search:
         text = "name || ' ' || job || ' ' || coalesce(title, '')"
-        conditions.append(
-            f"({text} LIKE :part ESCAPE '!' OR lower({text}) LIKE lower(:part) ESCAPE '!')"
-        )
+        conditions.append(f"""lower({text}) LIKE lower(:part COLLATE "C") ESCAPE '!'""")
+    if jobs or search:
+        stretch = "SELECT name FROM flask_jobs.schedules WHERE name > :after ORDER BY name"
+        if last := db.value(f"{stretch} LIMIT 1 OFFSET :count", after=after, count=STRETCH):
+            conditions.append("name <= :last")
     escaped = search.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    return _select(
+    found = _select(
         db,
         f"{' AND '.join(conditions)} ORDER BY name LIMIT :limit",
         after=after,
+        last=last,
         jobs=list(jobs),
         part=f"%{escaped}%",
-        limit=limit,
+        limit=limit + 1,
     )
+    return found[:limit], found[limit - 1].name if len(found) > limit else last
 
 
 def soonest(db: Transaction, limit: int) -> list[ScheduleRecord]:

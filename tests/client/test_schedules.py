@@ -3,6 +3,8 @@ from datetime import UTC, datetime, time, timedelta
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, NotFound
+from flask_jobs.client.schedules import page
+from flask_jobs.store import schedules as stored
 
 HOUR = timedelta(hours=1)
 
@@ -198,3 +200,13 @@ def test_the_list_is_searched_as_text_and_paged(jobs, digest):
         *[["50% Ünï"]] * 2,
     )
     assert names(job=digest, after="50% Ünï", limit=1) == ["a_1"]
+
+
+def test_one_page_searches_only_a_stretch_and_the_list_searches_all(
+    jobs, shop, digest, monkeypatch
+):
+    monkeypatch.setattr(stored, "STRETCH", 2)
+    for name in ("a", "b", "c", "d", "needle", "x", "y", "z needle"):
+        jobs.schedules.save(name, job=digest, args=[1], every="1h")
+    assert page(shop.extensions["jobs"], limit=5, search="needle") == ([], "c")
+    assert [found.name for found in jobs.schedules.list(search="needle")] == ["needle", "z needle"]

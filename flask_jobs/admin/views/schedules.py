@@ -12,7 +12,7 @@ from flask_jobs.admin.incoming import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
 from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.schedule import Schedule
-from flask_jobs.client.schedules import Schedules
+from flask_jobs.client.schedules import Schedules, page
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import Fields
@@ -25,9 +25,8 @@ PAGE = 25
 def schedules() -> Response:
     limit = incoming.query("limit", values.whole_number(1, 200), PAGE)
     given = {name: incoming.query(name, values.name) for name in ("search", "job", "after")}
-    found = _schedules().list(limit=limit + 1, **values.without_none(given))
-    after = found[limit - 1].name if len(found) > limit else None
-    data = {"schedules": _with_history(found[:limit]), "after": after}
+    found, after = page(current_client(), limit=limit, **values.without_none(given))
+    data = {"schedules": _with_history(found), "after": after}
     return responses.show("schedules.html", data, given=given)
 
 

@@ -1,0 +1,61 @@
+site_name: Flask-Jobs
+theme:
+  name: mkdocs
+  highlightjs: false
+  color_mode: auto
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight:
+      noclasses: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Start:
+      - index.md
+      - tutorial.md
+      - coming-from.md
+  - Write jobs:
+      - scheduling.md
+      - enqueuing.md
+      - events.md
+      - queues.md
+      - retries.md
+      - progress.md
+      - cancelling.md
+      - limits.md
+      - transactions.md
+      - testing.md
+  - Operate:
+      - admin.md
+      - changing-schedules.md
+      - monitoring.md
+      - secrets.md
+  - Deploy:
+      - modes.md
+      - deploying/index.md
+      - deploying/gunicorn.md
+      - deploying/uwsgi.md
+      - deploying/containers.md
+      - deploying/systemd.md
+      - deploying/windows-service.md
+      - deploying/sleeping-hosts.md
+      - deploying/releases.md
+      - postgresql.md
+      - deploying/moving-to-postgresql.md
+      - celery.md
+  - Reference:
+      - reference/api.md
+      - reference/options.md
+      - reference/settings.md
+      - reference/signals.md
+      - reference/cli.md
+      - reference/http.md
+      - secrets-format.md
+  - Understand:
+      - guarantees.md
+      - performance.md
+      - architecture.md
+      - changelog.md
