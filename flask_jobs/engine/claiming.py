@@ -70,23 +70,23 @@ class Claimer:
                     return self._take(db, jobs, first, 1)
                 if appetite.will_soon_be_idle:
                     return []
-        chosen = _choose(self._candidates(db, jobs, appetite), jobs, appetite)
+        chosen = _choose(self._candidates(db, workable, jobs, appetite), jobs, appetite)
         return self._take(db, jobs, chosen, appetite.free)
 
     def _candidates(
-        self, db: Transaction, jobs: dict[str, LocalJob], appetite: Appetite
+        self, db: Transaction, workable: list[Lane], jobs: dict[str, LocalJob], appetite: Appetite
     ) -> list[Candidate]:
         found = []
         limited = defaultdict(list)
-        for lane, job in jobs.items():
-            if job.options.limited:
+        for lane in workable:
+            if (job := jobs[lane.lane]).options.limited:
                 limited[job.name].append(lane)
             else:
                 # One more than can be taken shows where this lane's turn comes among the others.
                 ahead = appetite.ahead if job.name in appetite.pace else 1
-                found += lanes.front(db, lane, appetite.free + ahead)
-        for job_lanes in limited.values():
-            found += self._limits.allowed(db, jobs[job_lanes[0]], job_lanes, appetite.free + 1)
+                found += lanes.front(db, lane.lane, appetite.free + ahead)
+        for its_lanes in limited.values():
+            found += self._limits.allowed(db, jobs[its_lanes[0].lane], its_lanes, appetite.free + 1)
         return sorted(found)
 
     def _take(
@@ -120,7 +120,11 @@ class Claimer:
 
 def _startable(db: Transaction, jobs: dict[str, LocalJob], run_id: str) -> list[Candidate]:
     """This one run, if it may start now."""
-    found = [candidate for candidate in lanes.only(db, run_id) if candidate.lane in jobs]
+    found = [
+        candidate
+        for candidate in lanes.among(db, [run_id], even_alone=True)
+        if candidate.lane in jobs
+    ]
     if found and (job := jobs[found[0].lane]).options.limited:
         return room.fitting(found) if (room := Room.lock(db, job)) else []
     return found

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.runs import Candidate
+from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.store import lanes, usage
 from flask_jobs.store.transaction import Transaction
 
-_WINDOW = 50
+_WINDOW = 30
 """How far into a lane to look before going through it key by key."""
-_KEYS_AT_A_TIME = 100
 _KEYS_COMPARED = 8
 """With more keys than this behind a full one, they take turns instead of going oldest first."""
 
@@ -57,38 +56,57 @@ class Room:
 class Limits:
     def __init__(self) -> None:
         self._last_key: dict[str, str] = {}
+        self._obstacle: dict[str, str] = {}
+        """The first run of a lane, when last its whole window was of full keys."""
 
     def allowed(
-        self, db: Transaction, job: JobInfo, job_lanes: list[str], wanted: int
+        self, db: Transaction, job: JobInfo, its_lanes: list[Lane], wanted: int
     ) -> list[Candidate]:
         """Lock the first runs of a limited job that may start now."""
         if (room := Room.lock(db, job)) is None:
             return []
         found: list[Candidate] = []
-        for lane in job_lanes:
-            front = lanes.front(db, lane, wanted + _WINDOW)
-            found += front
-            if len(front) == wanted + _WINDOW and len(room.fitting(front)) < wanted:
-                # Full keys are in the way. Go to the others directly, not past all their runs.
-                keys = list(islice(self._open_keys(db, lane, room), max(wanted, _KEYS_COMPARED)))
-                for key in [*keys, ""]:
-                    if (left := room.of([key])[key]) > 0:
-                        found += lanes.front(db, lane, min(wanted, left), key=key)
-                self._last_key[lane] = keys[-1] if keys else ""
+        for lane in its_lanes:
+            if lane.first_key is not None:
+                found += self._keyed(db, lane, room, wanted)
+            elif (left := room.of([""])[""]) > 0:
+                found += lanes.front(db, lane.lane, min(wanted, left))
         return room.fitting(found)
 
-    def _open_keys(self, db: Transaction, lane: str, room: Room) -> Iterator[str]:
-        """Each key of the lane that has room, beginning after the last one that had its turn."""
+    def _keyed(self, db: Transaction, lane: Lane, room: Room, wanted: int) -> list[Candidate]:
+        found, first_key = [], lane.first_key or ""
+        if self._obstacle.get(lane.lane) != lane.first_id or room.of([first_key])[first_key] > 0:
+            window = lanes.front(db, lane.lane, wanted + _WINDOW)
+            found = room.fitting(window)
+            if len(window) < wanted + _WINDOW or len(found) >= wanted:
+                return found
+            self._obstacle[lane.lane] = "" if found else lane.first_id
+        # Full keys are in the way. Go to the others directly, not past all of their runs.
+        firsts = dict(islice(self._open_keys(db, lane.lane, room), max(wanted, _KEYS_COMPARED)))
+        self._last_key[lane.lane] = next(reversed(firsts), "")
+        if len(firsts) >= wanted:
+            return found + lanes.among(db, list(firsts.values()))
+        for key in firsts:
+            found += lanes.front(db, lane.lane, min(wanted, room.of([key])[key]), key)
+        return found
+
+    def _open_keys(self, db: Transaction, lane: str, room: Room) -> Iterator[tuple[str, str]]:
+        """Each key that has room, with its first run, from after the last that had its turn."""
         start = self._last_key.get(lane, "")
         yield from _open_keys_after(db, lane, room, start)
         if start:
-            yield from takewhile(lambda key: key <= start, _open_keys_after(db, lane, room, ""))
+            yield from takewhile(
+                lambda found: found[0] <= start, _open_keys_after(db, lane, room, "")
+            )
 
 
-def _open_keys_after(db: Transaction, lane: str, room: Room, after: str) -> Iterator[str]:
-    while keys := lanes.keys(db, lane, after, _KEYS_AT_A_TIME):
-        left = room.of(keys)
-        yield from (key for key in keys if left[key] > 0)
-        if len(keys) < _KEYS_AT_A_TIME:
+def _open_keys_after(
+    db: Transaction, lane: str, room: Room, after: str
+) -> Iterator[tuple[str, str]]:
+    batch = _KEYS_COMPARED + 2
+    while firsts := lanes.keys(db, lane, after, batch):
+        left = room.of(firsts)
+        yield from (found for found in firsts.items() if left[found[0]] > 0)
+        if len(firsts) < batch:
             return
-        after = keys[-1]
+        after, batch = next(reversed(firsts)), min(4 * batch, 1000)

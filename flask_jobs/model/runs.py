@@ -165,13 +165,14 @@ class Report(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """The ready runs that share a job, queue and shape, described by the first of them."""
+    """The ready runs that share a job, queue and shape, and all have a key or all have none."""
 
     lane: str
     job: str
     queue: str
     shape: str
     first_id: str
+    first_key: str | None
     run_at: float
     crashes: int
 

@@ -1,10 +1,8 @@
 """Finding ready runs.
 
-A lane is the ready runs of one job, queue and shape. The index is entered lane by lane, so a
-backlog that this worker cannot take, however long, costs it one step.
+The index is entered lane by lane, so a backlog that this worker cannot take, however long, costs
+it one step.
 """
-
-from collections.abc import Sequence
 
 from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
@@ -19,7 +17,7 @@ WITH RECURSIVE firsts (id) AS (
     SELECT (SELECT id FROM flask_jobs.runs WHERE lane > run.lane ORDER BY lane, {_ORDER} LIMIT 1)
     FROM firsts JOIN flask_jobs.runs AS run ON run.id = firsts.id
 )
-SELECT lane, job, queue, shape, id, run_at, crashes FROM flask_jobs.runs
+SELECT lane, job, queue, shape, id, key, run_at, crashes FROM flask_jobs.runs
 WHERE id IN (SELECT id FROM firsts)"""
 
 # A schedule's serial run waits while another of its runs is older or running.
@@ -32,14 +30,16 @@ _HAS_ITS_TURN = """(NOT serial OR NOT EXISTS (
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
 WHERE {_HAS_ITS_TURN} AND crashes < :crashes"""
 
-_KEYS = """
-WITH RECURSIVE keys (key) AS (
-    SELECT (SELECT min(key) FROM flask_jobs.runs WHERE lane = :lane AND key > :after)
+_FIRST_OF_NEXT_KEY = f"""SELECT id FROM flask_jobs.runs WHERE lane = :lane AND key > {{}}
+    ORDER BY key, {_ORDER} LIMIT 1"""
+_KEYS = f"""
+WITH RECURSIVE firsts (key, id) AS (
+    SELECT key, id FROM flask_jobs.runs WHERE id = ({_FIRST_OF_NEXT_KEY.format(":after")})
     UNION ALL
-    SELECT (SELECT min(key) FROM flask_jobs.runs WHERE lane = :lane AND key > keys.key)
-    FROM keys WHERE keys.key IS NOT NULL
+    SELECT run.key, run.id FROM firsts
+    JOIN flask_jobs.runs AS run ON run.id = ({_FIRST_OF_NEXT_KEY.format("firsts.key")})
 )
-SELECT key FROM keys WHERE key IS NOT NULL LIMIT :limit"""
+SELECT key, id FROM firsts LIMIT :limit"""
 
 
 def lanes(db: Transaction) -> list[Lane]:
@@ -59,11 +59,11 @@ def depth(db: Transaction, lane: str, cap: int) -> int:
 
 
 def front(db: Transaction, lane: str, limit: int, key: str | None = None) -> list[Candidate]:
-    """Lock the first runs of a lane, or of one key in it ("" for none), that nobody else has.
+    """Lock the first runs of a lane, or of one key in it, that nobody else has.
 
     Runs that must go alone are left out.
     """
-    of_key = {None: "", "": "AND key IS NULL"}.get(key, "AND key = :key")
+    of_key = "AND key = :key" if key else ""
     rows = db.rows(
         f"""{_CANDIDATES} AND lane = :lane {of_key}
         ORDER BY {_ORDER} LIMIT :limit FOR UPDATE SKIP LOCKED""",
@@ -75,16 +75,16 @@ def front(db: Transaction, lane: str, limit: int, key: str | None = None) -> lis
     return [Candidate._make(row) for row in rows]
 
 
-def only(db: Transaction, run_id: str) -> list[Candidate]:
-    """Lock this run, if it is still ready and nobody else has it."""
+def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[Candidate]:
+    """Lock those of these runs that are still ready, and that nobody else has."""
     rows = db.rows(
-        f"{_CANDIDATES} AND id = :id AND stage = 'ready' FOR UPDATE SKIP LOCKED",
-        crashes=2**31 - 1,
-        id=run_id,
+        f"{_CANDIDATES} AND id = ANY(:ids) AND stage || '' = 'ready' FOR UPDATE SKIP LOCKED",
+        crashes=2**31 - 1 if even_alone else CRASHES_BEFORE_ALONE,
+        ids=ids,
     )
     return [Candidate._make(row) for row in rows]
 
 
-def keys(db: Transaction, lane: str, after: str, limit: int) -> Sequence[str]:
-    """The keys that have runs in a lane, in order, at one index step for each."""
-    return db.column(_KEYS, lane=lane, after=after, limit=limit)
+def keys(db: Transaction, lane: str, after: str, limit: int) -> dict[str, str]:
+    """The keys of a lane in order, each with the id of its first run, at one index step each."""
+    return dict(db.rows(_KEYS, lane=lane, after=after, limit=limit))

@@ -124,7 +124,7 @@ class Store(RuleBasedStateMachine):
     def claim(self, worker, count):
         def take(db):
             [lane] = lanes.lanes(db)
-            alone = lanes.only(db, lane.first_id) if lane.crashes >= 2 else []
+            alone = lanes.among(db, [lane.first_id], even_alone=True) if lane.crashes >= 2 else []
             ids = [candidate.id for candidate in alone or lanes.front(db, lane.lane, count)]
             return claims.take(db, ids, worker, starting=ids, at_most_once=False, sensitive=False)
 

@@ -18,7 +18,8 @@ STATEMENTS = [
         priority integer NOT NULL DEFAULT 0,
         stage text COLLATE "C" NOT NULL DEFAULT 'ready',
         lane text COLLATE "C" GENERATED ALWAYS AS (
-            CASE WHEN stage = 'ready' THEN job || '\t' || queue || '\t' || shape END
+            CASE WHEN stage = 'ready' THEN job || '\t' || queue || '\t' || shape
+                || CASE WHEN key IS NULL THEN '' ELSE '\tkeyed' END END
         ) STORED,
         enqueued_at double precision NOT NULL,
         run_at double precision NOT NULL,
