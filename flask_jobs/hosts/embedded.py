@@ -30,6 +30,8 @@ class EmbeddedHost:
         self._pids_started: dict[int, object] = {}
         self.needs_requests = True
         """False while there is no point in telling this host of a response."""
+        self.is_roused = False
+        """Whether the worker is already going to look for work."""
 
     def start(self, server: servers.Server) -> None:
         """The server is up."""
@@ -84,7 +86,6 @@ class _Shift:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._ending = threading.Event()
-        self._is_wanted = False
         self._has_started = False
 
     def begin(self) -> None:
@@ -92,10 +93,10 @@ class _Shift:
             self._start_thread()
 
     def rouse(self) -> None:
-        self._is_wanted = True
         with self._lock:
             if self._thread is None and not self._worker.is_stopping:
                 self._start_thread()
+            self._host.is_roused = True
 
     def retire(self) -> None:
         """Work on until the present runs have ended, and then drain.
@@ -137,10 +138,11 @@ class _Shift:
                 self._switch_to(self._client.database.read(marks.get, marks.MODE))
         while True:
             with self._lock:
-                if self._worker.is_stopping or not (self._is_wanted or self._mode is Mode.TIMER):
+                is_wanted = self._host.is_roused or self._mode is Mode.TIMER
+                if self._worker.is_stopping or not is_wanted:
                     self._thread = None
                     return
-                self._is_wanted = False
+                self._host.is_roused = False
             began = time.monotonic()
             self._work()
             # A request in the rest of this second is seen to at its end.

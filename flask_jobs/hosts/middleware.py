@@ -1,7 +1,7 @@
 """WSGI middleware that tells the embedded host of requests. It never runs a job itself."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wsgi import ClosingIterator
@@ -19,25 +19,30 @@ class JobsMiddleware:
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if not self._host.needs_requests:
             return self.app(environ, start_response)
-        has_length = False
+        sent: Sequence[tuple[str, str]] = ()
 
-        def note_length(status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
-            nonlocal has_length
-            has_length = any(name.lower() == "content-length" for name, _ in headers)
+        def note_headers(status, headers, *exc_info):  # type: ignore[no-untyped-def]
+            # Annotations here would be evaluated again for every request.
+            nonlocal sent
+            sent = headers
             return start_response(status, headers, *exc_info)
 
         try:
-            body = self.app(environ, note_length)
+            body = self.app(environ, note_headers)
         finally:
-            self._safely(lambda: self._host.after_response(environ))
-        if has_length or _is_known_to_server(body, environ):
+            if not self._host.is_roused:
+                self._safely(self._host.after_response, environ)
+        for name, _ in sent:
+            if name.lower() == "content-length":
+                return body
+        if _is_known_to_server(body, environ):
             return body
         # A stream may enqueue as it goes.
-        return ClosingIterator(body, lambda: self._safely(self._host.rouse))
+        return ClosingIterator(body, partial(self._safely, self._host.rouse))
 
-    def _safely(self, tell_host: Callable[[], None]) -> None:
+    def _safely(self, tell_host: Callable[..., None], *arguments: object) -> None:
         try:
-            tell_host()
+            tell_host(*arguments)
         except Exception as error:  # noqa: BLE001  It is logged: jobs never break a request.
             self._trouble.report(error)
 

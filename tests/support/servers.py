@@ -35,7 +35,7 @@ class Launch:
 
 _FLASK = "flask --app {module} run --port {port}"
 _APP_RUN = "python -c 'from {module} import app; app.run(port={port}, debug=%s)'"
-_GUNICORN = "gunicorn {module}:app --bind 127.0.0.1:{port} --workers {workers}"
+_GUNICORN = "gunicorn {module}:app --bind 127.0.0.1:{port} --workers {workers} --no-control-socket"
 _UWSGI = (
     "uwsgi --module {module}:app --http-socket 127.0.0.1:{port} --processes {workers}"
     f" --master --die-on-term --need-app --virtualenv {shlex.quote(sys.prefix)}"
