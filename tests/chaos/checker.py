@@ -22,6 +22,7 @@ class Checker:
             "no acknowledged run is lost": self._lost,
             "everything drains": self._unfinished,
             "a slot makes one run": self._slots,
+            "schedules outlive the faults": self._stalled,
             "a run has one outcome": self._outcomes,
             "a run ends as its job did": self._endings,
             "only a fault repeats a run": self._repeats,
@@ -55,6 +56,12 @@ class Checker:
         for (before, _), (slot, missed) in pairwise(owed):
             if slot - before > 1 + missed:
                 yield f"every_slot has no run between {before} and {slot}"
+
+    def _stalled(self):
+        scheduled = [stored for stored in self._stored.values() if stored.slot]
+        for job, runs in _grouped(scheduled, lambda stored: stored.job).items():
+            if max(run.slot for run in runs) < self._evidence.calm_from:
+                yield f"{job} has not fired since the faults ended"
 
     def _outcomes(self):
         for run, told in _grouped(self._ledger.announced, lambda line: line[0]).items():

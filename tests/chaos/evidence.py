@@ -36,3 +36,5 @@ class Evidence:
     outages: list[tuple[float, float]] = field(default_factory=list)
     exits: dict[str, int] = field(default_factory=dict)
     """The exit code of each process that ended."""
+    calm_from: float = 0
+    """When the last fault had passed, by the clock that slots go by."""

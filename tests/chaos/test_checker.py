@@ -36,6 +36,11 @@ def start_too_early(evidence):
     evidence.ledger.parents["second"] = "first"
 
 
+def stop_firing(evidence):
+    execute(evidence, "second", "overlapping", slot=5)
+    evidence.calm_from = 60
+
+
 def store(*fields):
     return lambda evidence: evidence.stored.update(first=Stored("quick", *fields))
 
@@ -47,6 +52,7 @@ def store(*fields):
         ("everything drains", store("running")),
         ("a slot makes one run", several("overlapping", 2, slot=lambda number: 5)),
         ("a slot makes one run", several("every_slot", 2, apart=2, slot=lambda n: 5 + 2 * n)),
+        ("schedules outlive the faults", stop_firing),
         ("a run has one outcome", lambda e: e.ledger.announced.append(("first", "failed", None))),
         ("a run ends as its job did", store("succeeded", "another's result")),
         ("a run ends as its job did", store("failed", None, "Its worker crashed 5 times")),

@@ -14,8 +14,9 @@ from tests.chaos.members import members
 from tests.support.waiting import wait_until
 
 _SCHEDULES = ("every_slot", "overlapping", "skipping")
-_BACKLOG = 10
-"""Requests that may be unanswered before the next fault waits for them."""
+# The next fault waits while more than this is outstanding, so that no work outlasts the faults.
+_MOST_UNANSWERED = 10
+_MOST_READY = 600
 
 
 def run_trial(kind, folder, *, seed, runs, fault_count, only=None, break_claim_check=False):
@@ -38,12 +39,14 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, break_claim_c
                 visitors.ask(workload.portion(random, number, math.ceil(runs / fault_count)))
                 time.sleep(random.uniform(0.05, 0.5))
                 saboteur.inflict(name)
-                wait_until(lambda: visitors.unanswered <= _BACKLOG, 120, "the app to answer")
+                wait_until(lambda: _has_caught_up(jobs, visitors), 120, "the workers to catch up")
             inflicted = saboteur.finish()
             wait_until(lambda: not visitors.unanswered, 120, "the app to answer")
-            _drain(jobs, crew)
+            calm_from = time.time()
+            _drain(jobs, crew, calm_from)
         exits = {name: code for member in crew for name, code in member.endings.items()}
-        return Evidence(ledger.read(folder), dict(_stored(jobs)), inflicted, outages, exits)
+        stored = dict(_stored(jobs))
+        return Evidence(ledger.read(folder), stored, inflicted, outages, exits, calm_from)
 
 
 def _observer(stack, url, folder):
@@ -56,16 +59,33 @@ def _observer(stack, url, folder):
     return jobs
 
 
-def _drain(jobs, crew):
+def _has_caught_up(jobs, visitors):
+    if visitors.unanswered > _MOST_UNANSWERED:
+        return False
+    if is_behind := len(jobs.runs.list(state="ready", limit=_MOST_READY)) == _MOST_READY:
+        time.sleep(0.1)  # Asking takes processor time from the workers.
+    return not is_behind
+
+
+def _drain(jobs, crew, calm_from):
+    """Let each schedule fire once more, and all runs end. The checker says what does not."""
+
+    def have_fired():
+        return all(
+            jobs.schedules.get(name).next_at.timestamp() > calm_from + 2 for name in _SCHEDULES
+        )
+
     def is_drained():
         if any(member.is_in_a_job for member in crew):  # Even one whose claim has lapsed.
             return False
         # One run may move between the two looks, so it must hold several times over.
         return not any(jobs.runs.list(state=state, limit=1) for state in ["queued", "running"] * 3)
 
+    with suppress(AssertionError):
+        wait_until(have_fired, 30)
     for name in _SCHEDULES:
         jobs.schedules.pause(name)
-    with suppress(AssertionError):  # The checker says what is left.
+    with suppress(AssertionError):
         wait_until(is_drained, 90)
 
 
