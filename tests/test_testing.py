@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from flask import g, has_request_context
 
-from flask_jobs import current_run
+from flask_jobs import JobsError, current_run
 from flask_jobs.testing import JobTester
 
 
@@ -94,3 +94,12 @@ def test_each_test_starts_empty_on_a_given_test_database(jobs, app, database_url
         run = job.enqueue(1)
         assert tester.enqueued() == [run]
         tester.close()
+
+
+def test_among_several_apps_the_tested_one_is_meant(jobs, make_app):
+    make_app("sqlite:///earlier")
+    tester = JobTester(make_app("sqlite:///later"))
+    run = jobs.job(repr).enqueue(1)
+    with pytest.raises(JobsError, match="drain"):
+        run.wait()
+    assert tester.drain() == [run]

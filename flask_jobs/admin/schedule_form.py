@@ -78,7 +78,9 @@ class ScheduleForm:
 
     def refuse(self, error: InvalidValue) -> None:
         name = error.field if error.field in _FIELDS else "kind"
-        self.errors.setdefault(name, error.problem[:1].upper() + error.problem[1:])
+        first_word, space, rest = error.problem.partition(" ")
+        first_word = first_word.capitalize() if first_word.isalpha() else first_word
+        self.errors.setdefault(name, first_word + space + rest)
 
     def _trigger_changes(self) -> Fields:
         kind = self.texts["kind"]

@@ -77,7 +77,7 @@ def find_run(client: Client, reference: str) -> Run:
     if run := runs.get(reference) or runs.find(reference):
         return run
     is_job = reference in client.catalog.jobs
-    hint = f" For the runs of that job, use --job {reference}." if is_job else ""
+    hint = f" For the runs of that job, use `flask jobs runs --job {reference}`." if is_job else ""
     raise NotFound(f"There is no run with the id or name {reference!r}.{hint}")
 
 

@@ -14,6 +14,7 @@ class Fleet:
         self.workers = workers.live(db)
         releases = workers.releases(db, [worker.release for worker in self.workers])
         self._jobs = {release.id: release.job_infos() for release in releases.values()}
+        self.has_jobs = any(self._jobs.values())
         self.available = [w for w in self.workers if w.activity != Activity.STOPPING]
 
     def job_at(self, worker: WorkerRecord, job: str) -> JobInfo | None:

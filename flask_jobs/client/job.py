@@ -19,6 +19,8 @@ from flask_jobs.timing import Duration
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
+_PLAIN = Order()
+
 
 class RunKeywords(TypedDict, total=False):
     """What `using()` accepts."""
@@ -41,7 +43,7 @@ class RunKeywords(TypedDict, total=False):
 class Job(Generic[P, R]):
     """A registered job. Calling it calls the function directly, here and now."""
 
-    def __init__(self, registry: Registry, definition: Definition, order: Order = Order()) -> None:  # noqa: B008
+    def __init__(self, registry: Registry, definition: Definition, order: Order = _PLAIN) -> None:
         functools.update_wrapper(self, definition.target, updated=())
         self._registry = registry
         self._definition = definition
@@ -55,6 +57,8 @@ class Job(Generic[P, R]):
         return self._definition.name
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self._order is not _PLAIN:
+            raise TypeError(f"using() is for runs. Write {self.name}.using(...).enqueue(...).")
         return self._definition.call(args, kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[RunKeywords]) -> "Job[P, R]":
@@ -63,7 +67,13 @@ class Job(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
         """Store a run of this job with these arguments."""
-        return self._enqueue([(args, kwargs)])[0]
+        try:
+            return self._enqueue([(args, kwargs)])[0]
+        except InvalidArguments as error:
+            takes = self._definition.parameters.narrow(kwargs)
+            if stray := (kwargs.keys() - takes.keys()) & RunKeywords.__annotations__.keys():
+                error.add_note(f"Options go before the call: using({min(stray)}=...).enqueue(...).")
+            raise
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Run]:
         """Store one run for each tuple of arguments: all of them, or none."""

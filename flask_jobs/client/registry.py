@@ -40,14 +40,15 @@ class Registry:
         return client if client is not None and client.registry is self else None
 
     def client(self) -> "Client":
-        """The client of the current app or, outside any app context, of the only app."""
+        """The client of the current app or, outside any app context, of the only or tested app."""
         if has_app_context():
             if client := self.client_of(current_app._get_current_object()):  # type: ignore[attr-defined]
                 return client
             raise RuntimeError(
                 "The current app is not set up with this JobScheduler. Call jobs.init_app(app)."
             )
-        if len(clients := list(self.clients)) == 1:
+        clients = list(self.clients)
+        if len(clients := [client for client in clients if client.under_test] or clients) == 1:
             return clients[0]
         raise RuntimeError(
             "Flask-Jobs cannot tell which app is meant. Call jobs.init_app(app), and work inside "

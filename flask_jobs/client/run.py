@@ -189,6 +189,8 @@ class Run:
         patience = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
         deadline, pause = time.monotonic() + patience, 0.002
         while not self.refresh().finished:
+            if self._client.under_test:
+                raise JobsError("Nothing runs by itself under job_tester. Call its drain() first.")
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
             time.sleep(min(pause, left))

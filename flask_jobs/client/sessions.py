@@ -1,5 +1,6 @@
 """Ties an enqueue to the transaction of a SQLAlchemy session."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.store.database import Database
 
+logger = logging.getLogger("flask_jobs")
+
 _KEY = "flask_jobs"
 
 
@@ -20,13 +23,23 @@ class _Waiting:
 
     actions: dict[SessionTransaction, list[Callable[[], None]]] = field(default_factory=dict)
     committed: SessionTransaction | None = None
+    was_rolled_back: bool = False
 
     def on_commit(self, session: Session) -> None:
         self.committed = _innermost(session)
 
+    def on_rollback(self, session: Session) -> None:
+        self.was_rolled_back = True
+
     def on_end(self, session: Session, transaction: SessionTransaction) -> None:
         actions = self.actions.pop(transaction, [])
+        was_rolled_back, self.was_rolled_back = self.was_rolled_back, False
         if transaction is not self.committed:
+            if actions and transaction.parent is None and not was_rolled_back:
+                logger.warning(
+                    "A run was enqueued with session=, and the session was closed without a "
+                    "commit, so the run does not exist. Enqueue first, and then commit."
+                )
             return
         self.committed = None
         if transaction.parent is not None:  # A savepoint: its parent may yet roll back.
@@ -59,6 +72,7 @@ def after_commit(given: Any, action: Callable[[], None]) -> None:
     if _KEY not in session.info:
         waiting = session.info[_KEY] = _Waiting()
         event.listen(session, "after_commit", waiting.on_commit)
+        event.listen(session, "after_rollback", waiting.on_rollback)
         event.listen(session, "after_transaction_end", waiting.on_end)
     transaction = _innermost(session) or session.begin()
     session.info[_KEY].actions.setdefault(transaction, []).append(action)

@@ -25,6 +25,7 @@ class Fault(StrEnum):
     LATE_SCHEDULE = "late_schedule"
     NO_CODE = "no_code"
     ABANDONED_THREAD = "abandoned_thread"
+    NO_JOBS = "no_jobs"
     BAD_CONFIG = "bad_config"
     FAILED_RUNS = "failed_runs"
 
@@ -39,8 +40,8 @@ class Problem:
 
     @property
     def is_outage(self) -> bool:
-        """Whether work is not getting done. Failed runs need a look, but they stop nothing."""
-        return self.fault is not Fault.FAILED_RUNS
+        """Whether work is not getting done. The others need a look, but they stop nothing."""
+        return self.fault not in (Fault.FAILED_RUNS, Fault.NO_JOBS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,9 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
             for text in client.catalog.mistakes
         ),
     ]
+    if not (client.catalog.jobs or fleet.has_jobs):
+        advice = "Import the module that declares them when the app is made, as in create_app."
+        problems.append(Problem(Fault.NO_JOBS, "No jobs are registered.", advice))
     if failed := counts[Stage.FAILED]:
         text = (
             f"{failed:,}{'+' * (failed == cap)} {'run has' if failed == 1 else 'runs have'} failed."

@@ -65,8 +65,8 @@ class Cancelled(asyncio.CancelledError):
     """
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence to append to an error about `name`, or nothing if no known name is close."""
     by_fold = {candidate.casefold(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.casefold(), by_fold, n=1)
+    close = difflib.get_close_matches(name.casefold(), by_fold, n=1, cutoff=likeness)
     return f" Did you mean {by_fold[close[0]]!r}?" if close else ""

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from flask_jobs.model import values
+from flask_jobs.model.errors import InvalidValue, did_you_mean
 from flask_jobs.model.options import JOB_OPTIONS
 from flask_jobs.model.rules import Fields, parse_layer
 from flask_jobs.timing import parse_duration, parse_zone
@@ -74,12 +75,28 @@ class Settings:
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
+        _refuse_misspelt(config)
         found = {}
         for name, parser in _PARSERS.items():
             key = f"JOBS_{name.upper()}"
             if (value := read_setting(config, key)) is not None:
                 found[name] = values.parse_value(key, value, parser)
         return cls(**found)
+
+
+def _refuse_misspelt(config: Mapping[str, Any]) -> None:
+    """Only a near miss is refused, since the app may have a `JOBS_PER_PAGE` of its own."""
+    known = [
+        *map(str.upper, _PARSERS),
+        "DATABASE_URL",
+        "TEST_DATABASE_URL",
+        "KEYS_DIR",
+        "CONFIG_KEY",
+    ]
+    for key in config:
+        name = str(key).removeprefix("JOBS_")
+        if name != key and name not in known and (hint := did_you_mean(name, known, 0.85)):
+            raise InvalidValue(key, "there is no such setting." + hint.replace("'", "'JOBS_", 1))
 
 
 def read_setting(config: Mapping[str, Any], key: str) -> Any:

@@ -15,6 +15,7 @@ Parser = Callable[[Any], Any]
 
 _LARGEST = 2**31 - 1
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_OUR_WORD = {"retries": "attempts", "max_retries": "attempts", "countdown": "delay", "eta": "at"}
 _WORDS = {
     **dict.fromkeys(["true", "yes", "on", "1"], True),
     **dict.fromkeys(["false", "no", "off", "0"], False),
@@ -32,7 +33,10 @@ def parse_fields(given: Mapping[str, object], parsers: Mapping[str, Parser]) -> 
     """Each field's clean value. None, which stands for the default, passes through."""
     for field in given:
         if field not in parsers:
-            hint = did_you_mean(str(field), parsers) or f" There are: {', '.join(parsers)}."
+            hint = (
+                did_you_mean(_OUR_WORD.get(field, str(field)), parsers)
+                or f" There are: {', '.join(parsers)}."
+            )
             raise InvalidValue(str(field), f"there is no such option.{hint}")
     return {
         field: None if value is None else parse_value(field, value, parsers[field])

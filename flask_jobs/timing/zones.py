@@ -47,6 +47,8 @@ def _names() -> dict[str, str]:
 def _advice(name: str) -> str:
     if not _names():
         return "this machine has no time zone database (pip install tzdata)"
+    if len(name) <= 4 and name.endswith("t"):  # The nearest spelling may be a continent away.
+        return "an abbreviation does not say when daylight saving applies"
     cities = {key.rpartition("/")[2]: full_name for key, full_name in sorted(_names().items())}
     known = cities | _names()
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)

@@ -171,3 +171,10 @@ def test_url_for_knows_the_site_but_never_trusts_an_unchecked_host(
         assert run.messages()[0].text == link
     else:
         assert "JOBS_BASE_URL" in run.refresh().error
+
+
+def test_options_in_the_wrong_place_are_not_dropped_in_silence(shop, echo):
+    with pytest.raises(TypeError, match=r"using\(...\).enqueue"):
+        echo.using(delay="5m")(1)
+    with pytest.raises(InvalidArguments, match=r"using\(delay=...\)"):
+        echo.enqueue(1, delay="5m")

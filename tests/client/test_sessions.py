@@ -46,12 +46,13 @@ def test_the_run_exists_and_is_announced_only_after_the_commit(jobs, session, ec
 
 
 @pytest.mark.parametrize("end", ["rollback", "close"])
-def test_without_a_commit_there_is_never_a_run(jobs, session, echo, end):
+def test_without_a_commit_there_is_never_a_run(jobs, session, echo, end, caplog):
     echo.enqueue(1)
     getattr(session, end)()
     echo.enqueue(2)
     session.commit()
     assert stored(jobs) == [2]
+    assert ("closed without a commit" in caplog.text) == (end == "close")
 
 
 def test_a_savepoint_takes_only_its_own_runs_with_it(jobs, session, echo):

@@ -19,6 +19,7 @@ def test_text_from_the_environment_means_the_same_as_objects():
         "JOBS_DEFAULTS": '{"attempts": "3", "retry_in": "10s, 5m"}',
         "JOBS_SCHEDULES": '{"feed": {"every": "1h", "starting_at": "2:30 pm"}}',
         "JOBS_BASE_URL": "",
+        "JOBS_PER_PAGE": "the app's own",
     }
     clean = {
         "JOBS_MODE": "request",
@@ -37,6 +38,9 @@ def test_text_from_the_environment_means_the_same_as_objects():
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
+        ("JOBS_DATABASE_URI", "sqlite:///a", "Did you mean 'JOBS_DATABASE_URL'"),
+        ("JOBS_TIME_ZONE", "UTC", "Did you mean 'JOBS_TIMEZONE'"),
+        ("JOBS_DEFAULTS", {"retries": 2}, "Did you mean 'attempts'"),
         ("JOBS_MODE", "sometimes", "'sometimes' is not one of 'timer'"),
         ("JOBS_THREADS", 0, "from 1 to"),
         ("JOBS_THREADS", True, "not a whole number"),
