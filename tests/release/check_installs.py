@@ -84,17 +84,13 @@ def test_the_quickstart_works_under_gunicorn_with_no_extras(source, wheel, tmp_p
     with pytest.raises(HTTPError, match="403"):
         fetch("/admin/jobs/")
     link = re.search(r"/admin/jobs/\S+", flask("jobs", "admin-link"))[0]
-    sign_in(fetch, link)
+    fetch(link)
     overview = fetch("/admin/jobs/")
     assert "purge_sessions" in overview
     assets = re.findall(r'(?:href|src)="([^"]+\.(?:css|js)[^"]*)"', overview)
     assert len(assets) >= 2
     assert all(map(fetch, assets))
     assert "Sent for order 42" in fetch(f"/admin/jobs/runs/{run_id}")
-
-
-def sign_in(fetch, link):
-    fetch(link)
 
 
 def test_the_lowest_declared_versions_pass_the_tests(wheel, tmp_path):
