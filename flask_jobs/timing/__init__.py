@@ -1,27 +1,25 @@
 """Durations, triggers and catch-up: pure functions of a time passed in.
 
-Every bad value raises `ValueError`, and every datetime returned is aware and in UTC.
+What reads a user's value raises `ValueError` for a bad one. Every datetime returned is in UTC.
 """
 
-from .catch_up import DROPPED_CAP, CatchUp, Plan, Slot, plan_slots
-from .cron import Cron
-from .durations import Duration, format_duration, parse_duration
-from .interval import Interval, first_slot
-from .presets import daily, hourly, monthly, weekly
-from .rates import Rate, parse_rate
-from .time_of_day import parse_time_of_day
-from .triggers import Trigger, upcoming
-from .zones import parse_zone
+from flask_jobs.timing.catch_up import CatchUp, Plan, plan_slots
+from flask_jobs.timing.cron import Cron
+from flask_jobs.timing.durations import Duration, format_duration, parse_duration
+from flask_jobs.timing.interval import Interval, first_slot
+from flask_jobs.timing.presets import daily, hourly, monthly, weekly
+from flask_jobs.timing.rates import Rate, parse_rate
+from flask_jobs.timing.time_of_day import parse_time_of_day
+from flask_jobs.timing.triggers import Trigger, upcoming
+from flask_jobs.timing.zones import parse_zone
 
 __all__ = [
-    "DROPPED_CAP",
     "CatchUp",
     "Cron",
     "Duration",
     "Interval",
     "Plan",
     "Rate",
-    "Slot",
     "Trigger",
     "daily",
     "first_slot",

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from .interval import Interval
-from .triggers import Trigger, slots_after
-from .wall_clock import SECOND
+from flask_jobs.timing.interval import Interval
+from flask_jobs.timing.triggers import Trigger, slots_after
+from flask_jobs.timing.wall_clock import SECOND
 
 _RESOLUTION = timedelta(microseconds=1)
 

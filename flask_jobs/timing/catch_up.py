@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from .backlog import interval_backlog, searched_backlog
-from .durations import parse_duration
-from .interval import Interval
-from .refusals import Expected
-from .triggers import Trigger
-from .wall_clock import as_utc
+from flask_jobs.timing.backlog import interval_backlog, searched_backlog
+from flask_jobs.timing.interval import Interval
+from flask_jobs.timing.triggers import Trigger
 
-#: Where `Plan.dropped` stops counting, for a trigger that has to be asked slot by slot.
 DROPPED_CAP = 1000
+"""Where `Plan.dropped` stops counting, for a trigger that has to be asked slot by slot."""
 
 
 class CatchUp(StrEnum):
@@ -21,14 +18,6 @@ class CatchUp(StrEnum):
     ONCE = "once"
     ALL = "all"
     SKIP = "skip"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "CatchUp":
-        expected = Expected("a way to catch up", '"once", "all" or "skip"')
-        member = cls.__members__.get(expected.text(value).upper())
-        if member is None:
-            raise expected.refuse(value)
-        return member
 
 
 @dataclass(frozen=True)
@@ -65,16 +54,12 @@ def plan_slots(
 ) -> Plan:
     """Plan the slots from `due`, the stored next one, up to `now`. `previous` came before `due`.
 
-    The work grows with `limit`, and not with the number of slots missed.
+    All three are in UTC. The work grows with `limit`, and not with the number of slots missed.
     """
-    due, now, catch_up = as_utc(due), as_utc(now), CatchUp(catch_up)
-    previous = None if previous is None else as_utc(previous)
-    if type(limit) is not int or limit < 1:
-        raise Expected("a catch-up limit", "a whole number above zero, like 100").refuse(limit)
     if due > now:
         return Plan(slots=(), dropped=0, last_dropped=None, next_at=due)
 
-    wanted = limit if catch_up is CatchUp.ALL else 1
+    wanted = limit if catch_up == CatchUp.ALL else 1
     # One more than will run, since each slot is told the one before it.
     keep = wanted + 1
     if isinstance(trigger, Interval):
@@ -84,7 +69,7 @@ def plan_slots(
 
     times = backlog.latest
     slots = tuple(map(Slot, times, (previous, *times), (*times[1:], backlog.next_at)))[-wanted:]
-    if catch_up is CatchUp.SKIP and now - times[-1] > parse_duration(grace):
+    if catch_up == CatchUp.SKIP and now - times[-1] > grace:
         slots = ()
     dropped = backlog.count - len(slots)
     return Plan(

@@ -4,10 +4,17 @@ from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from zoneinfo import ZoneInfo
 
-from .cron_syntax import CRON, CronFields, parse_cron
-from .cron_words import describe_cron
-from .wall_clock import SECOND, as_utc, clock_change, first_reached, occurrences, wall_time
-from .zones import parse_zone
+from flask_jobs.timing.cron_syntax import CRON, CronFields, parse_cron
+from flask_jobs.timing.cron_words import describe_cron
+from flask_jobs.timing.wall_clock import (
+    SECOND,
+    as_utc,
+    clock_change,
+    first_reached,
+    occurrences,
+    wall_time,
+)
+from flask_jobs.timing.zones import parse_zone
 
 
 @dataclass(frozen=True, init=False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cronsim import CronSim, CronSimError
 
-from .refusals import Expected
+from flask_jobs.timing.refusals import Expected
 
 CRON = Expected(
     "a cron expression",

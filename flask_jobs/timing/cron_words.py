@@ -3,8 +3,8 @@
 import re
 from datetime import datetime, time
 
-from .cron_syntax import WEEKDAYS, CronFields
-from .time_of_day import format_time_of_day
+from flask_jobs.timing.cron_syntax import WEEKDAYS, CronFields
+from flask_jobs.timing.time_of_day import format_time_of_day
 
 _ANY_TIME = datetime(2000, 1, 1)  # noqa: DTZ001 (a wall time)
 _ORDINALS = {"1": "1st", "2": "2nd", "3": "3rd"}

@@ -6,7 +6,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from .refusals import Expected
+from flask_jobs.timing.refusals import Expected
 
 Duration: TypeAlias = timedelta | int | float | str
 

@@ -5,19 +5,16 @@ from datetime import datetime, time, timedelta
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
-from .durations import parse_duration, period_in_words
-from .refusals import Expected
-from .time_of_day import format_time_of_day, parse_time_of_day
-from .wall_clock import as_utc, first_reached, wall_time
-from .zones import parse_zone
+from flask_jobs.timing.durations import period_in_words
+from flask_jobs.timing.time_of_day import format_time_of_day
+from flask_jobs.timing.wall_clock import as_utc, first_reached, wall_time
 
 _DAY = timedelta(days=1)
-_PERIOD = Expected("an interval", 'a duration above zero, like "90s"')
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A slot each `every`, on the grid through `anchor`, before it as well as after.
+    """A slot each `every`, on the grid through `anchor` (in UTC), before it as well as after.
 
     A period of whole days keeps its wall time in `timezone` across DST: `time_of_day`, or else
     the anchor's. Any other period is elapsed time.
@@ -27,16 +24,6 @@ class Interval:
     anchor: datetime
     timezone: ZoneInfo
     time_of_day: time | None = None
-
-    def __post_init__(self) -> None:
-        every = parse_duration(self.every)
-        if not every:
-            raise _PERIOD.refuse(self.every)
-        object.__setattr__(self, "every", every)
-        object.__setattr__(self, "anchor", as_utc(self.anchor))
-        object.__setattr__(self, "timezone", parse_zone(self.timezone))
-        if self.time_of_day is not None:
-            object.__setattr__(self, "time_of_day", parse_time_of_day(self.time_of_day))
 
     def next_after(self, after: datetime, /) -> datetime:
         """The first slot strictly later than `after`, in UTC."""
@@ -80,11 +67,10 @@ def first_slot(
     now: datetime, *, delay: timedelta | None, starting_at: time | None, timezone: ZoneInfo
 ) -> datetime:
     """A new interval's anchor: `now` plus any delay, then on to the next `starting_at`, if any."""
-    earliest = as_utc(now) + parse_duration(0 if delay is None else delay)
+    earliest = now + (delay or timedelta())
     if starting_at is None:
         return earliest
-    zone = parse_zone(timezone)
-    wall = datetime.combine(wall_time(earliest, zone).date(), parse_time_of_day(starting_at))
-    while (slot := first_reached(wall, zone)) < earliest:
+    wall = datetime.combine(wall_time(earliest, timezone).date(), starting_at)
+    while (slot := first_reached(wall, timezone)) < earliest:
         wall += _DAY
     return slot

@@ -2,9 +2,9 @@
 
 import re
 
-from .cron_syntax import WEEKDAYS, position_of_name
-from .refusals import Expected
-from .time_of_day import parse_time_of_day
+from flask_jobs.timing.cron_syntax import WEEKDAYS, position_of_name
+from flask_jobs.timing.refusals import Expected
+from flask_jobs.timing.time_of_day import parse_time_of_day
 
 _MINUTE = Expected("a minute of the hour", "a whole number from 0 to 59")
 _WEEKDAY = Expected("a day of the week", 'names like "mon", "Friday", "mon,thu" or "mon-fri"')

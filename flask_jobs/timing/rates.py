@@ -1,11 +1,12 @@
 """Read and write rates: so many runs in so much time."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-from .durations import format_duration, parse_duration
-from .refusals import Expected
+from flask_jobs.timing.durations import format_duration, parse_duration
+from flask_jobs.timing.refusals import Expected
 
 _RATE = Expected("a rate", 'text like "10/m", "100 per hour" or "5/10s"')
 _FORM = re.compile(r"([0-9]+) ?(?:/|per) ?(.+)")
@@ -19,28 +20,20 @@ class Rate:
     count: int
     period: timedelta
 
-    def __post_init__(self) -> None:
-        if type(self.count) is not int or not 1 <= self.count <= _MOST_RUNS:
-            raise Expected("a rate's count", f"1 to {_MOST_RUNS:,}").refuse(self.count)
-        if not isinstance(self.period, timedelta) or not parse_duration(self.period):
-            raise Expected("a rate's period", "a timedelta above zero").refuse(self.period)
-
     def __str__(self) -> str:
         period = re.sub(r"^1(?=[a-z]+$)", "", format_duration(self.period))
         return f"{self.count}/{period}"
 
 
 def parse_rate(value: object) -> Rate:
-    """Read a `Rate`, or text such as "10/m"."""
-    if isinstance(value, Rate):
-        return value
+    """Read text such as "10/m"."""
     form = _FORM.fullmatch(_RATE.text(value).lower())
     if not form:
         raise _RATE.refuse(value)
     count, period = int(form[1]), form[2]
     if not 1 <= count <= _MOST_RUNS:
         raise _RATE.refuse(value, f"the count must be from 1 to {_MOST_RUNS:,}")
-    try:
-        return Rate(count, parse_duration(f"1{period}" if period[0].isalpha() else period))
-    except ValueError as error:
-        raise _RATE.refuse(value, f"{period!r} is not a fixed length of time above zero") from error
+    with suppress(ValueError):
+        if length := parse_duration(f"1{period}" if period[0].isalpha() else period):
+            return Rate(count, length)
+    raise _RATE.refuse(value, f"{period!r} is not a fixed length of time above zero")

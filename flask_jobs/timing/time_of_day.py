@@ -3,7 +3,7 @@
 import re
 from datetime import time
 
-from .refusals import Expected
+from flask_jobs.timing.refusals import Expected
 
 _TIME_OF_DAY = Expected("a time of day", 'text like "02:30", "2:30 PM" or "02:30:15"')
 _FORM = re.compile(

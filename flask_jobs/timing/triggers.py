@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Protocol, runtime_checkable
 
-from .refusals import Expected, shown
-from .wall_clock import as_utc
+from flask_jobs.timing.refusals import Expected, shown
+from flask_jobs.timing.wall_clock import as_utc
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ repeats an hour. So everything in this package compares instants.
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from .refusals import Expected
+from flask_jobs.timing.refusals import Expected
 
 SECOND = timedelta(seconds=1)
 

@@ -7,7 +7,7 @@ from datetime import UTC
 from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from .refusals import Expected
+from flask_jobs.timing.refusals import Expected
 
 _ZONE = Expected("a time zone", 'an IANA name like "Europe/Berlin" or "UTC"')
 

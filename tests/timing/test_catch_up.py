@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flask_jobs.timing import DROPPED_CAP, CatchUp, Cron, Interval, Plan, Slot, plan_slots, upcoming
+from flask_jobs.timing import CatchUp, Cron, Interval, Plan, plan_slots, upcoming
+from flask_jobs.timing.catch_up import DROPPED_CAP, Slot
 from tests.timing.clock_changes import quick, utc
 
 SECOND, MINUTE, HOUR = timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1)
@@ -175,14 +176,6 @@ def test_a_wrong_answer_from_a_users_trigger_is_refused(answer, fault):
 
 
 @pytest.mark.parametrize("number", [-1, True, 1.5, "5", None])
-def test_a_bad_limit_or_count_is_refused(number):
-    with pytest.raises(ValueError, match="is not a catch-up limit"):
-        plan(Cron("@hourly"), DUE, CatchUp.ALL, number)
+def test_a_bad_count_is_refused(number):
     with pytest.raises(ValueError, match="is not a number of slots"):
         upcoming(Cron("@hourly"), DUE, number)
-
-
-def test_a_mode_is_read_in_any_case_and_a_bad_one_lists_the_good():
-    assert CatchUp(" Skip ") is CatchUp.SKIP
-    with pytest.raises(ValueError, match=r'True is not a way to catch up.*"once", "all" or "skip"'):
-        CatchUp(True)

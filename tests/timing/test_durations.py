@@ -78,7 +78,7 @@ def test_a_written_duration_reads_back_exactly(duration):
 )
 def test_a_rate_is_a_count_in_a_period(text, count, seconds, written):
     rate = parse_rate(text)
-    assert rate == Rate(count, timedelta(seconds=seconds)) == parse_rate(rate)
+    assert rate == Rate(count, timedelta(seconds=seconds))
     assert str(rate) == written
 
 
@@ -89,14 +89,6 @@ def test_a_bad_rate_is_named_beside_a_good_one(value):
     with pytest.raises(ValueError, match=r'is not a rate.*"10/m"') as refusal:
         parse_rate(value)
     assert str(refusal.value).startswith(repr(value))
-
-
-@pytest.mark.parametrize(
-    ("count", "period"), [(0, CENTURY), (True, CENTURY), (1, timedelta(0)), (1, 60)]
-)
-def test_a_rate_built_directly_is_checked_too(count, period):
-    with pytest.raises(ValueError, match="is not a rate's"):
-        Rate(count, period)
 
 
 @quick

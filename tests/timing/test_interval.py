@@ -57,16 +57,3 @@ def test_the_first_slot_follows_the_delay_and_then_the_time_of_day(delay, starti
 )
 def test_an_interval_is_described_in_plain_words(every, time_of_day, words):
     assert Interval(parse_duration(every), NOON_IN_TOKYO, TOKYO, time_of_day).describe() == words
-
-
-@pytest.mark.parametrize(
-    ("every", "anchor", "cause"),
-    [
-        (timedelta(0), NOON_IN_TOKYO, "above zero"),
-        (-DECADE, NOON_IN_TOKYO, "negative"),
-        (DECADE, NOON_IN_TOKYO.replace(tzinfo=None), "not an aware datetime"),
-    ],
-)
-def test_an_interval_needs_a_positive_period_and_an_aware_anchor(every, anchor, cause):
-    with pytest.raises(ValueError, match=cause):
-        Interval(every, anchor, TOKYO)
