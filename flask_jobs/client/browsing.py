@@ -57,7 +57,7 @@ class Selection:
 
     def __init__(self, client: Client, filters: Mapping[str, object], before: str | None) -> None:
         self._client = client
-        self._before = values.parse_value("before", before, values.name) if before else None
+        self._before = values.parse_value("before", before, values.name).lower() if before else None
         self.filters = values.without_none(values.parse_fields(filters, FILTERS))
         given = dict(self.filters)
         job, state = given.pop("job", None), given.pop("state", None)

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 
 from flask_jobs.client.browsing import Command, Selection
 from flask_jobs.client.client import Client
+from flask_jobs.client.lookups import Named, key, name_of
 from flask_jobs.client.run import Run
 from flask_jobs.model import limits, values
 from flask_jobs.store import runs
@@ -19,7 +20,7 @@ class Matching(TypedDict, total=False):
     state: str | None
     """A state, or one of the three kinds of queued: "ready", "later" and "blocked"."""
     queue: str | None
-    schedule: str | None
+    schedule: str | Named | None
     category: str | None
     name: str | None
 
@@ -28,16 +29,15 @@ class Runs:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def get(self, run_id: str) -> Run | None:
+    def get(self, run_id: str | None) -> Run | None:
         """The run with this id, or None."""
-        run_id = run_id.strip().lower()
-        record = self._client.database.read(runs.get, run_id) if values.is_name(run_id) else None
+        run_id = key("run_id", run_id)
+        record = self._client.database.read(runs.get, run_id.lower()) if run_id else None
         return Run(self._client, record) if record else None
 
-    def find(self, name: str) -> Run | None:
+    def find(self, name: str | None) -> Run | None:
         """The newest run with this name, or None."""
-        is_possible = name.strip() and values.is_name(name.strip())
-        return next(iter(self.list(name=name, limit=1)), None) if is_possible else None
+        return next(iter(self.list(name=name, limit=1)), None) if key("name", name) else None
 
     def list(
         self, *, limit: int = 100, before: Run | str | None = None, **matching: Unpack[Matching]
@@ -61,5 +61,5 @@ class Runs:
         return self._select(matching).steer(Command.DISCARD, math.inf)[0]
 
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
-        job = matching.get("job")
-        return Selection(self._client, {**matching, "job": getattr(job, "name", job)}, before)
+        named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}
+        return Selection(self._client, {**matching, **named}, before)

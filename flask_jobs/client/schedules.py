@@ -8,6 +8,7 @@ from flask_jobs.client import firing
 from flask_jobs.client.catalog import check_arguments
 from flask_jobs.client.client import Client
 from flask_jobs.client.declaring import ensure_declared
+from flask_jobs.client.lookups import Named, key, name_of
 from flask_jobs.client.positions import positioned
 from flask_jobs.client.run import Run
 from flask_jobs.client.schedule import Schedule
@@ -24,20 +25,25 @@ class Schedules:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def get(self, name: str) -> Schedule | None:
+    def get(self, name: str | Named | None) -> Schedule | None:
         """The schedule with this name, or None."""
-        name = name.strip()
-        record = self._read(schedules.get, name) if values.is_name(name) else None
+        wanted = key("name", name_of(name))
+        record = self._read(schedules.get, wanted) if wanted else None
         return Schedule(self._client.catalog, record) if record else None
 
-    def require(self, name: str) -> Schedule:
+    def require(self, name: str | Named) -> Schedule:
         """The schedule with this name, or `NotFound` with a suggestion."""
         return Schedule(self._client.catalog, self._read(self._existing, name, schedules.get))
 
     def list(
-        self, *, job: object = None, limit: int = 100, after: str = "", search: str = ""
+        self,
+        *,
+        job: object = None,
+        limit: int = 100,
+        after: str | Named | None = None,
+        search: str | None = None,
     ) -> builtins.list[Schedule]:
-        """Schedules in order of name. For the next page, pass the last name as `after`."""
+        """Schedules in order of name. For the next page, pass the last one as `after`."""
         limit = values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE))
         found, cursor = page(self._client, job=job, limit=limit, after=after, search=search)
         while cursor and len(found) < limit:
@@ -47,18 +53,18 @@ class Schedules:
             found += more
         return found
 
-    def save(self, name: str, /, **fields: Any) -> Schedule:
+    def save(self, name: str | Named, /, **fields: Any) -> Schedule:
         """Make a schedule, or change only the given fields of one. None clears a field."""
         return self._change(lambda db: self._edited(db, name, fields, schedules.lock))
 
-    def preview(self, name: str, /, **fields: Any) -> Schedule:
+    def preview(self, name: str | Named, /, **fields: Any) -> Schedule:
         """What `save` would return or raise, with nothing changed."""
         return Schedule(self._client.catalog, self._read(self._edited, name, fields, schedules.get))
 
-    def pause(self, name: str) -> Schedule:
+    def pause(self, name: str | Named) -> Schedule:
         return self._revise(name, lambda known, edits: edits | {"enabled": False})
 
-    def resume(self, name: str) -> Schedule:
+    def resume(self, name: str | Named) -> Schedule:
         """Go on from the next slot. Those that passed meanwhile are not made up."""
 
         def resumed(known: ScheduleRecord, edits: Fields) -> Fields:
@@ -68,17 +74,19 @@ class Schedules:
 
         return self._revise(name, resumed)
 
-    def reset(self, name: str) -> Schedule:
+    def reset(self, name: str | Named) -> Schedule:
         """Drop all run-time edits, a pause included, and go back to code and config."""
 
         def emptied(known: ScheduleRecord, edits: Fields) -> Fields:
             if known.declared is None:
-                raise InvalidValue("name", f"{name!r} is not declared, so there is no original.")
+                raise InvalidValue(
+                    "name", f"{known.name!r} is not declared, so there is no original."
+                )
             return {}
 
         return self._revise(name, emptied)
 
-    def run_now(self, name: str) -> Run:
+    def run_now(self, name: str | Named) -> Run:
         """Make a run outside the slots, even if paused. `overlap` may have it skipped."""
 
         def fire(db: Transaction) -> firing.Fired:
@@ -96,14 +104,15 @@ class Schedules:
         fired.tell(self._client)
         return Run(self._client, fired.new[0])
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str | Named) -> None:
         """Delete a schedule that is not declared. Its runs stay, and age like any others."""
 
         def remove(db: Transaction) -> None:
             known = self._existing(db, name)
             if known.declared and not known.retired:
                 raise InvalidValue(
-                    "name", f"{name!r} is declared in code or config. Pause it, or remove it there."
+                    "name",
+                    f"{known.name!r} is declared in code or config. Pause it, or remove it there.",
                 )
             schedules.delete(db, known.name)
             pruning.disown(db, known.name, DEFAULT_KEEP.total_seconds())
@@ -111,15 +120,19 @@ class Schedules:
         self._write(remove)
 
     def _edited(
-        self, db: Transaction, name: str, fields: Fields, load: Callable[..., ScheduleRecord | None]
+        self,
+        db: Transaction,
+        name: str | Named,
+        fields: Fields,
+        load: Callable[..., ScheduleRecord | None],
     ) -> ScheduleRecord:
         catalog = self._client.catalog
-        name = values.parse_value("name", name, values.name)
+        wanted = values.parse_value("name", name_of(name), values.name)
         if "job" in fields:
-            fields = fields | {"job": getattr(fields["job"], "name", fields["job"])}
+            fields = fields | {"job": name_of(fields["job"])}
         changes = parse_layer(fields)
-        known = load(db, name)
-        schedule = known or ScheduleRecord(name)
+        known = load(db, wanted)
+        schedule = known or ScheduleRecord(wanted)
         if schedule.retired:  # Nothing declares it now, so from here on it is a run-time schedule.
             inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
             edits = codec.encode(inherited, "the schedule")
@@ -139,7 +152,9 @@ class Schedules:
         check_arguments(job, rule)
         return positioned(schedule, known.rule() if known else None, catalog, db.now)
 
-    def _revise(self, name: str, edit: Callable[[ScheduleRecord, Fields], Fields]) -> Schedule:
+    def _revise(
+        self, name: str | Named, edit: Callable[[ScheduleRecord, Fields], Fields]
+    ) -> Schedule:
         def revised(db: Transaction) -> ScheduleRecord:
             known = self._existing(db, name)
             edits = codec.encode(edit(known, codec.decode(known.edits)), "the schedule")
@@ -160,13 +175,14 @@ class Schedules:
     def _existing(
         self,
         db: Transaction,
-        name: str,
+        name: str | Named,
         load: Callable[[Transaction, str], ScheduleRecord | None] = schedules.lock,
     ) -> ScheduleRecord:
-        if values.is_name(name.strip()) and (known := load(db, name.strip())):
+        wanted = key("name", given := name_of(name))
+        if wanted and (known := load(db, wanted)):
             return known
-        hint = did_you_mean(name, [schedule.name for schedule in schedules.page(db, 1000)[0]])
-        raise NotFound(f"There is no schedule called {name!r}.{hint}")
+        names = [schedule.name for schedule in schedules.page(db, 1000)[0]]
+        raise NotFound(f"There is no schedule called {given!r}.{did_you_mean(wanted or '', names)}")
 
     def _read(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         ensure_declared(self._client)
@@ -178,11 +194,16 @@ class Schedules:
 
 
 def page(
-    client: Client, *, limit: int, job: object = None, after: str = "", search: str = ""
+    client: Client,
+    *,
+    limit: int,
+    job: object = None,
+    after: object = None,
+    search: str | None = None,
 ) -> tuple[list[Schedule], str | None]:
     """One bounded query, and the `after` of the next. A page may be short and not the last."""
     ensure_declared(client)
-    given = {"job": getattr(job, "name", job), "after": after, "search": search.strip()}
+    given = {"job": name_of(job), "after": name_of(after), "search": search and search.strip()}
     texts = {k: values.parse_value(k, v, values.name) if v else "" for k, v in given.items()}
     jobs = client.catalog.names_of(texts.pop("job"))
     found, cursor = client.database.read(schedules.page, limit, jobs=jobs if job else (), **texts)

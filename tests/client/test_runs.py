@@ -29,10 +29,24 @@ def test_lists_are_filtered_newest_first_and_paged(jobs, work, drain):
         jobs.runs.list(state="done")
 
 
-@pytest.mark.parametrize("text", ["", "nope", "' OR 1=1 --", "\0", "\ud800", "x" * 5000])
-def test_looking_up_any_text_finds_nothing(jobs, shop, work, text):
+@pytest.mark.parametrize("text", [None, "", " ", "nope", "' OR 1=1 --", "\0", "\ud800", "x" * 5000])
+def test_looking_up_any_text_or_none_finds_nothing(jobs, shop, work, text):
     work.using(name="a name").enqueue()
     assert jobs.runs.get(text) is jobs.runs.find(text) is jobs.schedules.get(text) is None
+
+
+def test_looking_up_what_is_not_text_is_refused(jobs, shop):
+    for look_up in (jobs.runs.get, jobs.runs.find, jobs.schedules.get, jobs.schedules.pause):
+        with pytest.raises(InvalidValue, match="42 is not text"):
+            look_up(42)
+
+
+def test_a_state_and_an_id_are_read_in_any_case_and_with_spaces(jobs, shop, work):
+    first, second = work.enqueue(), work.enqueue()
+    typed = f" {second.id.upper()} "
+    assert jobs.runs.get(typed) == second
+    assert jobs.runs.list(state=" QUEUED ", before=typed) == [first]
+    assert jobs.runs.cancel_all(state="Ready ") == 2
 
 
 def test_waiting_gives_up_at_its_timeout(shop, work):

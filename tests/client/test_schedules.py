@@ -210,3 +210,21 @@ def test_one_page_searches_only_a_stretch_and_the_list_searches_all(
         jobs.schedules.save(name, job=digest, args=[1], every="1h")
     assert page(shop.extensions["jobs"], limit=5, search="needle") == ([], "c")
     assert [found.name for found in jobs.schedules.list(search="needle")] == ["needle", "z needle"]
+
+
+def test_a_job_or_a_schedule_stands_for_its_name(jobs, shop):
+    @jobs.hourly
+    def purge(): ...
+
+    paused = jobs.schedules.pause(purge)
+    assert (paused.name, paused.enabled) == ("purge", False)
+    assert jobs.schedules.resume(paused).enabled
+    jobs.schedules.save(purge, title="Purge")
+    assert jobs.schedules.get(purge).title == "Purge"
+    run = jobs.schedules.run_now(purge)
+    assert jobs.runs.list(schedule=paused) == [run]
+    added = jobs.schedules.save("extra", job=purge, every="1h")
+    assert [schedule.name for schedule in jobs.schedules.list(after=added)] == ["purge"]
+    jobs.schedules.delete(added)
+    with pytest.raises(NotFound, match="no schedule called 'extra'"):
+        jobs.schedules.pause(added)
