@@ -1,11 +1,13 @@
 """Events and messages: runs whose maker need not know the job."""
 
+import logging
 import weakref
 from collections.abc import Mapping
 from inspect import Parameter
 from typing import Any
 
 from blinker import Signal
+from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
 from flask_jobs.client import firing
@@ -25,6 +27,8 @@ from flask_jobs.store import marks, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
 
+logger = logging.getLogger("flask_jobs")
+
 _START_REMEMBERED = 5 * 365 * 86400
 _ONE_MESSAGE = Parameters([Parameter("message", Parameter.POSITIONAL_ONLY)])
 
@@ -40,7 +44,10 @@ def emit(client: Client, event: str, data: Mapping[str, Any], sender: object = N
         listening = schedules.listening_to(db, event)
         for schedule in listening:
             rule = schedule.rule()
-            job = firing.job_of(db, catalog, rule)
+            if (job := catalog.find(db, rule.job)) is None:
+                text = "The schedule %r made no run for %r: there is no job called %r."
+                logger.error(text, schedule.name, event, rule.job)
+                continue
             offered = {"sender": sender, **data} if job.parameters.names("sender") else data
             fired.new.append(firing.draft_for_event(schedule, rule, job, db.now, offered))
         schedules.mark_untrimmed(db, [schedule.name for schedule in listening])
@@ -100,8 +107,18 @@ class SignalBridge:
             self._events[signal] = event
 
             def receive(sender: object, /, **data: Any) -> None:
-                client = self._registry.client_of(sender) or self._registry.client()
-                emit(client, event, data, sender)
+                if client := self._client_for(sender):
+                    emit(client, event, data, sender)
 
             self._receivers.append(signal.connect(receive))
         return self._events[signal]
+
+    def _client_for(self, sender: object) -> Client | None:
+        """None if the signal is from another app in this process, which must not be disturbed."""
+        registry = self._registry
+        if isinstance(sender, Flask) and (client := registry.client_of(sender)):
+            return client
+        app = current_app if has_app_context() else sender
+        if isinstance(app, Flask) and registry.clients:
+            return registry.client_of(app)
+        return registry.client()

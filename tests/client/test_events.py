@@ -1,9 +1,12 @@
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from blinker import Namespace, Signal
+from flask import Flask
 
 from flask_jobs import InvalidArguments, InvalidValue, JobScheduler, event_emitted
+from flask_jobs.store import workers
 
 
 def test_each_listener_gets_the_keywords_that_it_names(jobs, drain):
@@ -60,6 +63,38 @@ def test_a_blinker_signal_makes_a_stored_run(jobs, shop, drain, make):
     namesake.send("wiki")
     drain()
     assert [(run.job, run.result) for run in jobs.runs.list()] == [("audit", "wiki"), ("index", 3)]
+
+
+def test_a_signal_in_another_app_of_the_process_makes_no_run_and_no_error(jobs, shop):
+    signal, neighbour = Signal(), Flask("neighbour")
+    neighbour.get("/")(lambda: str(len(signal.send(neighbour) + signal.send("a form"))))
+    jobs.on(signal)(print)
+    assert neighbour.test_client().get("/").text == "2"
+    assert jobs.runs.list() == []
+
+
+def test_any_object_may_send_a_signal(jobs, shop):
+    jobs.on(signal := Signal())(print)
+    signal.send(SimpleNamespace(extensions=["jpg", "png"]))
+    assert [run.job for run in jobs.runs.list()] == ["print"]
+
+
+def test_a_signal_for_a_scheduler_with_no_app_is_not_dropped_in_silence(jobs):
+    jobs.on(signal := Signal())(print)
+    with Flask("shop").app_context(), pytest.raises(RuntimeError, match="init_app"):
+        signal.send()
+
+
+def test_a_listener_whose_job_is_long_gone_stops_no_other(
+    jobs, shop, make_app, database_url, monkeypatch, caplog
+):
+    former = JobScheduler()
+    with make_app(database_url, former).app_context():
+        former.schedules.save("fax", job=former.job(ascii), on="order.paid", args=[1])
+    jobs.on("order.paid")(print)
+    monkeypatch.setattr(workers, "_RELEASES_KEPT", 0)
+    assert [run.job for run in jobs.emit("order.paid")] == ["print"]
+    assert "'fax' made no run for 'order.paid': there is no job called 'ascii'" in caplog.text
 
 
 @pytest.fixture
