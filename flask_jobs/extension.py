@@ -1,9 +1,7 @@
 """`JobScheduler`, which wires the rest together."""
 
-import inspect
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -17,6 +15,7 @@ from flask_jobs.client.job import RunKeywords
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.schedules import Schedules
+from flask_jobs.client.wrappers import as_wrapper
 from flask_jobs.engine.origin import Origin
 from flask_jobs.hosts import servers, standalone
 from flask_jobs.hosts.embedded import EmbeddedHost
@@ -107,9 +106,7 @@ class JobScheduler(Decorators):
 
         It may be a generator function that yields once, and may take the `Run` as its argument.
         """
-        make = contextmanager(wrapper) if inspect.isgeneratorfunction(wrapper) else wrapper
-        takes_run = bool(inspect.signature(wrapper).parameters)
-        self._registry.wrappers.append(make if takes_run else lambda run: make())
+        self._registry.wrappers.append(as_wrapper(wrapper))
         return wrapper
 
     def use_celery(self, celery_app: Any, *, queues: Sequence[str]) -> None:

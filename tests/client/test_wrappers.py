@@ -1,0 +1,46 @@
+"""What `around_run` takes, and what it says about the rest."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+from flask import g, request
+
+
+def test_only_a_parameter_that_is_meant_for_the_run_gets_it(jobs, shop, drain):
+    jobs.around_run(shop.test_request_context)
+
+    @jobs.around_run
+    def in_locale(locale="de"):
+        g.locale = locale
+        yield
+
+    @jobs.around_run
+    def traced(run=None):
+        g.trace = run.id
+        yield
+
+    run = jobs.job(name="look")(lambda: [request.path, g.locale, g.trace]).enqueue()
+    drain()
+    assert run.refresh().result == ["/", "de", run.id]
+
+
+def test_an_async_wrapper_is_refused_where_it_is_registered(jobs):
+    async def yields():
+        yield
+
+    async def returns(): ...
+
+    for wrapper in (yields, returns, asynccontextmanager(yields)):
+        with pytest.raises(TypeError, match="which is async"):
+            jobs.around_run(wrapper)
+
+
+def test_a_wrapper_that_forgot_to_yield_is_named_in_the_error(jobs, drain):
+    @jobs.around_run
+    def as_tenant():
+        g.tenant = "acme"
+
+    run = jobs.job(print, attempts=1).enqueue()
+    drain()
+    assert "as_tenant" in run.refresh().error
+    assert "to yield" in run.error
