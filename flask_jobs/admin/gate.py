@@ -1,6 +1,8 @@
 """Decides who gets to a view. Every request to the blueprint passes here."""
 
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from flask import current_app, request
 from werkzeug import Response
@@ -10,6 +12,8 @@ from flask_jobs.admin import csrf, incoming
 from flask_jobs.admin.refusals import Closed, Refusal
 from flask_jobs.client import tokens
 from flask_jobs.client.tokens import Door
+
+logger = logging.getLogger("flask_jobs.admin")
 
 Guard = Callable[[], object]
 
@@ -48,7 +52,20 @@ def is_visiting() -> bool:
 
 
 def _verdict(guard: Guard | None) -> object:
-    return current_app.ensure_sync(guard)() if guard else is_visiting()
+    if guard is None:
+        return is_visiting()
+    verdict = current_app.ensure_sync(guard)()
+    if verdict is not True and not isinstance(verdict, Response):
+        with suppress(TypeError, ValueError):  # A SQL expression, say, has no truth value.
+            if not verdict:
+                return verdict
+        # Only the type, because the value may be a credential.
+        logger.warning(
+            "The admin_guard returned a value of type %s, so the visitor was refused. "
+            "Return True to let in, and False or a Response to refuse.",
+            type(verdict).__name__,
+        )
+    return verdict
 
 
 def _token() -> str:

@@ -1,10 +1,13 @@
 """Who gets to the pages: nobody, until a guard or a link says so."""
 
+import asyncio
+import sys
 import time
 from urllib.parse import urlsplit
 
 import pytest
-from flask import redirect
+import sqlalchemy as sa
+from flask import redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 
 from flask_jobs.client import tokens
@@ -44,6 +47,44 @@ def test_the_refusal_tells_a_developer_both_ways_in(site):
 def test_only_true_lets_in(site, jobs, verdict):
     jobs.admin_guard(lambda: verdict)
     assert Visitor(site).open("/").status == 403
+
+
+@pytest.mark.parametrize("verdict", [1, "hunter2", ("Forbidden", 403), sa.column("level") > 1])
+def test_a_verdict_that_may_have_meant_yes_is_logged_by_its_type(site, jobs, verdict, caplog):
+    jobs.admin_guard(lambda: verdict)
+    assert Visitor(site).open("/").status == 403
+    [logged] = caplog.messages
+    assert f"admin_guard returned a value of type {type(verdict).__name__}," in logged
+    assert "hunter2" not in logged
+
+
+@pytest.mark.parametrize("verdict", [True, False, None, 0, "", redirect("/login")])
+def test_a_plain_verdict_is_not_logged(site, jobs, verdict, caplog):
+    jobs.admin_guard(lambda: verdict)
+    site.test_client().get(f"{ROOT}/")
+    assert caplog.messages == []
+
+
+def test_an_async_guard_is_awaited_as_the_app_awaits_its_views(site, jobs):
+    site.async_to_sync = lambda function: lambda: asyncio.run(function())
+
+    @jobs.admin_guard
+    async def is_operator():
+        await asyncio.sleep(0)
+        return request.args["user"] == "ada"
+
+    assert [Visitor(site).open(f"/?user={user}").status for user in ("ada", "bob")] == [200, 403]
+
+
+def test_an_async_guard_lets_nobody_in_without_flasks_async_extra(site, jobs, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "asgiref.sync", None)
+
+    @jobs.admin_guard
+    async def is_operator():
+        return True
+
+    assert Visitor(site).open("/").status == 500
+    assert "'async' extra" in caplog.text
 
 
 def test_a_guard_that_raises_keeps_the_pages_closed(site, jobs):
