@@ -1,5 +1,6 @@
 """Status links, health, metrics and the tick URL."""
 
+import sys
 import time
 from datetime import timedelta
 
@@ -97,6 +98,13 @@ def test_metrics_count_runs_that_are_long_gone(stranger, shop, jobs, work, drain
     assert found["flask_jobs_runs_finished_total", "succeeded"] == 2
     assert found["flask_jobs_runs", "succeeded"] == 0
     assert found["flask_jobs_queue_depth", 'a "b"'] == 1
+
+
+def test_without_the_extra_metrics_say_how_to_install_it(stranger, shop, monkeypatch):
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    response = stranger.get(f"{ROOT}/metrics", headers=bearer(shop, "monitor"))
+    assert response.status_code == 501
+    assert 'pip install ".[metrics]"' in response.json["error"]
 
 
 def test_the_tick_url_does_what_is_due_before_it_answers_and_is_throttled(

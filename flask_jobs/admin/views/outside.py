@@ -65,7 +65,8 @@ def health() -> Response:
 
 def metrics() -> Response:
     if find_spec("prometheus_client") is None:
-        raise Refusal(501, "No metrics", "Metrics need an extra: pip install prometheus-client")
+        text = 'Metrics need an extra. In a clone of Flask-Jobs, run: pip install ".[metrics]"'
+        raise Refusal(501, "No metrics", text)
     from flask_jobs.admin.metrics import exposition
 
     return exposition(current_client())
