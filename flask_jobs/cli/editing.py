@@ -12,6 +12,7 @@ from flask_jobs.cli.schedules import report
 from flask_jobs.cli.starting import words_argument
 from flask_jobs.client.client import Client
 from flask_jobs.client.schedules import Schedules
+from flask_jobs.model.errors import NotFound
 
 _FIELDS = {
     "job": "The job that it runs.",
@@ -96,7 +97,10 @@ def schedule(
             terminal.say(f"Deleted {name}.")
         return
     if not fields.get("job"):
-        known = schedules.require(name)
+        try:
+            known = schedules.require(name)
+        except NotFound as error:
+            raise NotFound(f"{error}{' To add one, give --job.' * bool(fields)}") from None
     if words:
         if fields.keys() & {"args", "kwargs"}:
             raise click.UsageError("Give arguments either as values, or by --args and --kwargs.")

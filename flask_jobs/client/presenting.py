@@ -45,6 +45,11 @@ def plain(value: Any) -> Any:
     return _URL_PASSWORD.sub(rf"\1:{MASK}@", mask(str(value)))
 
 
+def for_typed_input(refusal: str) -> str:
+    """The text of an error, without the offer of a Python type that an operator cannot give."""
+    return refusal.replace("seconds, a timedelta, or text", "seconds, or text")
+
+
 def _under(name: str, value: Any) -> Any:
     return MASK if _SECRET_NAME.search(name) else plain(value)
 

@@ -83,6 +83,17 @@ def test_errors_stand_beside_their_fields_and_the_input_is_kept(admin, jobs, wor
     assert [(s.name, s.job) for s in jobs.schedules.list()] == [("tidy", "tidy")]
 
 
+@pytest.mark.parametrize("field", ["every", "delay", "retry_in"])
+def test_a_bad_duration_gets_examples_that_an_operator_can_type(admin, work, field):
+    typed = {"every": "1h", field: "soon"}
+    page, answer = (
+        edit(admin, "tidy", kind="every", **typed),
+        admin.post("/schedules/tidy", json=typed),
+    )
+    for text in (page.text, answer.json["error"]):
+        assert "'soon' is not a duration. Use seconds, or text like \"90s\"" in text
+
+
 def test_only_what_was_changed_is_marked_as_edited_until_it_is_reset(admin, jobs, work):
     refused = edit(admin, "tidy", keep_last="5", cron="nonsense")
     page = admin.press(refused, SAVE, cron=admin.open("/schedules/tidy").fields(SAVE)["cron"])

@@ -71,6 +71,8 @@ def test_an_edit_of_a_declared_schedule_can_be_reset(cli):
     [
         ("schedule backup --cron '61 * * * *'", 2, "cron:"),
         ("schedule backup --timezone Mars/Base", 2, "timezone:"),
+        ("schedule backup --every soon", 2, 'Use seconds, or text like "90s"'),
+        ("schedule digest --every 1h", 1, "To add one, give --job."),
         ("schedule backup --delete", 2, "declared in code"),
         ("schedule backup --reset --every 1h", 2, "go alone"),
         ("schedule new --job digets --every 1h", 2, "Did you mean 'digest'?"),
