@@ -96,7 +96,8 @@ def _has_worker(client: Client, run: Run) -> bool:
 @contextmanager
 def _executing(client: Client, run: Run) -> Iterator[None]:
     """Execute only this run, on another thread. Leaving early interrupts it: it is queued again."""
-    log_to_stderr(logging.WARNING)
+    # The log of a failure has its error and traceback.
+    log_to_stderr(logging.CRITICAL if Presenter(client).is_sensitive(run) else logging.WARNING)
     worker = Worker(client, "command", threads=1, only=run.id)
     thread = threading.Thread(target=worker.run, name="flask-jobs-command", daemon=True)
     with redirect_stdout(sys.stderr):  # What the job prints is not this command's result.

@@ -32,6 +32,10 @@ def slow():
 @jobs.job(attempts=1)
 def shout(text):
     raise ValueError(text)
+
+@jobs.job(attempts=1, sensitive=True)
+def whisper(text):
+    raise ValueError(text)
 """
 FLASK = [sys.executable, "-m", "flask"]
 
@@ -104,6 +108,15 @@ def test_the_log_of_a_failure_has_no_control_characters(spawn):
     assert command.wait() == 1
     assert "Traceback" in command.output
     assert "\x1b" not in command.output
+
+
+@pytest.mark.usefixtures("flask")
+def test_run_keeps_the_error_of_a_sensitive_job_off_stderr_too(spawn):
+    command = spawn([*FLASK, "jobs", "run", "whisper", "hunter2"])
+
+    assert command.wait() == 1
+    assert "this job is sensitive" in command.output
+    assert "hunter2" not in command.output
 
 
 def test_importing_the_extension_does_not_load_the_commands():
