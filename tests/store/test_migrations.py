@@ -1,6 +1,7 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -80,3 +81,36 @@ def test_with_auto_migrate_off_the_error_names_the_command(connect):
         database.prepare_once()
     database.prepare(migrate=True)
     assert database.read(lambda db: db.has_table("runs"))
+
+
+def test_with_auto_migrate_off_older_tables_are_left_until_the_upgrade(connect, monkeypatch):
+    connect().prepare()
+    addition = Migration(["CREATE TABLE flask_jobs.colours (id integer)"], usable_from=1)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, addition])
+    database = connect(JOBS_AUTO_MIGRATE=False)
+    for _ in range(2):
+        with pytest.raises(DatabaseError, match=r"older release.*flask jobs upgrade"):
+            database.prepare_once()
+    database.prepare(migrate=True)
+    assert database.read(lambda db: db.has_table("colours"))
+
+
+def test_a_role_without_ddl_rights_that_finds_older_tables_is_told_the_command(
+    make_app, postgres, postgres_url, monkeypatch
+):
+    owner = make_app(postgres_url).extensions["jobs"].database
+    owner.prepare()
+    name = urlsplit(postgres_url).path[1:]
+    role = f"rows_only_{name}"
+    postgres.execute(
+        f"""CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA flask_jobs TO {role};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA flask_jobs TO {role}""",
+        name,
+    )
+    addition = Migration(["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"], usable_from=1)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, addition])
+    narrow = make_app(postgres_url.replace("postgres@", f"{role}@")).extensions["jobs"].database
+    with pytest.raises(DatabaseError, match="flask jobs upgrade"):
+        narrow.prepare_once()
+    owner.prepare(migrate=True)
+    assert narrow.read(migrations.stored_version, "") == len(MIGRATIONS) + 1
