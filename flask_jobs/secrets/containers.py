@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import age, files
+from flask_jobs.secrets import age, reading, writing
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey
 
@@ -62,7 +62,7 @@ def create(name: str) -> Path:
         # It would land in the working folder, and from there in a commit.
         raise ConfigError("This account has no config folder. Set JOBS_KEYS_DIR to one for keys.")
     private, public = age.generate()
-    files.create_private(path, f"# public key: {public}\n{private}\n")
+    writing.create_private(path, f"# public key: {public}\n{private}\n")
     return path
 
 
@@ -83,7 +83,7 @@ def warning_for_new(path: Path) -> str:
 
 def public_keys_in(path: Path) -> tuple[PublicKey, ...]:
     """Return the public halves of the age keys in a container."""
-    halves = map(age.public_of, private_keys_in(files.read_text(path), str(path)))
+    halves = map(age.public_of, private_keys_in(reading.read_text(path), str(path)))
     label = _account_label() if name_of(path) == ACCOUNT else name_of(path)
     keys = tuple(PublicKey(text, label) for text in halves if text)
     if not keys:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from flask_jobs.secrets import files, splicing
+from flask_jobs.secrets import reading, slips, splicing, writing
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.layout import Layout
 from flask_jobs.secrets.names import Name, quote
@@ -30,12 +30,13 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         syntax = Syntax.of(path)
-        text_on_disk = files.read_text(path)
-        text = text_on_disk.removeprefix(files.BOM)
+        text_on_disk = reading.read_text(path)
+        text = text_on_disk.removeprefix(reading.BOM)
         try:
             return cls(path, syntax, text, syntax.parse(text), text_on_disk)
         except ValueError as error:
-            raise ConfigError(f"{path} is not valid {syntax.name}: {error}.") from None
+            advice = slips.advice(text, error)
+            raise ConfigError(f"{path} is not valid {syntax.name}: {error}.{advice}") from None
 
     @cached_property
     def layout(self) -> Layout:
@@ -51,11 +52,10 @@ class Document:
 
     def with_values(self, literals: Mapping[Name, str]) -> "Document":
         """Replace values that exist."""
-        newline = splicing.newline_of(self.text)
         pieces: list[str] = []
         done = 0
         for entry in sorted((self.layout.entries[name] for name in literals), key=lambda e: e.end):
-            literal = literals[entry.name].replace("\n", newline)
+            literal = literals[entry.name].replace("\n", splicing.newline_of(self.text, entry.end))
             pieces += [self.text[done : entry.value_start], literal]
             done = entry.end
         return self._edited("".join(pieces) + self.text[done:], self._data_with(literals))
@@ -85,9 +85,9 @@ class Document:
         return self._edited(text, expected)
 
     def save(self) -> None:
-        bom = files.BOM if self.text_on_disk.startswith(files.BOM) else ""
+        bom = reading.BOM if self.text_on_disk.startswith(reading.BOM) else ""
         if bom + self.text != self.text_on_disk:
-            files.replace_text(self.path, self.text_on_disk, bom + self.text)
+            writing.replace_text(self.path, self.text_on_disk, bom + self.text)
 
     def _data_with(self, literals: Mapping[Name, str]) -> dict[str, Any]:
         data = deepcopy(self.data)

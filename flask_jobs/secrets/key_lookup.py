@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from flask_jobs.secrets import age, containers, files
+from flask_jobs.secrets import age, containers, reading
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey, describe
 
@@ -63,7 +63,7 @@ def _labelled(label: str, listed: Sequence[PublicKey]) -> tuple[PublicKey, ...]:
 
 
 def _in_file(path: Path) -> tuple[PublicKey, ...]:
-    text = files.read_text(path).removeprefix(files.BOM)
+    text = reading.read_text(path).removeprefix(reading.BOM)
     if containers.holds_private_key(text):
         return containers.public_keys_in(path)
     keys = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from flask_jobs.secrets import age, containers, files
+from flask_jobs.secrets import age, containers, reading
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey
 
@@ -71,7 +71,7 @@ class Keyring:
 
     def _read(self, source: str, content: str | Path) -> list[age.PrivateKey]:
         try:
-            text = files.read_text(content) if isinstance(content, Path) else content
+            text = reading.read_text(content) if isinstance(content, Path) else content
             keys = containers.private_keys_in(text, source)
         except ConfigError as error:
             self._problems.append(str(error))

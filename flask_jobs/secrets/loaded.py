@@ -22,7 +22,6 @@ class Encryption:
 
     count: int
     keys: tuple[PublicKey, ...]
-    new_key_file: Path | None
     message: str
 
 
@@ -61,7 +60,7 @@ def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) 
     message = f"Section {name} is encrypted to {describe(keys)}."
     if new_key_file:
         message += f" {containers.warning_for_new(new_key_file)}"
-    return Encryption(len(section.plain_settings), keys, new_key_file, message)
+    return Encryption(len(section.plain_settings), keys, message)
 
 
 def _describe(path: Path) -> ConfigFile:

@@ -8,11 +8,12 @@ from flask_jobs.secrets.syntax import Syntax
 
 # Tells a header that we added, and may take away again, from one that the user wrote.
 _ADDED_HEADER = "[{}]  # added by flask secrets"
+_NEWLINE = re.compile(r"\r\n|\n|\r")
 
 
-def newline_of(text: str) -> str:
-    """Return the line ending that the text uses."""
-    match = re.search(r"\r\n|\n|\r", text)
+def newline_of(text: str, position: int = 0) -> str:
+    """Return the ending of the line at a position or, if that has none, of the first line."""
+    match = _NEWLINE.search(text, position) or _NEWLINE.search(text)
     return match[0] if match else "\n"
 
 

@@ -87,7 +87,7 @@ def test_a_key_works_however_it_was_copied(
 def test_a_key_file_in_utf_16_is_named(encrypted, load, keys):
     path = keys / "production.key"
     path.write_text(path.read_text(), encoding="utf-16")
-    with pytest.raises(ConfigError, match=r"production\.key is encoded as UTF-16"):
+    with pytest.raises(ConfigError, match=r"production\.key is not encoded as UTF-8.*UTF-16"):
         load(encrypted)
 
 

@@ -58,15 +58,15 @@ def test_a_plain_file_gets_the_key_in_the_environment(
     monkeypatch.setenv("JOBS_CONFIG_KEY", (keys / "a.key").read_text())
     (keys / "a.key").unlink()
     load_config(site, config)
-    assert encrypt_loaded_section(site, config, "db").new_key_file is None
+    [key] = encrypt_loaded_section(site, config, "db").keys
+    assert (key.label, list(keys.iterdir())) == ("JOBS_CONFIG_KEY", [])
     assert load(config) == DATA
 
 
 def test_with_no_key_at_all_one_is_made_and_the_operator_is_told(site, config, keys, load):
     load_config(site, config)
     done = encrypt_loaded_section(site, config, "db")
-    assert done.new_key_file == keys / "account.key"
-    assert f"{done.new_key_file}. Back it up" in done.message
+    assert f"{keys / 'account.key'}. Back it up" in done.message
     assert load(config) == DATA
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from flask_jobs.secrets import ConfigError, load_config
-from flask_jobs.secrets.files import MAX_BYTES
+from flask_jobs.secrets.reading import MAX_BYTES
 from tests.secrets.samples import DATA, JSON, TOML, URL, edit, envelopes
 
 both_syntaxes = pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_files_as_editors_save_them_load_and_edit_alike(
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_utf_16_is_named(site, project, name, text, encoding):
     (project / name).write_text(text, encoding=encoding)
-    assert "is encoded as UTF-16" in refusal(site, project / name)
+    assert "UTF-16" in refusal(site, project / name)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,11 @@ def test_utf_16_is_named(site, project, name, text, encoding):
         ("a.json", b'{"A": 1,\n"B": hunter2}', "line 2"),
         ("a.json", b'{"db": {"A": 1, "A": 2}}', "A appears twice"),
         ("a.json", b"[]", "one object"),
+        ("a.json", b"\r\n", "The file is empty"),
+        ("a.json", b'{\r\n  // Mail\r\n  "A": 1}', "Only TOML has comments"),
+        ("a.json", b'{"A": 1,\n}', " comma before "),
+        ("a.json", '{"A": \u201chunter2\u201d}'.encode(), "is a LEFT DOUBLE QUOTATION MARK"),
+        ("a.toml", "A = 1\r\nB =\xa02".encode(), "is a NO-BREAK SPACE"),
         ("a.json", b"[" * 100_000, "nested more than 50"),
         ("a.toml", b"a." * 60 + b"b = 1", "nested more than 50"),
         ("a.toml", b"#" * (MAX_BYTES + 1), "limit of 5 MB"),

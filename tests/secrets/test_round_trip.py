@@ -116,9 +116,10 @@ def test_generated_json(round_trip, text):
         "[s]\n[s.sub]\nA = 1\n",
         "[[s.a]]\nx = 1\n[s.a.b]\nx = 2\n[[s.a]]\n[[s.a.c]]\nx = 3\n[[s.a.c]]\nx = 4\n",
         "[s]\r\nA = 1\nB = 2\r\n",
+        "[s]\r\nA = [\n1]\nB = [\r\n2]\r\nC = [\r\n3]",
         "[s]\n" + "".join(f"K{i} = {literal}\n" for i, literal in enumerate(LITERALS)),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_awkward_toml(round_trip, text):
     round_trip("config.toml", text, tomllib.loads)

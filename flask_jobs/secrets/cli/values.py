@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import containers, editing, files
+from flask_jobs.secrets import containers, editing, reading
 from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, count_values, note, note_if_unreadable
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
@@ -116,7 +116,7 @@ def _keys_for(
 def _ask_for(name: str) -> str:
     if sys.stdin.isatty():
         return str(click.prompt(f"Value of {name}", hide_input=True, confirmation_prompt=True))
-    text = files.read_stream(sys.stdin.buffer, "Standard input").removeprefix(files.BOM)
+    text = reading.read_stream(sys.stdin.buffer, "Standard input").removeprefix(reading.BOM)
     value = text.removesuffix("\n").removesuffix("\r")
     if not value:
         # Most often an unset shell variable, which must not wipe out a secret.

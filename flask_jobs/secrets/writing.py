@@ -1,6 +1,5 @@
-"""Read config and key files as text, and write them so that a crash leaves nothing half done."""
+"""Write config and key files so that a crash leaves nothing half done."""
 
-import json
 import os
 import stat
 import sys
@@ -11,34 +10,7 @@ from typing import BinaryIO
 from uuid import uuid4
 
 from flask_jobs.secrets.errors import ConfigError
-
-BOM = "\ufeff"
-MAX_BYTES = 5_000_000
-_LIMIT = f"{MAX_BYTES // 1_000_000} MB"
-
-
-def read_text(path: Path) -> str:
-    """Return a file's text exactly, with its BOM and line endings."""
-    try:
-        with path.open("rb") as file:
-            return read_stream(file, str(path))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def read_stream(stream: BinaryIO, source: str) -> str:
-    """Return the text of a stream, which errors call `source`."""
-    raw = stream.read(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{source} is larger than the limit of {_LIMIT}.")
-    encoding = json.detect_encoding(raw).upper()
-    if not encoding.startswith("UTF-8"):
-        raise ConfigError(f"{source} is encoded as {encoding}. Save it as UTF-8.")
-    try:
-        return raw.decode()
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-    raise ConfigError(f"{source} is not encoded as UTF-8 (see line {line}). Save it as UTF-8.")
+from flask_jobs.secrets.reading import LIMIT, MAX_BYTES, read_text
 
 
 def create_private(path: Path, text: str) -> None:
@@ -61,7 +33,7 @@ def replace_text(path: Path, old: str, new: str) -> None:
     """Swap a file's text in one step, provided that it is still `old`."""
     raw = new.encode()
     if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{path} would grow past the limit of {_LIMIT}, so it was left as it is.")
+        raise ConfigError(f"{path} would grow past the limit of {LIMIT}, so it was left as it is.")
     target = path.resolve()  # A symbolic link stays one.
     staged = target.with_name(f".{uuid4().hex}.tmp")
     try:
