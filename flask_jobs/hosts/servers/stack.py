@@ -4,14 +4,13 @@ Environment variables such as SERVER_SOFTWARE are also set in masters, and child
 """
 
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
 
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+def _outwards(innermost: FrameType) -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(innermost))
 
 
 def callers() -> Iterator[FrameType]:
