@@ -7,7 +7,7 @@ import click
 from werkzeug.serving import make_server
 
 from example_app import create_app, sample_data
-from flask_jobs.admin.links import admin_link
+from flask_jobs.admin import admin_link
 
 HOST = "127.0.0.1"
 

@@ -16,7 +16,7 @@ from flask_jobs.model.errors import (
     NotFound,
     Retry,
 )
-from flask_jobs.model.runs import State
+from flask_jobs.model.runs import Ending, State
 from flask_jobs.secrets import ConfigError, load_config
 from flask_jobs.signals import (
     event_emitted,
@@ -40,6 +40,7 @@ __all__ = [
     "ConfigError",
     "Cron",
     "DatabaseError",
+    "Ending",
     "Fail",
     "InvalidArguments",
     "InvalidValue",
