@@ -33,6 +33,7 @@ nav:
       - changing-schedules.md
       - monitoring.md
       - secrets.md
+      - secrets-keys.md
   - Deploy:
       - modes.md
       - deploying/index.md
@@ -52,6 +53,7 @@ nav:
       - reference/settings.md
       - reference/signals.md
       - reference/cli.md
+      - reference/secrets-cli.md
       - reference/http.md
       - secrets-format.md
   - Understand:

@@ -9,11 +9,13 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 import flask_jobs
+from flask_jobs import admin, secrets, testing
 from flask_jobs.client.job import RunKeywords
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.schedules import Schedules
 from flask_jobs.model.rules import ScheduleKeywords
 from flask_jobs.model.settings import Settings
+from flask_jobs.secrets.cli import secrets as secrets_command
 from flask_jobs.testing import JobTester
 from tests.support import manual
 from tests.support.processes import PROJECT_ROOT, child_environment
@@ -73,6 +75,19 @@ def test_the_tutorials_app_and_test_work(tmp_path, serve):
     assert json.loads(server.get(link))["progress"]["percent"] == 100
 
 
+def test_the_first_example_of_secrets_works(tmp_path):
+    page, keys = read("docs/secrets.md"), tmp_path / "keys"
+    config = tmp_path / "config.toml"
+    config.write_text(re.search(r"```toml.*?\n(.*?)```", page, re.S)[1])
+    [(_, _, code)] = manual.blocks("docs/secrets.md")
+    (tmp_path / "shop.py").write_text(f"{code}print(app.config['DATABASE_URL'])")
+
+    run_in(tmp_path, *re.search(r"^flask secrets .*", page, re.M)[0].split(), JOBS_KEYS_DIR=keys)
+
+    assert "hunter2" not in config.read_text()
+    assert ":hunter2@" in run_in(tmp_path, "shop", JOBS_KEYS_DIR=keys).stdout
+
+
 def test_a_type_checker_catches_a_wrong_argument_to_enqueue(tmp_path):
     (tmp_path / "shop.py").write_text("""\
 from flask_jobs import JobScheduler
@@ -104,13 +119,18 @@ def test_everything_public_is_in_the_reference():
     kinds = [getattr(flask_jobs, name) for name in ("JobScheduler", "Job", "Run", "Schedule")]
     kinds += [Runs, Schedules, JobTester, type(flask_jobs.current_run)]
     public = {
-        *flask_jobs.__all__,
+        *(name for module in (flask_jobs, admin, secrets, testing) for name in module.__all__),
         *(name for kind in kinds for name, _ in inspect.getmembers(kind) if name[0] != "_"),
         *(f"JOBS_{field.name.upper()}" for field in dataclasses.fields(Settings)),
         *RunKeywords.__annotations__,
         *ScheduleKeywords.__annotations__,
     }
     assert {name for name in public if not re.search(rf"[`.]{name}[`(]", reference)} == set()
+
+
+def test_every_command_for_secrets_is_in_the_reference():
+    listed = re.findall(r"^\| `(\w+)", read("docs/reference/secrets-cli.md"), re.M)
+    assert set(listed) == set(secrets_command.commands)
 
 
 def test_the_readmes_links_lead_somewhere():
