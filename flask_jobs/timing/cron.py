@@ -35,10 +35,19 @@ class Cron:
         object.__setattr__(self, "_fields", parse_cron(self.expression))
 
     def next_after(self, after: datetime, /) -> datetime | None:
-        """The first slot strictly later than `after`, in UTC."""
+        """The first slot strictly later than `after`, in UTC. None past the year 9999."""
+        try:
+            return self._slot_after(as_utc(after), self.timezone or parse_zone("UTC"))
+        except OverflowError:
+            return None
+
+    def describe(self) -> str:
+        """The expression in plain words, such as "Every day at 02:30"."""
+        return describe_cron(self._fields)
+
+    def _slot_after(self, after: datetime, zone: ZoneInfo) -> datetime | None:
         # cronsim sees only wall times. Given a zone, it can answer with a time in the past, and
         # it skips or doubles a six-field fixed time when the clock changes.
-        after, zone = as_utc(after), self.timezone or parse_zone("UTC")
         wall = wall_time(after, zone)
         slot = self._first_slot(wall, after, zone)
 
@@ -49,10 +58,6 @@ class Cron:
             if slot is None or slot >= put_back:
                 return self._first_slot(wall_time(put_back, zone) - SECOND, put_back - SECOND, zone)
         return slot
-
-    def describe(self) -> str:
-        """The expression in plain words, such as "Every day at 02:30"."""
-        return describe_cron(self._fields)
 
     def _first_slot(self, wall: datetime, after: datetime, zone: ZoneInfo) -> datetime | None:
         """The first slot that is later than `wall` on the clock and later than `after` in fact."""

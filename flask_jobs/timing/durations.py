@@ -10,7 +10,7 @@ from flask_jobs.timing.refusals import Expected
 
 Duration: TypeAlias = timedelta | int | float | str
 
-_DURATION = Expected("a duration", 'seconds, a timedelta, or text like "90s", "1h 30m", "00:10:00"')
+_DURATION = Expected("a duration", 'seconds, or text like "90s", "1h 30m", "00:10:00"')
 
 # Far beyond any real use, and small enough that adding it to a date cannot overflow.
 _LONGEST = timedelta(days=36_525)

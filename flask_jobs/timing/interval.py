@@ -25,9 +25,12 @@ class Interval:
     timezone: ZoneInfo
     time_of_day: time | None = None
 
-    def next_after(self, after: datetime, /) -> datetime:
-        """The first slot strictly later than `after`, in UTC."""
-        return self.slot(self.index_at(as_utc(after)) + 1)
+    def next_after(self, after: datetime, /) -> datetime | None:
+        """The first slot strictly later than `after`, in UTC. None past the year 9999."""
+        try:
+            return self.slot(self.index_at(as_utc(after)) + 1)
+        except OverflowError:
+            return None
 
     def describe(self) -> str:
         """The period in plain words, such as "Every 2 days at 02:30"."""

@@ -152,6 +152,14 @@ def test_a_trigger_whose_answers_depend_on_where_it_is_asked_still_gets_a_plan()
     assert (len(result.slots), result.next_at) == (1, now + HOUR)
 
 
+@pytest.mark.parametrize(
+    "trigger", [Cron("@yearly"), Interval(DECADE / 10, utc("9998-01-01 00:00"), BERLIN)]
+)
+def test_slots_end_with_the_calendar(trigger):
+    slots = upcoming(trigger, utc("9997-06-01 00:00"), 5)
+    assert slots == [utc("9998-01-01 00:00"), utc("9999-01-01 00:00")]
+
+
 def test_a_users_trigger_may_answer_in_any_zone_and_may_end():
     slots = upcoming(listed([(DUE + HOUR).astimezone(BERLIN)]), DUE, 5)
     assert [(slot, slot.tzinfo) for slot in slots] == [(DUE + HOUR, UTC)]
