@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask import has_request_context, request
 
@@ -29,15 +29,24 @@ class Order:
     session: Any = None
 
 
+class _Draft(NamedTuple):
+    """What is particular to one call."""
+
+    id: str
+    shape: str
+    arguments: str
+    fingerprint: str | None
+
+
 def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -> list[Run]:
     """Store one run for each call, all in one transaction."""
     options = order.options
     site = options.site or _site_of_request(client)
-    drafts = [_draft(job, options, site, args, kwargs) for args, kwargs in calls]
+    drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
     parents = [run.record for run in order.after]
 
     def store(db: Transaction) -> list[RunRecord]:
-        return enqueuing.add(db, _timed(drafts, options, db.now), parents)
+        return enqueuing.add(db, _records(job, options, site, drafts, db.now), parents)
 
     def tell(stored: list[RunRecord]) -> None:
         new = [run for run, draft in zip(stored, drafts, strict=True) if run.id == draft.id]
@@ -55,83 +64,82 @@ def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -
         sessions.after_commit(order.session, lambda: tell(stored))
         return _handles(client, drafts, stored)
 
+    def foresee(db: Transaction) -> list[RunRecord]:
+        return [runs.twin_of(db, r) or r for r in _records(job, options, site, drafts, db.now)]
+
     def store_later() -> None:
         stored = client.database.write(store)
         tell(stored)
         for handle, final in zip(handles, _handles(client, drafts, stored), strict=True):
             handle.record, handle.duplicate = final.record, final.duplicate
 
-    handles = _foresee(client, drafts, options)
+    handles = _handles(client, drafts, client.database.read(foresee))
+    if options.name and not any(handle.duplicate for handle in handles):
+        raise_if_name_held(client, options.name)
     sessions.after_commit(order.session, store_later)
     return handles
 
 
 def _draft(
-    job: JobInfo,
-    given: RunOptions,
-    site: str | None,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-) -> RunRecord:
-    """The run for a call, still without its times, which the database's clock gives."""
-    options = job.options
-    queue = given.queue or options.queue
-    return RunRecord(
+    job: JobInfo, given: RunOptions, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> _Draft:
+    return _Draft(
         new_id(),
-        job.name,
-        shape=job.parameters.check(job.name, args, kwargs),
-        arguments=codec.encode_call(job.name, args, kwargs, job.parameters.positional),
-        queue=queue,
-        priority=options.priority if given.priority is None else given.priority,
-        name=given.name,
-        category=given.category or options.category,
-        key=given.key,
-        keep=(options.keep if given.keep is None else given.keep).total_seconds(),
-        meta=given.meta,
-        site=site,
-        sensitive=options.sensitive,
-        fingerprint=_fingerprint(job, [queue, given.key], args, kwargs) if given.unique else None,
+        job.parameters.check(job.name, args, kwargs),
+        codec.encode_call(job.name, args, kwargs, job.parameters.positional),
+        _fingerprint(job, given, args, kwargs) if given.unique else None,
     )
 
 
-def _timed(drafts: list[RunRecord], options: RunOptions, now: float) -> list[RunRecord]:
+def _records(
+    job: JobInfo, given: RunOptions, site: str | None, drafts: list[_Draft], now: float
+) -> list[RunRecord]:
+    """The runs as they are to be stored. `now` is the database's time."""
+    options = job.options
     run_at = now
-    if options.at:
-        run_at = max(now, options.at.timestamp())
-    elif options.delay:
-        run_at += options.delay.total_seconds()
-    stage = waiting_stage(run_at, now)
-    return [draft._replace(stage=stage, enqueued_at=now, run_at=run_at) for draft in drafts]
+    if given.at:
+        run_at = max(now, given.at.timestamp())
+    elif given.delay:
+        run_at += given.delay.total_seconds()
+    model = RunRecord(
+        *("", job.name, "", ""),
+        queue=given.queue or options.queue,
+        priority=options.priority if given.priority is None else given.priority,
+        stage=waiting_stage(run_at, now),
+        enqueued_at=now,
+        run_at=run_at,
+        keep=(options.keep if given.keep is None else given.keep).total_seconds(),
+        name=given.name,
+        category=given.category or options.category,
+        key=given.key,
+        meta=given.meta,
+        site=site,
+        sensitive=options.sensitive,
+    )
+    shared = model[4:]  # Copying these is several times as fast as `_replace`.
+    new = [RunRecord._make((d.id, job.name, d.arguments, d.shape, *shared)) for d in drafts]
+    if given.unique:
+        return [run._replace(fingerprint=d.fingerprint) for run, d in zip(new, drafts, strict=True)]
+    return new
 
 
 def _fingerprint(
-    job: JobInfo, place: object, args: Sequence[Any], kwargs: Mapping[str, Any]
+    job: JobInfo, given: RunOptions, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> str:
     """The same for equal calls, whether an argument is given by position or by name."""
+    place = [given.queue or job.options.queue, given.key]
     bound = job.parameters.signature.bind(*args, **kwargs)
     call = codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))
     return hashlib.sha256(f"{job.name}\n{place}\n{call}".encode()).hexdigest()[:32]
 
 
-def _handles(client: Client, drafts: list[RunRecord], stored: list[RunRecord]) -> list[Run]:
+def _handles(client: Client, drafts: list[_Draft], stored: list[RunRecord]) -> list[Run]:
     handles = []
     for draft, run in zip(drafts, stored, strict=True):
         duplicate = run.id != draft.id
         if duplicate and (draft.fingerprint is None or run.fingerprint != draft.fingerprint):
             raise NameInUse(Run(client, run))
         handles.append(Run(client, run, duplicate=duplicate))
-    return handles
-
-
-def _foresee(client: Client, drafts: list[RunRecord], options: RunOptions) -> list[Run]:
-    """Handles for runs that will be stored when a session commits."""
-
-    def foresee(db: Transaction) -> list[RunRecord]:
-        return [runs.twin_of(db, run) or run for run in _timed(drafts, options, db.now)]
-
-    handles = _handles(client, drafts, client.database.read(foresee))
-    if options.name and not any(handle.duplicate for handle in handles):
-        raise_if_name_held(client, options.name)
     return handles
 
 

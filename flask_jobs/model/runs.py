@@ -63,12 +63,12 @@ class RunRecord(NamedTuple):
     stage: str = "ready"
     enqueued_at: float = 0.0
     run_at: float = 0.0
+    keep: float | None = None
+    """Seconds to keep it once finished. None leaves that to its schedule's `keep_last`."""
 
     name: str | None = None
     category: str | None = None
     key: str | None = None
-    keep: float | None = None
-    """Seconds to keep it once finished. None leaves that to its schedule's `keep_last`."""
     meta: str | None = None
     site: str | None = None
     sensitive: bool = False

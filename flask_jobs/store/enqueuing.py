@@ -1,8 +1,6 @@
 """Storing new runs."""
 
 from collections.abc import Sequence
-from itertools import compress
-from operator import ne
 
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.runs import RunRecord, Stage
@@ -10,20 +8,18 @@ from flask_jobs.model.transitions import finished
 from flask_jobs.store import runs, tallies
 from flask_jobs.store.transaction import Transaction
 
-_DEFAULTS = tuple(RunRecord._field_defaults.get(field, ...) for field in RunRecord._fields)
+_PLAIN = RunRecord._fields.index("name")
+"""A plain call sets only so many fields."""
+_PLAIN_COLUMNS = RunRecord._fields[:_PLAIN]
+_THE_REST = RunRecord("", "", "", "")[_PLAIN:]
 
 
 def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False) -> int:
-    """Write runs as they are. Most columns are at their default, and are not sent."""
-    by_columns: dict[tuple[bool, ...], list[tuple[object, ...]]] = {}
-    for run in new:
-        given = tuple(map(ne, run, _DEFAULTS))
-        by_columns.setdefault(given, []).append(tuple(compress(run, given)))
-    inserted = 0
-    for given, rows in by_columns.items():
-        columns = tuple(compress(RunRecord._fields, given))
-        inserted += db.insert("runs", columns, rows, or_ignore=or_ignore)
-    return inserted
+    """Write runs as they are. Sending every column would take longer than storing a plain call."""
+    plain = [run[:_PLAIN] for run in new if run[_PLAIN:] == _THE_REST]
+    if len(plain) == len(new):
+        return db.insert("runs", _PLAIN_COLUMNS, plain, or_ignore=or_ignore)
+    return db.insert("runs", RunRecord._fields, new, or_ignore=or_ignore)
 
 
 def add(db: Transaction, new: list[RunRecord], after: Sequence[RunRecord] = ()) -> list[RunRecord]:

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _IDLE_CONNECTIONS = 4
+_ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
 
 
@@ -40,10 +42,11 @@ def _translate(statement: str) -> tuple[str, tuple[str, ...]]:
 
 
 @lru_cache(maxsize=512)
-def _insertion(table: str, columns: tuple[str, ...], or_ignore: bool) -> str:
+def _insertion(table: str, columns: tuple[str, ...], count: int, or_ignore: bool) -> str:
+    values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
     return (
         f"INSERT INTO flask_jobs_{table} ({', '.join(columns)}) "
-        f"VALUES ({', '.join('?' * len(columns))}){' ON CONFLICT DO NOTHING' * or_ignore}"
+        f"VALUES {values}{' ON CONFLICT DO NOTHING' * or_ignore}"
     )
 
 
@@ -66,7 +69,14 @@ class _Transaction(Transaction):
     def insert(
         self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
     ) -> int:
-        return self._cursor.executemany(_insertion(table, columns, or_ignore), rows).rowcount
+        inserted = start = 0
+        while left := len(rows) - start:
+            count = _ROWS_AT_A_TIME if left >= _ROWS_AT_A_TIME else 1
+            values = [*chain(*rows[start : start + count])]
+            statement = _insertion(table, columns, count, or_ignore)
+            inserted += self._cursor.execute(statement, values).rowcount
+            start += count
+        return inserted
 
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
         self._cursor.executemany(_update(table, columns), rows)
@@ -127,7 +137,7 @@ class SQLite(Database):
 
     def _inode(self) -> int:
         try:
-            return self.path.stat().st_ino
+            return os.stat(self.label).st_ino  # noqa: PTH116  Half the time of `Path.stat`.
         except FileNotFoundError:
             if self._identity:
                 logger.error(
@@ -152,6 +162,8 @@ class SQLite(Database):
             check_same_thread=False,
         )
         try:
+            # A commit writes a whole page of each index. This takes effect only in a new file.
+            connection.execute("PRAGMA page_size = 1024")
             connection.execute(f"PRAGMA synchronous = {self._synchronous}")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync is not durable.
             connection.execute("PRAGMA journal_size_limit = 16777216")
