@@ -5,6 +5,7 @@ import os
 import re
 import selectors
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
@@ -30,6 +31,8 @@ _TIMEOUTS = {
     "keepalives_count": 2,
     "tcp_user_timeout": 20_000,
 }
+_PLANS_LAST = 3.0
+"""Seconds. A prepared statement's plan for a nearly empty table may read the whole of a full one."""
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 # A queue's statistics are always out of date, so the planner is held to the indexes that each
@@ -131,7 +134,7 @@ class PostgreSQL(Database):
             pool_use_lifo=True,
             pool_reset_on_return=None,
         )
-        sa.event.listen(self._engine, "connect", _never_prepare)
+        sa.event.listen(self._engine, "connect", _prepare_unless_pooled)
         self._driver_error = self._engine.dialect.loaded_dbapi.Error
         self.driver_errors = (
             self._driver_error,
@@ -154,11 +157,9 @@ class PostgreSQL(Database):
             connection: Any = pooled.driver_connection
             pooled.detach()
             with closing(connection), selectors.DefaultSelector() as selector:
-                cursor = connection.cursor()
-                cursor.execute("SELECT pg_backend_pid()")
-                if cursor.fetchone()[0] != connection.info.backend_pid:
-                    return  # A pooler is answering, and would pass our LISTEN on to others.
-                cursor.execute("LISTEN flask_jobs")
+                if _is_pooled(connection):
+                    return  # It would pass our LISTEN on to others.
+                connection.cursor().execute("LISTEN flask_jobs")
                 selector.register(connection.fileno(), selectors.EVENT_READ)
                 self.is_listening = True
                 wake()
@@ -198,6 +199,9 @@ class PostgreSQL(Database):
 
     def _begin(self, cursor: Any, notes: dict[Any, Any]) -> float:
         try:
+            if time.monotonic() > notes.get("replan_at", 0):
+                cursor.execute("DISCARD PLANS")
+                notes["replan_at"] = time.monotonic() + _PLANS_LAST
             cursor.execute(_BEGIN)
         except self._driver_error as error:
             if notes.get("used"):
@@ -259,8 +263,15 @@ def _place(url: sa.URL) -> tuple[object, ...]:
     )
 
 
-def _never_prepare(connection: Any, _record: object) -> None:
-    if hasattr(connection, "prepare_threshold"):
+def _is_pooled(connection: Any) -> bool:
+    """Whether a pooler is answering. It introduces itself with a process id of its own making."""
+    cursor = connection.cursor()
+    cursor.execute("SELECT pg_backend_pid()")
+    return bool(cursor.fetchone()[0] != connection.info.backend_pid)
+
+
+def _prepare_unless_pooled(connection: Any, _record: object) -> None:
+    if hasattr(connection, "prepare_threshold") and _is_pooled(connection):
         connection.prepare_threshold = None
 
 

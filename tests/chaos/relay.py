@@ -1,11 +1,15 @@
 """A loopback TCP relay in front of PostgreSQL, which cuts connections on demand."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 _COMMIT = b"COMMIT\0"
+# psycopg sends a statement's text once when it prepares it, and from then on only its name.
+_PARSE = re.compile(rb"P.{4}(_pg3_\d+)\0([^\0]*\0)", re.DOTALL)
+_BIND = re.compile(rb"B.{4}\0(_pg3_\d+)\0", re.DOTALL)
 
 
 class Relay:
@@ -58,11 +62,13 @@ class Relay:
         self._clients.discard(client)
 
     def _pass_on_requests(self, client, server):
-        marked = None
+        marked, prepared = None, {}
         while data := client.recv(65536):
+            prepared.update(_PARSE.findall(data))
+            text = prepared[bind[1]] if (bind := _BIND.match(data)) else data
             if self._losses:
-                marked = next((loss for loss in self._losses if loss[0] in data), marked)
-            if data.endswith(_COMMIT):
+                marked = next((loss for loss in self._losses if loss[0] in text), marked)
+            if text.endswith(_COMMIT):
                 with suppress(ValueError):  # Unless this connection is the first to get here.
                     self._losses.remove(marked)
                     _shut(client)
