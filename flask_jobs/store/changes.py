@@ -1,6 +1,6 @@
 """Saving a run's move to another stage, with all that follows from it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -8,7 +8,7 @@ from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
 from flask_jobs.model.transitions import finished, retried, waiting_stage
 from flask_jobs.store import runs, tallies
 from flask_jobs.store.enqueuing import not_after
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.transaction import Row, Transaction
 
 RETRYABLE = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
 
@@ -37,10 +37,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
 def _release_children(db: Transaction, ended: dict[str, str]) -> list[RunRecord]:
     """The runs that waited for these, as they must now be saved."""
     parents_of = defaultdict(list)
-    for parent, child in db.rows(
-        "DELETE FROM flask_jobs.dependencies WHERE parent = ANY(:ids) RETURNING parent, child",
-        ids=list(ended),
-    ):
+    for parent, child in _take_links(db, ended):
         parents_of[child].append(parent)
     changed = []
     for child in runs.lock(db, list(parents_of)):
@@ -56,6 +53,17 @@ def _release_children(db: Transaction, ended: dict[str, str]) -> list[RunRecord]
             stage = waiting_stage(run_at, db.now)
             changed.append(child._replace(stage=stage, run_at=run_at, waiting_for=0))
     return changed
+
+
+def _take_links(db: Transaction, ended: dict[str, str]) -> list[Row]:
+    """Their links to children. Only success removes one, so a retried pair keeps its order."""
+    links = "FROM flask_jobs.dependencies WHERE parent = ANY(:ids)"
+    found = []
+    if succeeded := [parent for parent, stage in ended.items() if stage == Stage.SUCCEEDED]:
+        found += db.rows(f"DELETE {links} RETURNING parent, child", ids=succeeded)
+    if others := [parent for parent, stage in ended.items() if stage != Stage.SUCCEEDED]:
+        found += db.rows(f"SELECT parent, child {links}", ids=others)
+    return found
 
 
 def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
@@ -79,7 +87,7 @@ def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
 def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Queue again those that did not succeed, unless their name is now another run's.
 
-    A run that waits for a later time is brought forward.
+    A run that waits for a later time is brought forward. One with unfinished parents waits again.
     """
     found = runs.lock(db, ids)
     for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
@@ -95,7 +103,33 @@ def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
             names.add(run.name)
             changed.append(retried(run, db.now))
     db.announce()
-    return save(db, changed)
+    return save(db, _behind_their_parents(db, changed))
+
+
+def _behind_their_parents(db: Transaction, queued: list[RunRecord]) -> list[RunRecord]:
+    """Block those that have a parent which is unfinished or among them, and drop other links."""
+    ids = {run.id for run in queued}
+    waiting_for = Counter[str]()
+    ended = defaultdict(list)
+    for parent, child, is_unfinished in db.rows(
+        """SELECT parent, child,
+            (SELECT finished_at IS NULL FROM flask_jobs.runs WHERE id = parent)
+        FROM flask_jobs.dependencies WHERE child = ANY(:ids)""",
+        ids=list(ids),
+    ):
+        if is_unfinished or parent in ids:
+            waiting_for[child] += 1
+        else:
+            ended[child].append(parent)
+    for child, parents in ended.items():
+        statement = "DELETE FROM flask_jobs.dependencies WHERE child = :id AND parent = ANY(:ids)"
+        db.rows(statement, id=child, ids=parents)
+    return [
+        run._replace(stage=Stage.BLOCKED.value, waiting_for=waiting_for[run.id])
+        if waiting_for[run.id]
+        else run
+        for run in queued
+    ]
 
 
 def promote(db: Transaction, limit: int) -> None:

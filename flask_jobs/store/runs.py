@@ -46,11 +46,12 @@ def twin_of(db: Transaction, run: RunRecord) -> RunRecord | None:
         db,
         """id IN (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
         AND claims = 0 AND finished_at IS NULL AND arguments = :arguments
-        AND queue || coalesce(key, '') = :place LIMIT 1""",
+        AND queue || '' = :queue AND coalesce(key, '') = :key LIMIT 1""",
         job=run.job,
         latest=limits.PLAIN_CALLS_COMPARED,
         arguments=run.arguments,
-        place=run.queue + (run.key or ""),
+        queue=run.queue,
+        key=run.key or "",
     )
     return found[0]._replace(fingerprint=run.fingerprint) if found else None
 

@@ -68,3 +68,40 @@ def test_a_delay_still_holds_once_the_parents_are_done(step, order, clock, drain
     clock.now += timedelta(hours=1)
     drain()
     assert order == ["first", "second"]
+
+
+def test_a_retried_child_waits_again_for_its_unfinished_parents(step, order, clock, drain):
+    quick, slow = step.enqueue("quick"), step.using(delay="1h").enqueue("slow")
+    child = step.using(after=[quick, slow]).enqueue("child")
+    child.cancel()
+    drain()
+    assert child.retry()
+    drain()
+    assert order == ["quick"]
+    clock.now += timedelta(hours=1)
+    drain()
+    assert order == ["quick", "slow", "child"]
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_chain_that_is_retried_keeps_its_order(jobs, step, order, drain, at_once):
+    chain = [step.enqueue(0)]
+    for number in (1, 2):
+        chain.append(step.using(after=chain[-1], priority=number).enqueue(number))
+    chain[0].cancel()
+    count = jobs.runs.retry_all(state="cancelled") if at_once else sum(r.retry() for r in chain)
+    drain()
+    assert (count, order) == (3, [0, 1, 2])
+
+
+def test_a_child_retried_without_its_failed_parent_waits_only_for_the_others(step, order, drain):
+    lost, slow = step.enqueue("lost"), step.using(delay="1h").enqueue("slow")
+    child = step.using(after=[lost, slow]).enqueue("child")
+    lost.cancel()
+    child.retry()
+    lost.retry()
+    drain()
+    assert order == ["lost"]
+    slow.retry()
+    drain()
+    assert order == ["lost", "slow", "child"]

@@ -178,3 +178,10 @@ def test_options_in_the_wrong_place_are_not_dropped_in_silence(shop, echo):
         echo.using(delay="5m")(1)
     with pytest.raises(InvalidArguments, match=r"using\(delay=...\)"):
         echo.enqueue(1, delay="5m")
+
+
+def test_a_unique_call_is_no_twin_of_one_whose_queue_and_key_only_spell_the_same(jobs, shop):
+    work = jobs.job(name="work")(lambda: None)
+    first = work.using(queue="ab").enqueue()
+    assert not work.using(queue="a", key="b", unique=True).enqueue().duplicate
+    assert work.using(queue="ab", unique=True).enqueue() == first

@@ -69,13 +69,14 @@ class Store(RuleBasedStateMachine):
         run.stage, run.run_at = "ready" if until <= self.now else "later", until
 
     def end(self, run, stage):
-        run.stage, run.waits_for = stage, set()
+        run.stage = stage
         run.expires_at = self.now + (90 * DAY if stage == "failed" else run.keep)
         self.ended[stage] += 1
         for child in self.find(lambda child: run.id in child.waits_for):
-            if child.stage == "blocked" and stage != "succeeded":
+            if stage == "succeeded":
+                child.waits_for.discard(run.id)
+            elif child.stage == "blocked":
                 self.end(child, "cancelled")
-            child.waits_for.discard(run.id)
             if child.stage == "blocked" and not child.waits_for:
                 self.wait(child, max(child.run_at, self.now))
 
@@ -214,6 +215,9 @@ class Store(RuleBasedStateMachine):
         elif run.stage in ("failed", "cancelled") and not self.holder(run.name):
             self.wait(run, self.now)
             run.crashes, run.asked_to_stop, run.expires_at = 0, False, None
+            run.waits_for &= {other.id for other in self.find(lambda r: r.stage not in ENDED)}
+            if run.waits_for:
+                run.stage = "blocked"
 
     @precondition(lambda self: self.model)
     @rule(number=PICK)
