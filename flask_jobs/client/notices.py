@@ -1,9 +1,12 @@
 """Which signals a change calls for, and sending them safely."""
 
 import asyncio
+import contextvars
 import inspect
 import logging
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Coroutine
+from concurrent import futures
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,9 +44,27 @@ def send(app: Flask, signal: Signal, arguments: dict[str, Any]) -> None:
         try:
             with nullcontext() if is_current else app.app_context():
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
-                    asyncio.run(result)
+                    _complete(result)
         except (Exception, SystemExit):
             logger.exception("The receiver %r of %s failed.", receiver, getattr(signal, "name", ""))
+
+
+def _complete(coroutine: Coroutine[Any, Any, Any]) -> None:
+    """Run it to its end on a loop of its own, which takes another thread if this one has a loop."""
+    if not _has_running_loop():
+        asyncio.run(coroutine)
+        return
+    # Under gevent, only its own pool has real threads.
+    with sys.modules.get("gevent.threadpool", futures).ThreadPoolExecutor(1) as pool:
+        pool.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+
+
+def _has_running_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _wanted(receiver: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
