@@ -2,7 +2,10 @@
 
 import time
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from flask import current_app
+from werkzeug.local import LocalProxy
 
 from flask_jobs.client import status_links
 from flask_jobs.client.details import LOG, Attempt, Message, Progress
@@ -148,6 +151,7 @@ class Run:
     def messages(self, after: int = 0, limit: int = limits.MESSAGES_PER_RUN) -> list[Message]:
         """Its messages with an `id` above `after`, oldest first, read afresh."""
         after = values.parse_value("after", after, values.whole_number(0))
+        limit = values.parse_value("limit", limit, values.whole_number(1))
         found = list(
             map(Message.of, self._client.database.read(messages.after, self.id, after, limit))
         )
@@ -232,6 +236,19 @@ class NameInUse(JobsError):
     def __init__(self, run: Run) -> None:
         super().__init__(f"The name {run.name!r} is held by run {run.id}, which is {run.state}.")
         self.run = run
+
+    def __copy__(self) -> Self:
+        return type(self)(self.run)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_name_in_use, (self.run.record,)
+
+
+def _unpickle_name_in_use(record: RunRecord) -> NameInUse:
+    # An app cannot be pickled, so the run belongs to whichever is current when it is used.
+    return NameInUse(
+        Run(cast("Client", LocalProxy(lambda: current_app.extensions["jobs"])), record)
+    )
 
 
 def raise_if_name_held(client: "Client", name: str) -> None:

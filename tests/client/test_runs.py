@@ -1,6 +1,9 @@
+import copy
+import pickle
+
 import pytest
 
-from flask_jobs import Fail, InvalidValue, NameInUse, NotFound
+from flask_jobs import Fail, InvalidValue, NameInUse, NotFound, Retry
 
 
 @pytest.fixture
@@ -93,3 +96,18 @@ def test_bulk_commands_reach_all_that_match_and_nothing_else(jobs, work, drain):
     assert jobs.runs.retry_all(state="succeeded") == 0
     assert jobs.runs.discard_all(job=work) == 451
     assert [run.state for run in jobs.runs.list()] == ["queued"] * 3
+
+
+@pytest.mark.parametrize("limit", [-1, 0, "x", None, 10**30])
+def test_a_bad_limit_on_messages_is_refused(shop, work, limit):
+    with pytest.raises(InvalidValue, match=r"limit: .* not a whole number"):
+        work.enqueue().messages(limit=limit)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda error: pickle.loads(pickle.dumps(error))])
+def test_errors_can_be_copied_and_sent_to_another_process(shop, work, duplicate):
+    holder = work.using(name="import").enqueue()
+    for error in (NameInUse(holder), InvalidValue("every", "no."), NotFound("x"), Retry(after=5)):
+        twin = duplicate(error)
+        assert (type(twin), str(twin), vars(twin)) == (type(error), str(error), vars(error))
+    assert duplicate(NameInUse(holder)).run.cancel()
