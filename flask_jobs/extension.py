@@ -20,7 +20,7 @@ from flask_jobs.engine.origin import Origin
 from flask_jobs.hosts import servers, standalone
 from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
-from flask_jobs.model import values
+from flask_jobs.model import limits, values
 from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.store.location import choose_database
 
@@ -128,7 +128,7 @@ class JobScheduler(Decorators):
         """Be a stand-alone worker, in any `JOBS_MODE`, until SIGTERM, Ctrl-C or `stop`."""
         given = values.parse_fields(
             {"queues": queues, "threads": threads},
-            {"queues": values.names, "threads": values.whole_number(1, 1000)},
+            {"queues": values.names, "threads": values.whole_number(1, limits.THREADS)},
         )
         client = self._registry.client_of(app) or self._registry.client()
         standalone.run_and_block(client, stop=stop, **given)

@@ -20,7 +20,6 @@ from flask_jobs.timing import Duration, parse_duration
 job_logger = logging.getLogger("flask_jobs.job")
 
 _NO_RUN = RunRecord("", "", "", "", attempt=1)
-_LATE_AFTER = 60
 _checkpoint_trouble = Trouble("Saving checkpoints")
 
 
@@ -72,7 +71,7 @@ class CurrentRun:
         run = self._run
         if run.slot is None or run.started_at is None:
             return False
-        limit = min(run.slot + _LATE_AFTER, run.next_slot or math.inf)
+        limit = min(run.slot + limits.LATE_AFTER, run.next_slot or math.inf)
         return run.missed > 0 or run.started_at > limit
 
     @property
@@ -109,6 +108,8 @@ class CurrentRun:
     def message(self, kind: str, /, **data: Any) -> None:
         """Add a typed message, which a status link shows too."""
         kind = values.parse_value("kind", kind, values.name)
+        if kind == LOG:
+            raise InvalidValue("kind", f"{LOG!r} is the kind of log lines. Use current_run.log.")
         encoded = storable_data(data, f"the message {kind!r}")
         if attempt := current_attempt.get():
             attempt.reporter.add(kind, "INFO", "", encoded)

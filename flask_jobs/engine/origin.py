@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+import traceback
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, ModuleType
@@ -51,7 +51,7 @@ class Origin:
     def trace(cls, app: Flask) -> Self:
         modules: list[str] = []
         factory = code = None
-        for frame in _outwards(inspect.currentframe()):
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
             module = frame.f_globals.get("__name__", "")
             if frame.f_code.co_name == "<module>":
                 modules.insert(0, module)
@@ -73,14 +73,8 @@ class Origin:
 
     def _has_yet_to_return(self) -> bool:
         """True of a `main()` that makes the app and goes on to serve it, which is no factory."""
-        stacks = map(_outwards, sys._current_frames().values())
-        return any(frame.f_code is self.factory_code for stack in stacks for frame in stack)
-
-
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
+        stacks = map(traceback.walk_stack, sys._current_frames().values())
+        return any(frame.f_code is self.factory_code for stack in stacks for frame, _ in stack)
 
 
 def _holds(frame: FrameType, app: Flask) -> bool:

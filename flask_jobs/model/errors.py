@@ -9,7 +9,7 @@ from flask_jobs.timing import Duration, parse_duration
 
 
 class JobsError(Exception):
-    """The base of every error that Flask-Jobs raises."""
+    """The base of the errors about jobs. `ConfigError`, from encrypted config, is not one."""
 
 
 class InvalidValue(JobsError, ValueError):

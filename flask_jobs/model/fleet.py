@@ -60,7 +60,7 @@ class WorkerRecord(NamedTuple):
     host: str
     pid: int
     kind: str
-    """What drives it: timer, request, worker, tick or celery."""
+    """What drives it: timer, request, worker, tick, celery, or command for `flask jobs run`."""
     activity: str
     release: str
     queues: str | None

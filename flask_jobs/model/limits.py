@@ -24,3 +24,9 @@ PLAIN_CALLS_COMPARED = 200
 
 PAGE_SIZE = 100_000
 """Rows that one `list` call returns."""
+
+THREADS = 1000
+"""Threads that execute runs in one worker."""
+
+LATE_AFTER = 60.0
+"""Seconds past its time at which a slot or run counts as late."""

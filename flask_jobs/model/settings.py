@@ -6,7 +6,7 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any, Self
 
-from flask_jobs.model import values
+from flask_jobs.model import limits, values
 from flask_jobs.model.errors import InvalidValue, did_you_mean
 from flask_jobs.model.options import JOB_OPTIONS
 from flask_jobs.model.rules import Fields, parse_layer
@@ -42,7 +42,7 @@ def _schedules(value: object) -> dict[str, Fields]:
 
 _PARSERS: dict[str, values.Parser] = {
     "mode": lambda value: Mode(values.choice(Mode)(value)),
-    "threads": values.whole_number(1, 1000),
+    "threads": values.whole_number(1, limits.THREADS),
     "timezone": lambda value: parse_zone(value).key,
     "schedules": _schedules,
     "defaults": _defaults,

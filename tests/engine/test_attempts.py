@@ -1,3 +1,4 @@
+import asyncio
 import contextvars
 import logging
 from contextlib import ExitStack, contextmanager
@@ -188,6 +189,8 @@ def test_in_a_direct_call_current_run_only_logs(caplog):
         current_run.progress(float("nan"))
     with pytest.raises(InvalidArguments, match="over the limit"):
         current_run.message("row", text="x" * 10_000)
+    with pytest.raises(InvalidValue, match=r"Use current_run\.log"):
+        current_run.message(" log", rows=1)
 
 
 def test_a_decrypted_secret_is_neither_stored_nor_logged(jobs, drain, caplog, monkeypatch):
@@ -242,3 +245,21 @@ def signals_sent(shop):
 
                 connections.enter_context(signal.connected_to(receive, sender=shop))
         yield sent
+
+
+def test_an_async_receiver_hears_a_signal_that_an_async_job_causes(jobs, shop, drain):
+    heard = []
+
+    @jobs.job
+    async def parent():
+        jobs.send("mail", "hello")
+        return list(heard)
+
+    async def receiver(sender, run):
+        await asyncio.sleep(0)
+        heard.append((current_app.name, run.queue))
+
+    run = parent.enqueue()
+    with flask_jobs.job_enqueued.connected_to(receiver):
+        drain()
+    assert run.refresh().result == [("shop", "mail")]
