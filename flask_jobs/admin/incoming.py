@@ -12,6 +12,7 @@ from flask_jobs.model.errors import InvalidValue, JobsError
 REQUEST_BYTES = 4 * limits.VALUE_BYTES
 """Room for the largest arguments, once a browser has percent-encoded them."""
 
+_ROWS, _MOST_ROWS = 25, 200
 _ANSWERED_IN_JSON = ("api_", "run_status", "health", "metrics", "tick")
 
 
@@ -39,6 +40,11 @@ def query(name: str, parser: values.Parser, default: Any = None) -> Any:
     """A checked value from the query string. A blank one counts as left out."""
     text = request.args.get(name, "").strip()
     return values.parse_value(name, text, parser) if text else default
+
+
+def page_size() -> int:
+    """How many rows a list is asked for."""
+    return int(query("limit", values.whole_number(1, _MOST_ROWS), _ROWS))
 
 
 def body() -> dict[str, Any]:

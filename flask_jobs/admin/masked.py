@@ -3,11 +3,12 @@
 import json
 from typing import Any
 
-from flask_jobs.client.presenting import HIDDEN, MASK, plain
+from flask_jobs.client.presenting import HIDDEN, plain
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
+from flask_jobs.secrets import MASK
 
 
 def with_real_arguments(changes: Fields, known: Schedule | None, shown: Fields) -> Fields:

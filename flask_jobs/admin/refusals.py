@@ -6,7 +6,7 @@ These are no `HTTPException`s, since the app's handlers for a status code would 
 from werkzeug import Response
 
 from flask_jobs.admin import incoming, rendering
-from flask_jobs.client.presenting import for_typed_input, plain
+from flask_jobs.client.presenting import plain
 from flask_jobs.client.run import NameInUse
 from flask_jobs.model.errors import (
     DatabaseError,
@@ -71,7 +71,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case NameInUse():
             return Refusal(409, "Nothing was changed", text)
         case InvalidValue() | InvalidArguments() | DatabaseRefusal():
-            return Refusal(400, "That cannot be used", for_typed_input(text))
+            return Refusal(400, "That cannot be used", text)
         case DatabaseError():
             if incoming.view_name() in _FOR_OUTSIDERS:  # The message says where the database is.
                 text = "The jobs database cannot be used just now."

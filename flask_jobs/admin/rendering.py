@@ -12,9 +12,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from werkzeug import Response
 
-from flask_jobs.admin import chart, wording
+from flask_jobs.admin import chart
+from flask_jobs.client import wording
 
 STATIC = Path(__file__).with_name("static")
+
+_FILTERS = (
+    *("span", "relative", "clock", "capped", "plural", "number"),
+    *("job_label", "stage_label", "one_line", "call", "as_text"),
+)
 
 
 def as_page(template: str, /, **context: Any) -> Response:
@@ -60,7 +66,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(wording.FILTERS)
+    environment.filters.update({name: getattr(wording, name) for name in _FILTERS})
     environment.globals.update(
         url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
         asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),

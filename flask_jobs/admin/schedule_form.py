@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from flask_jobs.client.presenting import HIDDEN, for_typed_input
+from flask_jobs.client.presenting import HIDDEN
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
@@ -78,7 +78,7 @@ class ScheduleForm:
 
     def refuse(self, error: InvalidValue) -> None:
         name = error.field if error.field in _FIELDS else "kind"
-        first_word, space, rest = for_typed_input(error.problem).partition(" ")
+        first_word, space, rest = error.problem.partition(" ")
         first_word = first_word.capitalize() if first_word.isalpha() else first_word
         self.errors.setdefault(name, first_word + space + rest)
 

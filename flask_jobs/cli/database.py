@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import plain
 from flask_jobs.model.errors import NotFound
@@ -42,7 +43,7 @@ def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
     elif copied is None:
         terminal.say(f"{path} was transferred earlier. Nothing was copied.")
     else:
-        what = [wording.count(copied[f"{noun}s"], noun) for noun in ("schedule", "run")]
+        what = [wording.plural(copied[f"{noun}s"], noun) for noun in ("schedule", "run")]
         terminal.say(plain(f"Copied {' and '.join(what)} to {client.database.label}."))
         terminal.say(f"Start no worker on {path} again: it would repeat the waiting runs.")
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import plain
 from flask_jobs.client.schedules import Schedules
@@ -31,7 +32,7 @@ def doctor(client: Client, as_json: bool) -> None:
         advice = "No run can be stored or executed until this is mended."
         problem = {"fault": "database", "text": str(error), "advice": advice}
         report |= {"healthy": False, "problems": [problem]}
-    report = plain(report)
+    report = plain(report, masks_numbers=False)
     if as_json:
         terminal.print_json(report)
     else:
@@ -70,7 +71,9 @@ def _print(report: dict[str, Any]) -> None:
         {
             "Database": report["database"],
             "Mode": report.get("mode", "") + " (switched at run time)" * report.get("switched", 0),
-            "Runs": ", ".join(f"{_capped(number)} {stage}" for stage, number in counts if number),
+            "Runs": ", ".join(
+                f"{wording.capped(n, COUNT_CAP)} {stage}" for stage, n in counts if n
+            ),
             "Paused": _some(report.get("paused", [])),
             "No longer declared": _some(report.get("retired", [])),
         }
@@ -84,7 +87,7 @@ def _print(report: dict[str, Any]) -> None:
             [
                 {
                     "queue": q["name"],
-                    "ready": _capped(q["depth"]),
+                    "ready": wording.capped(q["depth"], COUNT_CAP),
                     "for": wording.span(q["waiting"]),
                 }
                 for q in queues
@@ -102,10 +105,6 @@ def _worker_row(worker: dict[str, Any]) -> dict[str, object]:
         "queues": "all" if worker["queues"] is None else ", ".join(worker["queues"]),
         "seen": wording.relative(worker["seen_at"]),
     }
-
-
-def _capped(number: int) -> str:
-    return f"{number:,}{'+' * (number >= COUNT_CAP)}"
 
 
 def _some(names: list[str]) -> str:

@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit
 from flask_jobs.cli.logs import log_to_stderr
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.fleet import Fleet
 from flask_jobs.client.presenting import Presenter, plain
@@ -99,7 +100,7 @@ def _executing(client: Client, run: Run) -> Iterator[None]:
     # The log of a failure has its error and traceback.
     log_to_stderr(logging.CRITICAL if Presenter(client).is_sensitive(run) else logging.WARNING)
     worker = Worker(client, "command", threads=1, only=run.id)
-    thread = threading.Thread(target=worker.run, name="flask-jobs-command", daemon=True)
+    thread = threading.Thread(target=worker.run, name="jobs-command", daemon=True)
     with redirect_stdout(sys.stderr):  # What the job prints is not this command's result.
         thread.start()
         try:
@@ -121,7 +122,7 @@ def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
     state = f"{shown['state']}{took}" if run.finished else f"is still {shown['state']}"
     terminal.say(f"Run {run.id} {state}.")
     if shown["result"] is not None:
-        terminal.say(f"Result: {wording.literal(shown['result'])}")
+        terminal.say(f"Result: {wording.one_line(shown['result'])}")
     if shown["error"] and run.state != State.SUCCEEDED:
         terminal.say(shown["error"])
     if reason := why_waiting(client, run.record):

@@ -11,7 +11,6 @@ from flask import current_app
 from flask.cli import with_appcontext
 
 from flask_jobs.cli.terminal import note
-from flask_jobs.client.presenting import for_typed_input
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, JobsError, did_you_mean
 from flask_jobs.secrets import mask
 
@@ -53,7 +52,7 @@ class JobsGroup(click.Group):
         try:
             return super().invoke(ctx)
         except JobsError as error:
-            note(f"Error: {for_typed_input(mask(str(error)))}")
+            note(f"Error: {mask(str(error))}")
             is_bad_input = isinstance(error, InvalidValue | InvalidArguments)
             ctx.exit(Exit.BAD_INPUT if is_bad_input else Exit.FAILED)
 

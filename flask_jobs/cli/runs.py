@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.following import follow, timeout_option
 from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.run import Run
@@ -115,14 +116,14 @@ def _print_run(run: dict[str, Any], zone: str) -> None:
                 name.title(): run[name] for name in ("name", "schedule", "queue", "category", "key")
             },
             "Priority": run["priority"] or None,
-            "Arguments": wording.arguments(run),
-            "Meta": wording.literal(run["meta"]),
+            "Arguments": wording.call(run),
+            "Meta": run["meta"] and wording.one_line(run["meta"]),
             "Slot": wording.exact(run["scheduled_for"], zone),
-            "Missed": wording.count(run["missed"], "earlier slot") if run["missed"] else None,
+            "Missed": wording.plural(run["missed"], "earlier slot") if run["missed"] else None,
             "Enqueued": wording.exact(run["enqueued_at"], zone),
             "Started": wording.exact(run["started_at"], zone),
             "Finished": wording.exact(run["finished_at"], zone),
-            "Result": wording.literal(run["result"]),
+            "Result": None if run["result"] is None else wording.one_line(run["result"]),
             "Error": run["error"],
         }
     )

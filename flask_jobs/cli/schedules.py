@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.run import Run
@@ -121,14 +122,12 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
         {
             "Schedule": shown["name"],
             "Title": shown["title"] if shown["title"] != shown["name"] else None,
-            "Job": f"{shown['job']}({wording.arguments(shown)})",
+            "Job": f"{shown['job']}({wording.call(shown)})",
             "When": shown["when"],
             "Status": _status(shown),
             "Options": ", ".join(options),
             "Edited": ", ".join(shown["edited"]),
-            "Next": "\n".join(
-                str(wording.exact(at, shown["timezone"])) for at in shown["upcoming"]
-            ),
+            "Next": "\n".join(wording.exact(at, shown["timezone"]) for at in shown["upcoming"]),
         }
     )
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from flask_jobs.cli import terminal, wording
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
 from flask_jobs.cli.runs import filter_options, find_run, matching
+from flask_jobs.client import wording
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import plain
 from flask_jobs.client.run import NameInUse, Run
@@ -54,7 +55,7 @@ def _command(action: _Action) -> click.Command:
         if as_json:
             terminal.print_json({action.done: count})
         else:
-            terminal.say(f"{action.done.title()} {wording.count(count, 'run')}.")
+            terminal.say(f"{action.done.title()} {wording.plural(count, 'run')}.")
         if references and count < len(runs):
             raise click.exceptions.Exit(Exit.FAILED)
 

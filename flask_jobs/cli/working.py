@@ -12,12 +12,9 @@ from flask_jobs.client import modes
 from flask_jobs.client.client import Client
 from flask_jobs.client.presenting import plain
 from flask_jobs.hosts import standalone
-from flask_jobs.model import values
-from flask_jobs.model.settings import Mode
+from flask_jobs.model import limits, values
 
 logger = logging.getLogger("flask_jobs")
-
-_FROM_CONFIG = "config"
 
 
 def _queues(
@@ -38,7 +35,7 @@ queue_option = click.option(
 
 @click.command()
 @queue_option
-@click.option("--threads", type=click.IntRange(1, 1000), help="Default: JOBS_THREADS.")
+@click.option("--threads", type=click.IntRange(1, limits.THREADS), help="Default: JOBS_THREADS.")
 @pass_client
 def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) -> None:
     """Execute runs until SIGTERM or Ctrl-C."""
@@ -68,9 +65,7 @@ def tick(client: Client, queues: tuple[str, ...] | None) -> None:
 
 @click.command()
 @click.argument(
-    "choice",
-    type=click.Choice([Mode.TIMER.value, Mode.REQUEST.value, _FROM_CONFIG], case_sensitive=False),
-    required=False,
+    "choice", type=click.Choice(list(modes.CHOICES), case_sensitive=False), required=False
 )
 @json_option
 @pass_client
@@ -80,7 +75,7 @@ def mode(client: Client, choice: str | None, as_json: bool) -> None:
     "config" goes back to JOBS_MODE. A process whose JOBS_MODE is "off" stays off.
     """
     if choice:
-        modes.switch_mode(client, None if choice == _FROM_CONFIG else choice)
+        modes.switch_mode(client, modes.CHOICES[choice])
     switched, configured = modes.switched_mode(client), client.settings.mode
     if as_json:
         terminal.print_json(

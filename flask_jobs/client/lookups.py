@@ -1,20 +1,7 @@
 """Reading what a caller gives to look a run or a schedule up by."""
 
-from typing import Protocol
-
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
-
-
-class Named(Protocol):
-    """A job or a schedule, either of which stands for its name."""
-
-    @property
-    def name(self) -> str: ...
-
-
-def name_of(given: object) -> object:
-    return getattr(given, "name", given)
 
 
 def key(field: str, given: object) -> str | None:

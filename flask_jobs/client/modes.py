@@ -5,6 +5,9 @@ from flask_jobs.model import values
 from flask_jobs.model.settings import Mode
 from flask_jobs.store import marks
 
+CHOICES = {"timer": Mode.TIMER, "request": Mode.REQUEST, "config": None}
+"""The words that an operator may give, and what each means to `switch_mode`."""
+
 
 def switched_mode(client: Client) -> Mode | None:
     """The mode that an operator chose, if any. It does not affect a process that is `off`."""

@@ -13,11 +13,11 @@ from flask_jobs.client.details import Attempt, Message
 from flask_jobs.client.run import Run
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model.rules import SCHEDULE_FIELDS
-from flask_jobs.secrets import mask
+from flask_jobs.model.runs import to_datetime
+from flask_jobs.secrets import MASK, mask
 from flask_jobs.store import workers
 from flask_jobs.timing import format_duration
 
-MASK = "********"
 HIDDEN = "(hidden: this job is sensitive)"
 
 _SECRET_NAME = re.compile(
@@ -26,32 +26,53 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]{0,200}):[^/\s@]{1,200}@")
+_SCHEDULE_FIELDS = (
+    *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
+    *("next_at", "last_slot", "declared", "retired"),
+)
 
 
-def plain(value: Any) -> Any:
-    """`value` as JSON values, with whatever looks like a secret masked."""
-    if isinstance(value, Mapping):
-        return {str(plain(key)): _under(str(key), item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item) for item in value]
-    if value is None or isinstance(value, bool | int | float):
+def iso(seconds: float | None) -> str | None:
+    """A stored time as it is shown."""
+    return None if seconds is None else to_datetime(seconds).isoformat()
+
+
+def plain(value: Any, *, masks_numbers: bool = True) -> Any:
+    """`value` as JSON values, with whatever looks like a secret masked.
+
+    Numbers that Flask-Jobs itself has counted need no mask, and must stay numbers.
+    """
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, str):
+        return _masked(str(value))
+    if isinstance(value, int | float):
+        return masked if masks_numbers and (masked := mask(str(value))) != str(value) else value
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item, masks_numbers=masks_numbers) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, Mapping):
+        return {str(plain(k)): _under(str(k), item, masks_numbers) for k, item in value.items()}
     if isinstance(value, timedelta) and timedelta() <= value < timedelta(days=36_500):
         return format_duration(value)
     if isinstance(value, bytes):
         return f"({len(value):,} bytes)"
-    return _URL_PASSWORD.sub(rf"\1:{MASK}@", mask(str(value)))
+    return _masked(str(value))
 
 
-def for_typed_input(refusal: str) -> str:
-    """The text of an error, without the offer of a Python type that an operator cannot give."""
-    return refusal.replace("seconds, a timedelta, or text", "seconds, or text")
+def _masked(text: str) -> str:
+    text = mask(text)
+    return _URL_PASSWORD.sub(rf"\1:{MASK}@", text) if "://" in text else text
 
 
-def _under(name: str, value: Any) -> Any:
-    return MASK if _SECRET_NAME.search(name) else plain(value)
+def _under(name: str, value: Any, masks_numbers: bool = True) -> Any:
+    return MASK if _SECRET_NAME.search(name) else plain(value, masks_numbers=masks_numbers)
+
+
+def _own(source: object, *fields: str) -> dict[str, Any]:
+    """Fields that hold no data of a job's."""
+    return {name: plain(getattr(source, name), masks_numbers=False) for name in fields}
 
 
 class Presenter:
@@ -63,18 +84,29 @@ class Presenter:
 
     def run(self, run: Run) -> dict[str, Any]:
         """What a list shows of a run."""
-        progress = run.progress
-        fields = (
-            *("id", "job", "state", "name", "queue", "priority", "category", "key", "schedule"),
-            *("scheduled_for", "missed", "attempts"),
-            *("enqueued_at", "run_at", "started_at", "finished_at"),
-        )
-        return {name: plain(getattr(run, name)) for name in fields} | {
-            "stage": run.record.stage,
-            "worker": run.record.worker,
-            "seconds": None if run.duration is None else run.duration.total_seconds(),
+        record, progress, duration = run.record, run.progress, run.duration
+        return {
+            "id": record.id,
+            "job": _masked(run.job),
+            "state": record.state.value,
+            "name": plain(record.name),
+            "queue": _masked(record.queue),
+            "priority": record.priority,
+            "category": plain(record.category),
+            "key": plain(record.key),
+            "schedule": plain(record.schedule),
+            "scheduled_for": iso(record.slot),
+            "missed": record.missed,
+            "attempts": record.attempt,
+            "enqueued_at": iso(record.enqueued_at),
+            "run_at": iso(record.run_at),
+            "started_at": iso(record.started_at),
+            "finished_at": iso(record.finished_at),
+            "stage": record.stage,
+            "worker": record.worker,
+            "seconds": None if duration is None else duration.total_seconds(),
             "progress": progress and progress._asdict() | {"percent": progress.percent},
-            "cancel_requested": bool(run.record.cancel_requested) and not run.finished,
+            "cancel_requested": bool(record.cancel_requested) and not run.finished,
             "sensitive": self.is_sensitive(run),
             "error": self._unless_sensitive(run, run.error),
         }
@@ -93,16 +125,15 @@ class Presenter:
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
-        fields = ("id", "at", "kind", "level", "text", "data")
+        fields = ("id", "at", "kind", "level", "text")
         shown = () if self.is_sensitive(run) else messages
-        return [{name: plain(getattr(message, name)) for name in fields} for message in shown]
+        return [_own(message, *fields) | {"data": plain(message.data)} for message in shown]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
-        fields = (*SCHEDULE_FIELDS, "next_at", "last_slot", "declared", "retired")
         job = self._job(schedule.job)
         return {
             "name": schedule.name,
-            **{name: plain(getattr(schedule, name)) for name in fields},
+            **_own(schedule, *_SCHEDULE_FIELDS),
             **self._call(
                 schedule.job, schedule.args, schedule.kwargs, job and job.options.sensitive
             ),
@@ -136,7 +167,7 @@ class Presenter:
 
     def _attempt(self, run: Run, attempt: Attempt) -> dict[str, Any]:
         fields = ("number", "worker", "started_at", "finished_at", "ending")
-        return {name: plain(getattr(attempt, name)) for name in fields} | {
+        return _own(attempt, *fields) | {
             "seconds": None if attempt.duration is None else attempt.duration.total_seconds(),
             "error": self._unless_sensitive(run, attempt.error),
             "traceback": self._unless_sensitive(run, attempt.traceback),

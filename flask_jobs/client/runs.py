@@ -6,9 +6,10 @@ from typing import TypedDict, Unpack
 
 from flask_jobs.client.browsing import Command, Selection
 from flask_jobs.client.client import Client
-from flask_jobs.client.lookups import Named, key, name_of
+from flask_jobs.client.lookups import key
 from flask_jobs.client.run import Run
 from flask_jobs.model import limits, values
+from flask_jobs.model.rules import Named, name_of
 from flask_jobs.store import runs
 
 

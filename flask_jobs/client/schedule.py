@@ -1,10 +1,9 @@
 """The handle to one schedule."""
 
 from datetime import datetime
-from typing import Any
 
 from flask_jobs.client.catalog import Catalog
-from flask_jobs.model import codec
+from flask_jobs.model import codec, limits, values
 from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.model.rules import APPLICATION_START
 from flask_jobs.model.runs import to_datetime
@@ -17,13 +16,27 @@ class Schedule:
     def __init__(self, catalog: Catalog, record: ScheduleRecord) -> None:
         self._catalog = catalog
         self.record = record
-        self.rule = record.rule()
+        self._rule = rule = record.rule()
+        self.job = rule.job
+        self.every = rule.every
+        self.starting_at = rule.starting_at
+        self.delay = rule.delay
+        self.cron = rule.cron
+        self.on = rule.on
+        self.args = rule.args
+        self.kwargs = rule.kwargs
+        self.timezone = rule.timezone
+        self.run_on_start = rule.run_on_start
+        self.keep_last = rule.keep_last
+        self.catch_up = rule.catch_up
+        self.catch_up_limit = rule.catch_up_limit
+        self.grace = rule.grace
+        self.overlap = rule.overlap
+        self.attempts = rule.attempts
+        self.retry_in = rule.retry_in
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name}: {self.describe()}>"
-
-    def __getattr__(self, field: str) -> Any:
-        return getattr(object.__getattribute__(self, "rule"), field)
 
     @property
     def name(self) -> str:
@@ -31,12 +44,12 @@ class Schedule:
 
     @property
     def title(self) -> str:
-        return self.rule.title or self.name
+        return self._rule.title or self.name
 
     @property
     def enabled(self) -> bool:
         """False if it is paused or retired."""
-        return self.rule.enabled and not self.retired
+        return self._rule.enabled and not self.retired
 
     @property
     def retired(self) -> bool:
@@ -63,14 +76,15 @@ class Schedule:
 
     def upcoming(self, count: int = 5) -> list[datetime]:
         """Its next slots, in UTC."""
-        if self.next_at is None or count < 1:
+        count = values.parse_value("count", count, values.whole_number(0, limits.PAGE_SIZE))
+        if self.next_at is None or not count:
             return []
-        trigger = self._catalog.trigger(self.record, self.rule)
+        trigger = self._catalog.trigger(self.record, self._rule)
         return [self.next_at, *(upcoming(trigger, self.next_at, count - 1) if trigger else ())]
 
     def describe(self) -> str:
         """When it runs, in words."""
-        rule = self.rule
+        rule = self._rule
         parts = [rule.custom] if rule.custom else []
         trigger = rule.trigger(to_datetime(self.record.anchor))
         if isinstance(trigger, Cron | Interval):

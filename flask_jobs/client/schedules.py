@@ -2,13 +2,13 @@
 
 import builtins
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from flask_jobs.client import firing
 from flask_jobs.client.catalog import check_arguments
 from flask_jobs.client.client import Client
 from flask_jobs.client.declaring import ensure_declared
-from flask_jobs.client.lookups import Named, key, name_of
+from flask_jobs.client.lookups import key
 from flask_jobs.client.positions import positioned
 from flask_jobs.client.run import Run
 from flask_jobs.client.schedule import Schedule
@@ -16,7 +16,16 @@ from flask_jobs.model import codec, limits, values
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.rules import TRIGGER_FIELDS, Fields, Rule, amend, parse_layer
+from flask_jobs.model.rules import (
+    TRIGGER_FIELDS,
+    Fields,
+    Named,
+    Rule,
+    ScheduleChanges,
+    amend,
+    name_of,
+    parse_layer,
+)
 from flask_jobs.store import pruning, schedules
 from flask_jobs.store.transaction import Transaction
 
@@ -53,11 +62,11 @@ class Schedules:
             found += more
         return found
 
-    def save(self, name: str | Named, /, **fields: Any) -> Schedule:
+    def save(self, name: str | Named, /, **fields: Unpack[ScheduleChanges]) -> Schedule:
         """Make a schedule, or change only the given fields of one. None clears a field."""
         return self._change(lambda db: self._edited(db, name, fields, schedules.lock))
 
-    def preview(self, name: str | Named, /, **fields: Any) -> Schedule:
+    def preview(self, name: str | Named, /, **fields: Unpack[ScheduleChanges]) -> Schedule:
         """What `save` would return or raise, with nothing changed."""
         return Schedule(self._client.catalog, self._read(self._edited, name, fields, schedules.get))
 
@@ -123,13 +132,11 @@ class Schedules:
         self,
         db: Transaction,
         name: str | Named,
-        fields: Fields,
+        fields: ScheduleChanges,
         load: Callable[..., ScheduleRecord | None],
     ) -> ScheduleRecord:
         catalog = self._client.catalog
         wanted = values.parse_value("name", name_of(name), values.name)
-        if "job" in fields:
-            fields = fields | {"job": name_of(fields["job"])}
         changes = parse_layer(fields)
         known = load(db, wanted)
         schedule = known or ScheduleRecord(wanted)
@@ -203,7 +210,8 @@ def page(
 ) -> tuple[list[Schedule], str | None]:
     """One bounded query, and the `after` of the next. A page may be short and not the last."""
     ensure_declared(client)
-    given = {"job": name_of(job), "after": name_of(after), "search": search and search.strip()}
+    search = search.strip() if isinstance(search, str) else search
+    given = {"job": name_of(job), "after": name_of(after), "search": search}
     texts = {k: values.parse_value(k, v, values.name) if v else "" for k, v in given.items()}
     jobs = client.catalog.names_of(texts.pop("job"))
     found, cursor = client.database.read(schedules.page, limit, jobs=jobs if job else (), **texts)

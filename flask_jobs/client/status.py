@@ -7,7 +7,9 @@ from enum import StrEnum
 from flask_jobs.client.client import Client
 from flask_jobs.client.declaring import ensure_declared
 from flask_jobs.client.fleet import Fleet
+from flask_jobs.client.wording import capped, plural
 from flask_jobs.model.fleet import ScheduleRecord, WorkerRecord
+from flask_jobs.model.limits import LATE_AFTER
 from flask_jobs.model.runs import Lane, Stage
 from flask_jobs.model.settings import Mode
 from flask_jobs.store import lanes, marks, runs, schedules
@@ -15,8 +17,6 @@ from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
 COUNT_CAP = 1000
-LATE_AFTER = 60.0
-"""Seconds past its slot at which a schedule counts as late."""
 _LATE_SHOWN = 5
 
 
@@ -96,9 +96,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
         advice = "Import the module that declares them when the app is made, as in create_app."
         problems.append(Problem(Fault.NO_JOBS, "No jobs are registered.", advice))
     if failed := counts[Stage.FAILED]:
-        text = (
-            f"{failed:,}{'+' * (failed == cap)} {'run has' if failed == 1 else 'runs have'} failed."
-        )
+        text = f"{capped(failed, cap)} {'run has' if failed == 1 else 'runs have'} failed."
         problems.append(Problem(Fault.FAILED_RUNS, text, "Mend the cause, then retry or discard."))
     return Status(
         db.now, mode, bool(switched), fleet.workers, counts, _queues(db, ready, cap), problems
@@ -115,8 +113,8 @@ def _worker_problems(
     problems = [
         Problem(
             Fault.ABANDONED_THREAD,
-            f"Worker {worker.id} has abandoned {worker.abandoned} "
-            f"thread{'s' * (worker.abandoned > 1)} that ran past a timeout and cannot be stopped.",
+            f"Worker {worker.id} has abandoned {plural(worker.abandoned, 'thread')} "
+            "that ran past a timeout and cannot be stopped.",
             "Restart that process, and give the job isolated=True.",
         )
         for worker in fleet.workers

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypedDict
 from zoneinfo import ZoneInfo
 
 from flask_jobs.model import codec, values
@@ -40,6 +40,18 @@ class Overlap(StrEnum):
     ALLOW = "allow"
 
 
+class Named(Protocol):
+    """A job or a schedule, either of which stands for its name."""
+
+    @property
+    def name(self) -> str: ...
+
+
+def name_of(given: object) -> object:
+    # A `StrEnum` member has a `name` too, but stands for its value.
+    return given if isinstance(given, str) else getattr(given, "name", given)
+
+
 class ScheduleKeywords(JobKeywords, total=False):
     """What the decorators that make a schedule accept."""
 
@@ -54,6 +66,30 @@ class ScheduleKeywords(JobKeywords, total=False):
     catch_up_limit: int
     grace: Duration
     overlap: str
+
+
+class ScheduleChanges(TypedDict, total=False):
+    """What `jobs.schedules.save` accepts. None clears a field."""
+
+    job: str | Named
+    every: Duration | None
+    starting_at: str | time | None
+    delay: Duration | None
+    cron: str | None
+    on: str | None
+    title: str | None
+    args: Sequence[Any] | None
+    kwargs: Mapping[str, Any] | None
+    timezone: str | ZoneInfo | None
+    enabled: bool | None
+    run_on_start: bool | None
+    keep_last: int | None
+    catch_up: str | None
+    catch_up_limit: int | None
+    grace: Duration | None
+    overlap: str | None
+    attempts: int | None
+    retry_in: Duration | Sequence[Duration] | None
 
 
 def _storable(parser: values.Parser) -> values.Parser:
@@ -74,7 +110,7 @@ SCHEDULE_OPTIONS: dict[str, values.Parser] = {
     "overlap": values.choice(Overlap),
 }
 SCHEDULE_FIELDS: dict[str, values.Parser] = {
-    "job": values.name,
+    "job": lambda value: values.name(name_of(value)),
     "every": values.positive_duration,
     "starting_at": parse_time_of_day,
     "delay": parse_duration,

@@ -5,6 +5,7 @@ from flask_wtf import CSRFProtect
 
 from flask_jobs import Fail, current_run
 from flask_jobs.client import tokens
+from flask_jobs.secrets import MASK, masking
 from tests.admin.visitor import ROOT, Visitor, every_route
 
 MARKUP = "\"'><img src=x onerror=alert(1)>{{7*7}}"
@@ -46,6 +47,7 @@ def test_every_button_works_with_or_without_flask_wtf(site, jobs, work, flask_wt
         ("/new-schedule", "Add schedule", {"job": "greet", "every": "1h"}, "Added the"),
         ("/schedules/greet", "Delete schedule", {}, "Deleted the"),
         ("/workers", "Switch to request mode", {}, "Switched to"),
+        ("/workers", "Go back to JOBS_MODE (off)", {}, "Switched back"),
     ]:
         assert news in admin.press(admin.open(path), button, **typed).text
 
@@ -137,6 +139,20 @@ def test_secrets_and_sensitive_runs_reach_no_page_and_no_json(admin, jobs, drain
     assert "********" in everything
     assert "this job is sensitive" in everything
     assert hush not in everything
+
+
+def test_a_decrypted_number_is_hidden_in_a_jobs_data_only(admin, jobs, drain, monkeypatch):
+    monkeypatch.setattr(masking, "_spellings", set())
+    masking.remember(100_000)
+    echo = jobs.job(name="echo")(lambda pin, count: {pin: [pin, float(pin), count]})
+    run = echo.using(priority=100_000).enqueue(100_000, 7)
+    jobs.schedules.save("nightly", job=echo, cron="@daily", args=[100_000, 7], keep_last=100_000)
+    drain()
+    shown = admin.get(f"/runs/{run.id}")["run"]
+    assert (shown["args"], shown["result"]) == ([MASK, 7], {MASK: [MASK, f"{MASK}.0", 7]})
+    assert shown["priority"] == admin.get("/schedules/nightly")["schedule"]["keep_last"] == 100_000
+    admin.press(admin.open("/schedules/nightly"), "Save changes", args=f'["{MASK}", 8]')
+    assert jobs.schedules.get("nightly").args == [100_000, 8]
 
 
 def test_pages_refuse_framing_caching_and_foreign_content(site, jobs):

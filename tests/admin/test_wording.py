@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from flask_jobs.admin import chart, wording
+from flask_jobs.admin import chart
+from flask_jobs.client import wording
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 from datetime import UTC, datetime, time, timedelta
+from enum import StrEnum
 
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, NotFound
 from flask_jobs.client.schedules import page
+from flask_jobs.model.rules import SCHEDULE_FIELDS, ScheduleChanges
 from flask_jobs.store import schedules as stored
 
 HOUR = timedelta(hours=1)
@@ -228,3 +230,27 @@ def test_a_job_or_a_schedule_stands_for_its_name(jobs, shop):
     jobs.schedules.delete(added)
     with pytest.raises(NotFound, match="no schedule called 'extra'"):
         jobs.schedules.pause(added)
+
+
+def test_config_takes_a_job_in_place_of_its_name(jobs, shop):
+    job = jobs.job(name="send_digest")(lambda: None)
+    shop.config["JOBS_SCHEDULES"] = {"feed": {"job": job, "every": 5}}
+    assert jobs.schedules.get("feed").job == "send_digest"
+
+
+def test_a_member_of_a_text_enum_stands_for_its_value(jobs, digest):
+    names = StrEnum("Names", {"FEED": "feed", "DIGEST": "send_digest"})
+    saved = jobs.schedules.save(names.FEED, job=names.DIGEST, every=5, args=[1])
+    assert (saved.name, saved.job) == ("feed", "send_digest")
+
+
+def test_every_field_is_known_to_type_checkers_and_is_an_attribute(jobs, digest):
+    saved = jobs.schedules.save("feed", job=digest, every=5, args=[1])
+    assert ScheduleChanges.__annotations__.keys() == SCHEDULE_FIELDS.keys() <= set(dir(saved))
+
+
+def test_a_count_or_search_of_the_wrong_type_is_refused(jobs, digest):
+    with pytest.raises(InvalidValue, match="count: 'x'"):
+        jobs.schedules.save("feed", job=digest, every=5, args=[1]).upcoming("x")
+    with pytest.raises(InvalidValue, match="search: 42"):
+        jobs.schedules.list(search=42)

@@ -6,12 +6,12 @@ from typing import Any
 from werkzeug import Response
 
 from flask_jobs.admin import incoming, responses
-from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.client.presenting import Presenter, iso, plain
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.client.status import COUNT_CAP, Problem, read_status
 from flask_jobs.model import values
-from flask_jobs.model.runs import Stage, to_datetime
+from flask_jobs.model.runs import Stage
 from flask_jobs.store import schedules, tallies
 
 _PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
@@ -38,8 +38,7 @@ def overview() -> Response:
         "count_cap": COUNT_CAP,
         "period": period,
         "series": [
-            {"at": to_datetime(at).isoformat(), "succeeded": t.succeeded, "failed": t.failed}
-            for at, t in series
+            {"at": iso(at), "succeeded": t.succeeded, "failed": t.failed} for at, t in series
         ],
         "queues": [asdict(queue) for queue in status.queues],
         "running": [presenter.run(run) for run in running],

@@ -6,8 +6,9 @@ from typing import Any
 from flask import request, url_for
 from werkzeug import Response
 
-from flask_jobs.admin import incoming, responses, wording
+from flask_jobs.admin import incoming, responses
 from flask_jobs.admin.incoming import current_client
+from flask_jobs.client import wording
 from flask_jobs.client.browsing import FAILURES_GROUPED, FILTERS, Command, Selection
 from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.run import Run
@@ -19,7 +20,6 @@ from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.runs import new_id
 from flask_jobs.store.runs import counts
 
-PAGE = 25
 _GROUPS_SHOWN = 50
 _MESSAGES_SHOWN = 200
 _BRIEF_ARGUMENTS = 2000
@@ -31,7 +31,7 @@ _PAST = {Command.RETRY: "Retried", Command.CANCEL: "Cancelled", Command.DISCARD:
 
 def runs() -> Response:
     selection, presenter = _selection(), Presenter(current_client())
-    found, before = selection.page(incoming.query("limit", values.whole_number(1, 200), PAGE))
+    found, before = selection.page(incoming.page_size())
     data = {"runs": [presenter.run(run) for run in found], "before": before}
     brief = (run for run in found if len(run.record.arguments) <= _BRIEF_ARGUMENTS)
     calls = {run.id: presenter.arguments(run) for run in brief if not presenter.is_sensitive(run)}

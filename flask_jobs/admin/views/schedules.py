@@ -10,22 +10,19 @@ from werkzeug import Response
 from flask_jobs.admin import chart, incoming, masked, responses
 from flask_jobs.admin.incoming import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
-from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.client.presenting import Presenter, iso, plain
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.client.schedules import Schedules, page
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import Fields
-from flask_jobs.model.runs import QUEUED_STAGES, State, new_id, to_datetime
+from flask_jobs.model.runs import QUEUED_STAGES, State, new_id
 from flask_jobs.store import browsing
-
-PAGE = 25
 
 
 def schedules() -> Response:
-    limit = incoming.query("limit", values.whole_number(1, 200), PAGE)
     given = {name: incoming.query(name, values.name) for name in ("search", "job", "after")}
-    found, after = page(current_client(), limit=limit, **values.without_none(given))
+    found, after = page(current_client(), limit=incoming.page_size(), **values.without_none(given))
     data = {"schedules": _with_history(found), "after": after}
     return responses.show("schedules.html", data, given=given)
 
@@ -33,7 +30,7 @@ def schedules() -> Response:
 def schedule(schedule_name: str) -> Response:
     known = _schedules().require(schedule_name)
     shown = Presenter(current_client()).schedule(known)
-    form = ScheduleForm.of(shown, has_custom_trigger=bool(known.custom))
+    form = ScheduleForm.of(shown, has_custom_trigger=_has_custom_trigger(known))
     return _show_form(form, known, known)
 
 
@@ -98,7 +95,8 @@ def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
                 return _save(name, changes, known)
             # Previewed under a free name, a new schedule takes nothing over from an existing one.
             subject = known.name if known else new_id()
-            preview = _schedules().preview(subject, **changes | {"enabled": True})
+            changes["enabled"] = True
+            preview = _schedules().preview(subject, **changes)
     except InvalidValue as error:
         form.refuse(error)
     response = _show_form(form, known, preview)
@@ -140,10 +138,14 @@ def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | N
         data,
         form=form,
         preview=preview and {"when": preview.describe(), "timezone": preview.timezone},
-        has_custom_trigger=bool(known and known.custom),
+        has_custom_trigger=_has_custom_trigger(known),
         signatures={n: ", ".join(jobs[n].parameters.signature.parameters) for n in sorted(jobs)},
         zones=_zones(),
     )
+
+
+def _has_custom_trigger(known: Schedule | None) -> bool:
+    return bool(known and known.record.rule().custom)
 
 
 def _with_history(found: list[Schedule]) -> list[dict[str, Any]]:
@@ -157,7 +159,7 @@ def _outcome(run: browsing.Ended) -> dict[str, Any]:
     return {
         "id": run.id,
         "state": State.QUEUED if run.stage in QUEUED_STAGES else run.stage,
-        "finished_at": run.finished_at and to_datetime(run.finished_at).isoformat(),
+        "finished_at": iso(run.finished_at),
         "seconds": run.started_at and run.finished_at and run.finished_at - run.started_at,
     }
 

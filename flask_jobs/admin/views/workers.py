@@ -7,14 +7,11 @@ from werkzeug import Response
 
 from flask_jobs.admin import incoming, responses
 from flask_jobs.client import modes
-from flask_jobs.client.presenting import plain
+from flask_jobs.client.presenting import iso, plain
 from flask_jobs.model import codec, values
 from flask_jobs.model.fleet import WorkerRecord
-from flask_jobs.model.runs import to_datetime
 from flask_jobs.store import browsing
 from flask_jobs.store.workers import live
-
-_MODE = values.choice(["timer", "request", "configured"])
 
 
 def workers() -> Response:
@@ -29,9 +26,10 @@ def workers() -> Response:
 
 
 def switch_mode() -> Response:
-    mode = values.parse_value("mode", incoming.body().get("mode"), _MODE)
-    modes.switch_mode(incoming.current_client(), None if mode == "configured" else mode)
-    return responses.done(f"Switched to the {mode} mode.", url_for(".workers"))
+    word = values.parse_value("mode", incoming.body().get("mode"), values.choice(modes.CHOICES))
+    modes.switch_mode(incoming.current_client(), mode := modes.CHOICES[word])
+    news = f"Switched to the {mode} mode." if mode else "Switched back to JOBS_MODE."
+    return responses.done(news, url_for(".workers"))
 
 
 def _worker(worker: WorkerRecord, busy: int) -> dict[str, Any]:
@@ -39,6 +37,6 @@ def _worker(worker: WorkerRecord, busy: int) -> dict[str, Any]:
     return {name: getattr(worker, name) for name in fields} | {
         "busy": busy,
         "queues": plain(codec.decode(worker.queues)),
-        "started_at": plain(to_datetime(worker.started_at)),
-        "seen_at": plain(to_datetime(worker.seen_at)),
+        "started_at": iso(worker.started_at),
+        "seen_at": iso(worker.seen_at),
     }

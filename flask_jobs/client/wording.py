@@ -1,15 +1,17 @@
-"""The template filters that put times, counts and values into words."""
+"""Puts the presenter's times, counts and values into words, for the pages and the command line."""
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from flask_jobs.client.details import LOG
 from flask_jobs.timing import parse_zone
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 _LONGEST_SHOWN = 20_000
+_BAR_WIDTH = 30
 
 
 def span(seconds: float | None) -> str:
@@ -29,8 +31,10 @@ def span(seconds: float | None) -> str:
     return f"{whole // size}{unit}" + (f" {rest}{next_unit}" if rest else "")
 
 
-def relative(moment: str) -> str:
+def relative(moment: str | None) -> str:
     """Such as "3m ago" or "in 2h 5m"."""
+    if moment is None:
+        return ""
     seconds = time.time() - datetime.fromisoformat(moment).timestamp()
     distance = round(abs(seconds))
     if not distance:
@@ -47,6 +51,13 @@ def clock(moment: str, zone: str, pattern: str = "%a %d %b %Y, %H:%M:%S %Z") -> 
         return found.astimezone(parse_zone(zone)).strftime(pattern)
     except OverflowError:  # At the very end of the calendar.
         return found.astimezone(UTC).strftime(pattern)
+
+
+def exact(moment: str | None, zone: str) -> str:
+    """Both by the clock and from now."""
+    if moment is None:
+        return ""
+    return f"{clock(moment, zone, '%a %Y-%m-%d %H:%M:%S %Z')} ({relative(moment)})"
 
 
 def capped(count: int, cap: int) -> str:
@@ -69,10 +80,14 @@ def one_line(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def call(arguments: dict[str, Any]) -> str:
-    """Such as `42, dry_run=true`."""
-    named = (f"{name}={one_line(value)}" for name, value in arguments["kwargs"].items())
-    return ", ".join([*map(one_line, arguments["args"]), *named])
+def call(shown: Mapping[str, Any]) -> str:
+    """The arguments of a run or schedule, such as `42, dry_run=true`."""
+    args, kwargs = shown["args"], shown["kwargs"]
+    for part in (args, kwargs):
+        if isinstance(part, str):  # It says that they are hidden.
+            return part
+    named = (f"{name}={one_line(value)}" for name, value in kwargs.items())
+    return ", ".join([*map(one_line, args), *named])
 
 
 def stage_label(stage: str) -> str:
@@ -89,10 +104,23 @@ def as_text(value: Any) -> str:
     return text
 
 
-FILTERS: dict[str, Callable[..., str]] = {
-    function.__name__: function
-    for function in (
-        *(span, relative, clock, capped, plural, number),
-        *(job_label, stage_label, one_line, call, as_text),
-    )
-}
+def progress(shown: Mapping[str, Any] | None) -> str:
+    if shown is None:
+        return ""
+    if shown["percent"] is None:
+        return f"{shown['done']:,.10g} done"
+    return f"{int(shown['percent'])}% ({shown['done']:,.10g} of {shown['total']:,.10g})"
+
+
+def progress_bar(shown: Mapping[str, Any]) -> str:
+    filled = "#" * int(_BAR_WIDTH * (shown["percent"] or 0) / 100)
+    bar = "" if shown["percent"] is None else f"[{filled:-<{_BAR_WIDTH}}] "
+    return f"{bar}{progress(shown)}"
+
+
+def message(shown: Mapping[str, Any], zone: str) -> str:
+    at = clock(shown["at"], zone, "%H:%M:%S")
+    if shown["kind"] != LOG:
+        return f"{at}  {shown['kind']} {one_line(shown['data'])}"
+    level = "" if shown["level"] == "INFO" else f"{shown['level']}: "
+    return f"{at}  {level}{shown['text']}"
