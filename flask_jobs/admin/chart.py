@@ -1,10 +1,38 @@
 """The geometry of the charts, which are drawn as SVG."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+from flask_jobs.model.runs import Stage
+from flask_jobs.store.browsing import Ended
 
 STRIP_LENGTH = 20
 _STEP, _TALLEST, _SHORTEST = 6, 22, 5
+
+
+class Bar(NamedTuple):
+    """One span of the overview's chart. Heights are percentages of the axis."""
+
+    x: int
+    good: float
+    bad: float
+    at: str
+    succeeded: int
+    failed: int
+
+
+def bars(series: list[dict[str, Any]]) -> tuple[int, list[Bar]]:
+    """The top of the axis, and a bar for each span in which runs finished."""
+    top = axis_top(max(span["succeeded"] + span["failed"] for span in series))
+
+    def height(count: int) -> float:
+        return count and round(max(100 * count / top, 1.5), 1)
+
+    return top, [
+        Bar(place * 10 + 5, height(span["succeeded"]), height(span["failed"]), **span)
+        for place, span in enumerate(series)
+        if span["succeeded"] or span["failed"]
+    ]
 
 
 def axis_top(highest: int) -> int:
@@ -14,13 +42,18 @@ def axis_top(highest: int) -> int:
     return next(top for top in rounds if top >= highest and top % 2 == 0)
 
 
-def strip(recent: list[dict[str, Any]]) -> dict[str, str]:
+def strip(recent: list[Ended]) -> dict[str, str]:
     """One path for each state, with a bar for each run that is as tall as the run was long."""
-    longest = max((run["seconds"] or 0 for run in recent), default=0) or 1
+    longest = max((run.seconds or 0 for run in recent), default=0) or 1
     empty = STRIP_LENGTH - len(recent)
     paths = {"none": "".join(f"M{n * _STEP + 2} {_TALLEST}v-2" for n in range(empty))}
     for place, run in enumerate(recent, start=empty):
-        height = _SHORTEST + (_TALLEST - _SHORTEST) * max(run["seconds"] or 0, 0) / longest
+        height = _SHORTEST + (_TALLEST - _SHORTEST) * max(run.seconds or 0, 0) / longest
         bar = f"M{place * _STEP + 2} {_TALLEST}v-{height:.0f}"
-        paths[run["state"]] = paths.get(run["state"], "") + bar
+        state = run.state
+        paths[state] = paths.get(state, "") + bar
     return paths
+
+
+def count_failed(recent: list[Ended]) -> int:
+    return [run.stage for run in recent].count(Stage.FAILED)

@@ -14,6 +14,7 @@ from werkzeug import Response
 
 from flask_jobs.admin import chart
 from flask_jobs.client import wording
+from flask_jobs.client.presenting import iso
 
 STATIC = Path(__file__).with_name("static")
 
@@ -66,12 +67,13 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update({name: getattr(wording, name) for name in _FILTERS})
+    environment.filters.update({name: getattr(wording, name) for name in _FILTERS}, iso=iso)
     environment.globals.update(
         url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
         asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),
         refusal_style=Markup(_refusal_style()),
-        axis_top=chart.axis_top,
+        bars=chart.bars,
         strip=chart.strip,
+        count_failed=chart.count_failed,
     )
     return environment

@@ -95,23 +95,30 @@ class Selection:
 
     def failure_groups(self, limit: int) -> list[FailureGroup]:
         """The largest groups among the newest failed runs."""
-        groups: dict[str, list[str]] = {}
+        groups: dict[tuple[str, str], list[str]] = {}
         failed = replace(self._where, stages=[Stage.FAILED.value])
-        for glimpse in self._gather(failed, FAILURES_GROUPED)[0]:
-            groups.setdefault(self._failure_of(glimpse), []).append(glimpse.id)
+        for glimpse in self._gather(failed, FAILURES_GROUPED, with_errors=True)[0]:
+            groups.setdefault(self._gist(glimpse), []).append(glimpse.id)
         largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:limit]
         latest = {run.id: run for run in self._load([ids[0] for _, ids in largest])}
-        return [FailureGroup(f, len(ids), latest[ids[0]]) for f, ids in largest if ids[0] in latest]
+        return [
+            FailureGroup(_digest(gist), len(ids), latest[ids[0]])
+            for gist, ids in largest
+            if ids[0] in latest
+        ]
 
     def _subject_to(self, command: Command) -> RunFilter:
         default = [Stage.FAILED] if command is Command.RETRY else command.stages
         stages = [str(s) for s in command.stages if s in (self._where.stages or default)]
         return replace(self._where, stages=stages)
 
-    def _gather(self, where: RunFilter, limit: int) -> tuple[list[Glimpse], str | None]:
+    def _gather(
+        self, where: RunFilter, limit: int, *, with_errors: bool = False
+    ) -> tuple[list[Glimpse], str | None]:
         gathered: list[Glimpse] = []
         size = max(limit, _BATCH) if self._failure else limit
-        for number, (found, before) in enumerate(self._looks(where, size), start=1):
+        looks = self._looks(where, size, with_errors=with_errors)
+        for number, (found, before) in enumerate(looks, start=1):
             gathered += found
             if len(gathered) > limit:
                 return gathered[:limit], gathered[limit - 1].id
@@ -119,23 +126,26 @@ class Selection:
                 return gathered, before
         return gathered, None
 
-    def _looks(self, where: RunFilter, size: int) -> Iterator[tuple[list[Glimpse], str | None]]:
+    def _looks(
+        self, where: RunFilter, size: int, *, with_errors: bool = False
+    ) -> Iterator[tuple[list[Glimpse], str | None]]:
         before = self._before
         while True:
-            found, before = self._client.database.read(browsing.look, where, size, before)
+            found, before = self._client.database.read(
+                browsing.look, where, size, before, with_errors=with_errors or bool(self._failure)
+            )
             if self._failure:
-                found = [glimpse for glimpse in found if self._failure_of(glimpse) == self._failure]
+                found = [g for g in found if _digest(self._gist(g)) == self._failure]
             yield found, before
             if before is None:
                 return
 
-    def _failure_of(self, glimpse: Glimpse) -> str:
-        # A digest keeps error text out of URLs. That of a sensitive run must not be guessable.
+    def _gist(self, glimpse: Glimpse) -> tuple[str, str]:
+        """The job and error that a group shares. A sensitive run's error must not be guessable."""
         job = self._client.catalog.jobs.get(glimpse.job)
         is_hidden = glimpse.sensitive or (job and job.options.sensitive)
-        gist = "" if is_hidden else _NUMBERED_WORD.sub("#", glimpse.error or "")
-        name = job.name if job else glimpse.job
-        return hashlib.sha256(f"{name}\n{gist}".encode()).hexdigest()[:16]
+        error = "" if is_hidden else _NUMBERED_WORD.sub("#", glimpse.error or "")
+        return job.name if job else glimpse.job, error
 
     def _load(self, ids: list[str]) -> list[Run]:
         found = self._client.database.read(browsing.in_full, ids) if ids else []
@@ -147,3 +157,8 @@ class Selection:
         change = changes.retry if command is Command.RETRY else changes.cancel
         self._client.tell(changed := self._client.database.write(change, ids))
         return len(changed)
+
+
+def _digest(gist: tuple[str, str]) -> str:
+    """Stands for a group in URLs, to keep error text out of them."""
+    return hashlib.sha256("\n".join(gist).encode()).hexdigest()[:16]

@@ -141,6 +141,15 @@ class Presenter:
             "edited": sorted(schedule.edited),
         }
 
+    def schedule_in_brief(self, schedule: Schedule) -> dict[str, Any]:
+        """What a list shows of a schedule."""
+        return {
+            "name": schedule.name,
+            **_own(schedule, "title", "job", "on", "enabled", "retired", "next_at"),
+            "when": schedule.describe(),
+            "edited": sorted(schedule.edited),
+        }
+
     def is_sensitive(self, run: Run) -> bool:
         job = self._client.catalog.jobs.get(run.record.job)
         if job and run.record.job.startswith("@"):  # Hidden only for want of knowing its consumer.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flask_jobs.model.options import DEFAULT_QUEUE
-from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, State
 from flask_jobs.store.runs import select
 from flask_jobs.store.transaction import Transaction
 
@@ -32,13 +32,12 @@ class RunFilter:
 
 
 class Glimpse(NamedTuple):
-    """A run without its large values."""
+    """A run's id and, if they were asked for, the facts by which failures are grouped."""
 
     id: str
-    job: str
-    stage: str
-    sensitive: bool
-    error: str | None
+    job: str = ""
+    sensitive: bool = False
+    error: str | None = None
 
 
 class Ended(NamedTuple):
@@ -46,12 +45,16 @@ class Ended(NamedTuple):
 
     id: str
     stage: str
-    started_at: float | None
+    seconds: float | None
     finished_at: float | None
+
+    @property
+    def state(self) -> str:
+        return State.QUEUED.value if self.stage in QUEUED_STAGES else self.stage
 
 
 def look(
-    db: Transaction, where: RunFilter, limit: int, before: str | None
+    db: Transaction, where: RunFilter, limit: int, before: str | None, *, with_errors: bool
 ) -> tuple[list[Glimpse], str | None]:
     """Matching runs below the id `before`, newest first, and the next `before` if more may be."""
     before = before or _TOP
@@ -65,11 +68,13 @@ def look(
     leading = wanted.pop(lead, [""])
     # Concatenation keeps the planner off the other indexes.
     others = "".join(f" AND {column} || '' = ANY(:{column})" for column in wanted)
+    # An index holds the id, so only a look for more has to read the table.
+    columns = "id, job, sensitive, substr(error, 1, 300)" if with_errors else "id"
     found = [
-        Glimpse._make(row)
+        Glimpse(*row)
         for value in leading
         for row in db.rows(
-            f"""SELECT id, job, stage, sensitive, substr(error, 1, 300) FROM flask_jobs.runs
+            f"""SELECT {columns} FROM flask_jobs.runs
             WHERE {_walk(lead)} AND id >= :floor{others} ORDER BY id DESC LIMIT :limit""",
             **{"value": value, "before": before, "floor": floor, "limit": limit + 1} | wanted,
         )
@@ -85,12 +90,16 @@ def in_full(db: Transaction, ids: list[str]) -> list[RunRecord]:
 
 def latest_of(db: Transaction, schedules: Sequence[str], limit: int) -> dict[str, list[Ended]]:
     """The latest runs of each schedule, oldest first."""
-    statement = """SELECT id, stage, started_at, finished_at FROM flask_jobs.runs
-        WHERE schedule = :name ORDER BY id DESC LIMIT :limit"""
-    return {
-        name: [Ended._make(row) for row in reversed(db.rows(statement, name=name, limit=limit))]
-        for name in schedules
-    }
+    latest: dict[str, list[Ended]] = {name: [] for name in schedules}
+    names = {f"name{number}": name for number, name in enumerate(schedules)}
+    statement = " UNION ALL ".join(
+        f"""SELECT * FROM (SELECT schedule, id, stage, finished_at - started_at, finished_at
+        FROM flask_jobs.runs WHERE schedule = :{name} ORDER BY id DESC LIMIT :limit) AS latest"""
+        for name in names
+    )
+    for row in sorted(db.rows(statement, limit=limit, **names)) if names else ():
+        latest[row[0]].append(Ended._make(row[1:]))
+    return latest
 
 
 def running_by_worker(db: Transaction) -> dict[str, int]:

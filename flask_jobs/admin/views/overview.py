@@ -26,6 +26,7 @@ def overview() -> Response:
     status = read_status(client)
     series = client.database.read(tallies.series, *_PERIODS[period])
     soonest = client.database.read(schedules.soonest, _LISTED)
+    present = presenter.schedule if incoming.wants_json() else presenter.schedule_in_brief
     running = (
         Runs(client).list(state="running", limit=_LISTED) if status.counts[Stage.RUNNING] else []
     )
@@ -42,7 +43,7 @@ def overview() -> Response:
         ],
         "queues": [asdict(queue) for queue in status.queues],
         "running": [presenter.run(run) for run in running],
-        "next": [presenter.schedule(Schedule(client.catalog, record)) for record in soonest],
+        "next": [present(Schedule(client.catalog, record)) for record in soonest],
     }
     return responses.show("overview.html", data, periods=_PERIODS)
 

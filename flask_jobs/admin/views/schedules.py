@@ -16,15 +16,20 @@ from flask_jobs.client.schedules import Schedules, page
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.rules import Fields
-from flask_jobs.model.runs import QUEUED_STAGES, State, new_id
+from flask_jobs.model.runs import State, new_id
 from flask_jobs.store import browsing
 
 
 def schedules() -> Response:
     given = {name: incoming.query(name, values.name) for name in ("search", "job", "after")}
     found, after = page(current_client(), limit=incoming.page_size(), **values.without_none(given))
-    data = {"schedules": _with_history(found), "after": after}
-    return responses.show("schedules.html", data, given=given)
+    presenter, recent = Presenter(current_client()), _recent(found)
+    if incoming.wants_json():
+        shown = [_in_full(presenter, schedule, recent[schedule.name]) for schedule in found]
+    else:
+        shown = list(map(presenter.schedule_in_brief, found))
+    data = {"schedules": shown, "after": after}
+    return responses.show("schedules.html", data, given=given, recent=recent)
 
 
 def schedule(schedule_name: str) -> Response:
@@ -129,14 +134,16 @@ def _unmasked(changes: Fields, known: Schedule | None) -> Fields:
 
 def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | None) -> Response:
     jobs = {job.name: job for job in current_client().catalog.jobs.values()}
+    recent = _recent([known])[known.name] if known else []
     data = {
-        "schedule": known and _with_history([known])[0],
+        "schedule": known and _in_full(Presenter(current_client()), known, recent),
         "upcoming": plain(preview.upcoming()) if preview else [],
     }
     return responses.show(
         "schedule.html",
         data,
         form=form,
+        recent=recent,
         preview=preview and {"when": preview.describe(), "timezone": preview.timezone},
         has_custom_trigger=_has_custom_trigger(known),
         signatures={n: ", ".join(jobs[n].parameters.signature.parameters) for n in sorted(jobs)},
@@ -148,20 +155,17 @@ def _has_custom_trigger(known: Schedule | None) -> bool:
     return bool(known and known.record.rule().custom)
 
 
-def _with_history(found: list[Schedule]) -> list[dict[str, Any]]:
-    client = current_client()
-    presenter = Presenter(client)
-    latest = client.database.read(browsing.latest_of, [s.name for s in found], chart.STRIP_LENGTH)
-    return [presenter.schedule(s) | {"recent": list(map(_outcome, latest[s.name]))} for s in found]
+def _recent(found: list[Schedule]) -> dict[str, list[browsing.Ended]]:
+    names = [schedule.name for schedule in found]
+    return current_client().database.read(browsing.latest_of, names, chart.STRIP_LENGTH)
 
 
-def _outcome(run: browsing.Ended) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "state": State.QUEUED if run.stage in QUEUED_STAGES else run.stage,
-        "finished_at": iso(run.finished_at),
-        "seconds": run.started_at and run.finished_at and run.finished_at - run.started_at,
-    }
+def _in_full(presenter: Presenter, known: Schedule, recent: list[browsing.Ended]) -> dict[str, Any]:
+    runs = [
+        {"id": r.id, "state": r.state, "finished_at": iso(r.finished_at), "seconds": r.seconds}
+        for r in recent
+    ]
+    return presenter.schedule(known) | {"recent": runs}
 
 
 def _schedules() -> Schedules:
