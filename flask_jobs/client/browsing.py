@@ -86,12 +86,21 @@ class Selection:
     def steer(self, command: Command, seconds: float) -> tuple[int, bool]:
         """Apply a command for about so long. Returns the count, and whether it got to the end."""
         where = self._subject_to(command)
-        count, deadline = 0, time.monotonic() + seconds
+        began = time.monotonic()
+        batches, is_complete = [], True
         for found, before in self._looks(where, _BATCH) if where.stages else ():
-            count += self._apply(command, [glimpse.id for glimpse in found]) if found else 0
-            if before and time.monotonic() > deadline:
+            batches += [[glimpse.id for glimpse in found]] if found else []
+            if before and time.monotonic() > began + seconds / 2:
+                is_complete = False
+                break
+        if command is not Command.RETRY:  # Retries go oldest first, and so after their parents.
+            batches.reverse()
+        count = 0
+        while batches:
+            count += self._apply(command, batches.pop())
+            if batches and time.monotonic() > began + seconds:
                 return count, False
-        return count, True
+        return count, is_complete
 
     def failure_groups(self, limit: int) -> list[FailureGroup]:
         """The largest groups among the newest failed runs."""

@@ -57,7 +57,7 @@ def _add_unless_taken(db: Transaction, run: RunRecord) -> RunRecord:
 def _make_wait(
     db: Transaction, new: list[RunRecord], after: Sequence[RunRecord]
 ) -> tuple[list[RunRecord], list[str]]:
-    """`new` as they must be stored, and the ids of the runs that they still wait for."""
+    """`new` as they must be stored, and the ids of the parents that have not succeeded."""
     # This locks the parents, so that each either has finished or will see that it is followed.
     stages: dict[str, str] = dict(
         db.rows(
@@ -71,11 +71,11 @@ def _make_wait(
         if parent.id not in stages and parent.finished_at is None:
             raise NotFound(f"Run {parent.id}, given in after=, is not in the jobs database.")
         stages.setdefault(parent.id, parent.stage)
-    for parent_id, stage in stages.items():
-        if stage in (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED):
-            reason = not_after(parent_id, stage)
-            return [finished(run, Stage.CANCELLED, db.now, reason) for run in new], []
     parents = [parent_id for parent_id, stage in stages.items() if stage != Stage.SUCCEEDED]
+    for parent_id in parents:
+        if stages[parent_id] in (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED):
+            reason = not_after(parent_id, stages[parent_id])
+            return [finished(run, Stage.CANCELLED, db.now, reason) for run in new], parents
     if parents:
         new = [run._replace(stage=Stage.BLOCKED.value, waiting_for=len(parents)) for run in new]
     return new, parents

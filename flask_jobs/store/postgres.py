@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg 3 or 2. Nothing outlives a transaction, so a pooler works."""
+"""PostgreSQL, through psycopg 3 or 2. Behind a pooler, nothing outlives a transaction."""
 
 import json
 import os
@@ -32,7 +32,7 @@ _TIMEOUTS = {
     "tcp_user_timeout": 20_000,
 }
 _PLANS_LAST = 3.0
-"""Seconds. A prepared statement's plan for a nearly empty table may read the whole of a full one."""
+"""Seconds, since a plan that was made for a nearly empty table may read the whole of a full one."""
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 # A queue's statistics are always out of date, so the planner is held to the indexes that each

@@ -21,7 +21,7 @@ def _row(label, unit, figure, case, baseline, target=None):
 
 
 def _processes():
-    experiment = partial(throughput.drain, system=OURS, kind=POSTGRESQL, count=10_000)
+    experiment = partial(throughput.drain, system=OURS, kind=POSTGRESQL, count=50_000)
     counts = {"1 process": 1} | {f"{count} processes": count for count in (2, 4, 8)}
     baseline, *others = counts
     return Measure(
@@ -74,7 +74,7 @@ def _full_key(kind, waiting=100_000):
 
 def _growth(kind, what):
     things, size = _GROWTHS[what]
-    experiment = partial(growth.grown, kind=kind, what=what, runs=10_000, slots=150)
+    experiment = partial(growth.grown, kind=kind, what=what, runs=10_000, slots=500)
     cases = {f"{count:,} {things}": count for count in (size, size // 10)}
     large = f"with {size:,} {things}"
     return Measure(

@@ -105,3 +105,23 @@ def test_a_child_retried_without_its_failed_parent_waits_only_for_the_others(ste
     slow.retry()
     drain()
     assert order == ["lost", "slow", "child"]
+
+
+def test_a_child_that_came_after_the_failure_also_waits_when_retried(step, order, drain):
+    parent = step.enqueue("parent")
+    parent.cancel()
+    child = step.using(after=parent, priority=9).enqueue("child")
+    assert parent.retry()
+    assert child.retry()
+    drain()
+    assert order == ["parent", "child"]
+
+
+def test_retrying_hundreds_at_once_keeps_their_order(jobs, step, order, drain):
+    first, *_ = step.enqueue_many([(number,) for number in range(450)])
+    step.using(after=first, priority=9).enqueue("child")
+    jobs.runs.cancel_all(job="step")
+    assert jobs.runs.retry_all(state="cancelled") == 451
+    drain()
+    assert order.index("child") > order.index(0)
+    assert [name for name in order if name != "child"] == list(range(450))

@@ -113,10 +113,11 @@ class Store(RuleBasedStateMachine):
         if taken := self.holder(name) or (not is_doomed and twins):
             assert stored.id in [other.id for other in taken]
             return
+        run.waits_for = {parent for parent in parents if stages[parent] != "succeeded"}
         if is_doomed:
             self.end(run, "cancelled")
-        elif waits_for := {parent for parent in parents if stages[parent] != "succeeded"}:
-            run.stage, run.waits_for = "blocked", waits_for
+        elif run.waits_for:
+            run.stage = "blocked"
         self.model[run.id] = run
         assert stored.id == run.id
 

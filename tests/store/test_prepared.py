@@ -1,0 +1,43 @@
+"""Prepared statements, which are only for a direct connection to PostgreSQL."""
+
+import time
+
+from flask_jobs.store import lanes, postgres
+
+COPIES = """INSERT INTO flask_jobs.runs (id, job, shape, stage, enqueued_at, run_at, arguments)
+SELECT '0' || n, 'old', '0', 'succeeded', 0, 0, '[]' FROM generate_series(1, 5000) AS n"""
+
+
+def warmed_up(make_app, jobs, url):
+    """A database with one run, on which a worker has looked for work often."""
+    app = make_app(url)
+    jobs.job(name="work")(lambda: None).enqueue()
+    database = app.extensions["jobs"].database
+    for _ in range(20):
+        database.read(lanes.lanes)
+    return database
+
+
+def count_prepared(db):
+    return db.value("SELECT count(*) FROM pg_prepared_statements")
+
+
+def test_statements_are_prepared_on_a_direct_connection(make_app, jobs, postgres_url):
+    assert warmed_up(make_app, jobs, postgres_url).read(count_prepared) > 0
+
+
+def test_none_is_prepared_behind_a_pooler(make_app, jobs, pgbouncer_url):
+    assert warmed_up(make_app, jobs, pgbouncer_url).read(count_prepared) == 0
+
+
+def test_a_plan_for_a_nearly_empty_table_does_not_outlast_its_growth(make_app, jobs, postgres_url):
+    def rows_read(db):
+        statement = "SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'runs'"
+        before = db.value(statement)
+        assert len(lanes.lanes(db)) == 1
+        return db.value(statement) - before
+
+    database = warmed_up(make_app, jobs, postgres_url)
+    database.write(lambda db: db.rows(COPIES))
+    time.sleep(postgres._PLANS_LAST)
+    assert database.read(rows_read) < 10
