@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import Ending, MessageRecord, to_datetime
@@ -36,11 +36,11 @@ class Message:
     text: str
     data: dict[str, Any]
 
-    @classmethod
-    def of(cls, record: MessageRecord) -> Self:
-        data = codec.decode(record.data) or {}
-        at = to_datetime(record.at)
-        return cls(record.number, at, record.kind, record.level, record.text, data)
+
+def message_from(record: MessageRecord) -> Message:
+    data = codec.decode(record.data) or {}
+    at = to_datetime(record.at)
+    return Message(record.number, at, record.kind, record.level, record.text, data)
 
 
 @dataclass(frozen=True, slots=True)

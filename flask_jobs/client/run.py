@@ -8,7 +8,7 @@ from flask import current_app
 from werkzeug.local import LocalProxy
 
 from flask_jobs.client import status_links
-from flask_jobs.client.details import LOG, Attempt, Message, Progress
+from flask_jobs.client.details import LOG, Attempt, Message, Progress, message_from
 from flask_jobs.model import codec, limits, values
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import Ending, RunRecord, Stage, State, to_datetime
@@ -153,7 +153,7 @@ class Run:
         after = values.parse_value("after", after, values.whole_number(0))
         limit = values.parse_value("limit", limit, values.whole_number(1))
         found = list(
-            map(Message.of, self._client.database.read(messages.after, self.id, after, limit))
+            map(message_from, self._client.database.read(messages.after, self.id, after, limit))
         )
         if found and (dropped := found[0].id - after - 1):
             text = f"[… {dropped:,} earlier messages were dropped …]"

@@ -79,14 +79,20 @@ class Schedule:
         count = values.parse_value("count", count, values.whole_number(0, limits.PAGE_SIZE))
         if self.next_at is None or not count:
             return []
-        trigger = self._catalog.trigger(self.record, self._rule)
+        try:
+            trigger = self._catalog.trigger(self.record, self._rule)
+        except ValueError:  # `describe` says why.
+            return []
         return [self.next_at, *(upcoming(trigger, self.next_at, count - 1) if trigger else ())]
 
     def describe(self) -> str:
         """When it runs, in words."""
         rule = self._rule
         parts = [rule.custom] if rule.custom else []
-        trigger = rule.trigger(to_datetime(self.record.anchor))
+        try:
+            trigger = rule.trigger(to_datetime(self.record.anchor))
+        except ValueError as error:  # Saved by a host that knows more time zones than this one.
+            return f"Not on this host: {error}"
         if isinstance(trigger, Cron | Interval):
             zone = f" ({rule.timezone})" if rule.follows_the_wall_clock else ""
             words = trigger.describe()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from flask_jobs.client.catalog import Catalog, LocalJob
-from flask_jobs.engine.limits import Limits, Room
+from flask_jobs.engine.throttling import Room, Throttle
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.store import claims, lanes, usage
@@ -41,7 +41,7 @@ class Claimer:
         self._queues = queues
         self._reserved = reserved
         self._only = only
-        self._limits = Limits()
+        self._throttle = Throttle()
         self.rate_margin = 0.0
         """Seconds added to a rate's period, since a job begins a varying moment after its claim."""
 
@@ -86,7 +86,9 @@ class Claimer:
                 ahead = appetite.ahead if job.name in appetite.pace else 1
                 found += lanes.front(db, lane.lane, appetite.free + ahead)
         for its_lanes in limited.values():
-            found += self._limits.allowed(db, jobs[its_lanes[0].lane], its_lanes, appetite.free + 1)
+            found += self._throttle.allowed(
+                db, jobs[its_lanes[0].lane], its_lanes, appetite.free + 1
+            )
         return sorted(found)
 
     def _take(

@@ -10,7 +10,7 @@ from flask_jobs.engine.recording import Entry
 from flask_jobs.engine.slots import Slots
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import changes
-from flask_jobs.store.outlook import Outlook, outlook
+from flask_jobs.store.outlook import Outlook
 
 
 class InlineWorker:
@@ -28,7 +28,7 @@ class InlineWorker:
         if self._declared is not catalog:
             client.database.write(declare, catalog, is_worker=True)
             self._declared = client.declared = catalog
-        return client.database.read(outlook, self._slots.abilities(catalog))
+        return client.database.read(self._slots.outlook, catalog)
 
     def step(self) -> list[RunRecord] | None:
         """Do one thing that is due. Returns the runs that changed, or None if nothing was due."""

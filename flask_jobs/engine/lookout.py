@@ -11,7 +11,7 @@ from flask_jobs.engine.recording import notices_for
 from flask_jobs.engine.slots import Slots
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import changes, claims, lanes
-from flask_jobs.store.outlook import Outlook, outlook
+from flask_jobs.store.outlook import Outlook
 from flask_jobs.store.transaction import Transaction
 
 SLOT_LEAD = 0.01
@@ -81,7 +81,7 @@ class Lookout:
 
         def look(db: Transaction) -> tuple[Outlook, list[Lane], dict[tuple[str, int], bool]]:
             return (
-                outlook(db, self._slots.abilities(catalog)),
+                self._slots.outlook(db, catalog),
                 lanes.lanes(db),
                 claims.held_by(db, self._worker) if audits else {},
             )

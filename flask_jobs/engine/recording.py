@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from blinker import Signal
 
 from flask_jobs import signals
-from flask_jobs.client.details import Message
+from flask_jobs.client.details import message_from
 from flask_jobs.client.notices import signals_for
 from flask_jobs.engine.attempt import Attempt
 from flask_jobs.model.runs import Outcome, Report, RunRecord
@@ -71,7 +71,7 @@ class Entry:
             )
             if signals.job_message.receivers:
                 notices += [
-                    Notice(signals.job_message, run, {"message": Message.of(message)})
+                    Notice(signals.job_message, run, {"message": message_from(message)})
                     for message in messages
                 ]
             if progressed:

@@ -9,6 +9,7 @@ from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.model.rules import Rule
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
 from flask_jobs.store import schedules
+from flask_jobs.store.outlook import Outlook, outlook
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp, Plan, format_duration, plan_slots
 
@@ -25,25 +26,23 @@ class Slots:
         """Seconds before its time at which a slot is fired."""
         self._broken: dict[str, float] = {}
 
-    def abilities(self, catalog: Catalog) -> list[str]:
-        """What this process can fire at the moment."""
-        if not self._broken:
-            return catalog.abilities
-        self._broken = {k: until for k, until in self._broken.items() if time.monotonic() < until}
-        return [ability for ability in catalog.abilities if ability not in self._broken]
+    def outlook(self, db: Transaction, catalog: Catalog) -> Outlook:
+        """What is coming, with only the slots that this process can fire."""
+        return outlook(db, catalog.abilities, self._set_aside())
 
     def fire(self, db: Transaction, catalog: Catalog) -> firing.Fired:
         """Fire a batch of the schedules that are due and that no other process has locked."""
         fired = firing.Fired()
         advanced = []
-        for schedule in schedules.lock_due(db, db.now + self.lead, self.abilities(catalog), _BATCH):
+        by = db.now + self.lead
+        for schedule in schedules.lock_due(db, by, catalog.abilities, self._set_aside(), _BATCH):
             try:
                 rule = schedule.rule()
                 plan = _plan(schedule, rule, catalog, db.now)
                 new = _runs_for(db, schedule, rule, plan, catalog)
-            except Exception:  # A custom trigger is the app's code, and must not stop the others.
+            except Exception:  # A custom trigger, or a zone that this host lacks, stops no other.
                 logger.exception("The schedule %r could not make its runs.", schedule.name)
-                self._broken[schedule.needs] = time.monotonic() + _SET_ASIDE
+                self._broken[schedule.name] = time.monotonic() + _SET_ASIDE
                 continue
             if plan.slots:
                 firing.admit(db, rule, new, fired)
@@ -56,6 +55,10 @@ class Slots:
         if advanced:
             schedules.advance(db, advanced)
         return firing.store(db, fired)
+
+    def _set_aside(self) -> list[str]:
+        self._broken = {k: until for k, until in self._broken.items() if time.monotonic() < until}
+        return list(self._broken)
 
 
 def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) -> Plan:

@@ -19,17 +19,18 @@ class Outlook(NamedTuple):
         return min((at for at in times if at is not None), default=None)
 
 
-def outlook(db: Transaction, abilities: list[str]) -> Outlook:
+def outlook(db: Transaction, abilities: list[str], set_aside: list[str]) -> Outlook:
     """`abilities` are the values of a schedule's `needs` that the caller can fire."""
     [row] = db.rows(
         """SELECT
         (SELECT next_at FROM flask_jobs.schedules
             WHERE next_at IS NOT NULL AND NOT retired AND needs = ANY(:abilities)
-            ORDER BY next_at LIMIT 1),
+            AND NOT (name = ANY(:set_aside)) ORDER BY next_at LIMIT 1),
         (SELECT min(run_at) FROM flask_jobs.runs WHERE stage = 'later'),
         (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
         (SELECT value FROM flask_jobs.marks WHERE name = 'mode')""",
         abilities=abilities,
+        set_aside=set_aside,
         now=db.now,
     )
     return Outlook(db.now, *row)

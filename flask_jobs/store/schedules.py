@@ -92,12 +92,15 @@ def soonest(db: Transaction, limit: int) -> list[ScheduleRecord]:
     return _select(db, f"{_ACTIVE} ORDER BY next_at LIMIT :limit", limit=limit)
 
 
-def lock_due(db: Transaction, by: float, abilities: list[str], limit: int) -> list[ScheduleRecord]:
+def lock_due(
+    db: Transaction, by: float, abilities: list[str], set_aside: list[str], limit: int
+) -> list[ScheduleRecord]:
     return _select(
         db,
         f"""{_ACTIVE} AND next_at <= :by AND needs = ANY(:abilities)
-        ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        AND NOT (name = ANY(:set_aside)) ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
         by=by,
+        set_aside=set_aside,
         abilities=abilities,
         limit=limit,
     )

@@ -5,6 +5,7 @@ from datetime import date, time, timedelta
 import pytest
 
 from flask_jobs import JobScheduler
+from flask_jobs.store import schedules
 from tests.admin.visitor import ROOT
 
 ADD, SAVE = "Add schedule", "Save changes"
@@ -207,3 +208,13 @@ def test_a_pause_outlasts_a_deploy_that_changes_the_cron_line(admin, work, make_
     with make_app(database_url, deployed).app_context():
         tidy = deployed.schedules.get("tidy")
     assert (tidy.cron, tidy.enabled, tidy.next_at) == ("0 4 * * *", False, None)
+
+
+def test_a_zone_that_this_host_lacks_is_named_and_can_be_changed(admin, jobs, shop, work):
+    record = jobs.schedules.save("far", job="greet", cron="0 8 * * *", timezone="Asia/Tokyo").record
+    far = record._replace(edits=record.edits.replace("Asia/Tokyo", "Asia/Atlantis"))
+    shop.extensions["jobs"].database.write(schedules.save, far)
+    for page in ("/", "/schedules"):
+        assert "Not on this host" in admin.open(page).text
+    edit(admin, "far", timezone="Asia/Seoul")
+    assert jobs.schedules.get("far").timezone == "Asia/Seoul"

@@ -4,6 +4,7 @@ import pytest
 
 from flask_jobs import current_run, job_failed
 from flask_jobs.engine.slots import Slots
+from flask_jobs.store import schedules
 from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
@@ -172,6 +173,23 @@ def test_a_trigger_that_raises_is_logged_and_holds_up_no_other(jobs, clock, drai
     drain()
     assert [run.job for run in jobs.runs.list()] == ["sound"]
     assert "no calendar" in caplog.text
+
+
+def test_a_schedule_in_a_zone_that_this_host_lacks_stops_no_other_of_its_job(
+    jobs, shop, clock, drain, caplog
+):
+    job = jobs.job(print)
+    jobs.schedules.save("sound", job=job, cron="0 * * * *")
+    record = jobs.schedules.save("far", job=job, cron="0 * * * *", timezone="Asia/Tokyo").record
+    far = record._replace(edits=record.edits.replace("Asia/Tokyo", "Asia/Atlantis"))
+    shop.extensions["jobs"].database.write(schedules.save, far)
+    for _ in range(3):
+        clock.now += HOUR
+        drain()
+    assert [run.schedule for run in jobs.runs.list()] == ["sound"] * 3
+    assert "Asia/Atlantis" in caplog.text
+    listed = shop.test_cli_runner().invoke(args=["jobs", "list"])
+    assert (listed.exit_code, "Asia/Atlantis" in listed.output) == (0, True)
 
 
 def test_among_ten_thousand_schedules_just_the_due_ones_fire(jobs, shop, clock, drain):

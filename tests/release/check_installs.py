@@ -3,7 +3,6 @@
 It needs a package index, so it is not part of `make test`. The git install takes the last commit.
 """
 
-import json
 import os
 import re
 import shutil
@@ -71,15 +70,17 @@ def test_the_quickstart_works_under_gunicorn_with_no_extras(source, wheel, tmp_p
     wait_until(lambda: is_listening(port))
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
 
-    def fetch(path, data=None):
-        with browser.open(site + path, data, timeout=30) as response:
+    def fetch(path):
+        with browser.open(site + path, timeout=30) as response:
             return response.read().decode()
 
     def flask(*arguments):
         return call(programs / "flask", *arguments, cwd=tmp_path, env=child_environment(env))
 
-    run_id = json.loads(fetch("/orders/42", b""))["run"]
-    wait_until(lambda: "Sent for order 42" in flask("jobs", "show", run_id))
+    enqueue = "from app import purge_sessions; print(purge_sessions.enqueue(7).id)"
+    run_id = call(programs / "python", "-c", enqueue, cwd=tmp_path, env=child_environment(env))
+    run_id = run_id.strip()
+    wait_until(lambda: "over 7 days old" in flask("jobs", "show", run_id))
 
     with pytest.raises(HTTPError, match="403"):
         fetch("/admin/jobs/")
@@ -90,7 +91,7 @@ def test_the_quickstart_works_under_gunicorn_with_no_extras(source, wheel, tmp_p
     assets = re.findall(r'(?:href|src)="([^"]+\.(?:css|js)[^"]*)"', overview)
     assert len(assets) >= 2
     assert all(map(fetch, assets))
-    assert "Sent for order 42" in fetch(f"/admin/jobs/runs/{run_id}")
+    assert "over 7 days old" in fetch(f"/admin/jobs/runs/{run_id}")
 
 
 def test_the_lowest_declared_versions_pass_the_tests(wheel, tmp_path):

@@ -53,7 +53,7 @@ class Room:
         return fitting
 
 
-class Limits:
+class Throttle:
     def __init__(self) -> None:
         self._last_key: dict[str, str] = {}
         self._obstacle: dict[str, str] = {}
