@@ -4,7 +4,6 @@ import contextvars
 import inspect
 import logging
 import os
-import signal
 import sys
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any
 from flask_jobs.client.catalog import LocalJob
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
+from flask_jobs.engine import stop_signals
 from flask_jobs.engine.app_context import app_context_for
 from flask_jobs.engine.coroutines import run_coroutine
 from flask_jobs.engine.reporting import Reporter
@@ -207,8 +207,7 @@ def _after_fork() -> None:
     """A job's child process must not keep the worker's handlers, or it could not be terminated."""
     if attempt := current_attempt.get():
         attempt.is_forked_copy = True
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stop_signals.restore_defaults()
 
 
 def _end_forked_copy(error: BaseException | None) -> None:

@@ -31,6 +31,13 @@ def handled_by(handle: Callable[[], None]) -> Iterator[None]:
         _give_back()
 
 
+def restore_defaults() -> None:
+    """Have them end this process as they end a script, whoever handled them before."""
+    _earlier.clear()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def _give_back() -> None:
     while _earlier:
         number, handler = _earlier.popitem()

@@ -82,6 +82,7 @@ def _spell(secret: str) -> set[str]:
         quote(raw),
         quote(raw, safe=""),
         quote(raw, safe=" +"),  # SQLAlchemy's spelling of a password.
+        re.sub("[:@/]", lambda found: quote(found[0], safe=""), secret),  # That of its early 2.0.
         quote_plus(raw),
         repr(secret)[1:-1],
         repr(secret + '"')[1:-2],  # Inside a longer string that has both kinds of quote.

@@ -28,7 +28,9 @@ class SQLiteSite:
         return True
 
     def _hold_lock(self, seconds, patience=30):
-        with closing(sqlite3.connect(self._path, patience, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(self._path, timeout=patience, isolation_level=None)
+        ) as connection:
             connection.execute("BEGIN IMMEDIATE")
             time.sleep(seconds)
 

@@ -4,6 +4,7 @@ These are the corners. `processes/test_timer_mode.py` goes through every launch 
 """
 
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -100,7 +101,10 @@ def test_a_start_id_outlives_a_worker_but_not_a_restart(probe, serve, name, opti
     assert first["start_id"] == recycled["start_id"] != restarted["start_id"]
     assert recycled["loaded"]
     assert stop["pid"] == first["pid"]
-    assert 0 < stop["time"] < first["time"] == allowed
+    if name == "granian" and multiprocessing.get_all_start_methods()[0] != "fork":
+        assert stop["time"] is first["time"] is None  # A spawned worker cannot see the setting.
+    else:
+        assert 0 < stop["time"] < first["time"] == allowed
 
 
 def test_gunicorn_gives_notice_and_counts_time_while_a_request_finishes(probe, serve):
@@ -183,7 +187,8 @@ def test_no_thread_starts_under_pytest():
 
 def test_nothing_starts_in_the_live_server_of_pytest_flask(probe, spawn, tmp_path):
     (tmp_path / "test_live.py").write_text(
-        "import http.client, pytest, app as probe\n"
+        "import http.client, multiprocessing, pytest, app as probe\n"
+        "multiprocessing.set_start_method('fork', force=True)\n"
         "@pytest.fixture(scope='session')\n"
         "def app(): return probe.app\n"
         "def test_it(live_server):\n"

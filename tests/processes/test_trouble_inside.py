@@ -5,7 +5,7 @@ import pytest
 from flask_jobs.model import limits
 
 SOURCE = r'''
-    import logging, multiprocessing
+    import logging, multiprocessing, signal
 
     @jobs.job
     def ordinary():
@@ -99,6 +99,7 @@ SOURCE = r'''
         "fork and return": lambda: fork_and(lambda: "the copy"),
         "fork and exit": lambda: fork_and(lambda: sys.exit(3)),
         "terminate a child": terminate_a_child,
+        "SIGTERM in a fork": lambda: fork_and(lambda: os._exit(signal.getsignal(15) != 0)),
         "pool": use_a_pool,
         "leave an orphan": leave_an_orphan,
     }
@@ -188,6 +189,7 @@ def test_odd_text_is_escaped_and_huge_output_is_cut_with_a_mark(each_project):
 
 def test_a_job_may_fork_and_its_children_behave_as_in_a_script(each_project):
     results = {"fork and return": 0, "fork and exit": 3, "terminate a child": -15, "pool": [1, 2]}
+    results["SIGTERM in a fork"] = 0  # It has no handler.
     runs = perform(each_project, results)
 
     assert {deed: run.result for deed, run in runs.items()} == results
