@@ -14,7 +14,7 @@ from flask_jobs.store import changes, claims, lanes
 from flask_jobs.store.outlook import Outlook
 from flask_jobs.store.transaction import Transaction
 
-SLOT_LEAD = 0.01
+SLOT_LEAD = 0.03
 """Seconds early that a slot's run is stored and claimed. Its thread then waits for the moment."""
 
 _SHORTEST_POLL = 0.02
@@ -62,7 +62,7 @@ class Lookout:
             fired = database.write(self._slots.fire, self._client.catalog)
             self._notifier.post([*notices_for(fired.ended), *notices_for(fired.new, new=True)])
             self._slot_at, has_work = math.inf, True
-            self.look_soon(0 if fired.new else SLOT_LEAD)  # Else another worker is at it.
+            self.look_soon(0 if fired.new else SLOT_LEAD / 3)  # Else another worker is at it.
         if time.monotonic() >= self._later_at:
             database.write(changes.promote, _PROMOTED_AT_A_TIME)
             self._later_at, has_work = math.inf, True
@@ -104,7 +104,7 @@ class Lookout:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
             self._books.audit(held)
         self._slot_at, self._later_at = local(seen.next_slot) - SLOT_LEAD, local(seen.next_later)
-        self._look_at = now + min(self._interval, longest)
+        self._look_at = min(now + min(self._interval, longest), self._slots.aside_until)
         if has_work:
             self._look_at = min(self._look_at, local(seen.next_rate_opening))
         self._interval = min(2 * self._interval, longest)

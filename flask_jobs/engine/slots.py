@@ -1,6 +1,7 @@
 """Turns due slots into runs. One transaction moves a schedule on and stores its runs."""
 
 import logging
+import math
 import time
 
 from flask_jobs.client import firing
@@ -8,7 +9,7 @@ from flask_jobs.client.catalog import Catalog
 from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.model.rules import Rule
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
-from flask_jobs.store import schedules
+from flask_jobs.store import runs, schedules
 from flask_jobs.store.outlook import Outlook, outlook
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp, Plan, format_duration, plan_slots
@@ -24,7 +25,13 @@ class Slots:
     def __init__(self, lead: float = 0) -> None:
         self.lead = lead
         """Seconds before its time at which a slot is fired."""
-        self._broken: dict[str, float] = {}
+        self._aside: dict[str, float] = {}
+        """Schedules to leave alone until a time, by `time.monotonic()`."""
+
+    @property
+    def aside_until(self) -> float:
+        """When the first schedule that was set aside needs another look."""
+        return min(self._aside.values(), default=math.inf)
 
     def outlook(self, db: Transaction, catalog: Catalog) -> Outlook:
         """What is coming, with only the slots that this process can fire."""
@@ -36,13 +43,17 @@ class Slots:
         advanced = []
         by = db.now + self.lead
         for schedule in schedules.lock_due(db, by, catalog.abilities, self._set_aside(), _BATCH):
+            early = (schedule.next_at or 0) - db.now
+            if early > 0 and runs.unfinished(db, schedule.name):  # It may yet finish in time.
+                self._aside[schedule.name] = time.monotonic() + early
+                continue
             try:
                 rule = schedule.rule()
                 plan = _plan(schedule, rule, catalog, db.now)
                 new = _runs_for(db, schedule, rule, plan, catalog)
             except Exception:  # A custom trigger, or a zone that this host lacks, stops no other.
                 logger.exception("The schedule %r could not make its runs.", schedule.name)
-                self._broken[schedule.name] = time.monotonic() + _SET_ASIDE
+                self._aside[schedule.name] = time.monotonic() + _SET_ASIDE
                 continue
             if plan.slots:
                 firing.admit(db, rule, new, fired)
@@ -57,8 +68,8 @@ class Slots:
         return firing.store(db, fired)
 
     def _set_aside(self) -> list[str]:
-        self._broken = {k: until for k, until in self._broken.items() if time.monotonic() < until}
-        return list(self._broken)
+        self._aside = {k: until for k, until in self._aside.items() if time.monotonic() < until}
+        return list(self._aside)
 
 
 def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) -> Plan:

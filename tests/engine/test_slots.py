@@ -192,6 +192,19 @@ def test_a_schedule_in_a_zone_that_this_host_lacks_stops_no_other_of_its_job(
     assert (listed.exit_code, "Asia/Atlantis" in listed.output) == (0, True)
 
 
+def test_a_slot_is_fired_early_only_if_the_last_run_has_finished(jobs, shop, clock, drain, fire):
+    client = shop.extensions["jobs"]
+    jobs.hourly(print)
+    drain()
+    clock.now += HOUR
+    fire()
+    clock.now += HOUR - timedelta(seconds=1)
+    assert client.database.write(Slots(lead=2).fire, client.catalog).new == []
+    drain()
+    [early] = client.database.write(Slots(lead=2).fire, client.catalog).new
+    assert (early.stage, early.slot) == ("ready", clock() + 1)
+
+
 def test_among_ten_thousand_schedules_just_the_due_ones_fire(jobs, shop, clock, drain):
     job = jobs.job(print)
     template = jobs.schedules.save("model", job=job, every="100m", delay="101m").record
