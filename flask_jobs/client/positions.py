@@ -1,6 +1,7 @@
 """Works out where a schedule stands after its fields have changed."""
 
 from flask_jobs.client.catalog import Catalog, needs_for
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.fleet import ScheduleRecord
 from flask_jobs.model.rules import APPLICATION_START, Rule
@@ -19,9 +20,14 @@ def positioned(
     if not (rule.enabled and rule.is_timed):
         schedule = schedule._replace(next_at=None)
     elif schedule.next_at is None:
+        # The last slot is still ahead if it was fired early, or the clock has been put back.
+        last = schedule.last_slot or now
+        after = to_datetime(last) if now < last <= now + limits.CLOCK_CORRECTION else moment
         # Only a new interval runs at once: resuming and editing never catch up.
-        starts = rule.every and (before is None or to_datetime(schedule.anchor) > moment)
-        next_at = schedule.anchor if starts else next_slot(schedule, rule, catalog, now)
+        starts = rule.every and (before is None or to_datetime(schedule.anchor) > after)
+        next_at = (
+            schedule.anchor if starts else next_slot(schedule, rule, catalog, after.timestamp())
+        )
         schedule = schedule._replace(next_at=next_at, moved_at=now)
     return schedule._replace(
         job=rule.job,

@@ -13,14 +13,12 @@ from flask_jobs.engine.attempt import log_outcome
 from flask_jobs.engine.heartbeat import Heartbeat
 from flask_jobs.engine.recording import Notice, notices_for
 from flask_jobs.engine.trouble import LONGEST_PAUSE
+from flask_jobs.model import limits
 from flask_jobs.model.runs import Ending, Stage, to_datetime
 from flask_jobs.store import changes, marks, pruning, schedules, tallies, usage, workers
 from flask_jobs.store.transaction import Transaction
 
 logger = logging.getLogger("flask_jobs")
-
-CLOCK_CORRECTION = 3 * 3600
-"""A clock that goes back by more than this was wrong. After a smaller step, schedules just wait."""
 
 _TIME_TO_RECONNECT = LONGEST_PAUSE + 0.5
 _TIDY_EVERY = 60.0
@@ -113,7 +111,7 @@ class Pruner:
 
 def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
     """Bring back schedules and delayed runs whose time was set by a clock that ran far ahead."""
-    future = db.now + CLOCK_CORRECTION
+    future = db.now + limits.CLOCK_CORRECTION
     stranded = schedules.lock_moved_after(db, future, catalog.abilities, 1000)
     for schedule in stranded:
         rule = schedule.rule()

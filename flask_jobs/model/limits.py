@@ -30,3 +30,6 @@ THREADS = 1000
 
 LATE_AFTER = 60.0
 """Seconds past its time at which a slot or run counts as late."""
+
+CLOCK_CORRECTION = 3 * 3600
+"""A clock that goes back by more than this was wrong. After a smaller step, schedules just wait."""

@@ -232,3 +232,13 @@ def test_on_a_real_worker_no_job_begins_before_its_slot(jobs, start_worker):
     start_worker()
     wait_until(lambda: len(lateness) >= 10)
     assert min(lateness) >= timedelta(0)
+
+
+@pytest.mark.parametrize("trigger", [{"cron": "0 * * * *"}, {"every": "1h", "delay": "1h"}])
+def test_resuming_does_not_repeat_a_slot_that_was_fired_early(jobs, shop, clock, drain, trigger):
+    client = shop.extensions["jobs"]
+    jobs.schedules.save("report", job=jobs.job(print), **trigger)
+    clock.now += HOUR - timedelta(seconds=1)
+    client.database.write(Slots(lead=2).fire, client.catalog)
+    jobs.schedules.pause("report")
+    assert jobs.schedules.resume("report").next_at.hour == 14
