@@ -6,6 +6,7 @@ from typing import Any
 
 from flask_jobs.client.catalog import Catalog
 from flask_jobs.client.client import Client
+from flask_jobs.client.fleet import Fleet
 from flask_jobs.model import codec
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.fleet import ScheduleRecord
@@ -25,7 +26,7 @@ class Fired:
 
     new: list[RunRecord] = field(default_factory=list)
     ended: list[RunRecord] = field(default_factory=list)
-    """Retries that gave way."""
+    """Earlier runs that gave way."""
 
     def tell(self, client: Client) -> None:
         client.tell(self.ended)
@@ -78,11 +79,9 @@ def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> No
     """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
     unfinished = [r for r in runs.lock_unfinished(db, new[0].schedule or "") if not r.event]
     if rule.catch_up != CatchUp.ALL:
-        retries = [r for r in unfinished if r.error and r.stage in (Stage.READY, Stage.LATER)]
-        fired.ended += changes.save(
-            db, [finished(retry, Stage.FAILED, db.now, retry.error) for retry in retries]
-        )
-        unfinished = [run for run in unfinished if run not in retries]
+        ended = {r.id: gone for r in unfinished if (gone := _given_way(db, r, new[0]))}
+        fired.ended += changes.save(db, list(ended.values()))
+        unfinished = [run for run in unfinished if run.id not in ended]
     for run in new:
         if reason := _reason_to_skip(rule, run, len(unfinished)):
             run = skipped(run, db.now, reason)
@@ -99,6 +98,19 @@ def store(db: Transaction, fired: Fired) -> Fired:
     if fired.new:
         enqueuing.add(db, fired.new)
     return fired
+
+
+def _given_way(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecord | None:
+    """`earlier` as ended, if it is a waiting retry or would hold up its schedule for good."""
+    if earlier.stage not in (Stage.READY, Stage.LATER):
+        return None
+    if earlier.error:
+        return finished(earlier, Stage.FAILED, db.now, earlier.error)
+    lane = (earlier.job, earlier.queue, earlier.shape)
+    is_outdated = earlier.serial and lane != (new.job, new.queue, new.shape)
+    if is_outdated and (reason := Fleet(db).why_none_is_able(*lane)):
+        return skipped(earlier, db.now, f"Its schedule has changed since. {reason}")
+    return None
 
 
 def _reason_to_skip(rule: Rule, run: RunRecord, unfinished: int) -> str | None:

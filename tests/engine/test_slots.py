@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from flask_jobs import current_run, job_failed
+from flask_jobs import JobScheduler, current_run, job_failed
+from flask_jobs.engine.heartbeat import Heartbeat
 from flask_jobs.engine.slots import Slots
 from flask_jobs.store import schedules
 from tests.support.waiting import wait_until
@@ -242,3 +243,24 @@ def test_resuming_does_not_repeat_a_slot_that_was_fired_early(jobs, shop, clock,
     client.database.write(Slots(lead=2).fire, client.catalog)
     jobs.schedules.pause("report")
     assert jobs.schedules.resume("report").next_at.hour == 14
+
+
+@pytest.mark.parametrize(
+    ("old_code_is_live", "states"),
+    [(False, ["skipped", "succeeded"]), (True, ["queued", "skipped"])],
+)
+def test_a_run_that_no_worker_can_take_after_a_deploy_does_not_stop_its_schedule(
+    jobs, shop, make_app, database_url, clock, drain, fire, old_code_is_live, states
+):
+    jobs.hourly(name="sync", kwargs={"source": "ftp"})(lambda source: None)
+    drain()
+    clock.now += HOUR
+    fire()
+    clock.now += HOUR
+    if old_code_is_live:
+        Heartbeat(shop.extensions["jobs"], "worker", None, 1).beat()
+    (newer := JobScheduler()).hourly(name="sync")(lambda: None)
+    deployed = make_app(database_url, newer)
+    deployed.extensions["jobs"].database.clock = clock
+    drain(deployed)
+    assert [state for _, state, _ in history(jobs)] == states
