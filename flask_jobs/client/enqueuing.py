@@ -45,8 +45,8 @@ def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -
     drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
     parents = [run.record for run in order.after]
 
-    def store(db: Transaction) -> list[RunRecord]:
-        return enqueuing.add(db, _records(job, options, site, drafts, db.now), parents)
+    def store(db: Transaction, *, hold: bool = False) -> list[RunRecord]:
+        return enqueuing.add(db, _records(job, options, site, drafts, db.now), parents, hold=hold)
 
     def tell(stored: list[RunRecord]) -> None:
         new = [run for run, draft in zip(stored, drafts, strict=True) if run.id == draft.id]
@@ -60,7 +60,7 @@ def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -
     from flask_jobs.client import sessions  # Loads SQLAlchemy.
 
     if connection := sessions.connection_to(client.database, order.session):
-        stored = client.database.within(connection, store)
+        stored = client.database.within(connection, lambda db: store(db, hold=True))
         sessions.after_commit(order.session, lambda: tell(stored))
         return _handles(client, drafts, stored)
 

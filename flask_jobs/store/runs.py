@@ -37,16 +37,20 @@ def holder_of(db: Transaction, name: str) -> RunRecord | None:
     return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
 
 
-def twin_of(db: Transaction, run: RunRecord) -> RunRecord | None:
-    """For a `unique` run, the same call that is waiting and has never started."""
+def twin_of(db: Transaction, run: RunRecord, *, hold: bool = False) -> RunRecord | None:
+    """For a `unique` run, the same call that is waiting and has never started.
+
+    `hold` keeps it from being claimed until this transaction ends.
+    """
     if run.fingerprint is None:
         return None
+    lock = "FOR KEY SHARE" * hold
     # Other calls have no fingerprint, which would cost every enqueue an index.
-    found = select(db, "fingerprint = :fingerprint", fingerprint=run.fingerprint) or select(
+    found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint) or select(
         db,
-        """id IN (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
+        f"""id IN (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
         AND claims = 0 AND finished_at IS NULL AND arguments = :arguments
-        AND queue || '' = :queue AND coalesce(key, '') = :key LIMIT 1""",
+        AND queue || '' = :queue AND coalesce(key, '') = :key LIMIT 1 {lock}""",
         job=run.job,
         latest=limits.PLAIN_CALLS_COMPARED,
         arguments=run.arguments,

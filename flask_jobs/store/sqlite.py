@@ -30,6 +30,7 @@ _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _IDLE_CONNECTIONS = 4
 _ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
+_ONLY_FOR_POSTGRESQL = re.compile(r'FOR (KEY SHARE|(NO KEY )?UPDATE)( SKIP LOCKED)?| COLLATE "C"')
 
 
 @lru_cache(maxsize=512)
@@ -37,7 +38,7 @@ def _translate(statement: str) -> tuple[str, tuple[str, ...]]:
     """The statement in SQLite's dialect, and which of its parameters are lists."""
     lists = tuple(set(_LIST.findall(statement)))
     statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", statement)
-    statement = re.sub(r'FOR UPDATE( SKIP LOCKED)?| COLLATE "C"', "", statement)
+    statement = _ONLY_FOR_POSTGRESQL.sub("", statement)
     return statement.replace("flask_jobs.", "flask_jobs_"), lists
 
 

@@ -3,6 +3,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from flask_jobs import InvalidValue, NameInUse, job_enqueued
+from flask_jobs.engine.inline import InlineWorker
 
 
 @pytest.fixture(params=["the jobs database", "another database"])
@@ -111,3 +112,32 @@ def test_the_very_first_enqueue_does_not_wait_for_its_own_callers_lock(jobs, eng
 def test_something_else_than_a_session_is_refused(jobs, shop):
     with pytest.raises(InvalidValue, match=r"db\.session"):
         jobs.job(repr).using(session="db").enqueue(1)
+
+
+@pytest.fixture
+def postgres_sessions(make_app, postgres_url):
+    """Two sessions on a PostgreSQL jobs database, and `step()`, which executes one ready run."""
+    worker = InlineWorker(make_app(postgres_url).extensions["jobs"])
+    engine = sa.create_engine(
+        postgres_url.replace("postgresql:", "postgresql+psycopg:"),
+        connect_args={"options": "-c lock_timeout=5s"},
+    )
+    with Session(engine) as one, Session(engine) as other:
+        yield one, other, worker.step
+    engine.dispose()
+
+
+@pytest.mark.parametrize("is_unique", [True, False])
+def test_the_twin_of_a_unique_call_does_not_start_before_the_commit(
+    jobs, postgres_sessions, is_unique
+):
+    one, other, step = postgres_sessions
+    echo = jobs.job(repr)
+    twin = echo.using(unique=is_unique).enqueue(1)
+    for session in (one, other):
+        assert echo.using(session=session, unique=True).enqueue(1) == twin
+    follower = echo.using(session=one, after=twin).enqueue(2)
+    one.commit()
+    assert step() is None
+    other.commit()
+    assert [run.id for run in step()] == [twin.id, follower.id]
