@@ -134,11 +134,14 @@ class Worker:
         has_news, self._has_news = self._has_news, False
         if is_stopping := self.is_stopping:
             self._wind_down()
+        is_catching_up = bool(self._books.unstored)
         self._books.unstored += self._crew.collect()
         self._notifier.tend()
         if is_stopping and not self.is_busy:
             return 0.02 if self._notifier.is_busy else None
         self._check_in(is_stopping=is_stopping, stays=stays)
+        if is_catching_up:  # Or a slot would take a run that ended in an outage to be still going.
+            self._books.exchange(None)
         if has_news:
             self.lookout.look_soon()
         has_work = self.lookout.watch(

@@ -4,11 +4,13 @@ import sqlite3
 import threading
 from collections import Counter
 from contextlib import closing
+from datetime import timedelta
 
 import psycopg
 import pytest
 
 from flask_jobs import current_run, job_finished
+from flask_jobs.engine.crew import Crew
 from flask_jobs.model.errors import DatabaseError
 from tests.chaos.relay import Relay
 from tests.support.waiting import wait_until
@@ -152,3 +154,32 @@ def test_what_the_database_refuses_costs_only_the_run_that_wrote_it(
     wait_until(lambda: len(finished) == 43)
     assert Counter(calls) == finished
     assert set(finished.values()) == {1}
+
+
+def test_a_run_that_ended_during_an_outage_does_not_cost_the_next_slot_its_run(
+    jobs, shop, clock, start_worker, monkeypatch
+):
+    database = shop.extensions["jobs"].database
+    transact, collect = database._transact, Crew.collect
+    is_down, has_ended = threading.Event(), threading.Event()
+
+    def unless_down(*arguments):
+        if is_down.is_set():
+            raise DatabaseError("It is down.")
+        return transact(*arguments)
+
+    def end_the_outage(crew):
+        if has_ended.is_set() and is_down.is_set():
+            clock.now += timedelta(hours=1)
+            is_down.clear()
+        if ended := collect(crew):
+            has_ended.set()
+        return ended
+
+    monkeypatch.setattr(database, "_transact", unless_down)
+    monkeypatch.setattr(Crew, "collect", end_the_outage)
+    jobs.every("1h", name="sync")(lambda: has_ended.is_set() or is_down.set())
+    start_worker()
+    wait_until(lambda: has_ended.is_set() and not is_down.is_set())
+    wait_until(lambda: [run.finished for run in jobs.runs.list()] == [True, True])
+    assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
