@@ -73,4 +73,6 @@ def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunReco
             "process, or running out of memory."
         )
         return finished(run, Stage.FAILED, now, reason)
-    return run._replace(stage=Stage.READY.value, attempt=run.attempt - 1)
+    # A run that must go alone is looked for only at the front, where none may be waiting for it.
+    run_at = run.enqueued_at if run.serial else run.run_at
+    return run._replace(stage=Stage.READY.value, run_at=run_at, attempt=run.attempt - 1)

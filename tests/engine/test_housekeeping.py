@@ -5,7 +5,9 @@ import pytest
 from flask_jobs import Fail, current_run
 from flask_jobs.engine.heartbeat import Heartbeat
 from flask_jobs.engine.housekeeping import Housekeeper
-from flask_jobs.store import maintenance, tallies
+from flask_jobs.engine.slots import Slots
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.store import claims, maintenance, tallies
 
 
 @pytest.fixture
@@ -81,3 +83,20 @@ def test_emptying_covers_every_table(shop):
         "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = 'flask_jobs'",
     }[database.kind]
     assert set(database.read(lambda db: db.column(statement))) == {*maintenance.TABLES, "version"}
+
+
+def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
+    jobs, shop, clock, drain, claim
+):
+    client = shop.extensions["jobs"]
+    jobs.hourly(print, catch_up="all")
+    drain()
+    clock.now += timedelta(hours=2)
+    client.database.write(Slots().fire, client.catalog)
+    [first] = claim(1)
+    clock.now += timedelta(seconds=5)
+    client.database.write(claims.settle, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)])
+    for _ in range(2):
+        client.database.write(claims.settle, [Outcome(*claim(1), Ending.LOST)])
+    drain()
+    assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
