@@ -38,7 +38,7 @@ def delete_expired(db: Transaction) -> bool:
 
 
 def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
-    """Mark a batch of a schedule's older runs as past their time, and count them.
+    """Mark a batch of a schedule's runs that ended longest ago as past their time, and count them.
 
     Failed runs have a time of their own, so they are neither counted nor marked.
     """
@@ -48,7 +48,7 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
             WHERE finished_at IS NOT NULL AND id IN (
                 SELECT id FROM flask_jobs.runs
                 WHERE schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
-                ORDER BY id DESC LIMIT :limit OFFSET :keep_last)
+                ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)
             RETURNING 1""",
             now=db.now,
             schedule=schedule,

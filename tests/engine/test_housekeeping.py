@@ -100,3 +100,20 @@ def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
         client.database.write(claims.settle, [Outcome(*claim(1), Ending.LOST)])
     drain()
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
+
+
+def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
+    jobs, shop, clock, drain, claim, tidy
+):
+    client = shop.extensions["jobs"]
+    jobs.every("1m", keep_last=2)(print)
+    jobs.schedules.list()
+    client.database.write(Slots().fire, client.catalog)
+    [long] = claim(1)
+    for _ in range(3):
+        clock.now += timedelta(minutes=1)
+        drain()
+    clock.now += timedelta(seconds=1)
+    client.database.write(claims.settle, [Outcome(long, Ending.SUCCEEDED)])
+    tidy()
+    assert [run.state for run in jobs.runs.list()] == ["skipped", "succeeded"]

@@ -73,7 +73,10 @@ STATEMENTS = [
     _index("fingerprint", "runs", "fingerprint", "fingerprint IS NOT NULL", unique=True),
     _index("open", "runs", "schedule, finished_at", "schedule IS NOT NULL AND finished_at IS NULL"),
     _index(
-        "kept", "runs", "schedule, expires_at, id", "schedule IS NOT NULL AND expires_at IS NULL"
+        "kept",
+        "runs",
+        "schedule, finished_at, id",
+        "schedule IS NOT NULL AND expires_at IS NULL AND finished_at IS NOT NULL",
     ),
     # One for each filter of a list.
     _index("by_stage", "runs", "stage, id"),
