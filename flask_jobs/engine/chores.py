@@ -22,10 +22,12 @@ class Chores:
         self.has_rescued = False
         """Whether the first look for silent workers is over."""
         # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
-        self._threads = [
-            self._start("heartbeat", self._beat),
-            self._start("chores", self._keep_house),
-        ]
+        self._threads = [self._start("heartbeat", self._beat)]
+        try:
+            self._threads.append(self._start("chores", self._keep_house))
+        except RuntimeError:  # Out of threads. The worker tries again.
+            self.end(patience=0.5)
+            raise
 
     def listen(self, database: Database, wake: Callable[[], None]) -> None:
         """Pass on the database's hints from now on."""

@@ -79,7 +79,10 @@ class Notifier:
             self._sending = None
             self._current = threading.Thread(target=self._send, name="jobs-signals", daemon=True)
             self._threads.append(self._current)
-            self._current.start()
+            try:
+                self._current.start()
+            except RuntimeError:  # Out of threads. The signals wait for the next try.
+                self._current = None
 
     def _send(self) -> None:
         me = threading.current_thread()
