@@ -103,10 +103,11 @@ def _custom_trigger_has_changed(schedule: ScheduleRecord, catalog: Catalog, now:
     rule = schedule.rule()
     if not rule.custom or schedule.next_at is None or schedule.next_at <= now:
         return False
-    return (
-        next_slot(schedule, rule, catalog, schedule.last_slot or schedule.anchor)
-        != schedule.next_at
-    )
+    # It was worked out from the last slot or, after a resume or a change, from that moment.
+    starts = (schedule.last_slot or schedule.anchor, schedule.moved_at)
+    first, again = ([next_slot(schedule, rule, catalog, at) for at in starts] for _ in range(2))
+    # One with jitter never repeats an answer. Moving its slot each time would put it off for good.
+    return first == again and schedule.next_at not in first
 
 
 def _retire(

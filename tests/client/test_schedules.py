@@ -1,3 +1,4 @@
+import itertools
 from datetime import UTC, datetime, time, timedelta
 from enum import StrEnum
 
@@ -155,6 +156,23 @@ def test_a_changed_custom_trigger_takes_effect_at_the_restart(restart):
     for hour in (20, 15):
         schedules = restart(lambda jobs: jobs.schedule(At(hour), name="once"))  # noqa: B023
         assert schedules.get("once").next_at == at(hour)
+
+
+@pytest.mark.parametrize("jitter", [0, 1])
+def test_restarts_do_not_put_off_an_unchanged_custom_trigger(restart, clock, jitter):
+    asked = itertools.count()
+
+    class InAnHour:
+        def next_after(self, moment):
+            return moment + HOUR + timedelta(seconds=jitter * next(asked))
+
+    def restart_later():
+        clock.now += HOUR / 4
+        return restart(lambda jobs: jobs.schedule(InAnHour(), name="poll"))
+
+    restart_later().pause("poll")
+    slot = restart_later().resume("poll").next_at
+    assert restart_later().get("poll").next_at == slot
 
 
 def test_a_schedule_removed_from_the_code_stops_and_keeps_its_history(jobs, restart, clock):
