@@ -87,6 +87,27 @@ def test_a_factory_may_declare_its_jobs_each_time_it_is_called(jobs):
         assert len(JobTester(app).advance("1h")) == 1
 
 
+@pytest.mark.parametrize("is_rebound", [True, False])
+def test_a_factory_may_add_schedules_to_a_job_from_outside_it(jobs, is_rebound):
+    def import_feed(region="all"): ...
+
+    job = jobs.daily(import_feed, queue="feeds")
+
+    def create_app(interval):
+        jobs.init_app(app := Flask("shop"))
+        for region in ("eu", "us"):
+            jobs.every(interval, args=[region])(job if is_rebound else import_feed)
+        return app
+
+    create_app("1h")
+    with (app := create_app("2h")).app_context():
+        tester = JobTester(app)
+        described = [schedule.describe() for schedule in jobs.schedules.list()]
+        assert described == ["Every day at 00:00 (UTC)", "Every 2 hours", "Every 2 hours"]
+        assert job.enqueue().queue == "feeds"
+        tester.close()
+
+
 def test_an_app_on_sqlite_does_not_load_sqlalchemy(tmp_path):
     script = f"""
 import sys, flask, flask_jobs

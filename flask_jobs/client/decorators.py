@@ -1,6 +1,8 @@
 """The decorators that declare jobs."""
 
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
@@ -158,10 +160,8 @@ class Decorators:
     ) -> Decorator:
         parsers = JOB_IDENTITY | JOB_OPTIONS | (SCHEDULE_OPTIONS if trigger else {})
         options = values.without_none(values.parse_fields(given, parsers))
-        declarations: tuple[Declaration, ...] = ()
-        if trigger:
-            fields = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
-            declarations = (Declaration(fields | values.without_none(trigger), custom),)
+        fields = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
+        fields |= values.without_none(trigger or {})
 
         def decorate(target: Any) -> Any:
             if isinstance(target, Job):
@@ -169,19 +169,31 @@ class Decorators:
             else:
                 fresh = Definition.of(target, options.get("name"))
                 base = self._registry.earlier(fresh) or fresh
+            declarations = base.declarations
+            if trigger:
+                new = Declaration(fields, custom, _calling_line(), self._registry.apps_made)
+                declarations = (*(d for d in declarations if not new.repeats(d)), new)
             definition = replace(
                 base,
                 name=options.get("name", base.name),
-                aliases=base.aliases + options.get("aliases", ()),
+                aliases=tuple(dict.fromkeys(base.aliases + options.get("aliases", ()))),
                 options=base.options | {k: v for k, v in options.items() if k in JOB_OPTIONS},
-                declarations=base.declarations + declarations,
-                consumes=base.consumes + consumes,
+                declarations=declarations,
+                consumes=tuple(dict.fromkeys(base.consumes + consumes)),
             )
             _check_calls(definition)
             self._registry.register(definition, replacing=base)
             return Job(self._registry, definition)
 
         return decorate
+
+
+def _calling_line() -> str:
+    return next(
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_stack(inspect.currentframe())
+        if frame.f_globals is not globals()
+    )
 
 
 def _check_calls(definition: Definition) -> None:

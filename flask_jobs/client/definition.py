@@ -19,6 +19,14 @@ class Declaration:
 
     fields: Fields
     custom: Trigger | None = None
+    place: str = ""
+    """The line of the app that made it."""
+    apps_made: int = 0
+    """How many apps had been set up by then."""
+
+    def repeats(self, earlier: "Declaration") -> bool:
+        """Whether an app factory has come to the same line again."""
+        return self.place == earlier.place and self.apps_made != earlier.apps_made
 
 
 @dataclass(frozen=True, slots=True)

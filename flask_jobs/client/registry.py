@@ -28,12 +28,12 @@ class Registry:
         self.version = 0
         """Goes up with every declaration."""
         self.clients: weakref.WeakSet[Client] = weakref.WeakSet()
-        self._apps_made = 0
+        self.apps_made = 0
         self._declared_after: dict[str, int] = {}
 
     def attach(self, client: "Client") -> None:
         self.clients.add(client)
-        self._apps_made += 1
+        self.apps_made += 1
 
     def client_of(self, app: object) -> "Client | None":
         client: Client | None = getattr(app, "extensions", {}).get("jobs")
@@ -58,8 +58,7 @@ class Registry:
     def earlier(self, fresh: Definition) -> Definition | None:
         """The definition that decorating the same target once more adds to."""
         known = self.definitions.get(fresh.name)
-        is_same = known and known.target == fresh.target and not self._is_redeclared(known, fresh)
-        return known if is_same else None
+        return known if known and known.target == fresh.target else None
 
     def register(self, definition: Definition, *, replacing: Definition | None) -> None:
         outdated = [replacing] if replacing else []
@@ -76,13 +75,13 @@ class Registry:
         # Replaced, not changed, since a worker's thread may be reading it.
         kept = {n: d for n, d in self.definitions.items() if not any(d is o for o in outdated)}
         self.definitions = kept | {definition.name: definition}
-        self._declared_after[definition.name] = self._apps_made
+        self._declared_after[definition.name] = self.apps_made
         self.version += 1
 
     def _is_redeclared(self, known: Definition, fresh: Definition) -> bool:
         """Whether the same source is being run again, by an app factory or a second import."""
         return known.place == fresh.place and (
-            self._declared_after[known.name] != self._apps_made
+            self._declared_after[known.name] != self.apps_made
             or known.module_globals is not fresh.module_globals
         )
 
