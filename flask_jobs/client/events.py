@@ -30,11 +30,14 @@ from flask_jobs.timing import CatchUp
 logger = logging.getLogger("flask_jobs")
 
 _START_REMEMBERED = 5 * 365 * 86400
+_NO_SENDER = object()
 _ONE_MESSAGE = Parameters([Parameter("message", Parameter.POSITIONAL_ONLY)])
 
 
-def emit(client: Client, event: str, data: Mapping[str, Any], sender: object = None) -> list[Run]:
-    """Make a run for each enabled schedule that listens to `event`."""
+def emit(
+    client: Client, event: str, data: Mapping[str, Any], sender: object = _NO_SENDER
+) -> list[Run]:
+    """Make a run for each enabled schedule that listens to `event`. A signal has a `sender`."""
     event = values.parse_value("event", event, values.name)
     ensure_declared(client)
     catalog = client.catalog
@@ -48,7 +51,8 @@ def emit(client: Client, event: str, data: Mapping[str, Any], sender: object = N
                 text = "The schedule %r made no run for %r: there is no job called %r."
                 logger.error(text, schedule.name, event, rule.job)
                 continue
-            offered = {"sender": sender, **data} if job.parameters.names("sender") else data
+            takes_sender = sender is not _NO_SENDER and job.parameters.names("sender")
+            offered = {"sender": sender, **data} if takes_sender else data
             fired.new.append(firing.draft_for_event(schedule, rule, job, db.now, offered))
         schedules.mark_untrimmed(db, [schedule.name for schedule in listening])
         return firing.store(db, fired)

@@ -159,3 +159,13 @@ def test_a_queue_has_one_consumer(jobs):
     jobs.consumer("mail")(repr)
     with pytest.raises(InvalidValue, match="two consumers"):
         jobs.consumer("mail")(ascii)
+
+
+def test_only_a_signal_fills_in_a_parameter_called_sender(jobs, drain):
+    @jobs.on("order.paid")
+    def mail(sender="shop@example.com"):
+        return sender
+
+    runs = jobs.emit("order.paid") + jobs.emit("order.paid", sender="me@example.com")
+    drain()
+    assert [run.refresh().result for run in runs] == ["shop@example.com", "me@example.com"]
