@@ -53,7 +53,9 @@ class Attempt:
         self.is_forked_copy = False
         self.stopped_as: Ending | None = None
         self.on_stop: Callable[[], object] | None = None
-        """Wakes whatever the job is waiting in."""
+        """Stops the job's task or child process."""
+        self.sleepers: list[threading.Event] = []
+        """One for each thread that is in `current_run.sleep`."""
         self.on_cancelled: Callable[[], None] | None = None
         """Called just before `Cancelled` is raised."""
         self._reporter: Reporter | None = None
@@ -88,6 +90,8 @@ class Attempt:
             self.stopped_as = ending
             if on_stop := self.on_stop:
                 on_stop()
+            for sleeper in self.sleepers.copy():
+                sleeper.set()
 
     def check(self) -> None:
         if self.job.options.timeout and (self.overtime(time.monotonic()) or 0) > 0:

@@ -132,14 +132,13 @@ class CurrentRun:
         elif attempt.client.under_test:
             attempt.pretend_to_sleep(seconds)
         else:
-            stopped = threading.Event()
-            earlier, attempt.on_stop = attempt.on_stop, stopped.set
+            attempt.sleepers.append(stopped := threading.Event())
             try:
                 attempt.check()
                 stopped.wait(seconds)
                 attempt.check()
             finally:
-                attempt.on_stop = earlier
+                attempt.sleepers.remove(stopped)
 
 
 def _amount(name: str, value: Any) -> float:

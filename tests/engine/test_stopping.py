@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 
 from flask_jobs import Cancelled, current_run
 from flask_jobs.client.status import read_status
 from flask_jobs.engine import crew
+from flask_jobs.engine.attempt import current_attempt
 from tests.support.waiting import wait_until
 
 
@@ -57,6 +60,23 @@ def test_a_job_that_ignores_a_cancel_shows_as_running_and_is_not_retried(
     assert (run.cancel(), run.refresh().state) == (True, "running")
     gate.set()
     assert (run.wait(30).state, run.attempts) == (state, 1)
+
+
+def test_a_cancel_wakes_every_thread_of_a_job_that_sleeps(jobs, start_worker):
+    attempts = []
+
+    @jobs.job
+    def work():
+        attempts.append(current_attempt.get())
+        with ThreadPoolExecutor(2) as pool:
+            naps = [pool.submit(copy_context().run, current_run.sleep, 60) for _ in range(2)]
+        return [type(nap.exception()).__name__ for nap in naps]
+
+    start_worker()
+    run = work.enqueue()
+    wait_until(lambda: attempts and len(attempts[0].sleepers) == 2)
+    run.cancel()
+    assert run.wait(30).result == ["Cancelled", "Cancelled"]
 
 
 def test_an_async_job_gets_cancelled_at_its_await_and_may_clean_up(jobs, start_worker):
