@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -103,3 +104,16 @@ def test_among_several_apps_the_tested_one_is_meant(jobs, make_app):
     with pytest.raises(JobsError, match="drain"):
         run.wait()
     assert tester.drain() == [run]
+
+
+def test_an_async_test_can_run_an_async_job(jobs, job_tester):
+    @jobs.job
+    async def fetch():
+        await asyncio.sleep(0)
+        return current_run.attempt
+
+    async def async_test():
+        fetch.enqueue()
+        return job_tester.drain()
+
+    assert [run.result for run in asyncio.run(async_test())] == [1]

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import logging
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent import futures
 from contextlib import nullcontext
 from typing import Any
@@ -44,19 +44,18 @@ def send(app: Flask, signal: Signal, arguments: dict[str, Any]) -> None:
         try:
             with nullcontext() if is_current else app.app_context():
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
-                    _complete(result)
+                    outside_a_loop(asyncio.run, result)
         except (Exception, SystemExit):
             logger.exception("The receiver %r of %s failed.", receiver, getattr(signal, "name", ""))
 
 
-def _complete(coroutine: Coroutine[Any, Any, Any]) -> None:
-    """Run it to its end on a loop of its own, which takes another thread if this one has a loop."""
+def outside_a_loop(function: Callable[..., Any], *args: Any) -> Any:
+    """Call what may start a loop of its own, which takes another thread if this one has a loop."""
     if not _has_running_loop():
-        asyncio.run(coroutine)
-        return
+        return function(*args)
     # Under gevent, only its own pool has real threads.
     with sys.modules.get("gevent.threadpool", futures).ThreadPoolExecutor(1) as pool:
-        pool.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+        return pool.submit(contextvars.copy_context().run, function, *args).result()
 
 
 def _has_running_loop() -> bool:

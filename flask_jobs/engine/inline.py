@@ -3,6 +3,7 @@
 from flask_jobs import signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.declaring import declare
+from flask_jobs.client.notices import outside_a_loop
 from flask_jobs.engine.attempt import Attempt
 from flask_jobs.engine.claiming import Appetite, Claimer
 from flask_jobs.engine.log_capture import capture_logs
@@ -44,7 +45,7 @@ class InlineWorker:
             return None
         attempt = Attempt(client, claimed[0])
         client.send(signals.job_started, attempt.run)
-        attempt.outcome = attempt.execute()
+        attempt.outcome = outside_a_loop(attempt.execute)  # The test may be async.
         entry = Entry.of([attempt])
         database.write(entry.store)
         for signal, run, more in entry.committed():
