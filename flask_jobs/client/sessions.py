@@ -23,19 +23,18 @@ class _Waiting:
 
     actions: dict[SessionTransaction, list[Callable[[], None]]] = field(default_factory=dict)
     committed: SessionTransaction | None = None
-    was_rolled_back: bool = False
+    rolled_back: SessionTransaction | None = None
 
     def on_commit(self, session: Session) -> None:
         self.committed = _innermost(session)
 
     def on_rollback(self, session: Session) -> None:
-        self.was_rolled_back = True
+        self.rolled_back = _innermost(session)
 
     def on_end(self, session: Session, transaction: SessionTransaction) -> None:
         actions = self.actions.pop(transaction, [])
-        was_rolled_back, self.was_rolled_back = self.was_rolled_back, False
         if transaction is not self.committed:
-            if actions and transaction.parent is None and not was_rolled_back:
+            if actions and transaction.parent is None and transaction is not self.rolled_back:
                 logger.warning(
                     "A run was enqueued with session=, and the session was closed without a "
                     "commit, so the run does not exist. Enqueue first, and then commit."

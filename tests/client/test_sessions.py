@@ -1,6 +1,6 @@
 import pytest
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import InvalidValue, NameInUse, job_enqueued
 from flask_jobs.engine.inline import InlineWorker
@@ -54,6 +54,21 @@ def test_without_a_commit_there_is_never_a_run(jobs, session, echo, end, caplog)
     session.commit()
     assert stored(jobs) == [2]
     assert ("closed without a commit" in caplog.text) == (end == "close")
+
+
+def test_a_failed_flush_is_a_rollback_and_no_forgotten_commit(jobs, session, echo, caplog):
+    class Base(DeclarativeBase): ...
+
+    class Tableless(Base):
+        __tablename__ = "missing"
+        id = sa.Column(sa.Integer, primary_key=True)
+
+    echo.enqueue(1)
+    session.add(Tableless())
+    with pytest.raises(sa.exc.DBAPIError):
+        session.commit()
+    session.rollback()
+    assert (stored(jobs), caplog.text) == ([], "")
 
 
 def test_a_savepoint_takes_only_its_own_runs_with_it(jobs, session, echo):
