@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, ModuleType
@@ -89,6 +90,11 @@ def _as_call(frame: FrameType, module: str) -> Address | None:
         return None
     given = {argument: arguments.locals.get(argument) for argument in arguments.args}
     given |= arguments.locals.get(arguments.keywords or "", {})
+    with suppress(TypeError, ValueError):  # A default need not be passed, so it may be any object.
+        known = inspect.signature(frame.f_globals.get(code.co_name)).parameters  # type: ignore[arg-type]
+        for name in list(given)[code.co_posonlyargcount :]:
+            if name in known and given[name] is known[name].default:
+                del given[name]
     try:
         ast.literal_eval(repr(given))
     except (ValueError, SyntaxError):

@@ -1,0 +1,22 @@
+from flask import Flask
+
+from flask_jobs import JobScheduler
+
+
+class Config: ...
+
+
+def create_app(config_class=Config, shop=None):
+    JobScheduler(app := Flask("shop"))
+    return app
+
+
+def call_that_makes(app):
+    address = app.extensions["jobs"].origin.address(app, None, __name__)
+    return address and address.expression
+
+
+def test_a_factorys_defaults_need_not_be_literal():
+    assert call_that_makes(create_app()) == "create_app()"
+    assert call_that_makes(create_app(shop="eu")) == "create_app(shop='eu')"
+    assert call_that_makes(create_app(object)) is None
