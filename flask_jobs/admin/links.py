@@ -3,12 +3,13 @@
 from urllib.parse import urlsplit
 
 from flask import Flask
+from werkzeug.exceptions import BadHost
 
 from flask_jobs.admin.blueprint import AdminBlueprint
 from flask_jobs.client import tokens
 from flask_jobs.client.tokens import Door
 from flask_jobs.model import values
-from flask_jobs.model.errors import JobsError
+from flask_jobs.model.errors import InvalidValue, JobsError
 
 _VIEWS = {Door.TICK: ["tick"], Door.MONITOR: ["health", "metrics"]}
 
@@ -43,8 +44,12 @@ def _url(app: Flask, view: str, base_url: str | None, **arguments: str) -> str:
         or app.extensions["jobs"].settings.base_url
         or f"{config['PREFERRED_URL_SCHEME']}://{host}{config['APPLICATION_ROOT']}"
     )
-    base = urlsplit(values.parse_value("the base URL", base_url, values.base_url))
-    adapter = app.url_map.bind(base.netloc, base.path or "/", url_scheme=base.scheme)
+    base_url = values.parse_value("the base URL", base_url, values.base_url)
+    try:
+        base = urlsplit(base_url)
+        adapter = app.url_map.bind(base.netloc, base.path or "/", url_scheme=base.scheme)
+    except (ValueError, BadHost):
+        raise InvalidValue("the base URL", f"{base_url!r} has no valid host.") from None
     endpoint = f"{_mounted(app)[0]}.{view}"
     app.inject_url_defaults(endpoint, arguments)
     return adapter.build(endpoint, arguments, force_external=True)

@@ -197,3 +197,8 @@ def test_no_kind_of_token_stands_in_for_another(site, work):
             if http.open(url, method=method, query_string={"token": token}).status_code != 403:
                 opened.add(view)
         assert opened == set(views.split())
+
+
+@pytest.mark.parametrize("base_url", ["http://[::1", "http://shop..test"])
+def test_a_mistyped_host_in_the_base_url_gets_a_message(site, base_url):
+    assert "has no valid host" in cli(site, "admin-link", "--base-url", base_url).stderr
