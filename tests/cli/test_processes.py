@@ -102,12 +102,13 @@ def test_ctrl_c_hands_back_a_run_that_the_command_was_executing(flask, spawn):
 
 
 @pytest.mark.usefixtures("flask")
-def test_the_log_of_a_failure_has_no_control_characters(spawn):
-    command = spawn([*FLASK, "jobs", "run", "shout", "a\x1b[2J"])
+def test_the_log_of_a_failure_has_no_control_characters_or_passwords(spawn):
+    command = spawn([*FLASK, "jobs", "run", "shout", "a\x1b[2J redis://shop:hunter2@cache"])
 
     assert command.wait() == 1
     assert "Traceback" in command.output
     assert "\x1b" not in command.output
+    assert "hunter2" not in command.output
 
 
 @pytest.mark.usefixtures("flask")
