@@ -32,7 +32,7 @@ def doctor(client: Client, as_json: bool) -> None:
         advice = "No run can be stored or executed until this is mended."
         problem = {"fault": "database", "text": str(error), "advice": advice}
         report |= {"healthy": False, "problems": [problem]}
-    report = plain(report, masks_numbers=False)
+    report = plain(report, is_own=True)
     if as_json:
         terminal.print_json(report)
     else:

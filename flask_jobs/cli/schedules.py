@@ -63,7 +63,7 @@ def next_slots(client: Client, name: str | None, count: int, as_json: bool) -> N
     timed = [s for s in Schedules(client).list(limit=limits.PAGE_SIZE) if s.next_at]
     soonest = sorted(timed, key=lambda schedule: schedule.record.next_at or 0)[:count]
     slots = sorted((at, s.name) for s in soonest for at in s.upcoming(count))[:count]
-    shown = [plain({"schedule": schedule, "at": at}) for at, schedule in slots]
+    shown = [plain({"schedule": schedule, "at": at}, is_own=True) for at, schedule in slots]
     zone = client.settings.timezone
     if as_json:
         terminal.print_json(shown)
@@ -127,7 +127,7 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
             "Status": _status(shown),
             "Options": ", ".join(options),
             "Edited": ", ".join(shown["edited"]),
-            "Next": "\n".join(wording.exact(at, shown["timezone"]) for at in shown["upcoming"]),
+            "Next": "\n".join(wording.exact(at, schedule.timezone) for at in shown["upcoming"]),
         }
     )
 

@@ -4,13 +4,14 @@ The admin pages, their JSON twin and the command line all show only what these r
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
 from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message
 from flask_jobs.client.run import Run
+from flask_jobs.client.runs import Runs
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model.rules import SCHEDULE_FIELDS
 from flask_jobs.model.runs import to_datetime
@@ -25,7 +26,9 @@ _SECRET_NAME = re.compile(
     r"|(api|private|access|signing|encryption)[\W_]?key",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"(?<=://)([^/\s:@]{0,200}):[^/\s@]{1,200}@")
+# A password may hold an unquoted "@" or "/", but a port with a path after it is no password.
+_URL_PASSWORD = re.compile(r"(?<=://)([^/\s:\[]*):(?:[^/\s]+|(?!\d+\b|/)[^\s@]{1,200})@")
+_NAMED_PASSWORD = re.compile(r"([?&;](?:password|passwd|pwd)=)[^\s&;'\"]+", re.IGNORECASE)
 _SCHEDULE_FIELDS = (
     *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
     *("next_at", "last_slot", "declared", "retired"),
@@ -37,23 +40,25 @@ def iso(seconds: float | None) -> str | None:
     return None if seconds is None else to_datetime(seconds).isoformat()
 
 
-def plain(value: Any, *, masks_numbers: bool = True) -> Any:
+def plain(value: Any, *, is_own: bool = False) -> Any:
     """`value` as JSON values, with whatever looks like a secret masked.
 
-    Numbers that Flask-Jobs itself has counted need no mask, and must stay numbers.
+    In what Flask-Jobs itself has put together, numbers and keys need no mask, and code reads them.
     """
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
         return _masked(str(value))
     if isinstance(value, int | float):
-        return masked if masks_numbers and (masked := mask(str(value))) != str(value) else value
+        return masked if not is_own and (masked := mask(str(value))) != str(value) else value
     if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item, masks_numbers=masks_numbers) for item in value]
+        return [plain(item, is_own=is_own) for item in in_order(value)]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):
-        return {str(plain(k)): _under(str(k), item, masks_numbers) for k, item in value.items()}
+        if is_own:
+            return {str(k): plain(item, is_own=True) for k, item in value.items()}
+        return {str(plain(k)): _under(str(k), item) for k, item in value.items()}
     if isinstance(value, timedelta) and timedelta() <= value < timedelta(days=36_500):
         return format_duration(value)
     if isinstance(value, bytes):
@@ -61,18 +66,24 @@ def plain(value: Any, *, masks_numbers: bool = True) -> Any:
     return _masked(str(value))
 
 
+def in_order(items: Iterable[Any]) -> list[Any]:
+    """A set's own order differs from one process to the next."""
+    return sorted(items, key=repr) if isinstance(items, set | frozenset) else list(items)
+
+
 def _masked(text: str) -> str:
     text = mask(text)
-    return _URL_PASSWORD.sub(rf"\1:{MASK}@", text) if "://" in text else text
+    text = _URL_PASSWORD.sub(rf"\1:{MASK}@", text) if "://" in text else text
+    return _NAMED_PASSWORD.sub(rf"\1{MASK}", text) if "=" in text else text
 
 
-def _under(name: str, value: Any, masks_numbers: bool = True) -> Any:
-    return MASK if _SECRET_NAME.search(name) else plain(value, masks_numbers=masks_numbers)
+def _under(name: str, value: Any) -> Any:
+    return MASK if _SECRET_NAME.search(name) else plain(value)
 
 
 def _own(source: object, *fields: str) -> dict[str, Any]:
     """Fields that hold no data of a job's."""
-    return {name: plain(getattr(source, name), masks_numbers=False) for name in fields}
+    return {name: plain(getattr(source, name), is_own=True) for name in fields}
 
 
 class Presenter:
@@ -125,18 +136,15 @@ class Presenter:
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
-        fields = ("id", "at", "kind", "level", "text")
+        fields = ("id", "at", "kind", "text")
         shown = () if self.is_sensitive(run) else messages
-        return [_own(message, *fields) | {"data": plain(message.data)} for message in shown]
+        return [_own(m, *fields) | {"level": m.level, "data": plain(m.data)} for m in shown]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
-        job = self._job(schedule.job)
         return {
             "name": schedule.name,
             **_own(schedule, *_SCHEDULE_FIELDS),
-            **self._call(
-                schedule.job, schedule.args, schedule.kwargs, job and job.options.sensitive
-            ),
+            **self._call(schedule.job, schedule.args, schedule.kwargs, self._hides(schedule)),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
         }
@@ -156,14 +164,22 @@ class Presenter:
             return job.options.sensitive
         return bool(run.record.sensitive or (job and job.options.sensitive))
 
+    def _hides(self, schedule: Schedule) -> bool:
+        if job := self._job(schedule.job):
+            return bool(job.options.sensitive)
+        # No release has the job any more, but its runs remember.
+        return any(map(self.is_sensitive, Runs(self._client).list(schedule=schedule.name, limit=1)))
+
     def _call(
-        self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_sensitive: object
+        self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_sensitive: bool
     ) -> dict[str, Any]:
         if is_sensitive:
             return {"args": HIDDEN if args else [], "kwargs": HIDDEN if kwargs else {}}
         # A positional argument is masked by the name of its parameter, just as a keyword is.
         info = self._job(job)
-        names = [*(info.parameters.positional if info else ()), *[""] * len(args)]
+        parameters = info.parameters.signature.parameters.values() if info else ()
+        further = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
+        names = [*(info.parameters.positional if info else ()), *[further] * len(args)]
         return {"args": list(map(_under, names, args)), "kwargs": plain(kwargs)}
 
     def _job(self, name: str) -> Any:

@@ -77,7 +77,7 @@ def run(run_id: str) -> Response:
     reason = why_waiting(client, found.record)
     data = {
         "run": presenter.run_in_full(found),
-        "waiting": reason and plain(asdict(reason)),
+        "waiting": reason and plain(asdict(reason), is_own=True),
         "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
     }
     return responses.show("run.html", data, after=after, step=_MESSAGES_SHOWN, applies=_applies())
