@@ -1,9 +1,9 @@
 """Keeps a mask that an operator was shown from being saved over the argument that it hides."""
 
-import json
 from typing import Any
 
-from flask_jobs.client.presenting import HIDDEN, plain
+from flask_jobs.client.client import Client
+from flask_jobs.client.presenting import HIDDEN, Presenter, in_order, plain
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model import values
 from flask_jobs.model.errors import InvalidValue
@@ -11,9 +11,10 @@ from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
 from flask_jobs.secrets import MASK
 
 
-def with_real_arguments(changes: Fields, known: Schedule | None, shown: Fields) -> Fields:
+def with_real_arguments(client: Client, changes: Fields, known: Schedule | None) -> Fields:
     """`changes`, with the stored value put back wherever an argument is still as it was shown."""
     changes = dict(changes)
+    shown = Presenter(client).schedule(known) if known else {}
     is_same_job = known is None or changes.get("job", known.job) == known.job
     for field in ("args", "kwargs"):
         given = changes.get(field)
@@ -24,33 +25,53 @@ def with_real_arguments(changes: Fields, known: Schedule | None, shown: Fields) 
                 raise InvalidValue(field, "type the hidden values again, since the job changes.")
         elif given is not None:
             given = values.parse_value(field, given, SCHEDULE_FIELDS[field])
-            if known and is_same_job:
-                given = _restored(given, shown[field], getattr(known, field))
+            if known:
+                real = getattr(known, field)
+                given = _restored(given, shown[field], real, is_in_place=is_same_job)
             if _has_mask(given):
                 raise InvalidValue(field, f"type the real value in place of {MASK}.")
             changes[field] = given
     return changes
 
 
-def _restored(given: Any, shown: Any, real: Any) -> Any:
-    if _is_same(given, shown):
+def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
+    """A date or bytes, say, is put back wherever it has gone. A secret must not have moved."""
+    if _is_same(given, shown) and (is_in_place or not _has_mask(shown)):
         return real
     if isinstance(given, dict) and isinstance(shown, dict):
         keys = {str(plain(key)): key for key in real}
         return {
-            keys.get(name, name): _restored(v, shown[name], real[keys[name]]) if name in keys else v
-            for name, v in given.items()
+            keys.get(name, name): (
+                _restored(item, shown[name], real[keys[name]], is_in_place=is_in_place)
+                if name in keys
+                else item
+            )
+            for name, item in given.items()
         }
-    if isinstance(given, list) and isinstance(shown, list) and len(given) == len(shown):
-        items = list(zip(given, shown, real, strict=True))
-        # Where several have changed they may have been reordered, and must not swap secrets.
-        is_one_edit = sum(not _is_same(g, s) for g, s, _ in items) == 1
-        return [_restored(g, s, r) if is_one_edit or _is_same(g, s) else g for g, s, r in items]
+    if isinstance(given, list) and isinstance(shown, list):
+        is_in_place = is_in_place and len(given) == len(shown)
+        return _restored_items(given, shown, in_order(real), is_in_place=is_in_place)
     return given
 
 
+def _restored_items(
+    given: list[Any], shown: list[Any], real: list[Any], *, is_in_place: bool
+) -> list[Any]:
+    kept = {n for n, pair in enumerate(zip(given, shown, strict=False)) if _is_same(*pair)}
+    # Where several have changed they may have been reordered, and must not swap secrets.
+    is_one_edit = len(kept) == len(given) - 1
+    places = {repr(item): n for n, item in enumerate(shown)}
+    items = []
+    for n, item in enumerate(given):
+        was = n if n in kept else places.get(repr(item), n)
+        stays = is_in_place and was == n and (n in kept or is_one_edit)
+        is_new = was >= len(shown)
+        items.append(item if is_new else _restored(item, shown[was], real[was], is_in_place=stays))
+    return items
+
+
 def _is_same(one: Any, other: Any) -> bool:
-    return json.dumps(one) == json.dumps(other)  # Unlike ==, this tells 1 from true.
+    return repr(one) == repr(other)  # Unlike ==, this tells 1 from true.
 
 
 def _has_mask(value: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from flask_jobs.admin.masked import with_real_arguments
 from flask_jobs.cli import terminal
 from flask_jobs.cli.arguments import read_call
 from flask_jobs.cli.group import json_option, pass_client
@@ -107,6 +108,7 @@ def schedule(
         job = client.catalog.job(fields.get("job") or known.job)
         fields["args"], fields["kwargs"] = read_call(job, words)
     if fields:
+        fields = with_real_arguments(client, fields, schedules.get(name))
         known = (schedules.preview if dry_run else schedules.save)(name, **fields)
     report(client, schedules.reset(name) if reset else known, as_json)
     if dry_run:

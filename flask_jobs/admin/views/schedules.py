@@ -128,8 +128,7 @@ def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
 
 
 def _unmasked(changes: Fields, known: Schedule | None) -> Fields:
-    shown = Presenter(current_client()).schedule(known) if known else {}
-    return masked.with_real_arguments(changes, known, shown)
+    return masked.with_real_arguments(current_client(), changes, known)
 
 
 def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | None) -> Response:

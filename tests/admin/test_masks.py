@@ -1,0 +1,79 @@
+"""What the pages hide, and that hiding it breaks and changes nothing."""
+
+import json
+from datetime import date
+
+import pytest
+
+from flask_jobs import JobScheduler
+from flask_jobs.client.presenting import HIDDEN, plain
+from flask_jobs.secrets import MASK, masking
+from flask_jobs.store import workers
+
+DAY = date(2030, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("url", "password"),
+    [
+        ("postgresql://shop:{}@db/shop", "p@ss-word"),
+        ("postgresql://shop:{}@db/shop", "Zm9v/YmFy+"),
+        ("postgresql://shop:{}@db/shop", "token" * 200),
+        ("postgresql://shop@server:{}@db/shop", "hunter2"),
+        ("postgresql://db/shop?password={}&sslmode=require", "hunter2"),
+        ("Server=db;PWD={};UID=shop", "hunter2"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_the_whole_password_in_a_url_is_masked(url, password):
+    assert plain(url.format(password)) == url.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "url", ["http://shop:8000/users/@me", "http://[::1]:8000/a@b", "file://C:/mail/a@b"]
+)
+def test_a_url_without_a_password_is_left_alone(url):
+    assert plain(url) == url
+
+
+def test_further_arguments_are_masked_by_the_name_of_their_parameter(admin, jobs):
+    run = jobs.job(name="revoke")(lambda user, *tokens: None).enqueue(7, "abc", "def")
+    assert admin.get(f"/runs/{run.id}")["run"]["args"] == [7, MASK, MASK]
+
+
+def test_a_schedule_stays_hidden_once_its_sensitive_job_is_forgotten(
+    admin, make_app, database_url, monkeypatch
+):
+    earlier = JobScheduler()
+    earlier.hourly(name="poll", sensitive=True, args=["hunter2"])(lambda text: None)
+    with make_app(database_url, earlier).app_context():
+        earlier.schedules.run_now("poll")
+    monkeypatch.setattr(workers, "_RELEASES_KEPT", 1)
+    assert admin.get("/schedules/poll")["schedule"]["args"] == HIDDEN
+
+
+def test_a_waiting_run_has_a_page_when_an_ordinary_word_was_encrypted(admin, work, monkeypatch):
+    monkeypatch.setattr(masking, "_spellings", set())
+    masking.remember(["text", "runs"])
+    assert "No worker is live." in admin.open(f"/runs/{work.greet.enqueue().id}").text
+
+
+@pytest.mark.parametrize(
+    ("typed", "job", "saved"),
+    [
+        (["2030-01-01", "(3 bytes)", 1, 2], "echo", [DAY, b"abc", 1, 2]),
+        (["(3 bytes)", 1], "echo", [b"abc", 1]),
+        ([1, "(3 bytes)", "2030-01-01"], "echo", [1, b"abc", DAY]),
+        (["2030-01-01", "(3 bytes)", 2], "other", [DAY, b"abc", 2]),
+    ],
+)
+def test_untouched_arguments_keep_their_types(admin, jobs, typed, job, saved):
+    jobs.job(name="echo")(lambda *values: None)
+    jobs.job(name="other")(lambda *values: None)
+    jobs.schedules.save("daily", job="echo", every="1d", args=[DAY, b"abc", 1])
+    admin.press(admin.open("/schedules/daily"), "Save changes", job=job, args=json.dumps(typed))
+    assert jobs.schedules.get("daily").args == saved
+
+
+def test_a_set_is_shown_in_the_same_order_by_every_process():
+    assert plain(set("hgfedcba")) == list("abcdefgh")
