@@ -12,7 +12,7 @@ class Reporter:
     """Reporting only touches memory, so it is quick, and never part of the job's transaction."""
 
     def __init__(self, run: RunRecord) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may log in the middle of `add`.
         self._id = run.id
         self._count = run.message_count
         self._clock_offset = (run.started_at or 0) - time.monotonic()
@@ -22,8 +22,8 @@ class Reporter:
     def add(self, kind: str, level: str, text: str, data: str | None = None) -> None:
         at = time.monotonic() + self._clock_offset
         with self._lock:
-            self._count += 1
-            self._messages.append(MessageRecord(self._id, self._count, at, kind, level, text, data))
+            self._count = number = self._count + 1
+            self._messages.append(MessageRecord(self._id, number, at, kind, level, text, data))
 
     def pending(self, run: RunRecord) -> Report | None:
         """What `run`, the record as last stored, does not have yet."""
