@@ -38,7 +38,8 @@ def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
     """A date or bytes, say, is put back wherever it has gone. A secret must not have moved."""
     if _is_same(given, shown) and (is_in_place or not _has_mask(shown)):
         return real
-    if isinstance(given, dict) and isinstance(shown, dict):
+    # Keys that are masked alike are shown as one, and cannot be told apart.
+    if isinstance(given, dict) and isinstance(shown, dict) and len(shown) == len(real):
         keys = {str(plain(key)): key for key in real}
         return {
             keys.get(name, name): (

@@ -77,3 +77,12 @@ def test_untouched_arguments_keep_their_types(admin, jobs, typed, job, saved):
 
 def test_a_set_is_shown_in_the_same_order_by_every_process():
     assert plain(set("hgfedcba")) == list("abcdefgh")
+
+
+def test_an_edit_drops_no_entry_whose_key_is_masked_like_another(admin, jobs, work, monkeypatch):
+    monkeypatch.setattr(masking, "_spellings", set())
+    masking.remember(["account-one", "account-two"])
+    limits = {"account-one": 1, "account-two": 1, "others": 1}
+    jobs.schedules.save("limit", job="greet", every="1d", args=[limits])
+    refused = admin.post("/schedules/limit", json={"args": [{MASK: 1, "others": 2}]})
+    assert (refused.status_code, jobs.schedules.get("limit").args) == (400, [limits])
