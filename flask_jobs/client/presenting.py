@@ -11,7 +11,6 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message
 from flask_jobs.client.run import Run
-from flask_jobs.client.runs import Runs
 from flask_jobs.client.schedule import Schedule
 from flask_jobs.model.rules import SCHEDULE_FIELDS
 from flask_jobs.model.runs import to_datetime
@@ -165,10 +164,8 @@ class Presenter:
         return bool(run.record.sensitive or (job and job.options.sensitive))
 
     def _hides(self, schedule: Schedule) -> bool:
-        if job := self._job(schedule.job):
-            return bool(job.options.sensitive)
-        # No release has the job any more, but its runs remember.
-        return any(map(self.is_sensitive, Runs(self._client).list(schedule=schedule.name, limit=1)))
+        job = self._job(schedule.job)
+        return job is None or bool(job.options.sensitive)  # A forgotten job may have been.
 
     def _call(
         self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_sensitive: bool

@@ -47,7 +47,7 @@ def test_a_schedule_stays_hidden_once_its_sensitive_job_is_forgotten(
     earlier = JobScheduler()
     earlier.hourly(name="poll", sensitive=True, args=["hunter2"])(lambda text: None)
     with make_app(database_url, earlier).app_context():
-        earlier.schedules.run_now("poll")
+        assert earlier.schedules.get("poll").declared
     monkeypatch.setattr(workers, "_RELEASES_KEPT", 1)
     assert admin.get("/schedules/poll")["schedule"]["args"] == HIDDEN
 
