@@ -7,7 +7,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.engine.bookkeeper import Bookkeeper
 from flask_jobs.engine.claiming import Claimer
 from flask_jobs.engine.notifier import Notifier
-from flask_jobs.engine.recording import notices_for
+from flask_jobs.engine.recording import notices_after
 from flask_jobs.engine.slots import Slots
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import changes, claims, lanes
@@ -60,7 +60,7 @@ class Lookout:
         database = self._client.database
         if time.monotonic() >= self._slot_at:
             fired = database.write(self._slots.fire, self._client.catalog)
-            self._notifier.post([*notices_for(fired.ended), *notices_for(fired.new, new=True)])
+            self._notifier.post(notices_after(fired))
             self._slot_at, has_work = math.inf, True
             self.look_soon(0 if fired.new else SLOT_LEAD / 3)  # Else another worker is at it.
         if time.monotonic() >= self._later_at:

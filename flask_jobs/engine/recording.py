@@ -8,6 +8,7 @@ from blinker import Signal
 
 from flask_jobs import signals
 from flask_jobs.client.details import message_from
+from flask_jobs.client.firing import Fired
 from flask_jobs.client.notices import signals_for
 from flask_jobs.engine.attempt import Attempt
 from flask_jobs.model.runs import Outcome, Report, RunRecord
@@ -84,3 +85,7 @@ def notices_for(changed: Sequence[RunRecord], *, new: bool = False) -> Iterator[
         for signal in signals_for(run, new=new):
             if signal.receivers:
                 yield Notice(signal, run, {})
+
+
+def notices_after(fired: Fired) -> list[Notice]:
+    return [*notices_for(fired.ended), *notices_for(fired.new, new=True)]

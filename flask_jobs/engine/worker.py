@@ -19,7 +19,7 @@ from flask_jobs.engine.housekeeping import Housekeeper
 from flask_jobs.engine.log_capture import capture_logs
 from flask_jobs.engine.lookout import Lookout
 from flask_jobs.engine.notifier import Notifier
-from flask_jobs.engine.recording import Notice, notices_for
+from flask_jobs.engine.recording import Notice, notices_after
 from flask_jobs.engine.trouble import Trouble
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.fleet import Activity
@@ -178,7 +178,7 @@ class Worker:
         if self._start_id:
             catalog = self._client.catalog
             fired = self._client.database.write(start_application, catalog, self._start_id)
-            self._notifier.post([*notices_for(fired.ended), *notices_for(fired.new, new=True)])
+            self._notifier.post(notices_after(fired))
             self._start_id = None
         if self._chores is None:
             self._chores = Chores(self.heartbeat, self._housekeeper)
