@@ -44,7 +44,7 @@ class Slots:
         by = db.now + self.lead
         for schedule in schedules.lock_due(db, by, catalog.abilities, self._set_aside(), _BATCH):
             early = (schedule.next_at or 0) - db.now
-            if early > 0 and runs.unfinished(db, schedule.name):  # It may yet finish in time.
+            if early > 0 and runs.any_unfinished(db, schedule.name):  # It may yet finish in time.
                 self._aside[schedule.name] = time.monotonic() + early
                 continue
             try:

@@ -28,6 +28,11 @@ def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
 
 
+def any_unfinished(db: Transaction, schedule: str) -> bool:
+    statement = "SELECT 1 FROM flask_jobs.runs WHERE schedule = :schedule AND finished_at IS NULL"
+    return bool(db.rows(f"{statement} LIMIT 1", schedule=schedule))
+
+
 def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     condition = "schedule = :schedule AND finished_at IS NULL FOR UPDATE"
     return select(db, condition, schedule=schedule)
