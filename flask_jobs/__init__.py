@@ -3,8 +3,7 @@
 from flask_jobs.client.details import Attempt, Message, Progress
 from flask_jobs.client.job import Job
 from flask_jobs.client.run import NameInUse, Run
-from flask_jobs.client.schedule import Schedule
-from flask_jobs.engine.current import current_run
+from flask_jobs.execution.current_run import current_run
 from flask_jobs.extension import JobScheduler
 from flask_jobs.model.errors import (
     Cancelled,
@@ -17,6 +16,7 @@ from flask_jobs.model.errors import (
     Retry,
 )
 from flask_jobs.model.runs import Ending, State
+from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.secrets import ConfigError, load_config
 from flask_jobs.signals import (
     event_emitted,

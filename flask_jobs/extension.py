@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from flask import Flask
 
 from flask_jobs.cli import jobs_command
-from flask_jobs.client import events, modes
-from flask_jobs.client.client import Client
-from flask_jobs.client.decorators import Decorators
-from flask_jobs.client.job import RunKeywords
+from flask_jobs.client.client import Client, client_of, current_client
+from flask_jobs.client.enqueuing import send_message
 from flask_jobs.client.run import Run
+from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.schedules import Schedules
-from flask_jobs.client.wrappers import as_wrapper
-from flask_jobs.engine.origin import Origin
+from flask_jobs.decorators import Decorators
+from flask_jobs.execution import origin
 from flask_jobs.hosts import servers, standalone
 from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
-from flask_jobs.model import limits, values
+from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.registry.wrappers import as_wrapper
+from flask_jobs.schedules import events
+from flask_jobs.schedules.api import Schedules
 from flask_jobs.store.location import choose_database
 
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ class JobScheduler(Decorators):
         if not app.testing:
             choose_database(app, auto_migrate=settings.auto_migrate)  # Refuses a bad choice now.
         client = app.extensions["jobs"] = Client(app, self._registry)
-        client.origin = Origin.trace(app)
-        self._registry.attach(client)
+        origin.remember(app)
+        self._registry.add_app(app)
         app.cli.add_command(jobs_command)
         if settings.mode is not Mode.OFF:
             host = EmbeddedHost(client)
@@ -75,31 +76,31 @@ class JobScheduler(Decorators):
     @property
     def runs(self) -> Runs:
         """The current app's runs."""
-        return Runs(self._registry.client())
+        return Runs(current_client(self._registry))
 
     @property
     def schedules(self) -> Schedules:
         """The current app's schedules."""
-        return Schedules(self._registry.client())
+        return Schedules(current_client(self._registry))
 
     @property
     def mode(self) -> str:
         """This process's mode: "timer", "request" or "off"."""
-        client = self._registry.client()
+        client = current_client(self._registry)
         configured = client.settings.mode
-        return configured if configured is Mode.OFF else modes.switched_mode(client) or configured
+        return configured if configured is Mode.OFF else client.switched_mode() or configured
 
     def switch_mode(self, mode: str | None) -> None:
         """Put all web processes into "timer" or "request" mode or, given None, back to config."""
-        modes.switch_mode(self._registry.client(), mode)
+        current_client(self._registry).switch_mode(mode)
 
     def emit(self, event: str, /, **data: Any) -> list[Run]:
         """Raise an event, and return the runs that it made."""
-        return events.emit(self._registry.client(), event, data)
+        return events.emit(current_client(self._registry), event, data)
 
     def send(self, queue: str, message: Any, /, **options: Unpack[RunKeywords]) -> Run:
         """Put a message on a queue for its consumer. The options are those of `using()`."""
-        return events.send(self._registry.client(), queue, message, options)
+        return send_message(current_client(self._registry), queue, message, options)
 
     def around_run(self, wrapper: F) -> F:
         """Register a context manager to wrap every attempt, inside its app context.
@@ -114,7 +115,7 @@ class JobScheduler(Decorators):
         from flask_jobs.hosts import celery  # It is an extra.
 
         celery.attach(
-            self._registry, celery_app, values.parse_value("queues", queues, values.names)
+            self._registry, celery_app, validators.parse_value("queues", queues, validators.names)
         )
 
     def run_and_block(
@@ -126,9 +127,9 @@ class JobScheduler(Decorators):
         stop: threading.Event | None = None,
     ) -> None:
         """Be a stand-alone worker, in any `JOBS_MODE`, until SIGTERM, Ctrl-C or `stop`."""
-        given = values.parse_fields(
+        given = validators.parse_fields(
             {"queues": queues, "threads": threads},
-            {"queues": values.names, "threads": values.whole_number(1, limits.THREADS)},
+            {"queues": validators.names, "threads": validators.whole_number(1, limits.THREADS)},
         )
-        client = self._registry.client_of(app) or self._registry.client()
+        client = client_of(self._registry, app) or current_client(self._registry)
         standalone.run_and_block(client, stop=stop, **given)

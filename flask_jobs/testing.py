@@ -7,16 +7,16 @@ import pytest
 from flask import Flask
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.events import start_application
-from flask_jobs.client.run import Run
+from flask_jobs.client.run import Run, after_commit
 from flask_jobs.client.runs import Runs
-from flask_jobs.engine.inline import InlineWorker
 from flask_jobs.hosts import servers
 from flask_jobs.model import limits
 from flask_jobs.model.runs import Stage, to_datetime
-from flask_jobs.store import maintenance
+from flask_jobs.schedules.events import start_application
+from flask_jobs.store import tables
 from flask_jobs.store.location import choose_test_database
 from flask_jobs.timing import Duration, parse_duration
+from flask_jobs.worker.inline import InlineWorker
 
 __all__ = ["JobTester", "job_tester"]
 
@@ -37,8 +37,8 @@ class JobTester:
         self._earlier = vars(self._client).pop("database", None)
         self._client.database = database = choose_test_database(app)
         database.clock = lambda: self._now
-        database.write(maintenance.empty)
-        self._client.under_test, self._client.declared = True, None
+        database.write(tables.empty)
+        self._client.under_test, self._client.synced = True, None
         self._worker = InlineWorker(self._client)
 
     @property
@@ -69,7 +69,7 @@ class JobTester:
         """Move the clock on through each slot and retry. Returns the runs that finished."""
         until = (self.now + parse_duration(duration)).timestamp()
         finished = self.drain()
-        while (next_at := self._worker.look().next_at) is not None and self._now < next_at <= until:
+        while (next_at := self._worker.poll().next_at) is not None and self._now < next_at <= until:
             self._now = next_at
             finished += self.drain()
         self._now = until
@@ -78,9 +78,10 @@ class JobTester:
     def start_application(self) -> list[Run]:
         """Act out a start of the server, for `application_start` and `run_on_start`, and drain."""
         client = self._client
-        self._worker.look()
+        self._worker.poll()
         start_id = servers.this_process("test").start_id
-        client.database.write(start_application, client.catalog, start_id).tell(client)
+        fired = client.database.write(start_application, client.catalog, start_id)
+        after_commit(client, fired.ended, fired.new)
         return self.drain()
 
     def enqueued(self, job: object = None) -> list[Run]:
@@ -93,7 +94,7 @@ class JobTester:
         vars(client).pop("database").close()
         if self._earlier:
             client.database = self._earlier
-        client.under_test, client.declared = False, None
+        client.under_test, client.synced = False, None
 
 
 @pytest.fixture

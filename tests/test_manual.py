@@ -10,11 +10,11 @@ import pytest
 
 import flask_jobs
 from flask_jobs import admin, secrets, testing
-from flask_jobs.client.job import RunKeywords
+from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.schedules import Schedules
-from flask_jobs.model.rules import ScheduleKeywords
+from flask_jobs.model.schedules import ScheduleKeywords
 from flask_jobs.model.settings import Settings
+from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.cli import secrets as secrets_command
 from flask_jobs.testing import JobTester
 from tests.support import manual

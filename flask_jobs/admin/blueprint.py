@@ -6,8 +6,8 @@ from typing import Any
 
 from flask import Blueprint
 
-from flask_jobs.admin import csrf, gate, incoming, refusals, responses
-from flask_jobs.admin.views import config, entrance, outside, overview, runs, schedules, workers
+from flask_jobs.admin import auth, csrf, errors, requests, responses
+from flask_jobs.admin.views import access, config, overview, probes, runs, schedules, workers
 from flask_jobs.model.errors import JobsError
 
 _RUN_COMMAND = "<any(retry, cancel, discard):command>"
@@ -38,38 +38,38 @@ _SINGLE: list[_Route] = [
     ("POST", "/new-schedule", schedules.submit_new_schedule),
     ("POST", "/schedules/<schedule_name>", schedules.submit_schedule),
     ("POST", "/api/schedules/<schedule_name>", schedules.api_save_schedule),
-    ("GET", "/api/csrf", entrance.api_csrf),
-    ("GET", "/assets/<filename>", entrance.asset),
-    ("GET", "/enter", entrance.enter),
-    ("POST", "/leave", entrance.leave),
-    ("GET", "/status/<token>", outside.run_status),
-    ("GET", "/health", outside.health),
-    ("GET", "/metrics", outside.metrics),
-    ("GET POST", "/tick", outside.tick),
+    ("GET", "/api/csrf", access.api_csrf),
+    ("GET", "/assets/<filename>", access.asset),
+    ("GET", "/enter", access.enter),
+    ("POST", "/leave", access.leave),
+    ("GET", "/status/<token>", probes.run_status),
+    ("GET", "/health", probes.health),
+    ("GET", "/metrics", probes.metrics),
+    ("GET POST", "/tick", probes.tick),
 ]
 
 
 class AdminBlueprint(Blueprint):
-    """`jobs.blueprint`. A route is closed unless `gate` names another way in for it."""
+    """`jobs.blueprint`. A route is closed unless `auth` names another way in for it."""
 
     def __init__(self) -> None:
         super().__init__("jobs", __name__, url_prefix="/admin/jobs")
-        self.guard: gate.Guard | None = None
+        self.guard: auth.Guard | None = None
         add = partial(self.add_url_rule, provide_automatic_options=False)
         for methods, rule, view in (*_TWINNED, *_SINGLE):
             add(rule, view.__name__, view, methods=methods.split())
         for methods, rule, view in _TWINNED:
             add(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
 
-        self.url_defaults(incoming.escape_schedule_name)
+        self.url_defaults(requests.escape_schedule_name)
         self.url_value_preprocessor(self._prepare)
-        self.before_request(lambda: gate.check(self.guard))
+        self.before_request(lambda: auth.check(self.guard))
         self.after_request(responses.protect)
-        for trouble in (refusals.Refusal, JobsError, 413):
-            self.register_error_handler(trouble, refusals.explain)
+        for kind in (errors.RequestError, JobsError, 413):
+            self.register_error_handler(kind, errors.explain)
 
     def _prepare(self, endpoint: str | None, arguments: dict[str, Any] | None) -> None:
         """Runs ahead of the app's `before_request` hooks, which may read the body or check it."""
-        incoming.limit_size()
-        incoming.unescape_schedule_name(arguments or {})
+        requests.limit_size()
+        requests.unescape_schedule_name(arguments or {})
         csrf.take_over(self)

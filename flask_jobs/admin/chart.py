@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from flask_jobs.model.runs import Stage
-from flask_jobs.store.browsing import Ended
+from flask_jobs.model.runs import RunSummary, Stage
 
 STRIP_LENGTH = 20
 _STEP, _TALLEST, _SHORTEST = 6, 22, 5
@@ -42,7 +41,7 @@ def axis_top(highest: int) -> int:
     return next(top for top in rounds if top >= highest and top % 2 == 0)
 
 
-def strip(recent: list[Ended]) -> dict[str, str]:
+def strip(recent: list[RunSummary]) -> dict[str, str]:
     """One path for each state, with a bar for each run that is as tall as the run was long."""
     longest = max((run.seconds or 0 for run in recent), default=0) or 1
     empty = STRIP_LENGTH - len(recent)
@@ -55,5 +54,5 @@ def strip(recent: list[Ended]) -> dict[str, str]:
     return paths
 
 
-def count_failed(recent: list[Ended]) -> int:
+def count_failed(recent: list[RunSummary]) -> int:
     return [run.stage for run in recent].count(Stage.FAILED)

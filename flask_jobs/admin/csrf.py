@@ -10,7 +10,7 @@ import secrets
 from flask import Blueprint, current_app, request
 from werkzeug import Response
 
-from flask_jobs.admin.refusals import Refusal
+from flask_jobs.admin.errors import RequestError
 
 FIELD = "_csrf"
 HEADER = "X-CSRF-Token"
@@ -42,7 +42,7 @@ def check() -> None:
     # A sibling subdomain can plant a cookie, but the browser says where the request came from.
     is_ours = request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
     if not (is_ours and stored and hmac.compare_digest(sent.encode(), stored.encode())):
-        raise Refusal(
+        raise RequestError(
             403,
             "Nothing was changed",
             "The CSRF token is missing or wrong. Go back, reload the page and try again. "

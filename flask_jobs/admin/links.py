@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 from flask import Flask
 from werkzeug.exceptions import BadHost
 
+from flask_jobs.admin import tokens
 from flask_jobs.admin.blueprint import AdminBlueprint
-from flask_jobs.client import tokens
-from flask_jobs.client.tokens import Door
-from flask_jobs.model import values
+from flask_jobs.admin.tokens import Scope
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, JobsError
 
-_VIEWS = {Door.TICK: ["tick"], Door.MONITOR: ["health", "metrics"]}
+_VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"]}
 
 
 def admin_link(app: Flask, base_url: str | None = None) -> str:
@@ -24,9 +24,9 @@ def admin_link(app: Flask, base_url: str | None = None) -> str:
     return _url(app, "enter", base_url, token=tokens.new_link(app))
 
 
-def behind(app: Flask, door: Door, base_url: str | None = None) -> list[str]:
-    """The URLs that a door's token opens."""
-    return [_url(app, view, base_url) for view in _VIEWS[door]]
+def behind(app: Flask, scope: Scope, base_url: str | None = None) -> list[str]:
+    """The URLs that a scope's token opens."""
+    return [_url(app, view, base_url) for view in _VIEWS[scope]]
 
 
 def _mounted(app: Flask) -> tuple[str, AdminBlueprint]:
@@ -44,7 +44,7 @@ def _url(app: Flask, view: str, base_url: str | None, **arguments: str) -> str:
         or app.extensions["jobs"].settings.base_url
         or f"{config['PREFERRED_URL_SCHEME']}://{host}{config['APPLICATION_ROOT']}"
     )
-    base_url = values.parse_value("the base URL", base_url, values.base_url)
+    base_url = validators.parse_value("the base URL", base_url, validators.base_url)
     try:
         base = urlsplit(base_url)
         adapter = app.url_map.bind(base.netloc, base.path or "/", url_scheme=base.scheme)

@@ -8,21 +8,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from werkzeug import Response
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.status import Fault, Status, read_status
-from flask_jobs.store import tallies
+from flask_jobs.model.runs import Tally
+from flask_jobs.monitoring import stats
+from flask_jobs.monitoring.health import Fault, Status, read_status
 
 COUNT_CAP = 10_000
 
 
 def exposition(client: Client) -> Response:
-    reading = _Reading(read_status(client, COUNT_CAP), client.database.read(tallies.total))
+    reading = _Reading(read_status(client, COUNT_CAP), stats.finished_ever(client))
     return Response(generate_latest(reading), content_type="text/plain; version=0.0.4")
 
 
 @dataclass(frozen=True)
 class _Reading:
     status: Status
-    total: tallies.Tally
+    total: Tally
 
     def collect(self) -> Iterator[Metric]:
         status = self.status

@@ -13,8 +13,8 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from flask_jobs.admin import chart
-from flask_jobs.client import wording
-from flask_jobs.client.presenting import iso
+from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.serializers import iso
 
 STATIC = Path(__file__).with_name("static")
 
@@ -39,7 +39,7 @@ def as_json(data: dict[str, Any]) -> Response:
 
 @cache
 def _content_security_policy() -> str:
-    digest = base64.b64encode(hashlib.sha256(_refusal_style().encode()).digest()).decode()
+    digest = base64.b64encode(hashlib.sha256(_error_style().encode()).digest()).decode()
     return (
         f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{digest}'; "
         "img-src 'self' data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -47,9 +47,9 @@ def _content_security_policy() -> str:
 
 
 @cache
-def _refusal_style() -> str:
+def _error_style() -> str:
     """It goes inside the page, because a stranger is refused the style sheets too."""
-    return (STATIC / "refusal.css").read_text(encoding="utf-8")
+    return (STATIC / "error.css").read_text(encoding="utf-8")
 
 
 @cache
@@ -67,11 +67,11 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update({name: getattr(wording, name) for name in _FILTERS}, iso=iso)
+    environment.filters.update({name: getattr(formatting, name) for name in _FILTERS}, iso=iso)
     environment.globals.update(
         url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
         asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),
-        refusal_style=Markup(_refusal_style()),
+        error_style=Markup(_error_style()),
         bars=chart.bars,
         strip=chart.strip,
         count_failed=chart.count_failed,

@@ -9,8 +9,8 @@ from flask import current_app, g, request, url_for
 from werkzeug import Response
 from werkzeug.utils import redirect
 
-from flask_jobs.admin import csrf, gate, incoming, rendering
-from flask_jobs.admin.refusals import Refusal
+from flask_jobs.admin import auth, csrf, rendering, requests
+from flask_jobs.admin.errors import RequestError
 
 logger = logging.getLogger("flask_jobs.admin")
 
@@ -20,11 +20,11 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
     """`data` as JSON under /api, and elsewhere as a page."""
-    if incoming.wants_json():
+    if requests.wants_json():
         return rendering.as_json(data)
     is_refresh = "X-Refresh" in request.headers
     notice = "" if is_refresh else unquote(request.cookies.get(_NOTICE_COOKIE, ""))
-    client = incoming.current_client()
+    client = requests.current_client()
     response = rendering.as_page(
         template,
         **data | page_only,
@@ -33,7 +33,7 @@ def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
         csrf_fields=csrf.form_fields(),
         app_name=client.app.name,
         zone=client.settings.timezone,
-        is_visiting=gate.is_visiting(),
+        is_visiting=auth.is_visiting(),
     )
     if notice:
         response.delete_cookie(_NOTICE_COOKIE, path=_root())
@@ -43,7 +43,7 @@ def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
 def done(news: str, then: str, /, **data: Any) -> Response:
     """Log a change, and go back to where its button was, or else to `then`."""
     log(news)
-    if incoming.wants_json():
+    if requests.wants_json():
         return rendering.as_json({"message": news, **data})
     back = request.form.get("back", "")
     is_ours = _LOCAL_PATH.fullmatch(back) and back.startswith(_root())
@@ -52,8 +52,8 @@ def done(news: str, then: str, /, **data: Any) -> Response:
     return response
 
 
-def not_done(text: str) -> Refusal:
-    return Refusal(409, "Nothing was changed", text)
+def not_done(text: str) -> RequestError:
+    return RequestError(409, "Nothing was changed", text)
 
 
 def log(news: str) -> None:
@@ -72,7 +72,7 @@ def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> 
 def protect(response: Response) -> Response:
     """Add the headers that refuse framing and caching."""
     csrf.remember(response)
-    is_asset = incoming.view_name() == "asset" and response.status_code in (200, 304)
+    is_asset = requests.view_name() == "asset" and response.status_code in (200, 304)
     response.headers.update(
         {
             "Cache-Control": "private, max-age=31536000, immutable" if is_asset else "no-store",

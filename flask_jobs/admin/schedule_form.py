@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from flask_jobs.client.presenting import HIDDEN
-from flask_jobs.model import values
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.rules import SCHEDULE_FIELDS, Fields
+from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
+from flask_jobs.monitoring.serializers import HIDDEN
 
 _SWITCHES = ("enabled", "run_on_start")
 _TRIGGERS = {"every": ("every", "starting_at", "delay"), "cron": ("cron",), "event": ()}
@@ -67,7 +67,7 @@ class ScheduleForm:
         for name, value in changes.items():
             if value not in (None, HIDDEN):
                 try:
-                    values.parse_value(name, value, SCHEDULE_FIELDS[name])
+                    validators.parse_value(name, value, SCHEDULE_FIELDS[name])
                 except InvalidValue as error:
                     self.refuse(error)
         required = [("job", "choose the job that it runs."), _REQUIRED.get(self.texts["kind"])]

@@ -16,20 +16,20 @@ from uuid import UUID
 
 import click
 
-from flask_jobs.client.catalog import LocalJob
-from flask_jobs.model import values
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, did_you_mean
+from flask_jobs.registry.definition import Definition
 from flask_jobs.timing import parse_duration, parse_time_of_day
 
 from_json_option = click.option(
     "--from-json", is_flag=True, help="Read each value as JSON, whatever the annotations say."
 )
 
-_SCALARS: dict[object, tuple[values.Parser, str]] = {
+_SCALARS: dict[object, tuple[validators.Parser, str]] = {
     int: (int, "a whole number"),
     float: (float, "a number, such as 1.5"),
     Decimal: (Decimal, "a number, such as 1.5"),
-    bool: (values.flag, "true or false"),
+    bool: (validators.flag, "true or false"),
     date: (date.fromisoformat, "a date, such as 2030-01-31"),
     datetime: (datetime.fromisoformat, "a date and time, such as 2030-01-31T09:00Z"),
     time: (parse_time_of_day, "a time of day, such as 02:30"),
@@ -45,7 +45,7 @@ _COLLECTIONS: dict[object, type] = {
 
 
 def read_call(
-    job: LocalJob, words: Sequence[str], *, from_json: bool = False
+    job: Definition, words: Sequence[str], *, from_json: bool = False
 ) -> tuple[list[Any], dict[str, Any]]:
     """The positional and keyword arguments that `VALUE` and `NAME=VALUE` words stand for."""
     args: list[Any] = []
@@ -61,27 +61,29 @@ def read_call(
     return args, kwargs
 
 
-def read_message(consumer: LocalJob | None, text: str, *, from_json: bool) -> Any:
+def read_message(consumer: Definition | None, text: str, *, from_json: bool) -> Any:
     parameter = _positional(consumer, 0) if consumer else None
     return read_value(consumer, parameter, text, from_json=from_json)
 
 
 def read_value(
-    job: LocalJob | None, parameter: Parameter | None, text: str, *, from_json: bool
+    job: Definition | None, parameter: Parameter | None, text: str, *, from_json: bool
 ) -> Any:
     kind = _annotation(job, parameter) if job and parameter else Any
     field = parameter.name if parameter else "value"
-    return values.parse_value(field, text, _json if from_json else lambda _: _convert(kind, text))
+    return validators.parse_value(
+        field, text, _json if from_json else lambda _: _convert(kind, text)
+    )
 
 
-def _positional(job: LocalJob, index: int) -> Parameter | None:
+def _positional(job: Definition, index: int) -> Parameter | None:
     parameters = job.parameters.signature.parameters
     if index < len(job.parameters.positional):
         return parameters[job.parameters.positional[index]]
     return next((p for p in parameters.values() if p.kind is Parameter.VAR_POSITIONAL), None)
 
 
-def _keyword(job: LocalJob, name: str) -> Parameter:
+def _keyword(job: Definition, name: str) -> Parameter:
     parameters = job.parameters.signature.parameters
     if job.parameters.names(name):
         return parameters[name]
@@ -92,12 +94,12 @@ def _keyword(job: LocalJob, name: str) -> Parameter:
     raise InvalidValue(name, f"{job.name}({', '.join(parameters)}) has no such keyword.{hint}")
 
 
-def _annotation(job: LocalJob, parameter: Parameter) -> Any:
+def _annotation(job: Definition, parameter: Parameter) -> Any:
     if parameter.annotation is Parameter.empty:
         return type(parameter.default) if type(parameter.default) in (str, *_SCALARS) else Any
     # One at a time, since another may name something that is imported only for type checkers.
     holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
-    namespace: Any = job.definition.module_globals
+    namespace: Any = job.module_globals
     try:
         return typing.get_type_hints(holder, namespace or {})["value"]
     except (NameError, AttributeError, SyntaxError, TypeError):
@@ -119,7 +121,7 @@ def _convert(kind: Any, text: str) -> Any:
     if origin in (dict, abc.Mapping) or typing.is_typeddict(kind):
         item = parts[1] if parts else Any
         key = parts[0] if parts else str
-        return {_item(key, k): _item(item, v) for k, v in values.mapping(text).items()}
+        return {_item(key, k): _item(item, v) for k, v in validators.mapping(text).items()}
     if kind in _SCALARS:
         parse, description = _SCALARS[kind]
         try:
@@ -153,7 +155,7 @@ def _one_of(choices: Sequence[Any], text: str) -> Any:
 
 
 def _collection(origin: object, parts: Sequence[Any], text: str) -> Any:
-    items = values.sequence(text)
+    items = validators.sequence(text)
     is_fixed = origin is tuple and parts and parts[-1] is not ...
     kinds = parts if is_fixed else [parts[0] if parts else Any] * len(items)
     if len(kinds) != len(items):

@@ -1,18 +1,15 @@
 """The commands about the database as a whole: `upgrade` and `transfer`."""
 
-from contextlib import closing
 from pathlib import Path
 
 import click
 
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import json_option, pass_client
-from flask_jobs.client import wording
+from flask_jobs.client import operations
 from flask_jobs.client.client import Client
-from flask_jobs.client.presenting import plain
-from flask_jobs.model.errors import NotFound
-from flask_jobs.store.sqlite import SQLite
-from flask_jobs.store.transfer import transfer
+from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.serializers import plain
 
 
 @click.command()
@@ -34,16 +31,13 @@ def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
     folder, and is not changed.
     """
     path = (file or Path(client.app.instance_path, "jobs.sqlite3")).absolute()
-    if not path.is_file():
-        raise NotFound(f"There is no file {path}. Name the SQLite jobs database.")
-    with closing(SQLite(path, auto_migrate=False)) as source:
-        copied = transfer(source, client.database)
+    copied = operations.transfer_from(client, path)
     if as_json:
         terminal.print_json({"already_done": copied is None, "copied": copied or {}})
     elif copied is None:
         terminal.say(f"{path} was transferred earlier. Nothing was copied.")
     else:
-        what = [wording.plural(copied[f"{noun}s"], noun) for noun in ("schedule", "run")]
+        what = [formatting.plural(copied[f"{noun}s"], noun) for noun in ("schedule", "run")]
         terminal.say(plain(f"Copied {' and '.join(what)} to {client.database.label}."))
         terminal.say(f"Start no worker on {path} again: it would repeat the waiting runs.")
 

@@ -7,15 +7,15 @@ import click
 
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
-from flask_jobs.client import wording
 from flask_jobs.client.client import Client
-from flask_jobs.client.presenting import plain
-from flask_jobs.client.schedules import Schedules
-from flask_jobs.client.status import COUNT_CAP, read_status
 from flask_jobs.model import codec, limits
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.model.fleet import WorkerRecord
 from flask_jobs.model.runs import to_datetime
+from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.health import COUNT_CAP, read_status
+from flask_jobs.monitoring.serializers import plain
+from flask_jobs.schedules.api import Schedules
 
 _NAMES_SHOWN = 20
 
@@ -29,7 +29,7 @@ def doctor(client: Client, as_json: bool) -> None:
     try:
         report |= _examine(client)
     except DatabaseError as error:
-        advice = "No run can be stored or executed until this is mended."
+        advice = "No run can be stored or executed until this is fixed."
         problem = {"fault": "database", "text": str(error), "advice": advice}
         report |= {"healthy": False, "problems": [problem]}
     report = plain(report, is_own=True)
@@ -72,7 +72,7 @@ def _print(report: dict[str, Any]) -> None:
             "Database": report["database"],
             "Mode": report.get("mode", "") + " (switched at run time)" * report.get("switched", 0),
             "Runs": ", ".join(
-                f"{wording.capped(n, COUNT_CAP)} {stage}" for stage, n in counts if n
+                f"{formatting.capped(n, COUNT_CAP)} {stage}" for stage, n in counts if n
             ),
             "Paused": _some(report.get("paused", [])),
             "No longer declared": _some(report.get("retired", [])),
@@ -87,8 +87,8 @@ def _print(report: dict[str, Any]) -> None:
             [
                 {
                     "queue": q["name"],
-                    "ready": wording.capped(q["depth"], COUNT_CAP),
-                    "for": wording.span(q["waiting"]),
+                    "ready": formatting.capped(q["depth"], COUNT_CAP),
+                    "for": formatting.span(q["waiting"]),
                 }
                 for q in queues
             ]
@@ -103,7 +103,7 @@ def _worker_row(worker: dict[str, Any]) -> dict[str, object]:
         "worker": worker["id"],
         **{column: worker[column] for column in ("kind", "activity", "threads")},
         "queues": "all" if worker["queues"] is None else ", ".join(worker["queues"]),
-        "seen": wording.relative(worker["seen_at"]),
+        "seen": formatting.relative(worker["seen_at"]),
     }
 
 

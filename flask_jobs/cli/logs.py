@@ -3,7 +3,7 @@
 import logging
 
 from flask_jobs.cli import terminal
-from flask_jobs.client.presenting import plain
+from flask_jobs.monitoring.serializers import plain
 
 logger = logging.getLogger("flask_jobs")
 

@@ -1,19 +1,24 @@
-"""The commands that look at schedules: `list` and `next`."""
+"""The commands on schedules: `list`, `next`, `pause`, `resume` and `schedule`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from flask_jobs.cli import terminal
+from flask_jobs.cli.arguments import read_call
+from flask_jobs.cli.enqueue import words_argument
 from flask_jobs.cli.group import json_option, pass_client
-from flask_jobs.client import wording
 from flask_jobs.client.client import Client
-from flask_jobs.client.presenting import Presenter, plain
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.schedule import Schedule
-from flask_jobs.client.schedules import Schedules
 from flask_jobs.model import limits
+from flask_jobs.model.errors import NotFound
+from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.unmasking import with_real_arguments
+from flask_jobs.schedules.api import Schedules
+from flask_jobs.schedules.schedule import Schedule
 
 _OPTIONS_SHOWN = ("catch_up", "overlap", "keep_last", "attempts")
 
@@ -37,7 +42,7 @@ def list_all(client: Client, search: str, limit: int, as_json: bool) -> None:
             "name": name,
             "parameters": list(job.parameters.signature.parameters),
             "queue": job.options.queue,
-            "consumes": list(job.definition.consumes),
+            "consumes": list(job.consumes),
         }
         for name, job in sorted(client.catalog.jobs.items())
         if name == job.name and search.strip().casefold() in name.casefold()
@@ -68,7 +73,7 @@ def next_slots(client: Client, name: str | None, count: int, as_json: bool) -> N
     if as_json:
         terminal.print_json(shown)
     elif shown:
-        terminal.print_table([slot | {"at": wording.exact(slot["at"], zone)} for slot in shown])
+        terminal.print_table([slot | {"at": formatting.exact(slot["at"], zone)} for slot in shown])
     else:
         terminal.say("No schedule has a coming slot.")
 
@@ -106,9 +111,11 @@ def _row(schedule: dict[str, Any]) -> dict[str, object]:
         "schedule": schedule["name"],
         "job": schedule["job"] if schedule["job"] != schedule["name"] else None,
         "when": schedule["when"],
-        "next": wording.relative(schedule["next_at"]) if schedule["enabled"] else _status(schedule),
+        "next": formatting.relative(schedule["next_at"])
+        if schedule["enabled"]
+        else _status(schedule),
         "last run": last.get("state"),
-        "ended": wording.relative(last.get("finished_at")),
+        "ended": formatting.relative(last.get("finished_at")),
     }
 
 
@@ -122,14 +129,114 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
         {
             "Schedule": shown["name"],
             "Title": shown["title"] if shown["title"] != shown["name"] else None,
-            "Job": f"{shown['job']}({wording.call(shown)})",
+            "Job": f"{shown['job']}({formatting.call(shown)})",
             "When": shown["when"],
             "Status": _status(shown),
             "Options": ", ".join(options),
             "Edited": ", ".join(shown["edited"]),
-            "Next": "\n".join(wording.exact(at, schedule.timezone) for at in shown["upcoming"]),
+            "Next": "\n".join(formatting.exact(at, schedule.timezone) for at in shown["upcoming"]),
         }
     )
 
 
-COMMANDS = [list_all, next_slots]
+_FIELDS = {
+    "job": "The job that it runs.",
+    "every": "An interval, such as 90s or '2 hours'.",
+    "starting_at": "The time of day at which the interval starts, such as 02:30.",
+    "delay": "How long to wait before the interval's first slot.",
+    "cron": "Five cron fields, or six with seconds first.",
+    "on": "An event that makes a run.",
+    "title": "What the admin pages call it.",
+    "args": "Positional arguments, as a JSON list.",
+    "kwargs": "Keyword arguments, as a JSON object.",
+    "timezone": "A zone, such as Asia/Tokyo.",
+    "enabled": "true or false.",
+    "run_on_start": "true to run at each start of the app too.",
+    "keep_last": "How many runs to keep.",
+    "catch_up": "once, all or skip.",
+    "catch_up_limit": "How many missed slots 'all' makes up for.",
+    "grace": "How late a slot may be under 'skip'.",
+    "overlap": "skip, queue or allow.",
+    "attempts": "How many attempts each run gets.",
+    "retry_in": "The waits between attempts, such as '10s, 5m'.",
+}
+
+
+@click.command()
+@click.argument("name")
+@json_option
+@pass_client
+def pause(client: Client, name: str, as_json: bool) -> None:
+    """Stop a schedule from making runs."""
+    report(client, Schedules(client).pause(name), as_json)
+
+
+@click.command()
+@click.argument("name")
+@json_option
+@pass_client
+def resume(client: Client, name: str, as_json: bool) -> None:
+    """Let a paused schedule go on from its next slot."""
+    report(client, Schedules(client).resume(name), as_json)
+
+
+def _field_options(command: Callable[..., None]) -> Callable[..., None]:
+    for field, text in reversed(_FIELDS.items()):
+        command = click.option(f"--{field.replace('_', '-')}", help=text)(command)
+    return command
+
+
+@click.command()
+@click.argument("name")
+@words_argument
+@_field_options
+@click.option("--dry-run", is_flag=True, help="Show what would be saved, and change nothing.")
+@click.option("--reset", is_flag=True, help="Drop all edits, and go back to code and config.")
+@click.option("--delete", is_flag=True, help="Delete a schedule that was added at run time.")
+@json_option
+@pass_client
+def schedule(
+    client: Client,
+    name: str,
+    words: tuple[str, ...],
+    dry_run: bool,
+    reset: bool,
+    delete: bool,
+    as_json: bool,
+    **options: str | None,
+) -> None:
+    """Add, change, reset or delete a schedule.
+
+    Only the given fields change, and an empty value clears one. Values after NAME are the job's
+    arguments.
+    """
+    schedules = Schedules(client)
+    fields: dict[str, Any] = {k: v.strip() or None for k, v in options.items() if v is not None}
+    if reset + delete + bool(fields or words or dry_run) > 1:
+        raise click.UsageError("--reset and --delete go alone.")
+    if delete:
+        schedules.delete(name)
+        if as_json:
+            terminal.print_json({"deleted": name})
+        else:
+            terminal.say(f"Deleted {name}.")
+        return
+    if not fields.get("job"):
+        try:
+            known = schedules.require(name)
+        except NotFound as error:
+            raise NotFound(f"{error}{' To add one, give --job.' * bool(fields)}") from None
+    if words:
+        if fields.keys() & {"args", "kwargs"}:
+            raise click.UsageError("Give arguments either as values, or by --args and --kwargs.")
+        job = client.catalog.job(fields.get("job") or known.job)
+        fields["args"], fields["kwargs"] = read_call(job, words)
+    if fields:
+        fields = with_real_arguments(client, fields, schedules.get(name))
+        known = (schedules.preview if dry_run else schedules.save)(name, **fields)
+    report(client, schedules.reset(name) if reset else known, as_json)
+    if dry_run:
+        terminal.note("Nothing was saved.")
+
+
+COMMANDS = [list_all, next_slots, pause, resume, schedule]

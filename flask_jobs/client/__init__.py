@@ -1,1 +1,1 @@
-"""Jobs, runs and schedules as an app sees them, and every command on them."""
+"""Jobs and runs as an app sees them, and the state that each app keeps for them."""

@@ -1,18 +1,18 @@
-"""One app's link to its jobs: settings, catalog and database. It is `app.extensions["jobs"]`."""
+"""What one app keeps for its jobs, as `app.extensions["jobs"]`: settings, catalog and database."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
-from blinker import Signal
-from flask import Flask
+from flask import Flask, current_app, has_app_context
 
-from flask_jobs.client import notices
-from flask_jobs.client.catalog import Catalog
-from flask_jobs.client.registry import Registry
-from flask_jobs.client.run import Run
-from flask_jobs.model.runs import RunRecord, Stage
-from flask_jobs.model.settings import Settings
+from flask_jobs import signals
+from flask_jobs.client.signals import send_signal
+from flask_jobs.model import validators
+from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.registry.catalog import Catalog
+from flask_jobs.registry.registry import Registry
+from flask_jobs.store import key_values
 from flask_jobs.store.database import Database
 from flask_jobs.store.location import choose_database, choose_test_database
 
@@ -22,14 +22,13 @@ class Client:
         self.app = app
         self.registry = registry
         self.wakers: list[Callable[[], None]] = []
-        """Called when this process has made something for a worker to do."""
-        self.declared: Catalog | None = None
+        """The `wake` of each worker that is running in this process."""
+        self.synced: Catalog | None = None
         """The catalog whose schedules this process has stored."""
         self.under_test = False
         """Whether a test drives the jobs by hand, so that no host may."""
-        self.origin: Any = None
-        """How a child process can load this same app."""
         self._catalog: Catalog | None = None
+        self._started_in: dict[int, object] = {}
 
     # Config is read at first use, because apps and their tests go on changing it after `init_app`.
     @cached_property
@@ -49,25 +48,55 @@ class Client:
         return self._catalog
 
     def wake(self) -> None:
+        """Wake this process's workers."""
         for wake in self.wakers:
             wake()
 
-    def nudge(self, ready_queues: set[str]) -> None:
-        """Tell whoever executes the reserved ones among these queues that runs are ready."""
+    def wake_celery(self, ready_queues: set[str]) -> None:
+        """Wake Celery's workers for those of these queues that they execute."""
         if reserved := ready_queues & self.registry.reserved_queues:
-            for nudge in self.registry.nudgers:
-                nudge(self, reserved)
+            for wake in self.registry.celery_wakers:
+                wake(self.app, reserved)
 
-    def send(self, signal: Signal, run: RunRecord | None = None, **more: Any) -> None:
-        """Send a signal from this app. A receiver that fails is logged, and harms nothing."""
-        if signal.receivers:
-            notices.send(self.app, signal, more | {"run": Run(self, run)} if run else more)
+    def send_started_once(self) -> None:
+        """Send `scheduler_started` once in this process, however often its workers come and go."""
+        # `setdefault` is atomic, and unlike a lock it is safe across a fork or a gevent patch.
+        if self._started_in.setdefault(os.getpid(), mine := object()) is mine:
+            send_signal(self.app, signals.scheduler_started)
 
-    def tell(self, changed: Sequence[RunRecord], *, new: bool = False) -> None:
-        """Wake workers and send the signals for runs that this thread has just stored."""
+    def switched_mode(self) -> Mode | None:
+        """The mode that an operator chose, if any. It does not affect a process that is `off`."""
+        return Mode.stored(self.database.read(key_values.get, key_values.MODE))
+
+    def switch_mode(self, mode: str | None) -> None:
+        """Overrule `JOBS_MODE` in all processes or, given None, go back to it."""
+        if mode is None:
+            self.database.write(key_values.remove, key_values.MODE)
+        else:
+            choice = validators.choice([Mode.TIMER, Mode.REQUEST])
+            word = validators.parse_value("mode", mode, choice)
+            self.database.write(key_values.put, key_values.MODE, word)
         self.wake()
-        if self.registry.reserved_queues:
-            self.nudge({run.queue for run in changed if run.stage == Stage.READY})
-        for run in changed:
-            for signal in notices.signals_for(run, new=new):
-                self.send(signal, run)
+
+
+def client_of(registry: Registry, app: object) -> Client | None:
+    """The client of an app, if that app is set up with this registry."""
+    client: Client | None = getattr(app, "extensions", {}).get("jobs")
+    return client if client is not None and client.registry is registry else None
+
+
+def current_client(registry: Registry) -> Client:
+    """The client of the current app or, outside any app context, of the only or tested app."""
+    if has_app_context():
+        if client := client_of(registry, current_app._get_current_object()):  # type: ignore[attr-defined]
+            return client
+        raise RuntimeError(
+            "The current app is not set up with this JobScheduler. Call jobs.init_app(app)."
+        )
+    clients: list[Client] = [app.extensions["jobs"] for app in registry.apps]
+    if len(clients := [client for client in clients if client.under_test] or clients) == 1:
+        return clients[0]
+    raise RuntimeError(
+        "Flask-Jobs cannot tell which app is meant. Call jobs.init_app(app), and work inside "
+        "`with app.app_context():`."
+    )

@@ -1,17 +1,19 @@
-"""Turning calls into stored runs."""
+"""Turns calls into stored runs."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 from flask import has_request_context, request
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import NameInUse, Run, raise_if_name_held
-from flask_jobs.model import codec
-from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.options import RunOptions
+from flask_jobs.client.run import NameInUse, Run, after_commit, raise_if_name_held
+from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.model import codec, validators
+from flask_jobs.model.jobs import JobInfo, consumer_alias
+from flask_jobs.model.options import JobOptions
+from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.transitions import waiting_stage
 from flask_jobs.store import enqueuing, runs
@@ -19,18 +21,11 @@ from flask_jobs.store.transaction import Transaction
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 
-
-@dataclass(frozen=True, slots=True)
-class Order:
-    """All that `using()` was given."""
-
-    options: RunOptions = field(default_factory=RunOptions)
-    after: tuple[Run, ...] = ()
-    session: Any = None
+_ONE_MESSAGE = Parameters([Parameter("message", Parameter.POSITIONAL_ONLY)])
 
 
 class _Draft(NamedTuple):
-    """What is particular to one call."""
+    """A call that has been checked and encoded, and is yet to be stored."""
 
     id: str
     shape: str
@@ -38,30 +33,29 @@ class _Draft(NamedTuple):
     fingerprint: str | None
 
 
-def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -> list[Run]:
+def enqueue(client: Client, job: JobInfo, options: RunOptions, calls: Iterable[Call]) -> list[Run]:
     """Store one run for each call, all in one transaction."""
-    options = order.options
     site = options.site or _site_of_request(client)
     drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
-    parents = [run.record for run in order.after]
+    parents = [run.record for run in options.after]
 
     def store(db: Transaction, *, hold: bool = False) -> list[RunRecord]:
         return enqueuing.add(db, _records(job, options, site, drafts, db.now), parents, hold=hold)
 
-    def tell(stored: list[RunRecord]) -> None:
+    def committed(stored: list[RunRecord]) -> None:
         new = [run for run, draft in zip(stored, drafts, strict=True) if run.id == draft.id]
-        client.tell(new, new=True)
+        after_commit(client, new=new)
 
-    if order.session is None:
+    if options.session is None:
         stored = client.database.write(store)
-        tell(stored)
+        committed(stored)
         return _handles(client, drafts, stored)
 
     from flask_jobs.client import sessions  # Loads SQLAlchemy.
 
-    if connection := sessions.connection_to(client.database, order.session):
+    if connection := sessions.connection_to(client.database, options.session):
         stored = client.database.within(connection, lambda db: store(db, hold=True))
-        sessions.after_commit(order.session, lambda: tell(stored))
+        sessions.on_commit(options.session, lambda: committed(stored))
         return _handles(client, drafts, stored)
 
     def foresee(db: Transaction) -> list[RunRecord]:
@@ -69,15 +63,25 @@ def enqueue(client: Client, job: JobInfo, order: Order, calls: Iterable[Call]) -
 
     def store_later() -> None:
         stored = client.database.write(store)
-        tell(stored)
+        committed(stored)
         for handle, final in zip(handles, _handles(client, drafts, stored), strict=True):
             handle.record, handle.duplicate = final.record, final.duplicate
 
     handles = _handles(client, drafts, client.database.read(foresee))
     if options.name and not any(handle.duplicate for handle in handles):
         raise_if_name_held(client, options.name)
-    sessions.after_commit(order.session, store_later)
+    sessions.on_commit(options.session, store_later)
     return handles
+
+
+def send_message(client: Client, queue: str, message: object, keywords: RunKeywords) -> Run:
+    """Enqueue a run of the queue's consumer, which may be in another app."""
+    queue = validators.parse_value("queue", queue, validators.name)
+    alias = consumer_alias(queue)
+    # The consumer may be sensitive, so the message stays hidden until a worker says otherwise.
+    unknown = JobInfo(alias, (), _ONE_MESSAGE, JobOptions(sensitive=True))
+    options = RunOptions().updated(keywords | {"queue": queue})
+    return enqueue(client, client.catalog.jobs.get(alias, unknown), options, [([message], {})])[0]
 
 
 def _draft(
@@ -101,26 +105,30 @@ def _records(
         run_at = max(now, given.at.timestamp())
     elif given.delay:
         run_at += given.delay.total_seconds()
-    model = RunRecord(
-        *("", job.name, "", ""),
-        queue=given.queue or options.queue,
-        priority=options.priority if given.priority is None else given.priority,
-        stage=waiting_stage(run_at, now),
-        enqueued_at=now,
-        run_at=run_at,
-        keep=(options.keep if given.keep is None else given.keep).total_seconds(),
-        name=given.name,
-        category=given.category or options.category,
-        key=given.key,
-        meta=given.meta,
-        site=site,
-        sensitive=options.sensitive,
-    )
-    shared = model[4:]  # Copying these is several times as fast as `_replace`.
-    new = [RunRecord._make((d.id, job.name, d.arguments, d.shape, *shared)) for d in drafts]
-    if given.unique:
-        return [run._replace(fingerprint=d.fingerprint) for run, d in zip(new, drafts, strict=True)]
-    return new
+    stage = waiting_stage(run_at, now)
+    keep = (options.keep if given.keep is None else given.keep).total_seconds()
+    return [
+        RunRecord(
+            draft.id,
+            job.name,
+            draft.arguments,
+            draft.shape,
+            queue=given.queue or options.queue,
+            priority=options.priority if given.priority is None else given.priority,
+            stage=stage,
+            enqueued_at=now,
+            run_at=run_at,
+            keep=keep,
+            name=given.name,
+            category=given.category or options.category,
+            key=given.key,
+            meta=given.meta,
+            site=site,
+            sensitive=options.sensitive,
+            fingerprint=draft.fingerprint,
+        )
+        for draft in drafts
+    ]
 
 
 def _fingerprint(

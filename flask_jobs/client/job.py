@@ -2,52 +2,32 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
-from uuid import UUID
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
-from flask_jobs.client.definition import Definition
-from flask_jobs.client.enqueuing import Call, Order, enqueue
-from flask_jobs.client.registry import Registry
+from flask_jobs.client.client import current_client
+from flask_jobs.client.enqueuing import Call, enqueue
 from flask_jobs.client.run import Run
-from flask_jobs.model import limits, values
+from flask_jobs.client.run_options import RunKeywords, RunOptions
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
-from flask_jobs.model.options import RUN_OPTIONS
-from flask_jobs.timing import Duration
+from flask_jobs.registry.definition import Definition
+from flask_jobs.registry.registry import Registry
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
-_PLAIN = Order()
-
-
-class RunKeywords(TypedDict, total=False):
-    """What `using()` accepts."""
-
-    delay: Duration | None
-    at: datetime | None
-    queue: str | None
-    priority: int | None
-    category: str | None
-    key: str | int | UUID | None
-    keep: Duration | None
-    meta: dict[str, Any] | None
-    name: str | None
-    unique: bool
-    after: Run | Iterable[Run] | None
-    session: Any
-    site: str | None
+_NO_OPTIONS = RunOptions()
 
 
 class Job(Generic[P, R]):
     """A registered job. Calling it calls the function directly, here and now."""
 
-    def __init__(self, registry: Registry, definition: Definition, order: Order = _PLAIN) -> None:
+    def __init__(
+        self, registry: Registry, definition: Definition, options: RunOptions = _NO_OPTIONS
+    ) -> None:
         functools.update_wrapper(self, definition.target, updated=())
         self._registry = registry
         self._definition = definition
-        self._order = order
+        self._options = options
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -57,13 +37,13 @@ class Job(Generic[P, R]):
         return self._definition.name
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if self._order is not _PLAIN:
+        if self._options is not _NO_OPTIONS:
             raise TypeError(f"using() is for runs. Write {self.name}.using(...).enqueue(...).")
         return self._definition.call(args, kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[RunKeywords]) -> "Job[P, R]":
         """This job with options for the runs that it enqueues. The job itself is not changed."""
-        return Job(self._registry, self._definition, amended(self._order, options))
+        return Job(self._registry, self._definition, self._options.updated(options))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
         """Store a run of this job with these arguments."""
@@ -77,37 +57,13 @@ class Job(Generic[P, R]):
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Run]:
         """Store one run for each tuple of arguments: all of them, or none."""
-        if self._order.options.name:
+        if self._options.name:
             raise InvalidValue("name", "it belongs to one run, so it cannot go with enqueue_many.")
         return self._enqueue(map(_positional, calls))
 
     def _enqueue(self, calls: Iterable[Call]) -> list[Run]:
-        client = self._registry.client()
-        return enqueue(client, client.catalog.job(self._definition.name), self._order, calls)
-
-
-def amended(order: Order, keywords: RunKeywords) -> Order:
-    given = values.without_none(
-        values.parse_fields(keywords, RUN_OPTIONS | {"after": _runs, "session": lambda s: s})
-    )
-    if "at" in given and "delay" in given:
-        raise InvalidValue("at", "give either at or delay, not both.")
-    if "at" in given or "delay" in given:
-        given = {"at": None, "delay": None} | given
-    return Order(
-        after=given.pop("after", order.after),
-        session=given.pop("session", order.session),
-        options=replace(order.options, **given),
-    )
-
-
-def _runs(value: Any) -> tuple[Run, ...]:
-    found = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(isinstance(run, Run) for run in found):
-        raise ValueError("give the runs that enqueue returned, as in after=[first, second].")
-    if len(found) > limits.DEPENDENCIES:
-        raise ValueError(f"{len(found):,} runs is over the limit of {limits.DEPENDENCIES:,}.")
-    return found
+        client = current_client(self._registry)
+        return enqueue(client, client.catalog.job(self._definition.name), self._options, calls)
 
 
 def _positional(args: object) -> Call:

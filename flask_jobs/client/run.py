@@ -1,22 +1,22 @@
 """The handle to one run."""
 
 import time
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 from flask import current_app
 from werkzeug.local import LocalProxy
 
 from flask_jobs.client import status_links
+from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Progress, message_from
-from flask_jobs.model import codec, limits, values
+from flask_jobs.client.signals import RunSignal, send_signal, signals_for
+from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import Ending, RunRecord, Stage, State, to_datetime
-from flask_jobs.store import changes, messages, pruning, runs
+from flask_jobs.store import changes, pruning, runs
 from flask_jobs.timing import Duration, parse_duration
-
-if TYPE_CHECKING:
-    from flask_jobs.client.client import Client
 
 _HISTORY_SHOWN = 100
 
@@ -26,7 +26,7 @@ class Run:
 
     __slots__ = ("_client", "duplicate", "record")
 
-    def __init__(self, client: "Client", record: RunRecord, *, duplicate: bool = False) -> None:
+    def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         self._client = client
         self.record = record
         self.duplicate = duplicate
@@ -150,10 +150,10 @@ class Run:
 
     def messages(self, after: int = 0, limit: int = limits.MESSAGES_PER_RUN) -> list[Message]:
         """Its messages with an `id` above `after`, oldest first, read afresh."""
-        after = values.parse_value("after", after, values.whole_number(0))
-        limit = values.parse_value("limit", limit, values.whole_number(1))
+        after = validators.parse_value("after", after, validators.whole_number(0))
+        limit = validators.parse_value("limit", limit, validators.whole_number(1))
         found = list(
-            map(message_from, self._client.database.read(messages.after, self.id, after, limit))
+            map(message_from, self._client.database.read(runs.messages, self.id, after, limit))
         )
         if found and (dropped := found[0].id - after - 1):
             text = f"[… {dropped:,} earlier messages were dropped …]"
@@ -165,9 +165,13 @@ class Run:
         run = self.record
         found = [
             Attempt(
-                *(attempt.number, attempt.worker, to_datetime(attempt.started_at)),
-                *(to_datetime(attempt.finished_at), Ending(attempt.ending)),
-                *(attempt.error, attempt.traceback),
+                number=attempt.number,
+                worker=attempt.worker,
+                started_at=to_datetime(attempt.started_at),
+                finished_at=to_datetime(attempt.finished_at),
+                ending=Ending(attempt.ending),
+                error=attempt.error,
+                traceback=attempt.traceback,
             )
             for attempt in self._client.database.read(runs.attempts, self.id, _HISTORY_SHOWN)
             if attempt.claim < run.claims or run.stage != Stage.RUNNING
@@ -203,11 +207,11 @@ class Run:
 
     def cancel(self) -> bool:
         """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
-        return self._adopt(self._client.database.write(changes.cancel, [self.id]))
+        return self._take_change(self._client.database.write(changes.cancel, [self.id]))
 
     def retry(self) -> bool:
         """Queue it again if it ended without success, or now if it waits for later."""
-        if self._adopt(self._client.database.write(changes.retry, [self.id])):
+        if self._take_change(self._client.database.write(changes.retry, [self.id])):
             return True
         if self.record.stage in changes.RETRYABLE and self.name:
             raise_if_name_held(self._client, self.name)
@@ -221,8 +225,8 @@ class Run:
         """A signed link to its state, progress and typed messages, for the app's pages to poll."""
         return status_links.url(self._client.app, self.id, parse_duration(expires_in), external)
 
-    def _adopt(self, changed: list[RunRecord]) -> bool:
-        self._client.tell(changed)
+    def _take_change(self, changed: list[RunRecord]) -> bool:
+        after_commit(self._client, changed)
         if changed:
             self.record = changed[0]
         else:
@@ -246,11 +250,25 @@ class NameInUse(JobsError):
 
 def _unpickle_name_in_use(record: RunRecord) -> NameInUse:
     # An app cannot be pickled, so the run belongs to whichever is current when it is used.
-    return NameInUse(
-        Run(cast("Client", LocalProxy(lambda: current_app.extensions["jobs"])), record)
-    )
+    return NameInUse(Run(cast(Client, LocalProxy(lambda: current_app.extensions["jobs"])), record))
 
 
-def raise_if_name_held(client: "Client", name: str) -> None:
+def raise_if_name_held(client: Client, name: str) -> None:
     if holder := client.database.read(runs.holder_of, name):
         raise NameInUse(Run(client, holder))
+
+
+def after_commit(
+    client: Client, changed: Sequence[RunRecord] = (), new: Sequence[RunRecord] = ()
+) -> None:
+    """Wake workers and send the signals for runs that this thread has just stored."""
+    client.wake()
+    if client.registry.reserved_queues:
+        client.wake_celery({run.queue for run in (*changed, *new) if run.stage == Stage.READY})
+    send_run_signals(client, signals_for(changed, new))
+
+
+def send_run_signals(client: Client, run_signals: Iterable[RunSignal]) -> None:
+    for signal, run, message in run_signals:
+        more = {"message": message_from(message)} if message else {}
+        send_signal(client.app, signal, run=Run(client, run), **more)

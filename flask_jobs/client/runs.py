@@ -1,15 +1,14 @@
-"""`jobs.runs`: finding runs, and steering many at once."""
+"""`jobs.runs`: finding runs, and changing many at once."""
 
 import builtins
 import math
 from typing import TypedDict, Unpack
 
-from flask_jobs.client.browsing import Command, Selection
 from flask_jobs.client.client import Client
-from flask_jobs.client.lookups import key
 from flask_jobs.client.run import Run
-from flask_jobs.model import limits, values
-from flask_jobs.model.rules import Named, name_of
+from flask_jobs.client.selection import Command, Selection
+from flask_jobs.model import limits, validators
+from flask_jobs.model.schedules import Named, name_of
 from flask_jobs.store import runs
 
 
@@ -32,34 +31,38 @@ class Runs:
 
     def get(self, run_id: str | None) -> Run | None:
         """The run with this id, or None."""
-        run_id = key("run_id", run_id)
+        run_id = validators.lookup_key("run_id", run_id)
         record = self._client.database.read(runs.get, run_id.lower()) if run_id else None
         return Run(self._client, record) if record else None
 
     def find(self, name: str | None) -> Run | None:
         """The newest run with this name, or None."""
-        return next(iter(self.list(name=name, limit=1)), None) if key("name", name) else None
+        return (
+            next(iter(self.list(name=name, limit=1)), None)
+            if validators.lookup_key("name", name)
+            else None
+        )
 
     def list(
         self, *, limit: int = 100, before: Run | str | None = None, **matching: Unpack[Matching]
     ) -> builtins.list[Run]:
         """Matching runs, newest first. For the next page, pass the last one as `before`."""
-        limit = values.parse_value("limit", limit, values.whole_number(1, limits.PAGE_SIZE))
+        limit = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
         return self._select(matching, before.id if isinstance(before, Run) else before).newest(
             limit
         )
 
     def retry_all(self, **matching: Unpack[Matching]) -> int:
         """Retry the matching runs, and count them. With no `state`, that is the failed ones."""
-        return self._select(matching).steer(Command.RETRY, math.inf)[0]
+        return self._select(matching).apply(Command.RETRY, math.inf)[0]
 
     def cancel_all(self, **matching: Unpack[Matching]) -> int:
         """Cancel the matching runs that have not finished, and count them."""
-        return self._select(matching).steer(Command.CANCEL, math.inf)[0]
+        return self._select(matching).apply(Command.CANCEL, math.inf)[0]
 
     def discard_all(self, **matching: Unpack[Matching]) -> int:
         """Delete the matching runs that have finished, and count them."""
-        return self._select(matching).steer(Command.DISCARD, math.inf)[0]
+        return self._select(matching).apply(Command.DISCARD, math.inf)[0]
 
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
         named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}

@@ -65,7 +65,7 @@ def connection_to(database: Database, given: Any) -> Connection | None:
     return session.connection() if database.is_at(engine.url) else None
 
 
-def after_commit(given: Any, action: Callable[[], None]) -> None:
+def on_commit(given: Any, action: Callable[[], None]) -> None:
     """Call `action` after the outermost commit, unless the work so far is rolled back."""
     session = _unwrap(given)
     if _KEY not in session.info:

@@ -1,1 +1,1 @@
-"""What drives the engine: a web server, its requests, a process of its own, or Celery."""
+"""What drives a worker: a web server, its requests, a process of its own, or Celery."""

@@ -8,13 +8,14 @@ from wsgiref.types import WSGIEnvironment
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
-from flask_jobs.engine import child
-from flask_jobs.engine.worker import LAST_CALL, Worker
+from flask_jobs.client.signals import send_signal
+from flask_jobs.error_log import ErrorLog
+from flask_jobs.execution import child
 from flask_jobs.hosts import servers
-from flask_jobs.hosts.starting import announce_start
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.settings import Mode
-from flask_jobs.store import claims, marks
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.worker import STOP_GRACE, Worker
 
 _WAKE_EVERY = 1.0
 _RECYCLING_WAITS = 3600.0
@@ -26,44 +27,44 @@ class EmbeddedHost:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._shift: _Shift | None = None
+        self._thread: _WorkerThread | None = None
         self._pids_started: dict[int, object] = {}
         self.needs_requests = True
         """False while there is no point in telling this host of a response."""
-        self.is_roused = False
+        self.is_awake = False
         """Whether the worker is already going to look for work."""
 
     def start(self, server: servers.Server) -> None:
         """The server is up."""
         if self._may_run() and self._pids_started.setdefault(os.getpid(), me := object()) is me:
-            self._shift = _Shift(self._client, server, self)
-            self._shift.begin()
-            server.before_recycling(self._shift.retire)
+            self._thread = _WorkerThread(self._client, server, self)
+            self._thread.begin()
+            server.before_recycling(self._thread.retire)
 
     def stop(self, server: servers.Server) -> None:
         """The server is stopping: drain within the time that it allows."""
-        if self._shift and self._shift.pid == os.getpid():
+        if self._thread and self._thread.pid == os.getpid():
             timeout = self._client.settings.shutdown_timeout.total_seconds()
             if (allowed := server.time_to_stop()) is not None:
-                timeout = min(timeout, max(allowed - LAST_CALL - 1, allowed / 2))
-            self._shift.end(timeout)
+                timeout = min(timeout, max(allowed - STOP_GRACE - 1, allowed / 2))
+            self._thread.end(timeout)
 
     def after_response(self, environ: WSGIEnvironment) -> None:
         if not self._may_run():
             return
-        if self._shift is None or self._shift.pid != os.getpid():
+        if self._thread is None or self._thread.pid != os.getpid():
             # Under a server that gave no notice of its start, the first request does.
             server = servers.first_request(environ, self.stop)
             if server is None and self._client.settings.mode is Mode.REQUEST:
                 server = servers.unknown_caller(self.stop)  # This mode was asked for by name.
             if server:
                 self.start(server)
-        self.rouse()
+        self.wake()
 
-    def rouse(self) -> None:
+    def wake(self) -> None:
         """Have the worker look for work, if this process has one."""
-        if self._shift and self._shift.pid == os.getpid():
-            self._shift.rouse()
+        if self._thread and self._thread.pid == os.getpid():
+            self._thread.wake()
 
     def _may_run(self) -> bool:
         client = self._client
@@ -71,8 +72,8 @@ class EmbeddedHost:
         return not (is_test or child.is_child or client.settings.mode is Mode.OFF)
 
 
-class _Shift:
-    """One process's time as a worker. It is made at the start, after any fork or gevent patch."""
+class _WorkerThread:
+    """A worker on a thread. It is made at the start, after any fork or gevent patch."""
 
     def __init__(self, client: Client, server: servers.Server, host: EmbeddedHost) -> None:
         self.pid = os.getpid()
@@ -80,9 +81,14 @@ class _Shift:
         self._host = host
         self._server = server
         self._mode = client.settings.mode
-        self._worker = Worker(
-            client, self._mode.value, start_id=server.start_id, is_stopping=server.is_stopping
+        options = WorkerOptions(
+            self._mode.value,
+            start_id=server.start_id,
+            should_stop=server.is_stopping,
+            on_mode=self._switch_to,
         )
+        self._worker = Worker(client, options)
+        self._errors = ErrorLog("The jobs worker")
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._ending = threading.Event()
@@ -92,11 +98,11 @@ class _Shift:
         with self._lock:
             self._start_thread()
 
-    def rouse(self) -> None:
+    def wake(self) -> None:
         with self._lock:
             if self._thread is None and not self._worker.is_stopping:
                 self._start_thread()
-            self._host.is_roused = True
+            self._host.is_awake = True
 
     def retire(self) -> None:
         """Work on until the present runs have ended, and then drain.
@@ -104,10 +110,9 @@ class _Shift:
         With a drain alone, a job that takes longer than a process lives would never finish.
         """
         deadline = time.monotonic() + _RECYCLING_WAITS
-        with suppress(DatabaseError):  # The worker reports it.
-            present = self._claims()
-            while present and time.monotonic() < deadline and not self._ending.wait(0.25):
-                present &= self._claims()
+        present = self._worker.claims
+        while present and time.monotonic() < deadline and not self._ending.wait(0.25):
+            present &= self._worker.claims
         self.end(self._client.settings.shutdown_timeout.total_seconds())
 
     def end(self, timeout: float) -> None:
@@ -117,14 +122,11 @@ class _Shift:
             is_first = not self._ending.is_set()
             self._ending.set()
         if is_first and self._has_started:
-            self._client.send(signals.scheduler_stopping)
+            send_signal(self._client.app, signals.scheduler_stopping)
         if thread := self._thread:
-            thread.join(timeout + LAST_CALL + 0.5)
+            thread.join(timeout + STOP_GRACE + 0.5)
         if not (thread and thread.is_alive()):
-            self._worker.leave()
-
-    def _claims(self) -> set[tuple[str, int]]:
-        return set(self._client.database.read(claims.held_by, self._worker.heartbeat.record.id))
+            self._worker.sign_off()
 
     def _start_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name="jobs-worker", daemon=True)
@@ -135,14 +137,14 @@ class _Shift:
     def _serve(self) -> None:
         if not self._has_started:
             with suppress(DatabaseError):  # The worker will report it.
-                self._switch_to(self._client.database.read(marks.get, marks.MODE))
+                self._switch_to(self._client.switched_mode())
         while True:
             with self._lock:
-                is_wanted = self._host.is_roused or self._mode is Mode.TIMER
+                is_wanted = self._host.is_awake or self._mode is Mode.TIMER
                 if self._worker.is_stopping or not is_wanted:
                     self._thread = None
                     return
-                self._host.is_roused = False
+                self._host.is_awake = False
             began = time.monotonic()
             self._work()
             # A request in the rest of this second is seen to at its end.
@@ -152,21 +154,17 @@ class _Shift:
     def _work(self) -> None:
         if not self._has_started:
             self._has_started = True
-            announce_start(self._client)
+            self._client.send_started_once()
         try:
-            self._worker.run(self._stays)
-            self._stays()
+            self._worker.run(stays=lambda: self._mode is Mode.TIMER)
         except Exception as error:  # noqa: BLE001  It is logged, and the next request tries again.
-            self._worker.trouble.report(error)
+            self._errors.report(error)
+        else:
+            self._errors.clear()
 
-    def _stays(self) -> bool:
-        if outlook := self._worker.lookout.outlook:
-            self._switch_to(outlook.mode)
-        return self._mode is Mode.TIMER
-
-    def _switch_to(self, stored: str | None) -> None:
-        mode = Mode(stored) if stored else self._client.settings.mode
+    def _switch_to(self, switched: Mode | None) -> None:
+        mode = switched or self._client.settings.mode
         self._host.needs_requests = mode is Mode.REQUEST
         if mode is not self._mode:
             self._mode = mode
-            self._worker.heartbeat.record = self._worker.heartbeat.record._replace(kind=mode.value)
+            self._worker.change_options(kind=mode.value)

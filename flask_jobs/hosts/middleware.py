@@ -6,7 +6,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.wsgi import ClosingIterator
 
-from flask_jobs.engine.trouble import Trouble
+from flask_jobs.error_log import ErrorLog
 from flask_jobs.hosts.embedded import EmbeddedHost
 
 
@@ -14,7 +14,7 @@ class JobsMiddleware:
     def __init__(self, wsgi_app: WSGIApplication, host: EmbeddedHost) -> None:
         self.app = wsgi_app
         self._host = host
-        self._trouble = Trouble("Starting the jobs worker")
+        self._errors = ErrorLog("Starting the jobs worker")
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if not self._host.needs_requests:
@@ -30,7 +30,7 @@ class JobsMiddleware:
         try:
             body = self.app(environ, note_headers)
         finally:
-            if not self._host.is_roused:
+            if not self._host.is_awake:
                 self._safely(self._host.after_response, environ)
         for name, _ in sent:
             if name.lower() == "content-length":
@@ -38,13 +38,13 @@ class JobsMiddleware:
         if _is_known_to_server(body, environ):
             return body
         # A stream may enqueue as it goes.
-        return ClosingIterator(body, partial(self._safely, self._host.rouse))
+        return ClosingIterator(body, partial(self._safely, self._host.wake))
 
-    def _safely(self, tell_host: Callable[..., None], *arguments: object) -> None:
+    def _safely(self, call: Callable[..., None], *arguments: object) -> None:
         try:
-            tell_host(*arguments)
+            call(*arguments)
         except Exception as error:  # noqa: BLE001  It is logged: jobs never break a request.
-            self._trouble.report(error)
+            self._errors.report(error)
 
 
 def _is_known_to_server(body: Iterable[bytes], environ: WSGIEnvironment) -> bool:

@@ -3,18 +3,18 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
-from flask_jobs.engine import child, stop_signals
-from flask_jobs.engine.worker import Worker
+from flask_jobs.client.signals import send_signal
+from flask_jobs.execution import child, stop_signals
 from flask_jobs.hosts import servers
-from flask_jobs.hosts.starting import announce_start
 from flask_jobs.model.errors import JobsError
-from flask_jobs.store import marks
+from flask_jobs.store import key_values
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.worker import Worker
 
 logger = logging.getLogger("flask_jobs")
 
@@ -29,32 +29,27 @@ def run_and_block(
     """Work until SIGTERM, Ctrl-C or `stop`, then drain."""
     if child.is_child:
         raise JobsError('run_and_block() must be under `if __name__ == "__main__":`.')
-    start_id = servers.this_process("worker").start_id
-    worker = Worker(client, "worker", start_id=start_id, queues=queues, threads=threads)
-    timeout = client.settings.shutdown_timeout.total_seconds()
-    asked: list[object] = []
-    has_told = False
 
-    def stays() -> bool:
-        nonlocal has_told
-        if asked or (stop and stop.is_set()):
-            worker.stop(0 if len(asked) > 1 else timeout)  # A second signal does not wait.
-            if not has_told:
-                has_told = True
-                logger.info("Stopping. Running jobs have %.0f s to finish.", timeout)
-                client.send(signals.scheduler_stopping)
-        return True
+    def on_stopping() -> None:
+        seconds = client.settings.shutdown_timeout.total_seconds()
+        logger.info("Stopping. Running jobs have %.0f s to finish.", seconds)
+        send_signal(client.app, signals.scheduler_stopping)
 
-    def on_signal() -> None:
-        asked.append(True)
-        worker.wake()
-
-    with stop_signals.handled_by(on_signal):
-        client.send(signals.scheduler_started)
+    options = WorkerOptions(
+        "worker",
+        queues=queues or None,
+        threads=threads,
+        start_id=servers.this_process("worker").start_id,
+        should_stop=(stop or threading.Event()).is_set,
+        on_stopping=on_stopping,
+    )
+    worker = Worker(client, options)
+    with _stopped_by_signals(worker):
+        send_signal(client.app, signals.scheduler_started)
         try:
-            worker.run(stays)
+            worker.run()
         finally:
-            worker.leave()
+            worker.sign_off()
 
 
 def tick(
@@ -69,22 +64,20 @@ def tick(
     After `claim_for` seconds it only finishes what it has. If it `owns_process`, SIGTERM and
     Ctrl-C drain it.
     """
-    client.database.write(marks.put, marks.TICKED, "yes", seconds=86400)
-    deadline = time.monotonic() + claim_for
-    worker = Worker(client, "tick", queues=queues, may_claim=lambda: time.monotonic() < deadline)
-    worker.lookout.only_what_is_due = True
-    timeout = client.settings.shutdown_timeout.total_seconds()
-
-    def on_signal() -> None:
-        nonlocal timeout
-        worker.stop(timeout)
-        timeout = 0  # A second signal does not wait.
-
+    client.database.write(key_values.put, key_values.TICKED, "yes", seconds=86400)
+    options = WorkerOptions("tick", queues=queues, claim_for=claim_for, only_what_is_due=True)
+    worker = Worker(client, options)
     try:
-        with stop_signals.handled_by(on_signal) if owns_process else nullcontext():
-            announce_start(client)
+        with _stopped_by_signals(worker) if owns_process else nullcontext():
+            client.send_started_once()
             worker.run(stays=lambda: False)
     finally:
         if owns_process:
-            client.send(signals.scheduler_stopping)
-        worker.leave()
+            send_signal(client.app, signals.scheduler_stopping)
+        worker.sign_off()
+
+
+def _stopped_by_signals(worker: Worker) -> AbstractContextManager[None]:
+    """The first signal drains the worker. A second does not wait."""
+    timeouts = iter([None])
+    return stop_signals.handled_by(lambda: worker.stop(next(timeouts, 0)))

@@ -36,7 +36,7 @@ class DatabaseError(JobsError):
     """The jobs database could not do what was asked."""
 
 
-class DatabaseRefusal(DatabaseError):
+class DataRejected(DatabaseError):
     """The database is reachable but rejects these values, so trying again will not help."""
 
 

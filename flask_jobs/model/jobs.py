@@ -17,11 +17,18 @@ def consumer_alias(queue: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
+    """A job without its code. `Definition` adds that."""
+
     name: str
-    names: tuple[str, ...]
-    """Every name that its runs may be stored under."""
+    aliases: tuple[str, ...]
+    """Its former names, and the `consumer_alias` of each queue that it consumes."""
     parameters: Parameters
     options: JobOptions
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that its runs may be stored under."""
+        return (self.name, *self.aliases)
 
     def outline(self) -> dict[str, Any]:
         """What a release publishes about this job."""
@@ -38,5 +45,7 @@ class JobInfo:
             rate=outline["rate"] and parse_rate(outline["rate"]),
             **{option: outline[option] for option in _SHARED},
         )
-        names = outline["names"]
-        return JobInfo(names[0], names, Parameters.from_outline(outline["parameters"]), options)
+        name, *aliases = outline["names"]
+        return JobInfo(
+            name, tuple(aliases), Parameters.from_outline(outline["parameters"]), options
+        )

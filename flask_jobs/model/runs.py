@@ -90,7 +90,7 @@ class RunRecord(NamedTuple):
 
     attempt: int = 0
     forgiven: int = 0
-    """Attempts made before the last manual retry, which no longer count."""
+    """Attempts made before the last retry by hand. They do not count towards `attempts`."""
     claims: int = 0
     """Goes up with every claim and never down, so it tells whose claim is the current one."""
     crashes: int = 0
@@ -110,8 +110,16 @@ class RunRecord(NamedTuple):
     message_count: int = 0
 
     @property
+    def claim_id(self) -> "ClaimId":
+        return self.id, self.claims
+
+    @property
     def state(self) -> State:
         return State.QUEUED if self.stage in QUEUED_STAGES else State(self.stage)
+
+
+ClaimId = tuple[str, int]
+"""A run's id and the number of one claim on it."""
 
 
 class Outcome(NamedTuple):
@@ -186,6 +194,28 @@ class Candidate(NamedTuple):
     lane: str
     key: str | None
     claims: int
+
+
+class RunSummary(NamedTuple):
+    """How one of a schedule's runs went."""
+
+    id: str
+    stage: str
+    seconds: float | None
+    finished_at: float | None
+
+    @property
+    def state(self) -> str:
+        return State.QUEUED.value if self.stage in QUEUED_STAGES else self.stage
+
+
+class Tally(NamedTuple):
+    """Counts of finished runs."""
+
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    skipped: int = 0
 
 
 class _Ids:

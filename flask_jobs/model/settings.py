@@ -6,10 +6,10 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any, Self
 
-from flask_jobs.model import limits, values
+from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue, did_you_mean
 from flask_jobs.model.options import JOB_OPTIONS
-from flask_jobs.model.rules import Fields, parse_layer
+from flask_jobs.model.schedules import Fields, parse_layer
 from flask_jobs.timing import parse_duration, parse_zone
 
 
@@ -20,6 +20,15 @@ class Mode(StrEnum):
     REQUEST = "request"
     OFF = "off"
 
+    @classmethod
+    def stored(cls, word: str | None) -> Self | None:
+        """An operator's choice as it is stored. One that only a later release knows is ignored."""
+        return next((mode for mode in cls if mode == word), None)
+
+
+MODE_CHOICES = {"timer": Mode.TIMER, "request": Mode.REQUEST, "config": None}
+"""The words with which an operator switches the mode, and what each means to `switch_mode`."""
+
 
 def _lease(value: object) -> timedelta:
     if (lease := parse_duration(value)) < timedelta(seconds=1):
@@ -28,31 +37,31 @@ def _lease(value: object) -> timedelta:
 
 
 def _defaults(value: object) -> Fields:
-    return values.without_none(values.parse_fields(values.mapping(value), JOB_OPTIONS))
+    return validators.without_none(validators.parse_fields(validators.mapping(value), JOB_OPTIONS))
 
 
 def _schedules(value: object) -> dict[str, Fields]:
     return {
-        values.name(name): values.parse_value(
-            name, fields, lambda f: parse_layer(values.mapping(f))
+        validators.name(name): validators.parse_value(
+            name, fields, lambda f: parse_layer(validators.mapping(f))
         )
-        for name, fields in values.mapping(value).items()
+        for name, fields in validators.mapping(value).items()
     }
 
 
-_PARSERS: dict[str, values.Parser] = {
-    "mode": lambda value: Mode(values.choice(Mode)(value)),
-    "threads": values.whole_number(1, limits.THREADS),
+_PARSERS: dict[str, validators.Parser] = {
+    "mode": lambda value: Mode(validators.choice(Mode)(value)),
+    "threads": validators.whole_number(1, limits.THREADS),
     "timezone": lambda value: parse_zone(value).key,
     "schedules": _schedules,
     "defaults": _defaults,
-    "queues": lambda value: values.names(value) or None,
-    "base_url": values.base_url,
+    "queues": lambda value: validators.names(value) or None,
+    "base_url": validators.base_url,
     "lease": _lease,
     "shutdown_timeout": parse_duration,
-    "max_poll_interval": values.positive_duration,
-    "auto_migrate": values.flag,
-    "app": values.name,
+    "max_poll_interval": validators.positive_duration,
+    "auto_migrate": validators.flag,
+    "app": validators.name,
 }
 
 
@@ -80,7 +89,7 @@ class Settings:
         for name, parser in _PARSERS.items():
             key = f"JOBS_{name.upper()}"
             if (value := read_setting(config, key)) is not None:
-                found[name] = values.parse_value(key, value, parser)
+                found[name] = validators.parse_value(key, value, parser)
         return cls(**found)
 
 

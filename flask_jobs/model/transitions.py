@@ -73,6 +73,7 @@ def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunReco
             "process, or running out of memory."
         )
         return finished(run, Stage.FAILED, now, reason)
-    # A run that must go alone is looked for only at the front, where none may be waiting for it.
+    # A run that has crashed twice is found only at the front of its lane. A serial one goes back
+    # there, or the later runs of its schedule would wait for it and it for them.
     run_at = run.enqueued_at if run.serial else run.run_at
     return run._replace(stage=Stage.READY.value, run_at=run_at, attempt=run.attempt - 1)

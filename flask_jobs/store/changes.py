@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
 from flask_jobs.model.transitions import finished, retried, waiting_stage
-from flask_jobs.store import runs, tallies
+from flask_jobs.store import runs, stats
 from flask_jobs.store.enqueuing import not_after
 from flask_jobs.store.transaction import Row, Transaction
 
@@ -28,9 +28,9 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
         parents = {run.id: run.stage for run in changed if run.followed and run.finished_at}
         changed = _release_children(db, parents) if parents else []
         if changed:
-            db.announce()
+            db.wake_workers()
     if ended := [run.stage for run in saved if run.finished_at]:
-        tallies.add(db, ended)
+        stats.add(db, ended)
     return saved
 
 
@@ -80,7 +80,7 @@ def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
             changed.append(finished(run, Stage.CANCELLED, db.now, run.error))
         elif run.stage == Stage.RUNNING:
             changed.append(run._replace(cancel_requested=True))
-    db.announce()
+    db.wake_workers()
     return save(db, changed)
 
 
@@ -102,7 +102,7 @@ def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
                 continue
             names.add(run.name)
             changed.append(retried(run, db.now))
-    db.announce()
+    db.wake_workers()
     return save(db, _behind_their_parents(db, changed))
 
 
@@ -141,7 +141,7 @@ def promote(db: Transaction, limit: int) -> None:
         now=db.now,
         limit=limit,
     )
-    db.announce()
+    db.wake_workers()
 
 
 def bring_back(db: Transaction, future: float) -> None:

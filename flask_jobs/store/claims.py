@@ -2,13 +2,22 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.runs import AttemptRecord, Ending, MessageRecord, Outcome, Report, RunRecord
+from flask_jobs.model.runs import (
+    AttemptRecord,
+    ClaimId,
+    Ending,
+    MessageRecord,
+    Outcome,
+    Report,
+    RunRecord,
+)
 from flask_jobs.model.transitions import after_attempt
 from flask_jobs.store import changes, runs
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.store.transaction import Transaction
 
 _NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED)  # A success is described by its run's row.
 
@@ -39,7 +48,9 @@ def take(
     return [RunRecord._make(row) for row in rows]
 
 
-def adopt(db: Transaction, ids: list[str], job: str, category: str | None, keep: float) -> None:
+def assign_consumer(
+    db: Transaction, ids: list[str], job: str, category: str | None, keep: float
+) -> None:
     """Give messages, whose sender did not know their consumer, that job's name and options."""
     db.rows(
         """UPDATE flask_jobs.runs SET
@@ -54,8 +65,8 @@ def adopt(db: Transaction, ids: list[str], job: str, category: str | None, keep:
     )
 
 
-def held_by(db: Transaction, worker: str) -> dict[tuple[str, int], bool]:
-    """The id and number of each claim that a worker holds, and whether it should be cancelled."""
+def held_by(db: Transaction, worker: str) -> dict[ClaimId, bool]:
+    """Each claim that a worker holds, and whether its run has been asked to cancel."""
     rows = db.rows(
         """SELECT id, claims, cancel_requested FROM flask_jobs.runs
         WHERE stage = 'running' AND worker = :worker""",
@@ -69,34 +80,39 @@ def holders(db: Transaction) -> set[str]:
     return set(db.column("SELECT worker FROM flask_jobs.runs WHERE stage = 'running'"))
 
 
-def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[tuple[str, int], Row]:
+def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
     """Lock these runs, and find the claims that stand, with what others may have changed since."""
     rows = db.rows(
         """SELECT id, claims, stage, followed, cancel_requested, keep FROM flask_jobs.runs
         WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
         ids=[run.id for run in claimed],
     )
-    return {row[:2]: row[3:] for row in rows if row[2] == "running"}
+    return {
+        (run_id, number): {"followed": followed, "cancel_requested": cancel, "keep": keep}
+        for run_id, number, stage, followed, cancel, keep in rows
+        if stage == "running"
+    }
 
 
 def confirm_started(db: Transaction, claimed: Sequence[RunRecord]) -> None:
     held = _still_held(db, claimed)
-    rows = [(run.id, False) for run in claimed if (run.id, run.claims) in held]
+    rows = [(run.id, False) for run in claimed if run.claim_id in held]
     db.update("runs", ("id", "ahead"), rows)
 
 
 def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
     """Store the reports of claims that stand, and return them. Safe to repeat."""
     held = _still_held(db, [report.run for report in reports])
-    reports = [report for report in reports if (report.run.id, report.run.claims) in held]
+    reports = [report for report in reports if report.run.claim_id in held]
+    reported = [report.run for report in reports]
     db.update(
         "runs",
         ("id", "progress", "message_count"),
-        [(run.id, run.progress, run.message_count) for run, _, _ in reports],
+        [(run.id, run.progress, run.message_count) for run in reported],
     )
     if messages := [message for report in reports for message in report.messages]:
         db.insert("messages", MessageRecord._fields, messages, or_ignore=True)
-    for run, _, _ in reports:
+    for run in reported:
         if (oldest := run.message_count - limits.MESSAGES_PER_RUN) > 0:
             statement = "DELETE FROM flask_jobs.messages WHERE run = :run AND number <= :oldest"
             db.rows(statement, run=run.id, oldest=oldest)
@@ -105,12 +121,12 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
 
 def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
     """Store the run's checkpoint. False if the claim no longer stands."""
-    if held := (run.id, run.claims) in _still_held(db, [run]):
+    if held := run.claim_id in _still_held(db, [run]):
         db.update("runs", ("id", "checkpoint"), [(run.id, run.checkpoint)])
     return held
 
 
-def settle(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
+def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     """End the claims that stand. Returns every run that changed."""
     held = _still_held(db, [outcome.run for outcome in outcomes])
     monotonic_now = time.monotonic()
@@ -118,31 +134,28 @@ def settle(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     attempts = []
     for outcome in outcomes:
         run = outcome.run
-        if (current := held.get((run.id, run.claims))) is None:
+        if (current := held.get(run.claim_id)) is None:
             continue
         started_at, ended_at = min(run.started_at or db.now, db.now), db.now
         if outcome.ended is not None and outcome.seconds is not None:
             ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
             started_at = max(started_at, ended_at - outcome.seconds)
-        followed, cancel_requested, keep = current
-        run = run._replace(
-            followed=followed, cancel_requested=cancel_requested, keep=keep, started_at=started_at
-        )
+        run = run._replace(started_at=started_at, **current)
         changed.append(after_attempt(run, outcome, ended_at))
         if outcome.ending not in _NOT_IN_HISTORY:
             attempts.append(_attempt_record(outcome, started_at, ended_at))
     if attempts:
         db.insert("attempts", AttemptRecord._fields, attempts)
     if any(run.finished_at is None for run in changed):
-        db.announce()
+        db.wake_workers()
     return changes.save(db, changed)
 
 
-def already_settled(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
+def already_stored(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     """The runs whose outcome went in with a commit that seemed to fail."""
-    claims = {(run.id, run.claims, run.worker) for run, *_ in outcomes}
+    ours = {(outcome.run.claim_id, outcome.run.worker) for outcome in outcomes}
     found = runs.select(db, "id = ANY(:ids)", ids=[outcome.run.id for outcome in outcomes])
-    return [r for r in found if r.stage != "running" and (r.id, r.claims, r.worker) in claims]
+    return [run for run in found if run.stage != "running" and (run.claim_id, run.worker) in ours]
 
 
 def _attempt_record(outcome: Outcome, started_at: float, ended_at: float) -> AttemptRecord:

@@ -37,7 +37,7 @@ class Database(ABC):
         self.clock: Callable[[], float] | None = None
         """Stands in for the database's clock, in tests."""
         self.is_listening = False
-        """Whether hints from other processes are arriving."""
+        """Whether other processes can wake this one."""
         self._auto_migrate = auto_migrate
         self._prepared = False
 
@@ -103,7 +103,7 @@ class Database(ABC):
         """Let go of connections that lead to the wrong place, or belong to another process."""
 
     def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:  # noqa: B027
-        """Call `wake` when another process has news, until `stop`. Only a hint: it may not."""
+        """Until `stop`, call `wake` when another process stores work. A database need not."""
 
     @abstractmethod
     def is_at(self, url: "URL") -> bool:

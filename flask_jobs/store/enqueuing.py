@@ -1,24 +1,29 @@
 """Storing new runs."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.transitions import finished
-from flask_jobs.store import runs, tallies
+from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
 
-_PLAIN = RunRecord._fields.index("name")
-"""A plain call sets only so many fields."""
-_PLAIN_COLUMNS = RunRecord._fields[:_PLAIN]
-_THE_REST = RunRecord("", "", "", "")[_PLAIN:]
+# Most runs set only these columns. Sending all of them would take longer than storing such a run.
+_COMMON = (
+    *("id", "job", "arguments", "shape", "queue", "priority", "stage"),
+    *("enqueued_at", "run_at", "keep"),
+)
+_RARE = [column for column in RunRecord._fields if column not in _COMMON]
+_common_values, _rare_values = attrgetter(*_COMMON), attrgetter(*_RARE)
+_RARE_DEFAULTS = tuple(RunRecord._field_defaults[column] for column in _RARE)
 
 
 def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False) -> int:
-    """Write runs as they are. Sending every column would take longer than storing a plain call."""
-    plain = [run[:_PLAIN] for run in new if run[_PLAIN:] == _THE_REST]
-    if len(plain) == len(new):
-        return db.insert("runs", _PLAIN_COLUMNS, plain, or_ignore=or_ignore)
+    """Write runs as they are."""
+    common = [_common_values(run) for run in new if _rare_values(run) == _RARE_DEFAULTS]
+    if len(common) == len(new):
+        return db.insert("runs", _COMMON, common, or_ignore=or_ignore)
     return db.insert("runs", RunRecord._fields, new, or_ignore=or_ignore)
 
 
@@ -43,8 +48,8 @@ def add(
         links = [(parent, run.id) for parent in parents for run in new]
         db.insert("dependencies", ("parent", "child"), links)
     if ended := [run.stage for run in new if run.finished_at]:
-        tallies.add(db, ended)
-    db.announce()
+        stats.add(db, ended)
+    db.wake_workers()
     return stored
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from flask_jobs.model.errors import DatabaseError, DatabaseRefusal, InvalidValue
+from flask_jobs.model.errors import DatabaseError, DataRejected, InvalidValue
 from flask_jobs.store.database import PATIENCE, Database
 from flask_jobs.store.transaction import Row, Transaction
 from flask_jobs.store.watchdog import NoAnswer, WatchedCursor
@@ -90,7 +90,7 @@ class _Transaction(Transaction):
         statement = f"SELECT {function}(hashtextextended(:name, 0))"
         return bool(self.value(statement, name=f"flask_jobs {name}")) or wait
 
-    def announce(self) -> None:
+    def wake_workers(self) -> None:
         self.rows("NOTIFY flask_jobs")
 
     def has_table(self, table: str) -> bool:
@@ -241,7 +241,7 @@ class PostgreSQL(Database):
                 " the use of the schema flask_jobs and its tables."
             )
         refused = state[:2] in ("22", "23", "54")  # Bad data, a constraint, a size limit.
-        return (DatabaseRefusal if refused else DatabaseError)(message)
+        return (DataRejected if refused else DatabaseError)(message)
 
 
 def _choose_driver(url: sa.URL) -> str:

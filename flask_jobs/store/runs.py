@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flask_jobs.model import limits
-from flask_jobs.model.runs import AttemptRecord, RunRecord, Stage
+from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
@@ -26,11 +26,6 @@ def lock(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
 
 def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
-
-
-def any_unfinished(db: Transaction, schedule: str) -> bool:
-    statement = "SELECT 1 FROM flask_jobs.runs WHERE schedule = :schedule AND finished_at IS NULL"
-    return bool(db.rows(f"{statement} LIMIT 1", schedule=schedule))
 
 
 def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
@@ -89,3 +84,15 @@ def attempts(db: Transaction, run_id: str, limit: int) -> list[AttemptRecord]:
         limit=limit,
     )
     return [AttemptRecord._make(row) for row in reversed(rows)]
+
+
+def messages(db: Transaction, run_id: str, number: int, limit: int) -> list[MessageRecord]:
+    """A run's messages from after the one with this number."""
+    rows = db.rows(
+        f"""SELECT {", ".join(MessageRecord._fields)} FROM flask_jobs.messages
+        WHERE run = :run AND number > :number ORDER BY number LIMIT :limit""",
+        run=run_id,
+        number=number,
+        limit=limit,
+    )
+    return [MessageRecord._make(row) for row in rows]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flask_jobs.model.fleet import ScheduleRecord
+from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.store.transaction import Transaction
 
 STRETCH = 10_000
@@ -29,7 +29,7 @@ def lock(db: Transaction, name: str) -> ScheduleRecord | None:
 
 def save(db: Transaction, schedule: ScheduleRecord) -> None:
     db.upsert("schedules", ScheduleRecord._fields, schedule)
-    db.announce()
+    db.wake_workers()
 
 
 def advance(db: Transaction, fired: Sequence[ScheduleRecord]) -> None:
@@ -93,27 +93,27 @@ def soonest(db: Transaction, limit: int) -> list[ScheduleRecord]:
 
 
 def lock_due(
-    db: Transaction, by: float, abilities: list[str], set_aside: list[str], limit: int
+    db: Transaction, fireable: list[str], postponed: list[str], limit: int
 ) -> list[ScheduleRecord]:
     return _select(
         db,
-        f"""{_ACTIVE} AND next_at <= :by AND needs = ANY(:abilities)
-        AND NOT (name = ANY(:set_aside)) ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
-        by=by,
-        set_aside=set_aside,
-        abilities=abilities,
+        f"""{_ACTIVE} AND next_at <= :now AND needs = ANY(:fireable)
+        AND NOT (name = ANY(:postponed)) ORDER BY next_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        now=db.now,
+        postponed=postponed,
+        fireable=fireable,
         limit=limit,
     )
 
 
 def lock_moved_after(
-    db: Transaction, moment: float, abilities: list[str], limit: int
+    db: Transaction, moment: float, fireable: list[str], limit: int
 ) -> list[ScheduleRecord]:
     return _select(
         db,
-        "moved_at > :moment AND needs = ANY(:abilities) LIMIT :limit FOR UPDATE SKIP LOCKED",
+        "moved_at > :moment AND needs = ANY(:fireable) LIMIT :limit FOR UPDATE SKIP LOCKED",
         moment=moment,
-        abilities=abilities,
+        fireable=fireable,
         limit=limit,
     )
 

@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flask_jobs.model.errors import DatabaseError, DatabaseRefusal
+from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.store import migrations
 from flask_jobs.store.database import Database
 from flask_jobs.store.transaction import Row, Transaction
@@ -85,7 +85,7 @@ class _Transaction(Transaction):
     def lock(self, name: str, *, wait: bool = True) -> bool:
         return True
 
-    def announce(self) -> None:
+    def wake_workers(self) -> None:
         """Other processes find out by polling, which on a local file costs next to nothing."""
 
     def has_table(self, table: str) -> bool:
@@ -216,7 +216,7 @@ class SQLite(Database):
 
     def _explain(self, error: BaseException) -> DatabaseError:
         refused = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
-        kind = DatabaseRefusal if refused else DatabaseError
+        kind = DataRejected if refused else DatabaseError
         return kind(f"Cannot use the jobs database {self.label}: {error}.")
 
 

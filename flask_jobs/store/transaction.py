@@ -54,8 +54,8 @@ class Transaction(ABC):
         """Hold a named lock until this transaction ends. False if it is taken and not `wait`."""
 
     @abstractmethod
-    def announce(self) -> None:
-        """Hint to other processes, on commit, that there is something new to do."""
+    def wake_workers(self) -> None:
+        """On commit, wake the workers of other processes. They would also find out by polling."""
 
     @abstractmethod
     def has_table(self, table: str) -> bool: ...

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterator
 
 from flask_jobs.model.errors import JobsError, SchemaError
-from flask_jobs.store import marks, workers
+from flask_jobs.store import key_values, workers
 from flask_jobs.store.database import Database
-from flask_jobs.store.maintenance import TABLES
+from flask_jobs.store.tables import TABLES
 from flask_jobs.store.transaction import Row, Transaction
 
 _MARK = "transferred"
@@ -50,7 +50,7 @@ def _transfer(source: Transaction, target: Database) -> dict[str, int] | None:
 
 def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, int] | None:
     target.lock("declarations")
-    if (earlier := marks.get(target, _MARK)) == digest:
+    if (earlier := key_values.get(target, _MARK)) == digest:
         return None
     if earlier:
         raise JobsError(
@@ -67,7 +67,7 @@ def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, in
     for table in _REPLACED:
         target.rows(f"DELETE FROM flask_jobs.{table}")
     copied = {table: _copy(source, target, table) for table in TABLES}
-    marks.put(target, _MARK, digest)
+    key_values.put(target, _MARK, digest)
     return copied
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flask_jobs.model.fleet import ReleaseRecord, WorkerRecord
+from flask_jobs.model.workers import ReleaseRecord, WorkerRecord
 from flask_jobs.store.transaction import Transaction
 
 _RELEASES_KEPT = 50

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from flask import redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 
-from flask_jobs.client import tokens
+from flask_jobs.admin import tokens
 from tests.admin.visitor import ROOT, Visitor, every_route
 
 
@@ -186,8 +186,8 @@ def test_no_kind_of_token_stands_in_for_another(site, work):
     issued = {
         "run_status": status,
         "enter": tokens.new_link(site),
-        "tick": tokens.issue(client, tokens.Door.TICK),
-        "health metrics": tokens.issue(client, tokens.Door.MONITOR),
+        "tick": tokens.issue(client, tokens.Scope.TICK),
+        "health metrics": tokens.issue(client, tokens.Scope.MONITOR),
     }
     for views, token in issued.items():
         opened = set()

@@ -8,7 +8,7 @@ import pytest
 
 from flask_jobs import current_run
 from flask_jobs.admin.views import runs as views
-from flask_jobs.store import browsing
+from flask_jobs.store import search
 
 
 def ids_on_every_page(admin, query):
@@ -45,7 +45,7 @@ def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, cloc
 def test_every_mix_of_filters_pages_through_just_the_matching_runs(
     admin, jobs, work, drain, monkeypatch
 ):
-    monkeypatch.setattr(browsing, "STRETCH", 2)
+    monkeypatch.setattr(search, "STRETCH", 2)
     for n in range(42):
         job = (work.greet, work.refuse)[n % 2]
         job.using(queue=("default", "mail")[n % 3 == 0], category="abcde"[n % 5]).enqueue()
@@ -65,7 +65,7 @@ def test_the_list_tells_runs_of_one_job_apart_by_their_arguments(admin, work):
 
 
 def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
-    monkeypatch.setattr(browsing, "STRETCH", 1)
+    monkeypatch.setattr(search, "STRETCH", 1)
     wanted = work.greet.enqueue()
     work.greet.using(queue="mail").enqueue_many([()] * 12)
     page = admin.open("/runs?queue=default")

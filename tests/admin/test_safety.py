@@ -4,7 +4,7 @@ import pytest
 from flask_wtf import CSRFProtect
 
 from flask_jobs import Fail, current_run
-from flask_jobs.client import tokens
+from flask_jobs.admin import tokens
 from flask_jobs.secrets import MASK, masking
 from tests.admin.visitor import ROOT, Visitor, every_route
 
@@ -54,7 +54,7 @@ def test_every_button_works_with_or_without_flask_wtf(site, jobs, work, flask_wt
 
 def test_the_tick_url_needs_no_cookie_under_csrf_protect(site):
     CSRFProtect(site)
-    token = tokens.issue(site.extensions["jobs"], tokens.Door.TICK)
+    token = tokens.issue(site.extensions["jobs"], tokens.Scope.TICK)
     assert site.test_client().post(f"{ROOT}/tick?token={token}").status_code == 200
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from flask_jobs.admin import chart
-from flask_jobs.client import wording
+from flask_jobs.monitoring import formatting
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,14 @@ from flask_jobs.client import wording
     ],
 )
 def test_a_span_is_rounded_to_what_a_reader_needs(seconds, words):
-    assert wording.span(seconds) == words
+    assert formatting.span(seconds) == words
 
 
 @pytest.mark.parametrize(("minutes", "words"), [(-90, "1h ago"), (125.5, "in 2h 5m")])
 def test_a_time_is_told_from_now(minutes, words):
-    assert wording.relative((datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()) == words
+    assert (
+        formatting.relative((datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()) == words
+    )
 
 
 def test_the_axis_holds_the_highest_bar_and_has_a_whole_middle():

@@ -34,7 +34,7 @@ def create_app(url=None):
     app.config.update(
         JOBS_DATABASE_URL=url or os.environ["SOAK_URL"],
         JOBS_DEFAULTS={"keep": 0},
-        JOBS_LEASE=8,  # Housekeeping then comes round every 2 s, not every 5.
+        JOBS_LEASE=8,  # Maintenance then comes round every 2 s, not every 5.
     )
     jobs.init_app(app)
     return app

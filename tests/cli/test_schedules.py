@@ -1,6 +1,6 @@
 import pytest
 
-from flask_jobs.model.rules import SCHEDULE_FIELDS
+from flask_jobs.model.schedules import SCHEDULE_FIELDS
 
 
 @pytest.fixture(autouse=True)

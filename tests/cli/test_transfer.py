@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import DatabaseError, Fail, Retry, current_run
-from flask_jobs.engine.claiming import Appetite, Claimer
 from flask_jobs.store import transfer
-from flask_jobs.store.maintenance import TABLES
+from flask_jobs.store.tables import TABLES
+from flask_jobs.worker.claiming import Capacity, Claimer
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_everything_is_carried_over_and_goes_on(jobs, shop, new, move, step, dra
 
 def test_a_run_whose_worker_crashed_is_rescued(jobs, shop, new, move, step, start_worker):
     run, client = step.enqueue("again"), shop.extensions["jobs"]
-    client.database.write(Claimer("gone", None).claim, client.catalog, Appetite(free=1))
+    client.database.write(Claimer(client, "gone").claim, Capacity(free=1))
     assert run.refresh().state == "running"
 
     move()

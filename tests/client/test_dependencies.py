@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, job_cancelled
-from flask_jobs.client.waiting import why_waiting
+from flask_jobs.monitoring.why_waiting import why_waiting
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from enum import StrEnum
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, NotFound
-from flask_jobs.client.schedules import page
-from flask_jobs.model.rules import SCHEDULE_FIELDS, ScheduleChanges
+from flask_jobs.model.schedules import SCHEDULE_FIELDS, ScheduleChanges
+from flask_jobs.schedules.api import page
 from flask_jobs.store import schedules as stored
 
 HOUR = timedelta(hours=1)

@@ -3,7 +3,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import InvalidValue, NameInUse, job_enqueued
-from flask_jobs.engine.inline import InlineWorker
+from flask_jobs.worker.inline import InlineWorker
 
 
 @pytest.fixture(params=["the jobs database", "another database"])

@@ -4,11 +4,12 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import JobScheduler
-from flask_jobs.client.waiting import why_waiting
-from flask_jobs.engine import rescue
-from flask_jobs.engine.heartbeat import Heartbeat
 from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.store import claims
+from flask_jobs.worker import maintenance
+from flask_jobs.worker.claim_ahead import Ahead
+from flask_jobs.worker.heartbeat import Heartbeat
 
 
 @pytest.fixture
@@ -18,13 +19,15 @@ def database(shop):
 
 @pytest.fixture
 def succeed(database):
-    return lambda *runs: database.write(claims.settle, [Outcome(r, Ending.SUCCEEDED) for r in runs])
+    return lambda *runs: database.write(
+        claims.store_outcomes, [Outcome(r, Ending.SUCCEEDED) for r in runs]
+    )
 
 
 @pytest.fixture
 def crash(database):
     """No worker of these tests has a heartbeat, so a rescue takes all that they hold."""
-    return lambda: database.write(rescue.rescue)
+    return lambda: database.write(maintenance.rescue)
 
 
 def test_concurrency_holds_for_each_key_and_for_runs_without_one(jobs, claim, succeed):
@@ -85,7 +88,7 @@ def test_a_waiting_run_says_which_limit_holds_it(jobs, shop, clock, claim):
     )
     assert why_waiting(client, second.record).text == "No worker is live."
     jobs.schedules.list()
-    Heartbeat(client, "worker", None, 4).beat()
+    Heartbeat(client, "worker", 4).beat()
     claim(4)
     reason = why_waiting(client, second.record)
     assert (reason.text, reason.runs) == (
@@ -137,7 +140,7 @@ def test_a_run_that_was_in_two_crashes_goes_alone_and_fails_at_its_fifth(
 
 def test_a_crash_is_not_counted_against_a_run_claimed_ahead_and_that_only_once(jobs, claim, crash):
     runs = jobs.job(repr).enqueue_many([(n,) for n in range(3)])
-    quick = {"ahead": 10, "seconds_ahead": 1, "pace": {"repr": 0.001}}
+    quick = {"ahead": Ahead(10, {"repr"})}
     assert len(claim(1, **quick)) == 3
     crash()
     assert [run.refresh().record.crashes for run in runs] == [1, 0, 0]

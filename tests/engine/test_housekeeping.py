@@ -3,17 +3,18 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, current_run
-from flask_jobs.engine.heartbeat import Heartbeat
-from flask_jobs.engine.housekeeping import Housekeeper
-from flask_jobs.engine.slots import Slots
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.store import claims, maintenance, tallies
+from flask_jobs.schedules.due_slots import DueSlots
+from flask_jobs.store import claims, stats, tables
+from flask_jobs.worker.heartbeat import Heartbeat
+from flask_jobs.worker.maintenance import Maintenance
+from flask_jobs.worker.signal_sender import SignalSender
 
 
 @pytest.fixture
 def tidy(shop):
     client = shop.extensions["jobs"]
-    return lambda: Housekeeper(client, Heartbeat(client, "worker", None, 1), list).tidy(
+    return lambda: Maintenance(client, Heartbeat(client, "worker", 1), SignalSender(client)).tidy(
         lambda: True
     )
 
@@ -71,9 +72,9 @@ def test_tallies_outlast_pruning_and_folding(jobs, shop, work, clock, drain, tid
         drain()
         clock.now += timedelta(hours=hours)
         tidy()
-    assert database.read(tallies.total) == (8, 4, 0, 0)
-    assert [tally.succeeded for _, tally in database.read(tallies.series, 60, 5)] == [0, 2, 0, 0, 2]
-    assert sum(tally.failed for _, tally in database.read(tallies.series, 360, 28)) == 3
+    assert database.read(stats.total) == (8, 4, 0, 0)
+    assert [tally.succeeded for _, tally in database.read(stats.series, 60, 5)] == [0, 2, 0, 0, 2]
+    assert sum(tally.failed for _, tally in database.read(stats.series, 360, 28)) == 3
 
 
 def test_emptying_covers_every_table(shop):
@@ -82,7 +83,7 @@ def test_emptying_covers_every_table(shop):
         "sqlite": "SELECT substr(name, 12) FROM sqlite_master WHERE type = 'table'",
         "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = 'flask_jobs'",
     }[database.kind]
-    assert set(database.read(lambda db: db.column(statement))) == {*maintenance.TABLES, "version"}
+    assert set(database.read(lambda db: db.column(statement))) == {*tables.TABLES, "version"}
 
 
 def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
@@ -92,12 +93,14 @@ def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
     jobs.hourly(print, catch_up="all")
     drain()
     clock.now += timedelta(hours=2)
-    client.database.write(Slots().fire, client.catalog)
+    client.database.write(DueSlots().fire, client.catalog)
     [first] = claim(1)
     clock.now += timedelta(seconds=5)
-    client.database.write(claims.settle, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)])
+    client.database.write(
+        claims.store_outcomes, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)]
+    )
     for _ in range(2):
-        client.database.write(claims.settle, [Outcome(*claim(1), Ending.LOST)])
+        client.database.write(claims.store_outcomes, [Outcome(*claim(1), Ending.LOST)])
     drain()
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
 
@@ -108,12 +111,12 @@ def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
     client = shop.extensions["jobs"]
     jobs.every("1m", keep_last=2)(print)
     jobs.schedules.list()
-    client.database.write(Slots().fire, client.catalog)
+    client.database.write(DueSlots().fire, client.catalog)
     [long] = claim(1)
     for _ in range(3):
         clock.now += timedelta(minutes=1)
         drain()
     clock.now += timedelta(seconds=1)
-    client.database.write(claims.settle, [Outcome(long, Ending.SUCCEEDED)])
+    client.database.write(claims.store_outcomes, [Outcome(long, Ending.SUCCEEDED)])
     tidy()
     assert [run.state for run in jobs.runs.list()] == ["skipped", "succeeded"]

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs.client.schedules import page
+from flask_jobs.schedules.api import page
 from flask_jobs.store.sqlite import SQLite
 
 

@@ -1,6 +1,7 @@
 from flask import Flask
 
 from flask_jobs import JobScheduler
+from flask_jobs.execution.origin import find_address
 
 
 class Config: ...
@@ -12,7 +13,7 @@ def create_app(config_class=Config, shop=None):
 
 
 def call_that_makes(app):
-    address = app.extensions["jobs"].origin.address(app, None, __name__)
+    address = find_address(app, None, __name__)
     return address and address.expression
 
 

@@ -1,7 +1,7 @@
 import logging
 
 from flask_jobs import current_run
-from flask_jobs.engine import reporting
+from flask_jobs.execution import reports
 from flask_jobs.model.runs import MessageRecord
 
 
@@ -16,7 +16,7 @@ def test_a_finalizer_may_log_while_a_message_is_being_added(jobs, start_worker, 
         garbage.clear()
         return MessageRecord(*fields)
 
-    monkeypatch.setattr(reporting, "MessageRecord", collect_and_make)
+    monkeypatch.setattr(reports, "MessageRecord", collect_and_make)
     run = jobs.job(lambda: current_run.log("begun"), name="work").enqueue()
     start_worker()
     assert [message.text for message in run.wait(30).messages()] == ["begun", "unclosed"]

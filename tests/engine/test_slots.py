@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from flask_jobs import JobScheduler, current_run, job_failed
-from flask_jobs.engine.heartbeat import Heartbeat
-from flask_jobs.engine.slots import Slots
+from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.store import schedules
+from flask_jobs.worker.heartbeat import Heartbeat
 from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
@@ -15,7 +15,7 @@ HOUR = timedelta(hours=1)
 def fire(shop):
     """Turns due slots into runs, and executes none."""
     client = shop.extensions["jobs"]
-    return lambda: client.database.write(Slots().fire, client.catalog)
+    return lambda: client.database.write(DueSlots().fire, client.catalog)
 
 
 def history(jobs):
@@ -193,19 +193,6 @@ def test_a_schedule_in_a_zone_that_this_host_lacks_stops_no_other_of_its_job(
     assert (listed.exit_code, "Asia/Atlantis" in listed.output) == (0, True)
 
 
-def test_a_slot_is_fired_early_only_if_the_last_run_has_finished(jobs, shop, clock, drain, fire):
-    client = shop.extensions["jobs"]
-    jobs.hourly(print)
-    drain()
-    clock.now += HOUR
-    fire()
-    clock.now += HOUR - timedelta(seconds=1)
-    assert client.database.write(Slots(lead=2).fire, client.catalog).new == []
-    drain()
-    [early] = client.database.write(Slots(lead=2).fire, client.catalog).new
-    assert (early.stage, early.slot) == ("ready", clock() + 1)
-
-
 def test_among_ten_thousand_schedules_just_the_due_ones_fire(jobs, shop, clock, drain):
     job = jobs.job(print)
     template = jobs.schedules.save("model", job=job, every="100m", delay="101m").record
@@ -236,11 +223,11 @@ def test_on_a_real_worker_no_job_begins_before_its_slot(jobs, start_worker):
 
 
 @pytest.mark.parametrize("trigger", [{"cron": "0 * * * *"}, {"every": "1h", "delay": "1h"}])
-def test_resuming_does_not_repeat_a_slot_that_was_fired_early(jobs, shop, clock, drain, trigger):
-    client = shop.extensions["jobs"]
+def test_resuming_does_not_repeat_a_slot_after_the_clock_was_put_back(jobs, clock, fire, trigger):
     jobs.schedules.save("report", job=jobs.job(print), **trigger)
-    clock.now += HOUR - timedelta(seconds=1)
-    client.database.write(Slots(lead=2).fire, client.catalog)
+    clock.now += HOUR
+    fire()
+    clock.now -= timedelta(seconds=1)
     jobs.schedules.pause("report")
     assert jobs.schedules.resume("report").next_at.hour == 14
 
@@ -258,7 +245,7 @@ def test_a_run_that_no_worker_can_take_after_a_deploy_does_not_stop_its_schedule
     fire()
     clock.now += HOUR
     if old_code_is_live:
-        Heartbeat(shop.extensions["jobs"], "worker", None, 1).beat()
+        Heartbeat(shop.extensions["jobs"], "worker", 1).beat()
     (newer := JobScheduler()).hourly(name="sync")(lambda: None)
     deployed = make_app(database_url, newer)
     deployed.extensions["jobs"].database.clock = clock

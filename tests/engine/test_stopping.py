@@ -8,9 +8,9 @@ from contextvars import copy_context
 import pytest
 
 from flask_jobs import Cancelled, current_run
-from flask_jobs.client.status import read_status
-from flask_jobs.engine import crew
-from flask_jobs.engine.attempt import current_attempt
+from flask_jobs.execution.claim import current_claim
+from flask_jobs.monitoring.health import read_status
+from flask_jobs.worker import pool
 from tests.support.waiting import wait_until
 
 
@@ -67,7 +67,7 @@ def test_a_cancel_wakes_every_thread_of_a_job_that_sleeps(jobs, start_worker):
 
     @jobs.job
     def work():
-        attempts.append(current_attempt.get())
+        attempts.append(current_claim.get())
         with ThreadPoolExecutor(2) as pool:
             naps = [pool.submit(copy_context().run, current_run.sleep, 60) for _ in range(2)]
         return [type(nap.exception()).__name__ for nap in naps]
@@ -112,7 +112,7 @@ def test_a_timeout_is_a_failed_attempt(jobs, start_worker):
 def test_a_thread_that_cannot_be_stopped_is_replaced_and_reported(
     jobs, shop, start_worker, gate, monkeypatch
 ):
-    monkeypatch.setattr(crew, "ABANDON_AFTER", 0.1)
+    monkeypatch.setattr(pool, "ABANDON_AFTER", 0.1)
     shop.config["JOBS_LEASE"] = "4s"
     stuck = jobs.job(gate.wait, name="stuck", timeout="100ms").enqueue()
     behind = jobs.job(repr).enqueue(1)

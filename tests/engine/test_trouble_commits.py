@@ -10,8 +10,8 @@ import psycopg
 import pytest
 
 from flask_jobs import current_run, job_finished
-from flask_jobs.engine.crew import Crew
 from flask_jobs.model.errors import DatabaseError
+from flask_jobs.worker.pool import Pool
 from tests.chaos.relay import Relay
 from tests.support.waiting import wait_until
 
@@ -160,7 +160,7 @@ def test_a_run_that_ended_during_an_outage_does_not_cost_the_next_slot_its_run(
     jobs, shop, clock, start_worker, monkeypatch
 ):
     database = shop.extensions["jobs"].database
-    transact, collect = database._transact, Crew.collect
+    transact, collect = database._transact, Pool.collect
     is_down, has_ended = threading.Event(), threading.Event()
 
     def unless_down(*arguments):
@@ -168,16 +168,16 @@ def test_a_run_that_ended_during_an_outage_does_not_cost_the_next_slot_its_run(
             raise DatabaseError("It is down.")
         return transact(*arguments)
 
-    def end_the_outage(crew):
+    def end_the_outage(pool):
         if has_ended.is_set() and is_down.is_set():
             clock.now += timedelta(hours=1)
             is_down.clear()
-        if ended := collect(crew):
+        if ended := collect(pool):
             has_ended.set()
         return ended
 
     monkeypatch.setattr(database, "_transact", unless_down)
-    monkeypatch.setattr(Crew, "collect", end_the_outage)
+    monkeypatch.setattr(Pool, "collect", end_the_outage)
     jobs.every("1h", name="sync")(lambda: has_ended.is_set() or is_down.set())
     start_worker()
     wait_until(lambda: has_ended.is_set() and not is_down.is_set())

@@ -2,24 +2,23 @@
 
 from types import SimpleNamespace
 
-from flask_jobs import DatabaseError
-from flask_jobs.engine import trouble
+from flask_jobs import DatabaseError, error_log
 
 
 def test_ten_minutes_of_outage_back_off_and_log_once_a_minute(monkeypatch, caplog):
     now, pauses = 1000.0, []
-    monkeypatch.setattr(trouble, "time", SimpleNamespace(monotonic=lambda: now))
-    outage = trouble.Trouble("The jobs worker")
+    monkeypatch.setattr(error_log, "time", SimpleNamespace(monotonic=lambda: now))
+    outage = error_log.ErrorLog("The jobs worker")
     while now < 1599:
         outage.report(DatabaseError("It is down."))
-        pauses.append(outage.pause())
+        pauses.append(outage.backoff())
         now += pauses[-1]
     outage.clear()
 
     assert pauses == sorted(pauses)
     assert pauses[0] < 0.1
-    assert pauses[10] == pauses[-1] == trouble.LONGEST_PAUSE
+    assert pauses[10] == pauses[-1] == error_log.LONGEST_BACKOFF
     *reminders, recovery = caplog.messages
     assert reminders == ["The jobs worker is held up: It is down."] * 10
     assert recovery.startswith("The jobs worker works again")
-    assert outage.pause() == pauses[0]
+    assert outage.backoff() == pauses[0]

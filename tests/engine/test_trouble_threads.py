@@ -13,7 +13,7 @@ def database_url(tmp_path):
     return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
 
 
-@pytest.mark.parametrize("kind", ["attempt", "signals", "heartbeat", "chores"])
+@pytest.mark.parametrize("kind", ["attempt", "signals", "heartbeat", "maintenance"])
 def test_a_thread_that_cannot_start_costs_no_run_or_signal_and_leaves_no_other_behind(
     jobs, start_worker, monkeypatch, kind
 ):

@@ -12,8 +12,8 @@ import pytest
 import redis
 from celery import Celery
 
-from flask_jobs.client.status import read_status
 from flask_jobs.model.errors import InvalidValue
+from flask_jobs.monitoring.health import read_status
 from tests.support.project import Project
 from tests.support.services import Redis
 from tests.support.waiting import wait_until
@@ -213,8 +213,8 @@ def test_an_abandoned_thread_stays_in_the_health_check_after_its_task(project):
         return [problem.fault for problem in project.status.problems if problem.is_outage]
 
     project.write("""
-        import flask_jobs.engine.crew
-        flask_jobs.engine.crew.ABANDON_AFTER = 0.1
+        import flask_jobs.worker.pool
+        flask_jobs.worker.pool.ABANDON_AFTER = 0.1
 
         @jobs.job(queue="heavy", timeout=0.1)
         def deaf():

@@ -5,16 +5,16 @@ from itertools import accumulate
 
 import pytest
 
-from flask_jobs.client.status import read_status
+from flask_jobs.monitoring.health import read_status
 from tests.support.waiting import wait_until
 
 APP = """
-from flask_jobs.engine.attempt import current_attempt
+from flask_jobs.execution.claim import current_claim
 
 def spend(job, seconds):
     began = time.time()
     time.sleep(seconds)
-    claimed = current_attempt.get().run.started_at
+    claimed = current_claim.get().run.started_at
     note(job, run=current_run.id, key=current_run.meta.get("key"), began=began, claimed=claimed)
 
 @jobs.job

@@ -84,7 +84,7 @@ def test_either_driver_alone_is_woken_by_notify_and_keeps_five_connections(
     project.python(
         "-c",
         f"""import sys; sys.modules[{absent!r}] = None
-import flask_jobs.engine.lookout as lookout; lookout._SHORTEST_POLL = 3600  # So, never.
+import flask_jobs.worker.poller as poller; poller._SHORTEST_POLL = 3600  # So, never.
 from app import *
 @jobs.job
 def spread():

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from flask_jobs.client.status import read_status
 from flask_jobs.model.errors import DatabaseError
+from flask_jobs.monitoring.health import read_status
 from tests.support.waiting import wait_until
 
 APP = """

@@ -5,7 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from flask_jobs.client.status import read_status
+from flask_jobs.monitoring.health import read_status
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -48,7 +48,7 @@ SOURCE = """
 """
 
 COUNT_TRANSACTIONS = """
-    from flask_jobs.engine.worker import Worker
+    from flask_jobs.worker.worker import Worker
 
     def noted(event, function):
         return lambda *args, **kwargs: note(event) or function(*args, **kwargs)

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from flask_jobs.client.status import Fault, read_status
+from flask_jobs.monitoring.health import Fault, read_status
 from tests.support.waiting import wait_until
 
 
@@ -47,9 +47,9 @@ def test_a_timeout_ends_a_loop_and_abandons_a_thread_that_is_blocked(project):
     project.write(
         """
         import socket
-        from flask_jobs.engine import crew
+        from flask_jobs.worker import pool
 
-        crew.ABANDON_AFTER = 0.5
+        pool.ABANDON_AFTER = 0.5
 
         @jobs.job(timeout=0.3, attempts=1)
         def loops():

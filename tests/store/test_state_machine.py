@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
-from flask_jobs.store import changes, claims, enqueuing, lanes, maintenance, pruning, runs, tallies
+from flask_jobs.store import changes, claims, enqueuing, lanes, pruning, runs, stats, tables
 from flask_jobs.store.sqlite import SQLite
 
 DAY = 86_400
@@ -52,7 +52,7 @@ class Store(RuleBasedStateMachine):
         self.read, self.write = database.read, database.write
         self.now = 1e9
         database.clock = lambda: self.now
-        self.write(maintenance.empty)
+        self.write(tables.empty)
         self.model = {}
         self.made = []
         self.claims = []
@@ -151,7 +151,9 @@ class Store(RuleBasedStateMachine):
         claim = self.pick(self.claims, number)
         result = f'"{claim.id} {claim.claims}"'
 
-        changed = self.write(claims.settle, [Outcome(claim, ending, result, "why", None, retry_in)])
+        changed = self.write(
+            claims.store_outcomes, [Outcome(claim, ending, result, "why", None, retry_in)]
+        )
 
         run = self.held(claim)
         assert bool(changed) == bool(run)
@@ -181,7 +183,9 @@ class Store(RuleBasedStateMachine):
     @rule(worker=st.sampled_from(WORKERS))
     def lose_a_worker(self, worker):
         lost = self.find(lambda run: run.claim and run.claim.worker == worker)
-        self.write(claims.settle, [Outcome(run.claim, Ending.LOST, error="gone") for run in lost])
+        self.write(
+            claims.store_outcomes, [Outcome(run.claim, Ending.LOST, error="gone") for run in lost]
+        )
         for run in lost:
             run.claim = None
             self.account_for(run, "lost", None, None)
@@ -234,7 +238,7 @@ class Store(RuleBasedStateMachine):
         self.now += seconds
         self.write(changes.promote, 1000)
         self.write(pruning.delete_expired)
-        self.write(tallies.fold)
+        self.write(stats.fold)
         for run in self.find(lambda run: run.stage == "later"):
             self.wait(run, run.run_at)
         for run in self.find(lambda run: run.expires_at and run.expires_at <= self.now):
@@ -250,7 +254,7 @@ class Store(RuleBasedStateMachine):
 
         stored = {run.id: facts(run) for run in runs.select(db, "true")}
         assert stored == {run.id: facts(run) for run in self.model.values()}
-        assert tallies.total(db) == tallies.Tally(**self.ended)
+        assert stats.total(db) == stats.Tally(**self.ended)
         for worker in WORKERS:
             assert claims.held_by(db, worker) == {
                 (run.id, run.claim.claims): run.asked_to_stop

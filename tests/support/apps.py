@@ -7,9 +7,9 @@ import pytest
 from flask import Flask
 
 from flask_jobs import JobScheduler
-from flask_jobs.engine.claiming import Appetite, Claimer
-from flask_jobs.engine.inline import InlineWorker
 from flask_jobs.hosts import standalone
+from flask_jobs.worker.claiming import Capacity, Claimer
+from flask_jobs.worker.inline import InlineWorker
 
 
 @pytest.fixture
@@ -107,8 +107,8 @@ def claim(shop):
 
     claimers = {}
 
-    def claim(count, worker="a worker", **appetite):
-        claimer = claimers.setdefault(worker, Claimer(worker, None))
-        return client.database.write(claimer.claim, client.catalog, Appetite(count, **appetite))
+    def claim(count, worker="a worker", **capacity):
+        claimer = claimers.setdefault(worker, Claimer(client, worker))
+        return client.database.write(claimer.claim, Capacity(count, **capacity))
 
     return claim

@@ -6,7 +6,7 @@ from typing import Any
 from flask import current_app, url_for
 from werkzeug import Response
 
-from flask_jobs.admin import incoming, responses
+from flask_jobs.admin import requests, responses
 from flask_jobs.secrets import (
     ConfigError,
     ConfigFile,
@@ -21,7 +21,7 @@ def config() -> Response:
 
 
 def encrypt_section() -> Response:
-    body = incoming.body()
+    body = requests.body()
     path, section = str(body.get("path", "")), str(body.get("section", ""))
     try:
         encryption = encrypt_loaded_section(current_app, path, section)

@@ -5,14 +5,13 @@ from typing import Any
 
 from werkzeug import Response
 
-from flask_jobs.admin import incoming, responses
-from flask_jobs.client.presenting import Presenter, iso, plain
+from flask_jobs.admin import requests, responses
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.schedule import Schedule
-from flask_jobs.client.status import COUNT_CAP, Problem, read_status
-from flask_jobs.model import values
+from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage
-from flask_jobs.store import schedules, tallies
+from flask_jobs.monitoring import stats
+from flask_jobs.monitoring.health import COUNT_CAP, Problem, read_status
+from flask_jobs.monitoring.serializers import Presenter, iso, plain
 
 _PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
 """The minutes in each bar of the chart, and how many bars there are."""
@@ -20,13 +19,12 @@ _LISTED = 5
 
 
 def overview() -> Response:
-    client = incoming.current_client()
+    client = requests.current_client()
     presenter = Presenter(client)
-    period = incoming.query("period", values.choice(_PERIODS), "hour")
+    period = requests.query("period", validators.choice(_PERIODS), "hour")
     status = read_status(client)
-    series = client.database.read(tallies.series, *_PERIODS[period])
-    soonest = client.database.read(schedules.soonest, _LISTED)
-    present = presenter.schedule if incoming.wants_json() else presenter.schedule_in_brief
+    series = stats.finished_over_time(client, *_PERIODS[period])
+    present = presenter.schedule if requests.wants_json() else presenter.schedule_in_brief
     running = (
         Runs(client).list(state="running", limit=_LISTED) if status.counts[Stage.RUNNING] else []
     )
@@ -43,7 +41,7 @@ def overview() -> Response:
         ],
         "queues": [asdict(queue) for queue in status.queues],
         "running": [presenter.run(run) for run in running],
-        "next": [present(Schedule(client.catalog, record)) for record in soonest],
+        "next": [present(schedule) for schedule in stats.soonest_schedules(client, _LISTED)],
     }
     return responses.show("overview.html", data, periods=_PERIODS)
 

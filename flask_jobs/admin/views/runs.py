@@ -6,19 +6,18 @@ from typing import Any
 from flask import request, url_for
 from werkzeug import Response
 
-from flask_jobs.admin import incoming, responses
-from flask_jobs.admin.incoming import current_client
-from flask_jobs.client import wording
-from flask_jobs.client.browsing import FAILURES_GROUPED, FILTERS, Command, Selection
-from flask_jobs.client.presenting import Presenter, plain
+from flask_jobs.admin import requests, responses
+from flask_jobs.admin.requests import current_client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.status import COUNT_CAP
-from flask_jobs.client.waiting import why_waiting
-from flask_jobs.model import values
+from flask_jobs.client.selection import FAILURES_GROUPED, FILTERS, Command, Selection
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.runs import new_id
-from flask_jobs.store.runs import counts
+from flask_jobs.monitoring import formatting, stats
+from flask_jobs.monitoring.health import COUNT_CAP
+from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.why_waiting import why_waiting
 
 _GROUPS_SHOWN = 50
 _MESSAGES_SHOWN = 200
@@ -31,7 +30,7 @@ _PAST = {Command.RETRY: "Retried", Command.CANCEL: "Cancelled", Command.DISCARD:
 
 def runs() -> Response:
     selection, presenter = _selection(), Presenter(current_client())
-    found, before = selection.page(incoming.page_size())
+    found, before = selection.page(requests.page_size())
     data = {"runs": [presenter.run(run) for run in found], "before": before}
     brief = (run for run in found if len(run.record.arguments) <= _BRIEF_ARGUMENTS)
     calls = {run.id: presenter.arguments(run) for run in brief if not presenter.is_sensitive(run)}
@@ -59,10 +58,10 @@ def confirm_all(command: str) -> Response:
 def steer_all(command: str) -> Response:
     _refuse_stray_filters()
     selection = _selection()
-    count, is_complete = selection.steer(Command(command), _STEERS_FOR)
+    count, is_complete = selection.apply(Command(command), _STEERS_FOR)
     filters = {name: value for name, value in selection.filters.items() if name != "failure"}
     scope = ", ".join(f"{name} {value}" for name, value in filters.items())
-    news = f"{_PAST[Command(command)]} {wording.plural(count, 'run')}{scope and f' ({scope})'}."
+    news = f"{_PAST[Command(command)]} {formatting.plural(count, 'run')}{scope and f' ({scope})'}."
     if not is_complete:
         news += " More remain: repeat it to go on."
     then = url_for(".failures") if "failure" in selection.filters else url_for(".runs", **filters)
@@ -73,7 +72,7 @@ def run(run_id: str) -> Response:
     client, found = current_client(), _require(run_id)
     presenter = Presenter(client)
     latest = max(0, found.record.message_count - _MESSAGES_SHOWN)
-    after = incoming.query("after", values.whole_number(0), latest)
+    after = requests.query("after", validators.whole_number(0), latest)
     reason = why_waiting(client, found.record)
     data = {
         "run": presenter.run_in_full(found),
@@ -89,7 +88,7 @@ def steer_run(run_id: str, command: str) -> Response:
     if not act[chosen]():
         past = _PAST[chosen].lower()
         raise responses.not_done(f"The run cannot be {past}: its state is now {found.state}.")
-    subject = f"run {found.id} of {wording.job_label(found.job)}"
+    subject = f"run {found.id} of {formatting.job_label(found.job)}"
     if chosen is Command.DISCARD:
         return responses.done(f"Discarded {subject}.", url_for(".runs"))
     is_stopping = chosen is Command.CANCEL and not found.finished
@@ -111,9 +110,9 @@ def _selection(**fixed: str) -> Selection:
 
 def _refuse_stray_filters() -> None:
     """A filter that was overlooked would widen a command to runs that were not meant."""
-    parsers = FILTERS | {"before": values.name}
-    values.parse_fields(request.args.to_dict(), parsers)
-    sent = incoming.body().keys()
+    parsers = FILTERS | {"before": validators.name}
+    validators.parse_fields(request.args.to_dict(), parsers)
+    sent = requests.body().keys()
     if stray := set(sent) if request.is_json else sent & parsers.keys():
         raise InvalidValue(min(stray), "filters go in the query string.")
 
@@ -132,7 +131,7 @@ def _show_list(template: str, data: dict[str, Any], selection: Selection, **more
         **more,
         filters=selection.filters,
         narrowing=narrowing,
-        counts=None if narrowing else client.database.read(counts, COUNT_CAP),
+        counts=None if narrowing else stats.runs_by_stage(client, COUNT_CAP),
         count_cap=COUNT_CAP,
         applies=_applies(),
         suggestions={

@@ -7,24 +7,26 @@ from zoneinfo import available_timezones
 from flask import request, url_for
 from werkzeug import Response
 
-from flask_jobs.admin import chart, incoming, masked, responses
-from flask_jobs.admin.incoming import current_client
+from flask_jobs.admin import chart, requests, responses
+from flask_jobs.admin.requests import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
-from flask_jobs.client.presenting import Presenter, iso, plain
-from flask_jobs.client.schedule import Schedule
-from flask_jobs.client.schedules import Schedules, page
-from flask_jobs.model import values
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.rules import Fields
-from flask_jobs.model.runs import State, new_id
-from flask_jobs.store import browsing
+from flask_jobs.model.runs import RunSummary, State, new_id
+from flask_jobs.model.schedules import Fields
+from flask_jobs.monitoring import stats, unmasking
+from flask_jobs.monitoring.serializers import Presenter, iso, plain
+from flask_jobs.schedules.api import Schedules, page
+from flask_jobs.schedules.schedule import Schedule
 
 
 def schedules() -> Response:
-    given = {name: incoming.query(name, values.name) for name in ("search", "job", "after")}
-    found, after = page(current_client(), limit=incoming.page_size(), **values.without_none(given))
+    given = {name: requests.query(name, validators.name) for name in ("search", "job", "after")}
+    found, after = page(
+        current_client(), limit=requests.page_size(), **validators.without_none(given)
+    )
     presenter, recent = Presenter(current_client()), _recent(found)
-    if incoming.wants_json():
+    if requests.wants_json():
         shown = [_in_full(presenter, schedule, recent[schedule.name]) for schedule in found]
     else:
         shown = list(map(presenter.schedule_in_brief, found))
@@ -59,7 +61,7 @@ def submit_schedule(schedule_name: str) -> Response:
 
 def api_save_schedule(schedule_name: str) -> Response:
     known = _schedules().get(schedule_name)
-    return _save(schedule_name, _unmasked(incoming.body(), known), known)
+    return _save(schedule_name, _unmasked(requests.body(), known), known)
 
 
 def steer_schedule(schedule_name: str, command: str) -> Response:
@@ -128,7 +130,7 @@ def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
 
 
 def _unmasked(changes: Fields, known: Schedule | None) -> Fields:
-    return masked.with_real_arguments(current_client(), changes, known)
+    return unmasking.with_real_arguments(current_client(), changes, known)
 
 
 def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | None) -> Response:
@@ -154,12 +156,12 @@ def _has_custom_trigger(known: Schedule | None) -> bool:
     return bool(known and known.record.rule().custom)
 
 
-def _recent(found: list[Schedule]) -> dict[str, list[browsing.Ended]]:
+def _recent(found: list[Schedule]) -> dict[str, list[RunSummary]]:
     names = [schedule.name for schedule in found]
-    return current_client().database.read(browsing.latest_of, names, chart.STRIP_LENGTH)
+    return stats.latest_runs(current_client(), names, chart.STRIP_LENGTH)
 
 
-def _in_full(presenter: Presenter, known: Schedule, recent: list[browsing.Ended]) -> dict[str, Any]:
+def _in_full(presenter: Presenter, known: Schedule, recent: list[RunSummary]) -> dict[str, Any]:
     runs = [
         {"id": r.id, "state": r.state, "finished_at": iso(r.finished_at), "seconds": r.seconds}
         for r in recent

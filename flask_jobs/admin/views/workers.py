@@ -5,29 +5,29 @@ from typing import Any
 from flask import url_for
 from werkzeug import Response
 
-from flask_jobs.admin import incoming, responses
-from flask_jobs.client import modes
-from flask_jobs.client.presenting import iso, plain
-from flask_jobs.model import codec, values
-from flask_jobs.model.fleet import WorkerRecord
-from flask_jobs.store import browsing
-from flask_jobs.store.workers import live
+from flask_jobs.admin import requests, responses
+from flask_jobs.model import codec, validators
+from flask_jobs.model.settings import MODE_CHOICES
+from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.monitoring import stats
+from flask_jobs.monitoring.serializers import iso, plain
 
 
 def workers() -> Response:
-    client = incoming.current_client()
-    busy = client.database.read(browsing.running_by_worker)
+    client = requests.current_client()
     data = {
-        "workers": [_worker(w, busy.get(w.id, 0)) for w in client.database.read(live)],
+        "workers": [_worker(worker, busy) for worker, busy in stats.busy_threads(client).items()],
         "configured_mode": client.settings.mode,
-        "switched_mode": modes.switched_mode(client),
+        "switched_mode": client.switched_mode(),
     }
     return responses.show("workers.html", data)
 
 
 def switch_mode() -> Response:
-    word = values.parse_value("mode", incoming.body().get("mode"), values.choice(modes.CHOICES))
-    modes.switch_mode(incoming.current_client(), mode := modes.CHOICES[word])
+    word = validators.parse_value(
+        "mode", requests.body().get("mode"), validators.choice(MODE_CHOICES)
+    )
+    requests.current_client().switch_mode(mode := MODE_CHOICES[word])
     news = f"Switched to the {mode} mode." if mode else "Switched back to JOBS_MODE."
     return responses.done(news, url_for(".workers"))
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals  # type: ignore[import-untyped]
 from celery.utils.text import str_to_list  # type: ignore[import-untyped]
+from flask import Flask
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.registry import Registry
 from flask_jobs.hosts.celery.messages import Messenger, celery_name, celery_queue
 from flask_jobs.hosts.celery.workers import Workers, is_idle_task
 from flask_jobs.model.errors import InvalidValue, JobsError
+from flask_jobs.registry.registry import Registry
 
 _NO_TIME_LIMIT = 10 * 365 * 86400
 """A job has its own `timeout`. Celery reads None as "use the app's limit"."""
@@ -23,9 +24,9 @@ def attach(registry: Registry, celery_app: Any, queues: Sequence[str]) -> None:
         raise InvalidValue("celery_app", f"{celery_app!r} is not a Celery app.")
     if not queues:
         raise InvalidValue("queues", "name at least one, such as ['default'].")
-    hosts = (known for known in registry.nudgers if isinstance(known, _Host))
+    hosts = (known for known in registry.celery_wakers if isinstance(known, _Host))
     if (host := next((known for known in hosts if known.celery is celery_app), None)) is None:
-        registry.nudgers.append(host := _Host(registry, celery_app))
+        registry.celery_wakers.append(host := _Host(registry, celery_app))
     for queue in queues:
         host.add(queue)
 
@@ -44,15 +45,15 @@ class _Host:
         signals.worker_process_shutdown.connect(self._workers.end_process)
         self._add_steps()
 
-    def __call__(self, client: Client, ready: Collection[str]) -> None:
-        """Ask for messages for those of these queues that are this Celery app's."""
+    def __call__(self, app: Flask, ready: Collection[str]) -> None:
+        """Wake Celery's workers for those of these queues that are this Celery app's."""
         # A task that could claim nothing, because of a limit, would otherwise call itself for ever.
-        if is_idle_task() or client.app.testing or client.under_test:
+        if is_idle_task() or app.testing or app.extensions["jobs"].under_test:
             return
-        if (queues := self._queues.intersection(ready)) and self._may_serve(client):
+        if (queues := self._queues.intersection(ready)) and self._may_serve(app):
             if (pid := os.getpid()) not in self._messengers:
                 self._messengers.setdefault(pid, Messenger(self.celery))
-            self._messengers[pid].ask(queues)
+            self._messengers[pid].wake(queues)
 
     def add(self, queue: str) -> None:
         def claim() -> None:
@@ -69,20 +70,21 @@ class _Host:
             soft_time_limit=_NO_TIME_LIMIT,
         )(claim)
 
-    def _may_serve(self, client: Client) -> bool:
+    def _may_serve(self, app: Flask) -> bool:
         """An app factory makes a Celery app for each Flask app, which keeps it as an extension."""
-        own = client.app.extensions.get("celery")
-        return own is self.celery or len(self._registry.clients) == 1 or own is None
+        own = app.extensions.get("celery")
+        return own is self.celery or len(self._registry.apps) == 1 or own is None
 
     def _client(self) -> Client:
-        clients = [client for client in self._registry.clients if self._may_serve(client)]
-        owners = [c for c in clients if c.app.extensions.get("celery") is self.celery] or clients
+        apps = [app for app in self._registry.apps if self._may_serve(app)]
+        owners = [app for app in apps if app.extensions.get("celery") is self.celery] or apps
         if len(owners) != 1:
             raise JobsError(
                 "Flask-Jobs cannot tell which Flask app this Celery app works for. Make the app "
                 'in the module that `celery -A` names, and set app.extensions["celery"].'
             )
-        return owners[0]
+        client: Client = owners[0].extensions["jobs"]
+        return client
 
     def _choose_queues(self, instance: Any, options: dict[str, Any], **_: Any) -> None:
         """All of ours, unless -Q or -X says otherwise, by either name."""
@@ -104,9 +106,7 @@ class _Host:
 
             def start(self, celery_worker: Any) -> None:
                 if host._consumed:
-                    workers.start_watching(
-                        host._client(), host._consumed, celery_worker.concurrency
-                    )
+                    workers.start_watching(host._client(), celery_worker.concurrency)
 
             def close(self, celery_worker: Any) -> None:
                 workers.ask_to_stop()
@@ -120,10 +120,11 @@ class _Host:
             requires = ("celery.worker.consumer.tasks:Tasks",)
 
             def start(self, consumer: Any) -> None:
-                workers.is_connected = True
+                workers.work_queues(host._consumed)
 
             def stop(self, consumer: Any) -> None:
-                workers.is_connected = False
+                # Cut off from its broker, it must not count in the health check.
+                workers.work_queues([])
 
         self.celery.steps["worker"].add(JobsWatcher)
         self.celery.steps["consumer"].add(JobsConnection)

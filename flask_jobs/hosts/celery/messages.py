@@ -1,4 +1,4 @@
-"""Tells Celery's workers that a queue has ready runs. A message says nothing else."""
+"""Wakes Celery's workers when a queue has ready runs. A message says nothing else."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from flask_jobs.engine.trouble import Trouble
+from flask_jobs.error_log import ErrorLog
 
 _SEND_EVERY = 0.02
 _LINGER = 1.0
@@ -38,9 +38,9 @@ class Messenger:
         self._changed = threading.Condition()
         self._wanted: set[str] = set()
         self._is_running = False
-        self._trouble = Trouble("Sending to Celery's broker")
+        self._errors = ErrorLog("Sending to Celery's broker")
 
-    def ask(self, queues: Collection[str]) -> None:
+    def wake(self, queues: Collection[str]) -> None:
         """Have a message waiting soon for each of these queues."""
         with self._changed:
             self._wanted.update(queues)
@@ -51,26 +51,26 @@ class Messenger:
                     self._is_running = True
 
     def _serve(self) -> None:
-        while queues := self._take(is_last_call=True):
+        while queues := self._take(is_last_try=True):
             try:
-                self._converse(queues)
+                self._send_while_wanted(queues)
             except Exception as error:  # noqa: BLE001  It is logged, and the next poll asks again.
-                self._trouble.report(f"{type(error).__name__}: {error}")
-                time.sleep(self._trouble.pause())
+                self._errors.report(f"{type(error).__name__}: {error}")
+                time.sleep(self._errors.backoff())
 
-    def _take(self, *, is_last_call: bool = False) -> set[str]:
+    def _take(self, *, is_last_try: bool = False) -> set[str]:
         with self._changed:
-            self._changed.wait_for(lambda: self._wanted, 0 if is_last_call else _LINGER)
+            self._changed.wait_for(lambda: self._wanted, 0 if is_last_try else _LINGER)
             wanted, self._wanted = self._wanted, set()
-            self._is_running = bool(wanted) or not is_last_call
+            self._is_running = bool(wanted) or not is_last_try
             return wanted
 
-    def _converse(self, queues: set[str]) -> None:
+    def _send_while_wanted(self, queues: set[str]) -> None:
         with self._celery.connection_for_write(transport_options=_TRANSPORT_OPTIONS) as connection:
             while queues:
                 for queue in queues:
                     self._send(connection, queue)
-                self._trouble.clear()
+                self._errors.clear()
                 time.sleep(_SEND_EVERY)
                 queues = self._take()
 

@@ -1,20 +1,19 @@
 """The workers inside one Celery worker: the one that watches, and one for each task."""
 
-import math
 import mmap
 import os
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
-from flask_jobs.engine.worker import Worker
+from flask_jobs.client.signals import send_signal
 from flask_jobs.hosts import servers
-from flask_jobs.model import codec
 from flask_jobs.model.errors import DatabaseError
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.worker import Worker
 
 _CLAIM_FOR = 1.0
 """Seconds for which a task claims, before Celery's other tasks get their turn."""
@@ -32,41 +31,35 @@ class Workers:
     """Made before Celery forks its pool."""
 
     def __init__(self) -> None:
-        self.is_connected = False
-        """Whether Celery is taking messages from its broker."""
         # Celery does not tell its pool processes of a warm shutdown, but forks share this byte.
         self._stop_flag = mmap.mmap(-1, 1)
-        self._watcher: threading.Thread | None = None
+        self._watcher: Worker | None = None
+        self._thread: threading.Thread | None = None
         self._started: dict[int, Client] = {}
         self._starting = threading.Lock()  # Only tasks take it, so no fork inherits it held.
 
-    def start_watching(self, client: Client, queues: Sequence[str], concurrency: int) -> None:
-        worker = Worker(
-            client,
+    def start_watching(self, client: Client, concurrency: int) -> None:
+        options = WorkerOptions(
             "celery",
-            start_id=servers.this_process("celery").start_id,
-            queues=queues,
+            queues=[],
             threads=concurrency,
-            may_claim=lambda: False,
-            is_stopping=self._is_stopping,
+            start_id=servers.this_process("celery").start_id,
+            claim_for=0,
+            should_stop=self._is_stopping,
         )
-        heartbeat = worker.heartbeat
-
-        def stays() -> bool:
-            # Cut off from its broker it gets no messages, and the health check must not count it.
-            worked = codec.encode(list(queues) if self.is_connected else [], "the queues")
-            if heartbeat.record.queues != worked:
-                heartbeat.record = heartbeat.record._replace(queues=worked)
-                with suppress(DatabaseError):  # The next heartbeat carries it.
-                    heartbeat.beat()
-            return True
+        self._watcher = worker = Worker(client, options)
 
         def watch() -> None:
-            worker.run(stays)
-            worker.leave()
+            worker.run()
+            worker.sign_off()
 
-        self._watcher = threading.Thread(target=watch, name="jobs-worker", daemon=True)
-        self._watcher.start()
+        self._thread = threading.Thread(target=watch, name="jobs-worker", daemon=True)
+        self._thread.start()
+
+    def work_queues(self, queues: Sequence[str]) -> None:
+        """Say which queues Celery is taking messages for."""
+        if self._watcher:
+            self._watcher.change_options(queues=queues)
 
     def work(self, client: Client, queue: str) -> None:
         """The body of a task."""
@@ -75,31 +68,22 @@ class Workers:
         with self._starting:
             if os.getpid() not in self._started:
                 self._started[os.getpid()] = client
-                client.send(signals.scheduler_started)
-        until = math.inf
-
-        def may_claim() -> bool:
-            nonlocal until  # Counted from its first chance, however slow the database is to reach.
-            now = time.monotonic()
-            until = min(until, now + _CLAIM_FOR)
-            return now < until
-
-        worker = Worker(client, "celery", queues=[queue], threads=1, may_claim=may_claim)
-        worker.heartbeat.withhold_judgement()  # It cannot know of an outage that has just ended.
-
-        def stays() -> bool:
-            if self._is_stopping():
-                worker.stop(client.settings.shutdown_timeout.total_seconds())
-            return False
-
-        token = _task_worker.set(worker)
+                send_signal(client.app, signals.scheduler_started)
+        options = WorkerOptions(
+            "celery",
+            queues=[queue],
+            threads=1,
+            claim_for=_CLAIM_FOR,
+            rescues=False,  # It cannot know of an outage that has just ended.
+            should_stop=self._is_stopping,
+        )
+        token = _task_worker.set(worker := Worker(client, options))
         try:
             with suppress(DatabaseError):  # The main process reports it, and asks again after it.
-                worker.run(stays)
+                worker.run(stays=lambda: False)
         finally:
             _task_worker.reset(token)
-            until = -math.inf
-            _leave(worker)
+            _sign_off(worker)
 
     def ask_to_stop(self, **_: object) -> None:
         """Safe in a signal handler."""
@@ -107,23 +91,24 @@ class Workers:
 
     def end_process(self, **_: object) -> None:
         if client := self._started.pop(os.getpid(), None):
-            client.send(signals.scheduler_stopping)
-        if self._watcher:
-            self._watcher.join(5)
+            send_signal(client.app, signals.scheduler_stopping)
+        if self._thread:
+            self._thread.join(5)
 
     def _is_stopping(self) -> bool:
         return bool(self._stop_flag[0])
 
 
-def _leave(worker: Worker) -> None:
+def _sign_off(worker: Worker) -> None:
     """Sign off, but not while the health check has an abandoned thread to report."""
 
     def linger() -> None:
         with suppress(DatabaseError):
-            worker.run(lambda: bool(worker.heartbeat.count_abandoned()))
-        worker.leave()
+            worker.run(stays=lambda: worker.has_abandoned_threads)
+        worker.sign_off()
 
-    if worker.heartbeat.count_abandoned() and not worker.is_stopping:
+    if worker.has_abandoned_threads and not worker.is_stopping:
+        worker.change_options(claim_for=0)
         threading.Thread(target=linger, name="jobs-worker", daemon=True).start()
     else:
-        worker.leave()
+        worker.sign_off()

@@ -7,7 +7,7 @@ previous release keeps working beside it during a deploy.
 from typing import NamedTuple
 
 from flask_jobs.model.errors import SchemaError
-from flask_jobs.store.migrations import v1
+from flask_jobs.store.migrations import v1, v2
 from flask_jobs.store.transaction import Transaction
 
 
@@ -17,7 +17,7 @@ class Migration(NamedTuple):
     """The oldest format version whose code still works once this has been applied."""
 
 
-MIGRATIONS = [Migration(v1.STATEMENTS, usable_from=1)]
+MIGRATIONS = [Migration(v1.STATEMENTS, usable_from=1), Migration(v2.STATEMENTS, usable_from=1)]
 
 
 def stored_version(db: Transaction, label: str) -> int:

@@ -1,0 +1,80 @@
+"""Decides who gets to a view. Every request to the blueprint passes here."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from flask import current_app, request
+from werkzeug import Response
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from flask_jobs.admin import csrf, requests, tokens
+from flask_jobs.admin.errors import NotAnOperator, RequestError
+from flask_jobs.admin.tokens import Scope
+
+logger = logging.getLogger("flask_jobs.admin")
+
+Guard = Callable[[], object]
+
+VISIT_COOKIE = "jobs_admin"
+
+
+def check(guard: Guard | None) -> Response | None:
+    """Returns None to let the request in, or the guard's response, or raises a `RequestError`."""
+    match requests.view_name():
+        case "run_status":
+            return None  # Its URL is its token.
+        case "enter" if guard is None:
+            return None  # Likewise.
+        case "tick" if _has_token(Scope.TICK):
+            return None
+        case "tick":
+            raise _wrong_token(Scope.TICK)
+        case "health" | "metrics" if _has_token(Scope.MONITOR):
+            return None
+        # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
+        case "health" | "metrics" if _token() and _verdict(guard) is not True:
+            raise _wrong_token(Scope.MONITOR)
+    if isinstance(verdict := _verdict(guard), Response):
+        return verdict
+    if verdict is not True:
+        raise NotAnOperator(is_guarded=guard is not None)
+    if (request.content_length or 0) > requests.REQUEST_BYTES:
+        raise RequestEntityTooLarge
+    csrf.check()
+    return None
+
+
+def is_visiting() -> bool:
+    """Whether this browser came in by an admin link."""
+    return tokens.is_visit(current_app, request.cookies.get(VISIT_COOKIE, ""))
+
+
+def _verdict(guard: Guard | None) -> object:
+    if guard is None:
+        return is_visiting()
+    verdict = current_app.ensure_sync(guard)()
+    if verdict is not True and not isinstance(verdict, Response):
+        with suppress(TypeError, ValueError):  # A SQL expression, say, has no truth value.
+            if not verdict:
+                return verdict
+        # Only the type, because the value may be a credential.
+        logger.warning(
+            "The admin_guard returned a value of type %s, so the visitor was refused. "
+            "Return True to let in, and False or a Response to refuse.",
+            type(verdict).__name__,
+        )
+    return verdict
+
+
+def _token() -> str:
+    bearer = request.authorization.token if request.authorization else None
+    return request.args.get("token") or bearer or ""
+
+
+def _has_token(scope: Scope) -> bool:
+    return tokens.opens(requests.current_client(), scope, _token())
+
+
+def _wrong_token(scope: Scope) -> RequestError:
+    return RequestError(403, "No way in", f"This needs the token from `flask jobs token {scope}`.")

@@ -1,0 +1,69 @@
+"""Reading the current request."""
+
+import re
+from typing import Any
+
+from flask import current_app, request
+
+from flask_jobs.client.client import Client
+from flask_jobs.model import limits, validators
+from flask_jobs.model.errors import InvalidValue, JobsError
+
+REQUEST_BYTES = 4 * limits.VALUE_BYTES
+"""Room for the largest arguments, once a browser has percent-encoded them."""
+
+_ROWS, _MOST_ROWS = 25, 200
+_ANSWERED_IN_JSON = ("api_", "run_status", "health", "metrics", "tick")
+
+
+def current_client() -> Client:
+    client: Client | None = current_app.extensions.get("jobs")
+    if client is None:
+        raise JobsError("This app has the admin pages but no scheduler. Call jobs.init_app(app).")
+    return client
+
+
+def view_name() -> str:
+    """The endpoint, without the names of the blueprints that it is mounted in."""
+    return (request.endpoint or "").rpartition(".")[2]
+
+
+def wants_json() -> bool:
+    return view_name().startswith(_ANSWERED_IN_JSON)
+
+
+def limit_size() -> None:
+    request.max_content_length = request.max_form_memory_size = REQUEST_BYTES
+
+
+def query(name: str, parser: validators.Parser, default: Any = None) -> Any:
+    """A checked value from the query string. A blank one counts as left out."""
+    text = request.args.get(name, "").strip()
+    return validators.parse_value(name, text, parser) if text else default
+
+
+def page_size() -> int:
+    """How many rows a list is asked for."""
+    return int(query("limit", validators.whole_number(1, _MOST_ROWS), _ROWS))
+
+
+def body() -> dict[str, Any]:
+    """The fields of a posted form or JSON object."""
+    if not request.is_json:
+        return request.form.to_dict()
+    try:
+        return validators.mapping(request.get_data().decode("utf-8-sig") or "{}")
+    except ValueError:
+        raise InvalidValue("body", "it is not a JSON object in UTF-8.") from None
+
+
+# Servers decode %2F before routing and browsers resolve "..", so a name that has a slash or starts
+# with a dot needs an escape that they leave alone.
+def escape_schedule_name(endpoint: str, arguments: dict[str, Any]) -> None:
+    if name := arguments.get("schedule_name"):
+        arguments["schedule_name"] = re.sub(r"[~/\\]|^\.", lambda m: f"~{ord(m[0]):02X}", name)
+
+
+def unescape_schedule_name(arguments: dict[str, Any]) -> None:
+    if name := arguments.get("schedule_name"):
+        arguments["schedule_name"] = re.sub("~(7E|2F|5C|2E)", lambda m: chr(int(m[1], 16)), name)

@@ -1,0 +1,91 @@
+"""Signed tokens that open the admin pages, or some routes of them. Each kind has its own salt."""
+
+import hmac
+import secrets
+import time
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+
+from flask import Flask
+from itsdangerous import BadData
+
+from flask_jobs.client import nonces
+from flask_jobs.client.client import Client
+from flask_jobs.client.status_links import signer
+from flask_jobs.model.errors import JobsError
+
+LINK_LIFE = timedelta(minutes=5)
+VISIT_LIFE = timedelta(hours=12)
+
+_LINK = "admin-link"
+_VISIT = "admin-visit"
+
+
+class Scope(StrEnum):
+    """What a program's token opens."""
+
+    TICK = "tick"
+    MONITOR = "monitor"
+
+
+def new_link(app: Flask) -> str:
+    return _expiring(app, _LINK, LINK_LIFE)
+
+
+def spend_link(client: Client, token: str) -> bool:
+    """True once, in any process, for a link that has not expired."""
+    nonce = _unexpired(client.app, _LINK, token)
+    seconds = 2 * LINK_LIFE.total_seconds()  # Hosts' clocks may differ.
+    return nonce is not None and nonces.use_once(client, f"{_LINK} {nonce}", seconds)
+
+
+def new_visit(app: Flask) -> str:
+    """What a browser keeps once it has come in by a link."""
+    return _expiring(app, _VISIT, VISIT_LIFE)
+
+
+def is_visit(app: Flask, token: str) -> bool:
+    return _unexpired(app, _VISIT, token) is not None
+
+
+def issue(client: Client, scope: Scope) -> str:
+    """The scope's token, which stays the same until it is revoked."""
+    nonce = nonces.get_or_create(client, _nonce_name(scope))
+    return signer(client.app, _salt(scope)).dumps(nonce)
+
+
+def revoke(client: Client, scope: Scope) -> None:
+    nonces.revoke(client, _nonce_name(scope))
+
+
+def opens(client: Client, scope: Scope, token: str) -> bool:
+    """The signature is checked first, so that a stranger costs no query and learns of no outage."""
+    if (nonce := _payload(client.app, scope, token)) is None:
+        return False
+    return hmac.compare_digest(nonce, nonces.get(client, _nonce_name(scope)) or "")
+
+
+def _expiring(app: Flask, kind: str, life: timedelta) -> str:
+    payload = [secrets.token_urlsafe(12), int(time.time() + life.total_seconds())]
+    return signer(app, _salt(kind)).dumps(payload)
+
+
+def _unexpired(app: Flask, kind: str, token: str) -> str | None:
+    nonce, expires_at = _payload(app, kind, token) or (None, 0)
+    return nonce if time.time() < expires_at else None
+
+
+def _payload(app: Flask, kind: str, token: str) -> Any:
+    try:
+        return signer(app, _salt(kind)).loads(token.strip())
+    except (BadData, JobsError):
+        return None
+
+
+def _salt(kind: str) -> str:
+    return f"flask-jobs.{kind}"
+
+
+def _nonce_name(scope: Scope) -> str:
+    return f"{scope} token"

@@ -1,0 +1,158 @@
+"""The commands that make runs: `run`, `enqueue` and `send`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, cast
+
+import click
+
+from flask_jobs.cli import terminal
+from flask_jobs.cli.arguments import from_json_option, read_call, read_message
+from flask_jobs.cli.follow import follow, timeout_option
+from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client import enqueuing
+from flask_jobs.client.client import Client
+from flask_jobs.client.run import Run
+from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
+from flask_jobs.model.jobs import consumer_alias
+from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.why_waiting import why_waiting
+from flask_jobs.schedules.api import Schedules
+from flask_jobs.timing import parse_zone
+
+_RUN_OPTIONS = {
+    "delay": "Start after this long, such as 10m.",
+    "at": "Start then, such as '2030-01-31 09:00'. Without an offset, in JOBS_TIMEZONE.",
+    "priority": "Higher goes first.",
+    "name": "A name that no other unfinished run may have.",
+    "category": "A label to filter by.",
+    "key": "What the job's concurrency and rate count by.",
+    "keep": "How long to keep the run once it has finished.",
+}
+
+words_argument = click.argument("words", metavar="[VALUE | NAME=VALUE]...", nargs=-1)
+
+
+def run_options(command: Callable[..., None]) -> Callable[..., None]:
+    unique = click.option("--unique", is_flag=True, help="Do nothing if the same call is waiting.")
+    command = unique(command)
+    for option, text in reversed(_RUN_OPTIONS.items()):
+        command = click.option(f"--{option}", help=text)(command)
+    return command
+
+
+@click.command()
+@click.argument("name")
+@words_argument
+@click.option("--no-wait", is_flag=True, help="Only queue the run, and print its id.")
+@timeout_option
+@from_json_option
+@json_option
+@pass_client
+def run(
+    client: Client,
+    name: str,
+    words: tuple[str, ...],
+    no_wait: bool,
+    timeout: float,
+    from_json: bool,
+    as_json: bool,
+) -> None:
+    """Run a schedule or a job now, and follow it.
+
+    If no live worker can take the run, this process executes it, and nothing else.
+    """
+    schedules, name = Schedules(client), name.strip()
+    schedule = schedules.get(name)
+    is_job = name in client.catalog.jobs
+    if is_job and (words or not schedule or schedule.retired):
+        made = _enqueue(client, name, words, from_json, {})
+    elif schedule is None:
+        known = [*client.catalog.jobs, *(other.name for other in schedules.list(limit=1000))]
+        raise NotFound(f"There is no schedule or job called {name!r}.{did_you_mean(name, known)}")
+    elif words:
+        raise InvalidValue(name, f"a schedule has its own arguments. Run its job, {schedule.job}.")
+    else:
+        made = schedules.run_now(name)
+    if no_wait and not made.finished:
+        _report(client, made, as_json)
+    else:
+        follow(client, made, timeout=timeout, as_json=as_json, may_execute=True)
+
+
+@click.command()
+@click.argument("job")
+@words_argument
+@click.option("--queue", help="Default: the job's own.")
+@run_options
+@from_json_option
+@json_option
+@pass_client
+def enqueue(
+    client: Client, job: str, words: tuple[str, ...], from_json: bool, as_json: bool, **options: Any
+) -> None:
+    """Queue a run of a job, and print its id."""
+    _report(client, _enqueue(client, job.strip(), words, from_json, options), as_json)
+
+
+@click.command()
+@click.argument("queue")
+@click.argument("message")
+@run_options
+@from_json_option
+@json_option
+@pass_client
+def send(
+    client: Client, queue: str, message: str, from_json: bool, as_json: bool, **options: Any
+) -> None:
+    """Put a message on a queue, for its consumer."""
+    jobs = client.catalog.jobs
+    consumer = jobs.get(consumer_alias(queue.strip()))
+    value = read_message(consumer, message, from_json=from_json)
+    _report(
+        client, enqueuing.send_message(client, queue, value, _keywords(client, options)), as_json
+    )
+    if consumer is None:
+        hint = did_you_mean(queue, [q for job in jobs.values() for q in job.consumes])
+        terminal.note(f"This app has no consumer for {queue!r}, so another must take it.{hint}")
+
+
+def _enqueue(
+    client: Client, name: str, words: tuple[str, ...], from_json: bool, options: dict[str, Any]
+) -> Run:
+    job = client.catalog.job(name)
+    given = RunOptions().updated(_keywords(client, options))
+    return enqueuing.enqueue(client, job, given, [read_call(job, words, from_json=from_json)])[0]
+
+
+def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
+    if (text := options.get("at")) is not None:
+        options = options | {"at": _moment(text, client.settings.timezone)}
+    return cast(RunKeywords, options)
+
+
+def _moment(text: str, zone: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InvalidValue("at", f"{text!r} is not a time such as '2030-01-31 09:00'.") from None
+    if moment.tzinfo:
+        return moment
+    moment = moment.replace(tzinfo=parse_zone(zone))
+    if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+        raise InvalidValue("at", f"the clocks of {zone} change at {text!r}. Add a UTC offset.")
+    return moment
+
+
+def _report(client: Client, made: Run, as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(Presenter(client).run(made) | {"duplicate": made.duplicate})
+        return
+    terminal.say(made.id)
+    what = "The same call is already waiting." if made.duplicate else f"Queued {made.job}."
+    reason = why_waiting(client, made.record)
+    terminal.note(plain(f"{what} {reason.text if reason else ''}"))
+
+
+COMMANDS = [run, enqueue, send]

@@ -1,0 +1,30 @@
+"""Stored values by which all processes agree that a token has been used or revoked."""
+
+import secrets
+
+from flask_jobs.client.client import Client
+from flask_jobs.store import key_values
+from flask_jobs.store.transaction import Transaction
+
+
+def use_once(client: Client, name: str, seconds: float) -> bool:
+    """True for the first caller, in any process, and false for all others for `seconds`."""
+    return client.database.write(key_values.take, name, seconds)
+
+
+def get(client: Client, name: str) -> str | None:
+    return client.database.read(key_values.get, name)
+
+
+def get_or_create(client: Client, name: str) -> str:
+    def work(db: Transaction) -> str:
+        db.lock(name)
+        if (nonce := key_values.get(db, name)) is None:
+            key_values.put(db, name, nonce := secrets.token_urlsafe(16))
+        return nonce
+
+    return client.database.write(work)
+
+
+def revoke(client: Client, name: str) -> None:
+    client.database.write(key_values.remove, name)

@@ -1,0 +1,1 @@
+"""One attempt at a run: its claim, and the executors that call the job."""

@@ -1,0 +1,109 @@
+"""A worker's hold on one run, for the length of one attempt.
+
+The worker, the executor and the job's own `current_run` calls all meet here.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import timedelta
+
+from flask_jobs import signals
+from flask_jobs.client.client import Client
+from flask_jobs.client.signals import RunSignal
+from flask_jobs.execution.reports import Reports
+from flask_jobs.model.errors import Cancelled
+from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
+from flask_jobs.timing import format_duration
+
+current_claim: ContextVar["Claim | None"] = ContextVar("flask_jobs.claim", default=None)
+
+_REASONS = {
+    Ending.CANCELLED: "It was cancelled.",
+    Ending.INTERRUPTED: "Its worker was told to stop.",
+    Ending.LOST: "Its worker had fallen silent, and the run went to another.",
+}
+
+
+class Claim:
+    def __init__(self, client: Client, run: RunRecord) -> None:
+        self.client = client
+        self.run = run
+        """The record as last stored."""
+        self.job = client.catalog.jobs[run.job]
+        self.claimed_at = time.monotonic()
+        self.started_at: float | None = None
+        """When an executor began. Both are by `time.monotonic()`."""
+        self.outcome: Outcome | None = None
+        self.checkpoint = run.checkpoint
+        self.stopped_as: Ending | None = None
+        self.on_stop: Callable[[], object] | None = None
+        """Set by an executor that can interrupt the job: it cancels the task or kills the child."""
+        self.on_cancelled: Callable[[], None] | None = None
+        """Called just before `Cancelled` is raised."""
+        self.sleepers: list[threading.Event] = []
+        """One for each thread that is in `current_run.sleep`."""
+        self._reports: Reports | None = None  # Most jobs report nothing.
+
+    @property
+    def reports(self) -> Reports:
+        if self._reports is None:
+            self._reports = Reports(self.run)
+        return self._reports
+
+    def pending_report(self) -> Report | None:
+        return self._reports.pending(self.run) if self._reports else None
+
+    def confirm_report(self, report: Report) -> list[RunSignal]:
+        """Note that a report has been stored, and return the signals to send for it."""
+        run = report.run
+        self.run = self.run._replace(progress=run.progress, message_count=run.message_count)
+        found = [RunSignal(signals.job_message, run, message) for message in report.messages]
+        return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
+
+    def drop_reports(self) -> None:
+        self._reports = None
+
+    def overtime(self, now: float) -> float | None:
+        """Seconds past its timeout, negative before it; None if it has none or has not begun."""
+        timeout = self.job.options.timeout
+        if timeout is None or self.started_at is None:
+            return None
+        return now - self.started_at - timeout.total_seconds()
+
+    def stop(self, ending: Ending) -> None:
+        """Have the job's next `current_run` call or `await` raise `Cancelled`."""
+        if self.stopped_as is None:
+            self.stopped_as = ending
+            if on_stop := self.on_stop:
+                on_stop()
+            for sleeper in self.sleepers.copy():
+                sleeper.set()
+
+    def raise_if_stopped(self) -> None:
+        if self.job.options.timeout and (self.overtime(time.monotonic()) or 0) > 0:
+            self.stop(Ending.TIMED_OUT)
+        if self.stopped_as:
+            if self.on_cancelled:
+                self.on_cancelled()
+            raise Cancelled(self.reason_for(self.stopped_as))
+
+    def reason_for(self, ending: Ending) -> str:
+        if ending is Ending.TIMED_OUT:
+            return f"It timed out after {format_duration(self.job.options.timeout or timedelta())}."
+        return _REASONS[ending]
+
+    def conclude(
+        self,
+        ending: Ending,
+        *,
+        result: str | None = None,
+        error: str | None = None,
+        traceback: str | None = None,
+        retry_in: float | None = None,
+    ) -> Outcome:
+        """The outcome of an attempt that ends now."""
+        now = time.monotonic()
+        seconds = now - (self.started_at or now)
+        return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds)

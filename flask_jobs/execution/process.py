@@ -1,0 +1,116 @@
+"""The executor for `isolated=True`: a child process, which can be killed. It runs `child.py`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from flask_jobs.execution import origin
+from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.failures import outcome_of_error
+from flask_jobs.model.errors import DatabaseError, Fail
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.store import runs
+
+_BOOT = (
+    "import json, sys; request = json.loads(sys.stdin.buffer.readline()); "
+    "sys.path[:] = request['path']; from flask_jobs.execution.child import main; main(request)"
+)
+
+
+class ChildDied(Exception):
+    """The child process ended without saying how the job went."""
+
+
+def execute(claim: Claim) -> Outcome:
+    """Run the job to its end in a new process. Whatever it does, this returns an outcome."""
+    claim.started_at = time.monotonic()
+    try:
+        claim.raise_if_stopped()
+        answer, status = _run_child(claim, _request(claim))
+        _read_back_reports(claim)
+        if not answer.endswith(b"\n"):
+            claim.raise_if_stopped()
+            how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
+            raise ChildDied(f"The job's process {how}.")
+        fields = json.loads(answer)
+        return claim.conclude(Ending(fields.pop("ending")), **fields)
+    except BaseException as error:  # noqa: BLE001  It becomes the attempt's outcome.
+        return outcome_of_error(claim, error)
+
+
+def _request(claim: Claim) -> str:
+    client, module = claim.client, claim.job.target.__module__
+    if (address := origin.find_address(client.app, client.settings.app, module)) is None:
+        raise Fail(
+            f"isolated=True must load the app in a new process, and cannot find it. {origin.HINT}"
+        )
+    request = {
+        "path": [str(entry) for entry in sys.path],
+        "argv": sys.argv,
+        "address": address._asdict(),
+        "module": module,
+        "database": client.database.label,
+        "run": claim.run._asdict(),
+    }
+    return json.dumps(request)
+
+
+def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
+    """The line that the child answers with, and its exit status."""
+    # Started afresh: a fork of a threaded server could inherit locks that nobody will release.
+    # Its stdin stays open, so that it can tell when this process is gone.
+    child = subprocess.Popen(
+        [_python(), "-P", "-c", _BOOT],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert child.stdin is not None
+    assert child.stdout is not None
+    answer = b""
+    with suppress(BrokenPipeError), child:
+        claim.on_stop = lambda: kill_group(child.pid)
+        try:
+            claim.raise_if_stopped()
+            child.stdin.write(f"{request}\n".encode())
+            child.stdin.flush()
+            answer = child.stdout.readline()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(timeout=2)
+        finally:
+            claim.on_stop = None
+            if not answer or child.poll() is None:
+                kill_group(child.pid)
+    return answer, child.wait()
+
+
+def _read_back_reports(claim: Claim) -> None:
+    """The child has stored its own reports, which the outcome must not undo."""
+    with suppress(DatabaseError):
+        stored = claim.client.database.read(runs.get, claim.run.id) or claim.run
+        claim.checkpoint = stored.checkpoint
+        claim.run = claim.run._replace(
+            progress=stored.progress,
+            message_count=stored.message_count,
+            checkpoint=stored.checkpoint,
+        )
+
+
+def kill_group(pid: int) -> None:
+    """Kill a child and, where there are process groups, whatever it has started."""
+    with suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _python() -> str:
+    if Path(sys.executable).name.lower().startswith(("python", "pypy")):
+        return sys.executable
+    return str(Path(sys.prefix, "bin", "python3"))  # uWSGI names itself as the executable.

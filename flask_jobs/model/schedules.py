@@ -1,0 +1,256 @@
+"""A schedule's record and its fields, checked here for code, config, the API, CLI and admin.
+
+A schedule is a stack of layers, each a dict of fields: code, then config, then run-time edits.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, time, timedelta
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol, Self, TypedDict
+from zoneinfo import ZoneInfo
+
+from flask_jobs.model import codec, validators
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.options import JOB_OPTIONS, JobKeywords
+from flask_jobs.timing import (
+    CatchUp,
+    Cron,
+    Duration,
+    Interval,
+    Trigger,
+    first_slot,
+    parse_duration,
+    parse_time_of_day,
+    parse_zone,
+)
+
+Fields = dict[str, Any]
+
+APPLICATION_START = "application_start"
+TRIGGER_FIELDS = ("every", "starting_at", "delay", "cron", "custom")
+_TRIGGER_KINDS = ("every", "cron", "custom")
+
+
+class Overlap(StrEnum):
+    """What a slot does when the schedule's last run is still going."""
+
+    SKIP = "skip"
+    QUEUE = "queue"
+    ALLOW = "allow"
+
+
+class Named(Protocol):
+    """A job or a schedule, either of which stands for its name."""
+
+    @property
+    def name(self) -> str: ...
+
+
+def name_of(given: object) -> object:
+    # A `StrEnum` member has a `name` too, but stands for its value.
+    return given if isinstance(given, str) else getattr(given, "name", given)
+
+
+class ScheduleKeywords(JobKeywords, total=False):
+    """What the decorators that make a schedule accept."""
+
+    title: str
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    timezone: str | ZoneInfo
+    enabled: bool
+    run_on_start: bool
+    keep_last: int
+    catch_up: str
+    catch_up_limit: int
+    grace: Duration
+    overlap: str
+
+
+class ScheduleChanges(TypedDict, total=False):
+    """What `jobs.schedules.save` accepts. None clears a field."""
+
+    job: str | Named
+    every: Duration | None
+    starting_at: str | time | None
+    delay: Duration | None
+    cron: str | None
+    on: str | None
+    title: str | None
+    args: Sequence[Any] | None
+    kwargs: Mapping[str, Any] | None
+    timezone: str | ZoneInfo | None
+    enabled: bool | None
+    run_on_start: bool | None
+    keep_last: int | None
+    catch_up: str | None
+    catch_up_limit: int | None
+    grace: Duration | None
+    overlap: str | None
+    attempts: int | None
+    retry_in: Duration | Sequence[Duration] | None
+
+
+def _storable(parser: validators.Parser) -> validators.Parser:
+    return lambda value: codec.decode(codec.encode(parser(value), "this value"))
+
+
+SCHEDULE_OPTIONS: dict[str, validators.Parser] = {
+    "title": validators.name,
+    "args": _storable(validators.sequence),
+    "kwargs": _storable(validators.mapping),
+    "timezone": lambda value: parse_zone(value).key,
+    "enabled": validators.flag,
+    "run_on_start": validators.flag,
+    "keep_last": validators.whole_number(1, 100_000),
+    "catch_up": validators.choice(CatchUp),
+    "catch_up_limit": validators.whole_number(1, 10_000),
+    "grace": parse_duration,
+    "overlap": validators.choice(Overlap),
+}
+SCHEDULE_FIELDS: dict[str, validators.Parser] = {
+    "job": lambda value: validators.name(name_of(value)),
+    "every": validators.positive_duration,
+    "starting_at": parse_time_of_day,
+    "delay": parse_duration,
+    "cron": lambda value: Cron(value).expression,
+    "on": validators.name,
+    **SCHEDULE_OPTIONS,
+    "attempts": JOB_OPTIONS["attempts"],
+    "retry_in": JOB_OPTIONS["retry_in"],
+}
+
+
+def parse_layer(given: Mapping[str, object]) -> Fields:
+    layer = validators.parse_fields(given, SCHEDULE_FIELDS)
+    if layer.get("every") and layer.get("cron"):
+        raise InvalidValue("cron", "give either an interval (every) or cron, not both.")
+    return layer
+
+
+def stack(lower: Fields, upper: Fields) -> Fields:
+    """`upper` over `lower`. A layer that names a trigger replaces the one beneath it whole."""
+    if any(upper.get(kind) for kind in _TRIGGER_KINDS):
+        lower = {name: value for name, value in lower.items() if name not in TRIGGER_FIELDS}
+    return lower | upper
+
+
+def amend(layer: Fields, changes: Fields) -> Fields:
+    """`layer` with only the given fields changed, unless they switch the kind of trigger."""
+    return layer | changes if layer.get("every") and changes.get("every") else stack(layer, changes)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """What a schedule's layers come to, with the defaults filled in."""
+
+    job: str
+    every: timedelta | None = None
+    starting_at: time | None = None
+    delay: timedelta | None = None
+    cron: str | None = None
+    custom: str | None = None
+    """Describes a trigger object, which only the code that declares it can compute."""
+    on: str | None = None
+    title: str | None = None
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    timezone: str = "UTC"
+    enabled: bool = True
+    run_on_start: bool = False
+    keep_last: int = 100
+    catch_up: str = CatchUp.ONCE.value
+    catch_up_limit: int = 100
+    grace: timedelta = timedelta(minutes=1)
+    overlap: str = Overlap.SKIP.value
+    attempts: int | None = None
+    retry_in: tuple[timedelta, ...] | None = None
+
+    @classmethod
+    def of(cls, fields: Fields) -> Self:
+        # Fields that a later release added are ignored, so that this one works beside it.
+        known = cls.__dataclass_fields__
+        return cls(**{k: v for k, v in fields.items() if v is not None and k in known})
+
+    @classmethod
+    def checked(cls, fields: Fields) -> Self:
+        """The rule for stacked layers, or an error if they do not make a whole one."""
+        if not fields.get("job"):
+            raise InvalidValue("job", "say which job the schedule runs.")
+        rule = cls.of(fields)
+        for name in ("starting_at", "delay"):
+            if fields.get(name) is not None and not rule.every:
+                raise InvalidValue(
+                    name, "it applies only to an interval. Give every, such as '1h'."
+                )
+        if not (rule.is_timed or rule.on):
+            raise InvalidValue("every", "say when it runs, with every, cron or on.")
+        return rule
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.every or self.cron or self.custom)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether its runs go one at a time, in order."""
+        return self.overlap != Overlap.ALLOW or self.catch_up == CatchUp.ALL
+
+    @property
+    def follows_the_wall_clock(self) -> bool:
+        """Whether its time zone matters."""
+        return bool(self.cron or self.starting_at or (self.every and self.every.days))
+
+    def has_slots_of(self, other: "Rule") -> bool:
+        """Whether both rules name the same slots."""
+        compared = (*TRIGGER_FIELDS, "timezone") if self.follows_the_wall_clock else TRIGGER_FIELDS
+        return all(getattr(self, name) == getattr(other, name) for name in compared)
+
+    def anchor_from(self, now: datetime) -> datetime:
+        """Where the grid of an interval begins, if it is set up at `now`."""
+        zone = parse_zone(self.timezone)
+        return first_slot(now, delay=self.delay, starting_at=self.starting_at, timezone=zone)
+
+    def trigger(self, anchor: datetime) -> Trigger | None:
+        """The trigger that the fields describe. There is none for an event or a custom one."""
+        if self.cron:
+            return Cron(self.cron, self.timezone)
+        if self.every:
+            return Interval(self.every, anchor, parse_zone(self.timezone), self.starting_at)
+        return None
+
+
+class ScheduleRecord(NamedTuple):
+    """A row of the schedules table."""
+
+    name: str
+    declared: str | None = None
+    """The fields from code and config, encoded. None for a schedule made at run time."""
+    edits: str = "{}"
+    release: str | None = None
+    """The release whose declaration this is."""
+    retired: bool = False
+    """Whether it is no longer declared."""
+    anchor: float = 0.0
+    """A point on an interval's grid."""
+    next_at: float | None = None
+    last_slot: float | None = None
+    moved_at: float = 0.0
+    """When `next_at` was last worked out, which shows if the clock has since been put back."""
+    untrimmed: bool = False
+    """Whether it may have more history than it keeps."""
+
+    # Copies of what the fields say, for queries.
+    job: str = ""
+    title: str | None = None
+    event: str | None = None
+    on_start: bool = False
+    needs: str = ""
+    """What a process must have to fire it: this very declaration, or else the job."""
+
+    def fields(self) -> Fields:
+        return stack(codec.decode(self.declared) or {}, codec.decode(self.edits))
+
+    def rule(self) -> Rule:
+        return Rule.of(self.fields())

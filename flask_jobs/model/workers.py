@@ -1,0 +1,62 @@
+"""The records of workers and releases. Times are seconds since the epoch."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from flask_jobs.model import codec
+from flask_jobs.model.jobs import JobInfo
+
+FORMAT = 2
+"""The format of the jobs database that this release writes."""
+
+
+class Activity(StrEnum):
+    """What a worker is doing."""
+
+    WORKING = "working"
+    RESTING = "resting"
+    """In request mode, between requests."""
+    STOPPING = "stopping"
+
+
+class WorkerRecord(NamedTuple):
+    """A row of the workers table."""
+
+    id: str
+    host: str
+    pid: int
+    kind: str
+    """What drives it: timer, request, worker, tick, celery, or command for `flask jobs run`."""
+    activity: str
+    release: str
+    queues: str | None
+    """The queues that it works, encoded. None for all that are not reserved."""
+    threads: int
+    abandoned: int
+    """Threads that ran past a timeout and have still not ended."""
+    lease: float
+    started_at: float
+    seen_at: float
+    reserved_queues: str = "[]"
+    """The queues that its app leaves to Celery, encoded."""
+    format: int = 1
+    """The newest format of the database that its release of Flask-Jobs knows."""
+
+    def is_live(self, now: float) -> bool:
+        # A heartbeat far in the future was made before the clock was put back.
+        return abs(now - self.seen_at) < self.lease
+
+
+class ReleaseRecord(NamedTuple):
+    """A row of the releases table: one version of an app's jobs and declared schedules."""
+
+    id: str
+    jobs: str
+    """The `JobInfo.outline` for each name that it answers to, encoded."""
+    schedules: str
+    """The names of the schedules that it declares, encoded."""
+    born_at: float = 0.0
+    seen_at: float = 0.0
+
+    def job_infos(self) -> dict[str, JobInfo]:
+        return {name: JobInfo.from_outline(o) for name, o in codec.decode(self.jobs).items()}

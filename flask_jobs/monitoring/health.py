@@ -1,0 +1,163 @@
+"""How the whole system stands, and what is wrong with it. Every query here is bounded."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+
+from flask_jobs.client.client import Client
+from flask_jobs.model.limits import LATE_AFTER
+from flask_jobs.model.runs import Lane, Stage
+from flask_jobs.model.schedules import ScheduleRecord
+from flask_jobs.model.settings import Mode
+from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.monitoring.formatting import capped, plural
+from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.schedules.sync import ensure_synced
+from flask_jobs.store import key_values, lanes, runs, schedules
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import format_duration
+
+COUNT_CAP = 1000
+_LATE_SHOWN = 5
+
+
+class Fault(StrEnum):
+    NO_WORKER = "no_worker"
+    LATE_SCHEDULE = "late_schedule"
+    NO_CODE = "no_code"
+    ABANDONED_THREAD = "abandoned_thread"
+    NO_JOBS = "no_jobs"
+    BAD_CONFIG = "bad_config"
+    FAILED_RUNS = "failed_runs"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    fault: Fault
+    text: str
+    advice: str
+    job: str | None = None
+    schedule: str | None = None
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether work is not getting done. The others need a look, but they stop nothing."""
+        return self.fault not in (Fault.FAILED_RUNS, Fault.NO_JOBS)
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    depth: int
+    """Ready runs, counted up to the cap."""
+    waiting: float
+    """Seconds that the run at its front has been ready."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    now: float
+    mode: Mode
+    """An operator's choice, or else this process's `JOBS_MODE`."""
+    is_switched: bool
+    workers: list[WorkerRecord]
+    counts: dict[Stage, int]
+    """A count that equals the cap means at least so many."""
+    queues: list[Queue]
+    problems: list[Problem]
+
+    @property
+    def is_healthy(self) -> bool:
+        return not any(problem.is_outage for problem in self.problems)
+
+
+def read_status(client: Client, cap: int = COUNT_CAP) -> Status:
+    """Raises `DatabaseError` if the database is what is wrong."""
+    ensure_synced(client)
+    return client.database.read(_status, client, cap)
+
+
+def _status(db: Transaction, client: Client, cap: int) -> Status:
+    fleet = Fleet(db)
+    switched = Mode.stored(key_values.get(db, key_values.MODE))
+    mode = switched or client.settings.mode
+    counts = runs.counts(db, cap)
+    ready = lanes.lanes(db)
+    late = [s for s in schedules.soonest(db, _LATE_SHOWN) if db.now - (s.next_at or 0) > LATE_AFTER]
+    problems = [
+        *_worker_problems(db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready)),
+        *(_late(db, schedule) for schedule in late),
+        *(_lanes_without_code(fleet, ready) if fleet.available else ()),
+        *(
+            Problem(Fault.BAD_CONFIG, text, "Correct the entry.")
+            for text in client.catalog.mistakes
+        ),
+    ]
+    if not (client.catalog.jobs or fleet.has_jobs):
+        advice = "Import the module that declares them when the app is made, as in create_app."
+        problems.append(Problem(Fault.NO_JOBS, "No jobs are registered.", advice))
+    if failed := counts[Stage.FAILED]:
+        text = f"{capped(failed, cap)} {'run has' if failed == 1 else 'runs have'} failed."
+        problems.append(Problem(Fault.FAILED_RUNS, text, "Fix the cause, then retry or discard."))
+    return Status(
+        db.now, mode, bool(switched), fleet.workers, counts, _queues(db, ready, cap), problems
+    )
+
+
+def _any_waits(db: Transaction, ready: list[Lane]) -> bool:
+    return any(db.now - lane.run_at > LATE_AFTER for lane in ready)
+
+
+def _worker_problems(
+    db: Transaction, fleet: Fleet, mode: Mode, *, is_work_overdue: bool
+) -> list[Problem]:
+    problems = [
+        Problem(
+            Fault.ABANDONED_THREAD,
+            f"Worker {worker.id} has abandoned {plural(worker.abandoned, 'thread')} "
+            "that ran past a timeout and cannot be stopped.",
+            "Restart that process, and give the job isolated=True.",
+        )
+        for worker in fleet.workers
+        if worker.abandoned
+    ]
+    # Workers that come and go, for requests or ticks, are missed only once work has to wait.
+    comes_and_goes = mode is Mode.REQUEST or key_values.get(db, key_values.TICKED)
+    if not fleet.available and (is_work_overdue or not comes_and_goes):
+        advice = (
+            "In request mode jobs run only after requests. Switch to timer, or tick from cron."
+            if mode is Mode.REQUEST
+            else "Serve the app with JOBS_MODE='timer', or start `flask jobs worker`."
+        )
+        problems.insert(0, Problem(Fault.NO_WORKER, "No worker is live.", advice))
+    return problems
+
+
+def _late(db: Transaction, schedule: ScheduleRecord) -> Problem:
+    by = format_duration(timedelta(minutes=(db.now - (schedule.next_at or 0)) // 60))
+    return Problem(
+        Fault.LATE_SCHEDULE,
+        f"The schedule {schedule.name!r} is {by} late.",
+        f"It needs a live worker that has the job {schedule.job!r}.",
+        job=schedule.job,
+        schedule=schedule.name,
+    )
+
+
+def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:
+    advice = "Start a worker that can take them, add the old name to aliases=, or cancel them."
+    found = {
+        Problem(Fault.NO_CODE, f"Runs are waiting. {reason}", advice, job=lane.job): None
+        for lane in ready
+        if (reason := fleet.why_none_is_eligible(lane))
+    }
+    return list(found)
+
+
+def _queues(db: Transaction, ready: list[Lane], cap: int) -> list[Queue]:
+    queues: dict[str, Queue] = {}
+    for lane in sorted(ready, key=lambda lane: lane.queue):
+        so_far = queues.get(lane.queue, Queue(lane.queue, 0, 0))
+        depth = so_far.depth + lanes.depth(db, lane.lane, cap - so_far.depth)
+        queues[lane.queue] = Queue(lane.queue, depth, max(so_far.waiting, db.now - lane.run_at))
+    return list(queues.values())

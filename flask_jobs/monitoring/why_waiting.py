@@ -1,0 +1,93 @@
+"""Says in words why a queued run has not started."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from flask_jobs.client.client import Client
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
+from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
+from flask_jobs.model.workers import Activity
+from flask_jobs.registry.eligibility import Eligibility, Fleet
+from flask_jobs.store import changes, limits, runs
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import format_duration
+
+_RUNS_NAMED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    text: str
+    runs: list[str] = field(default_factory=list)
+    """The ids of runs that it is waiting for."""
+
+
+def why_waiting(client: Client, run: RunRecord) -> Reason | None:
+    """None for a run that is not queued."""
+    return client.database.read(_reason, run) if run.stage in QUEUED_STAGES else None
+
+
+def has_worker(client: Client, run: RunRecord) -> bool:
+    """Whether a worker that may take the run is at work, and not resting between requests."""
+    eligible = client.database.read(Fleet).eligible(run)
+    return any(worker.activity == Activity.WORKING for worker in eligible)
+
+
+def could_take_it_here(client: Client, run: RunRecord) -> bool:
+    """Whether a worker in this process, with the app's settings, may take the run."""
+    here = Eligibility(client.catalog.jobs, client.settings.queues, client.registry.reserved_queues)
+    return not here.obstacle(run)
+
+
+def _reason(db: Transaction, run: RunRecord) -> Reason:
+    if run.stage == Stage.BLOCKED:
+        others = (
+            "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
+        )
+        return Reason(
+            f"It starts once {others} succeeded.", changes.parents_of(db, run.id, _RUNS_NAMED)
+        )
+    if run.run_at > db.now and run.stage == Stage.LATER:
+        wait = format_duration(timedelta(seconds=max(1, round(run.run_at - db.now))))
+        return Reason(f"{'Its next attempt' if run.attempt else 'It'} is due in {wait}.")
+    fleet = Fleet(db)
+    if text := fleet.why_none_is_eligible(run):
+        return Reason(text)
+    eligible = fleet.eligible(run)
+    running = runs.running(db)
+    job = fleet.available[eligible[0]].jobs[run.job]
+    if reason := _turn(db, run) or _limit(db, run, job, running):
+        return reason
+    if run.crashes >= CRASHES_BEFORE_ALONE:
+        return Reason(f"It was in {run.crashes} crashes, so it waits for a worker to itself.")
+    if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
+        return Reason("Every thread of the workers that can take it is busy.")
+    return Reason("It is ready, and a worker will take it in its turn.")
+
+
+def _turn(db: Transaction, run: RunRecord) -> Reason | None:
+    if not (run.serial and run.schedule):
+        return None
+    ahead = [
+        other.id
+        for other in runs.unfinished(db, run.schedule)
+        if other.serial and (other.id < run.id or other.stage == Stage.RUNNING)
+    ]
+    text = f"The runs of the schedule {run.schedule!r} go one at a time, in order."
+    return Reason(text, sorted(ahead)[:_RUNS_NAMED]) if ahead else None
+
+
+def _limit(
+    db: Transaction, run: RunRecord, job: JobInfo, running: list[RunRecord]
+) -> Reason | None:
+    scope = f"{job.name!r}" + (f" with the key {run.key!r}" if run.key else "")
+    rivals = [other.id for other in running if other.job in job.names and other.key == run.key]
+    if (limit := job.options.concurrency) and len(rivals) >= limit:
+        return Reason(
+            f"The job {scope} is at its concurrency limit of {limit}.", rivals[:_RUNS_NAMED]
+        )
+    key = run.key or ""
+    if (rate := job.options.rate) and limits.recent_starts(db, job, [key])[key] >= rate.count:
+        return Reason(f"The job {scope} is at its rate limit of {rate}.")
+    return None

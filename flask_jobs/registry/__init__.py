@@ -1,0 +1,1 @@
+"""Which jobs exist: as the decorators declare them, for each app, and on other workers."""

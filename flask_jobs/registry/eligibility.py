@@ -1,0 +1,83 @@
+"""Which workers may take a run and, if none may, why.
+
+This is the only place that decides it. A worker asks before it claims. The health check, "why is it
+waiting" and a schedule whose run is stranded ask about all live workers.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+from flask_jobs.model import codec
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.model.workers import Activity, WorkerRecord
+from flask_jobs.store import workers
+from flask_jobs.store.transaction import Transaction
+
+
+class Obstacle(IntEnum):
+    """What keeps a worker from a run. The higher it is, the nearer that worker came."""
+
+    NO_WORKER = 1
+    NO_JOB = 2
+    OTHER_PARAMETERS = 3
+    OTHER_QUEUE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Eligibility:
+    """What one worker may take."""
+
+    jobs: Mapping[str, JobInfo]
+    queues: Collection[str] | None
+    """None for every queue that is not reserved."""
+    reserved_queues: Collection[str] = ()
+
+    def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
+        if (job := self.jobs.get(run.job)) is None:
+            return Obstacle.NO_JOB
+        if not job.parameters.accepts(run.shape):
+            return Obstacle.OTHER_PARAMETERS
+        if self.queues is None:
+            return Obstacle.OTHER_QUEUE if run.queue in self.reserved_queues else None
+        return None if run.queue in self.queues else Obstacle.OTHER_QUEUE
+
+
+class Fleet:
+    """The live workers, as they describe themselves in the database."""
+
+    def __init__(self, db: Transaction) -> None:
+        self.workers = workers.live(db)
+        releases = workers.releases(db, [worker.release for worker in self.workers])
+        jobs = {release.id: release.job_infos() for release in releases.values()}
+        self.has_jobs = any(jobs.values())
+        self.available = {
+            worker: Eligibility(
+                jobs.get(worker.release, {}),
+                codec.decode(worker.queues),
+                codec.decode(worker.reserved_queues),
+            )
+            for worker in self.workers
+            if worker.activity != Activity.STOPPING
+        }
+
+    def eligible(self, run: RunRecord) -> list[WorkerRecord]:
+        return [worker for worker, its in self.available.items() if not its.obstacle(run)]
+
+    def why_none_is_eligible(self, run: RunRecord | Lane) -> str | None:
+        """In words, or None if some worker may take the run."""
+        obstacles = [eligibility.obstacle(run) for eligibility in self.available.values()]
+        if None in obstacles:
+            return None
+        match max(filter(None, obstacles), default=Obstacle.NO_WORKER):
+            case Obstacle.NO_WORKER:
+                return "No worker is live."
+            case Obstacle.NO_JOB if run.job.startswith("@"):
+                return f"No live worker has a consumer for the queue {run.queue!r}."
+            case Obstacle.NO_JOB:
+                return f"No live worker has code for the job {run.job!r}."
+            case Obstacle.OTHER_PARAMETERS:
+                return f"No live worker has a version of {run.job!r} that takes these arguments."
+            case Obstacle.OTHER_QUEUE:
+                return f"No live worker that has {run.job!r} works the queue {run.queue!r}."

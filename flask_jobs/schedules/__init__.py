@@ -1,0 +1,1 @@
+"""Schedules: storing and changing them, and turning their slots and events into runs."""

@@ -1,0 +1,219 @@
+"""`jobs.schedules`: reading and changing schedules at run time."""
+
+import builtins
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.run import Run, after_commit
+from flask_jobs.model import codec, limits, validators
+from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
+from flask_jobs.model.options import DEFAULT_KEEP
+from flask_jobs.model.schedules import (
+    TRIGGER_FIELDS,
+    Fields,
+    Named,
+    Rule,
+    ScheduleChanges,
+    ScheduleRecord,
+    amend,
+    name_of,
+    parse_layer,
+)
+from flask_jobs.registry.catalog import check_arguments
+from flask_jobs.schedules import firing
+from flask_jobs.schedules.next_slot import with_next_slot
+from flask_jobs.schedules.schedule import Schedule
+from flask_jobs.schedules.sync import ensure_synced
+from flask_jobs.store import pruning, schedules
+from flask_jobs.store.transaction import Transaction
+
+
+class Schedules:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def get(self, name: str | Named | None) -> Schedule | None:
+        """The schedule with this name, or None."""
+        wanted = validators.lookup_key("name", name_of(name))
+        record = self._read(schedules.get, wanted) if wanted else None
+        return Schedule(self._client.catalog, record) if record else None
+
+    def require(self, name: str | Named) -> Schedule:
+        """The schedule with this name, or `NotFound` with a suggestion."""
+        return Schedule(self._client.catalog, self._read(self._existing, name, schedules.get))
+
+    def list(
+        self,
+        *,
+        job: object = None,
+        limit: int = 100,
+        after: str | Named | None = None,
+        search: str | None = None,
+    ) -> builtins.list[Schedule]:
+        """Schedules in order of name. For the next page, pass the last one as `after`."""
+        limit = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
+        found, cursor = page(self._client, job=job, limit=limit, after=after, search=search)
+        while cursor and len(found) < limit:
+            more, cursor = page(
+                self._client, job=job, limit=limit - len(found), after=cursor, search=search
+            )
+            found += more
+        return found
+
+    def save(self, name: str | Named, /, **fields: Unpack[ScheduleChanges]) -> Schedule:
+        """Make a schedule, or change only the given fields of one. None clears a field."""
+        return self._change(lambda db: self._edited(db, name, fields, schedules.lock))
+
+    def preview(self, name: str | Named, /, **fields: Unpack[ScheduleChanges]) -> Schedule:
+        """What `save` would return or raise, with nothing changed."""
+        return Schedule(self._client.catalog, self._read(self._edited, name, fields, schedules.get))
+
+    def pause(self, name: str | Named) -> Schedule:
+        return self._revise(name, lambda known, edits: edits | {"enabled": False})
+
+    def resume(self, name: str | Named) -> Schedule:
+        """Go on from the next slot. Those that passed meanwhile are not made up."""
+
+        def resumed(known: ScheduleRecord, edits: Fields) -> Fields:
+            edits.pop("enabled", None)
+            is_declared_off = (codec.decode(known.declared) or {}).get("enabled") is False
+            return edits | {"enabled": True} if is_declared_off else edits
+
+        return self._revise(name, resumed)
+
+    def reset(self, name: str | Named) -> Schedule:
+        """Drop all run-time edits, a pause included, and go back to code and config."""
+
+        def emptied(known: ScheduleRecord, edits: Fields) -> Fields:
+            if known.declared is None:
+                raise InvalidValue(
+                    "name", f"{known.name!r} is not declared, so there is no original."
+                )
+            return {}
+
+        return self._revise(name, emptied)
+
+    def run_now(self, name: str | Named) -> Run:
+        """Make a run outside the slots, even if paused. `overlap` may have it skipped."""
+
+        def fire(db: Transaction) -> firing.Fired:
+            schedule = self._existing(db, name)
+            rule = schedule.rule()
+            job = firing.job_of(db, self._client.catalog, rule)
+            job.parameters.check(job.name, rule.args, rule.kwargs)
+            firing.admit(
+                db, rule, [firing.draft(schedule, rule, job, db.now)], fired := firing.Fired()
+            )
+            schedules.mark_untrimmed(db, [schedule.name])
+            return firing.store(db, fired)
+
+        fired: firing.Fired = self._write(fire)
+        after_commit(self._client, fired.ended, fired.new)
+        return Run(self._client, fired.new[0])
+
+    def delete(self, name: str | Named) -> None:
+        """Delete a schedule that is not declared. Its runs stay, and age like any others."""
+
+        def remove(db: Transaction) -> None:
+            known = self._existing(db, name)
+            if known.declared and not known.retired:
+                raise InvalidValue(
+                    "name",
+                    f"{known.name!r} is declared in code or config. Pause it, or remove it there.",
+                )
+            schedules.delete(db, known.name)
+            pruning.disown(db, known.name, DEFAULT_KEEP.total_seconds())
+
+        self._write(remove)
+
+    def _edited(
+        self,
+        db: Transaction,
+        name: str | Named,
+        fields: ScheduleChanges,
+        load: Callable[..., ScheduleRecord | None],
+    ) -> ScheduleRecord:
+        catalog = self._client.catalog
+        wanted = validators.parse_value("name", name_of(name), validators.name)
+        changes = parse_layer(fields)
+        known = load(db, wanted)
+        schedule = known or ScheduleRecord(wanted)
+        if schedule.retired:  # Nothing declares it now, so from here on it is a run-time schedule.
+            inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
+            edits = codec.encode(inherited, "the schedule")
+            schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)
+        if changes.keys() & {"starting_at", "delay"} and not changes.keys() & {"every", "cron"}:
+            # The edit takes the whole trigger with it, so that it survives a change in the code.
+            changes = {k: v for k, v in schedule.fields().items() if k in TRIGGER_FIELDS} | changes
+        if "timezone" in changes or not known:
+            changes["timezone"] = changes.get("timezone") or self._client.settings.timezone
+        edits = codec.encode(amend(codec.decode(schedule.edits), changes), "the schedule")
+        schedule = schedule._replace(edits=edits)
+
+        rule = Rule.checked(schedule.fields())
+        if (job := catalog.find(db, rule.job)) is None:
+            hint = did_you_mean(rule.job, catalog.jobs)
+            raise InvalidValue("job", f"there is no job called {rule.job!r}.{hint}")
+        check_arguments(job, rule)
+        return with_next_slot(schedule, known.rule() if known else None, catalog, db.now)
+
+    def _revise(
+        self, name: str | Named, edit: Callable[[ScheduleRecord, Fields], Fields]
+    ) -> Schedule:
+        def revised(db: Transaction) -> ScheduleRecord:
+            known = self._existing(db, name)
+            edits = codec.encode(edit(known, codec.decode(known.edits)), "the schedule")
+            schedule = known._replace(edits=edits)
+            return with_next_slot(schedule, known.rule(), self._client.catalog, db.now)
+
+        return self._change(revised)
+
+    def _change(self, make: Callable[[Transaction], ScheduleRecord]) -> Schedule:
+        def change(db: Transaction) -> ScheduleRecord:
+            schedules.save(db, schedule := make(db))
+            return schedule
+
+        record = self._write(change)
+        self._client.wake()
+        return Schedule(self._client.catalog, record)
+
+    def _existing(
+        self,
+        db: Transaction,
+        name: str | Named,
+        load: Callable[[Transaction, str], ScheduleRecord | None] = schedules.lock,
+    ) -> ScheduleRecord:
+        wanted = validators.lookup_key("name", given := name_of(name))
+        if wanted and (known := load(db, wanted)):
+            return known
+        names = [schedule.name for schedule in schedules.page(db, 1000)[0]]
+        raise NotFound(f"There is no schedule called {given!r}.{did_you_mean(wanted or '', names)}")
+
+    def _read(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        ensure_synced(self._client)
+        return self._client.database.read(work, *args, **kwargs)
+
+    def _write(self, work: Callable[[Transaction], Any]) -> Any:
+        ensure_synced(self._client)
+        return self._client.database.write(work)
+
+
+def page(
+    client: Client,
+    *,
+    limit: int,
+    job: object = None,
+    after: object = None,
+    search: str | None = None,
+) -> tuple[list[Schedule], str | None]:
+    """One bounded query, and the `after` of the next. A page may be short and not the last."""
+    ensure_synced(client)
+    search = search.strip() if isinstance(search, str) else search
+    given = {"job": name_of(job), "after": name_of(after), "search": search}
+    texts = {
+        k: validators.parse_value(k, v, validators.name) if v else "" for k, v in given.items()
+    }
+    jobs = client.catalog.names_of(texts.pop("job"))
+    found, cursor = client.database.read(schedules.page, limit, jobs=jobs if job else (), **texts)
+    return [Schedule(client.catalog, record) for record in found], cursor

@@ -1,0 +1,104 @@
+"""Turns due slots into runs. One transaction moves a schedule on and stores its runs."""
+
+import logging
+import math
+import time
+
+from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
+from flask_jobs.model.schedules import Rule, ScheduleRecord
+from flask_jobs.registry.catalog import Catalog
+from flask_jobs.schedules import firing
+from flask_jobs.store import schedules
+from flask_jobs.store.next_due import NextDue, next_due
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import CatchUp, Plan, format_duration, plan_slots
+
+logger = logging.getLogger("flask_jobs")
+
+_BATCH = 200
+_POSTPONE_FOR = 60
+"""Seconds before a schedule that could not be planned is tried again."""
+
+
+class DueSlots:
+    def __init__(self) -> None:
+        self._postponed_until: dict[str, float] = {}
+        """By schedule, in `time.monotonic()`."""
+
+    @property
+    def retry_at(self) -> float:
+        """When the first postponed schedule is to be tried again."""
+        return min(self._postponed_until.values(), default=math.inf)
+
+    def next_due(self, db: Transaction, catalog: Catalog) -> NextDue:
+        """What is coming, with only the slots that this process can fire."""
+        return next_due(db, catalog.fireable, self._postponed())
+
+    def fire(self, db: Transaction, catalog: Catalog) -> firing.Fired:
+        """Fire a batch of the schedules that are due and that no other process has locked."""
+        fired = firing.Fired()
+        advanced = []
+        for schedule in schedules.lock_due(db, catalog.fireable, self._postponed(), _BATCH):
+            try:
+                rule = schedule.rule()
+                plan = _plan(schedule, rule, catalog, db.now)
+                new = _runs_for(db, schedule, rule, plan, catalog)
+            except Exception:  # A custom trigger, or a zone that this host lacks, stops no other.
+                logger.exception("The schedule %r could not make its runs.", schedule.name)
+                self._postponed_until[schedule.name] = time.monotonic() + _POSTPONE_FOR
+                continue
+            if plan.slots:
+                firing.admit(db, rule, new, fired)
+            else:
+                fired.new += new
+            next_at = to_seconds(plan.next_at)
+            advanced.append(
+                schedule._replace(next_at=next_at, last_slot=new[-1].slot, moved_at=db.now)
+            )
+        if advanced:
+            schedules.advance(db, advanced)
+        return firing.store(db, fired)
+
+    def _postponed(self) -> list[str]:
+        now = time.monotonic()
+        self._postponed_until = {k: at for k, at in self._postponed_until.items() if now < at}
+        return list(self._postponed_until)
+
+
+def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) -> Plan:
+    trigger = catalog.trigger(schedule, rule)
+    assert trigger is not None  # Only a timed schedule that is declared here, or stored, is due.
+    assert schedule.next_at is not None
+    return plan_slots(
+        trigger,
+        due=to_datetime(schedule.next_at),
+        now=to_datetime(now),
+        previous=to_datetime(schedule.last_slot),
+        catch_up=CatchUp(rule.catch_up),
+        limit=rule.catch_up_limit,
+        grace=rule.grace,
+    )
+
+
+def _runs_for(
+    db: Transaction, schedule: ScheduleRecord, rule: Rule, plan: Plan, catalog: Catalog
+) -> list[RunRecord]:
+    """A run for each planned slot or, if all were dropped, one skipped run that says so."""
+    job = firing.job_of(db, catalog, rule)
+    if not plan.slots:
+        run = firing.draft(schedule, rule, job, db.now)._replace(
+            slot=to_seconds(plan.last_dropped),
+            next_slot=to_seconds(plan.next_at),
+            missed=plan.dropped - 1,
+        )
+        reason = f"No worker saw this slot within {format_duration(rule.grace)} of its time."
+        return [firing.skipped(run, db.now, reason)]
+    return [
+        firing.draft(schedule, rule, job, db.now)._replace(
+            slot=slot.at.timestamp(),
+            previous_slot=to_seconds(slot.previous),
+            next_slot=to_seconds(slot.next),
+            missed=plan.dropped if slot is plan.slots[0] else 0,
+        )
+        for slot in plan.slots
+    ]

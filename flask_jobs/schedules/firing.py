@@ -1,0 +1,116 @@
+"""The runs that a schedule makes: for its slots, for an event, or on demand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from flask_jobs.model import codec
+from flask_jobs.model.errors import NotFound
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.parameters import ANY_SHAPE
+from flask_jobs.model.runs import RunRecord, Stage, new_id
+from flask_jobs.model.schedules import Overlap, Rule, ScheduleRecord
+from flask_jobs.model.transitions import finished
+from flask_jobs.registry.catalog import Catalog
+from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.store import changes, enqueuing, runs
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import CatchUp
+
+
+@dataclass
+class Fired:
+    """What firing has stored."""
+
+    new: list[RunRecord] = field(default_factory=list)
+    ended: list[RunRecord] = field(default_factory=list)
+    """Earlier runs that the new ones have superseded."""
+
+
+def job_of(db: Transaction, catalog: Catalog, rule: Rule) -> JobInfo:
+    if job := catalog.find(db, rule.job):
+        return job
+    raise NotFound(f"There is no job called {rule.job!r}.")
+
+
+def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> RunRecord:
+    """A run of the schedule, for no slot in particular."""
+    has_policy = rule.attempts or rule.retry_in
+    return RunRecord(
+        new_id(),
+        job.name,
+        arguments=codec.encode_call(job.name, rule.args, rule.kwargs),
+        shape=job.parameters.shape(len(rule.args), rule.kwargs),
+        queue=job.options.queue,
+        priority=job.options.priority,
+        enqueued_at=now,
+        run_at=now,
+        category=job.options.category,
+        sensitive=job.options.sensitive,
+        schedule=schedule.name,
+        previous_slot=schedule.last_slot,
+        next_slot=schedule.next_at,
+        serial=rule.is_serial,
+        retry=codec.encode([rule.attempts, rule.retry_in], "retries") if has_policy else None,
+    )
+
+
+def draft_for_event(
+    schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float, data: Mapping[str, Any]
+) -> RunRecord:
+    """Each event gets its run, whatever `overlap` says: an event never comes round again."""
+    kwargs = rule.kwargs | job.parameters.narrow(data)
+    job.parameters.check(job.name, rule.args, kwargs)
+    return draft(schedule, rule, job, now)._replace(
+        arguments=codec.encode_call(job.name, rule.args, kwargs),
+        shape=ANY_SHAPE,
+        event=rule.on,
+        serial=False,
+    )
+
+
+def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> None:
+    """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
+    unfinished = [r for r in runs.lock_unfinished(db, new[0].schedule or "") if not r.event]
+    if rule.catch_up != CatchUp.ALL:
+        ended = {r.id: gone for r in unfinished if (gone := _superseded(db, r, new[0]))}
+        fired.ended += changes.save(db, list(ended.values()))
+        unfinished = [run for run in unfinished if run.id not in ended]
+    for run in new:
+        if reason := _reason_to_skip(rule, run, len(unfinished)):
+            run = skipped(run, db.now, reason)
+        else:
+            unfinished.append(run)
+        fired.new.append(run)
+
+
+def skipped(run: RunRecord, now: float, reason: str) -> RunRecord:
+    return finished(run, Stage.SKIPPED, now, reason)
+
+
+def store(db: Transaction, fired: Fired) -> Fired:
+    if fired.new:
+        enqueuing.add(db, fired.new)
+    return fired
+
+
+def _superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecord | None:
+    """`earlier` as ended, if it is a waiting retry or would hold up its schedule for good."""
+    if earlier.stage not in (Stage.READY, Stage.LATER):
+        return None
+    if earlier.error:
+        return finished(earlier, Stage.FAILED, db.now, earlier.error)
+    is_same_lane = (earlier.job, earlier.queue, earlier.shape) == (new.job, new.queue, new.shape)
+    if earlier.serial and not is_same_lane and (reason := Fleet(db).why_none_is_eligible(earlier)):
+        return skipped(earlier, db.now, f"Its schedule has changed since. {reason}")
+    return None
+
+
+def _reason_to_skip(rule: Rule, run: RunRecord, unfinished: int) -> str | None:
+    # Under catch_up="all" every slot is owed a run, so a slot waits its turn.
+    is_owed = rule.catch_up == CatchUp.ALL and run.slot is not None
+    if rule.overlap == Overlap.SKIP and unfinished and not is_owed:
+        return "The schedule's last run was still going."
+    if rule.is_serial and unfinished > rule.catch_up_limit:
+        return f"{rule.catch_up_limit:,} runs of the schedule were already waiting their turn."
+    return None

@@ -1,0 +1,46 @@
+"""Works out a schedule's next slot after its fields have changed."""
+
+from flask_jobs.model import limits
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.runs import to_datetime, to_seconds
+from flask_jobs.model.schedules import APPLICATION_START, Rule, ScheduleRecord
+from flask_jobs.registry.catalog import Catalog, needs_for
+from flask_jobs.timing import upcoming
+
+
+def with_next_slot(
+    schedule: ScheduleRecord, before: Rule | None, catalog: Catalog, now: float
+) -> ScheduleRecord:
+    """`schedule`, ready to save. `before` is its former rule, or None if it is new."""
+    rule = schedule.rule()
+    moment = to_datetime(now)
+    if before is None or not rule.has_slots_of(before):
+        schedule = schedule._replace(anchor=rule.anchor_from(moment).timestamp(), next_at=None)
+    if not (rule.enabled and rule.is_timed):
+        schedule = schedule._replace(next_at=None)
+    elif schedule.next_at is None:
+        # The last slot is still ahead if the clock has been put back, and must not fire again.
+        last = schedule.last_slot or now
+        after = to_datetime(last) if now < last <= now + limits.CLOCK_CORRECTION else moment
+        # Only a new interval runs at once: resuming and editing never catch up.
+        starts = rule.every and (before is None or to_datetime(schedule.anchor) > after)
+        next_at = (
+            schedule.anchor if starts else next_slot(schedule, rule, catalog, after.timestamp())
+        )
+        schedule = schedule._replace(next_at=next_at, moved_at=now)
+    return schedule._replace(
+        job=rule.job,
+        title=rule.title,
+        event=rule.on if rule.enabled else None,
+        on_start=rule.enabled and (rule.run_on_start or rule.on == APPLICATION_START),
+        needs=needs_for(schedule.name, schedule.declared) if schedule.declared else rule.job,
+        untrimmed=before is not None,
+    )
+
+
+def next_slot(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, after: float) -> float | None:
+    if (trigger := catalog.trigger(schedule, rule)) is None:
+        raise InvalidValue(
+            "trigger", f"only a process that declares {schedule.name!r} can work out its slots."
+        )
+    return to_seconds(next(iter(upcoming(trigger, to_datetime(after), 1)), None))

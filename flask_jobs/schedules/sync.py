@@ -1,0 +1,131 @@
+"""Brings the stored schedules into line with what code and config declare.
+
+Of the releases that have a live worker, the newest that declares a schedule decides its fields.
+So the new side wins a rolling deploy, and after a rollback the old side takes over again.
+"""
+
+import logging
+
+from flask_jobs.client.client import Client
+from flask_jobs.model import codec
+from flask_jobs.model.schedules import ScheduleRecord
+from flask_jobs.model.workers import ReleaseRecord
+from flask_jobs.registry.catalog import Catalog
+from flask_jobs.schedules.next_slot import next_slot, with_next_slot
+from flask_jobs.store import schedules, workers
+from flask_jobs.store.transaction import Transaction
+
+logger = logging.getLogger("flask_jobs")
+
+_EVENT_GRACE = 600
+"""Seconds that events still make runs for a job whose workers are all gone, as in a restart."""
+
+
+def ensure_synced(client: Client) -> None:
+    """For a process that may be no worker: fill in what is missing, and overrule no worker."""
+    if client.synced is not (catalog := client.catalog):
+        client.database.write(sync_schedules, catalog, is_worker=False)
+        client.synced = catalog
+
+
+def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> bool:
+    """Returns whether a decision was put off, so that this should be called again."""
+    db.lock("declarations")
+    workers.add_release(db, catalog.release)
+    releases = workers.releases(db)
+    mine = releases[catalog.release.id]
+    rivals = {w.release for w in workers.live(db)} & releases.keys() - {mine.id}
+    stored = {schedule.name: schedule for schedule in schedules.declared(db)}
+    newer = {rival for rival in rivals if releases[rival].born_at > mine.born_at}
+    renamed = _renamed(catalog, stored, releases)
+    for name in catalog.declared:
+        holder = renamed.get(name) or stored.get(name)
+        if holder and holder.retired:
+            if newer and not is_worker:
+                continue
+        elif holder and holder.release in rivals:
+            if not is_worker or holder.release in newer:
+                continue
+        elif holder and holder.release == mine.id and not holder.rule().custom:
+            continue
+        if _take_over(db, catalog, name, renamed.get(name)) and name in renamed:
+            stored.pop(renamed[name].name, None)
+
+    wanted = set(catalog.declared).union(*(codec.decode(releases[r].schedules) for r in rivals))
+    unwanted = [s for s in stored.values() if s.name not in wanted and not s.retired]
+    kept = [s for s in unwanted if not _retire(db, catalog, s, releases, is_worker=is_worker)]
+    return bool(kept)
+
+
+def _renamed(
+    catalog: Catalog, stored: dict[str, ScheduleRecord], releases: dict[str, ReleaseRecord]
+) -> dict[str, ScheduleRecord]:
+    """Schedules that are stored under another name of their job, by the name that they have here.
+
+    Only the release that renamed the job has the alias, and that may be this one or the other.
+    """
+    found = {}
+    foreign = [s for s in stored.values() if s.name not in catalog.declared]
+    owners = {schedule.release for schedule in foreign}
+    theirs = {r.id: r.job_infos() for r in releases.values() if r.id in owners}
+    for schedule in sorted(foreign, key=lambda s: (not s.retired, s.moved_at)):
+        info = theirs.get(schedule.release or "", {}).get(schedule.job)
+        for alias in info.names if info else [schedule.job]:
+            if (job := catalog.jobs.get(alias)) and schedule.name.startswith(schedule.job):
+                name = job.name + schedule.name.removeprefix(schedule.job)
+                if name in job.schedules() and not (schedule.retired and name in stored):
+                    found[name] = schedule
+    return found
+
+
+def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRecord | None) -> bool:
+    """Store this release's declaration. Place and edits come from `former`, which then retires."""
+    known = schedules.lock(db, name)
+    if former := former and schedules.lock(db, former.name):
+        known = former._replace(name=name)
+    schedule = (known or ScheduleRecord(name))._replace(
+        declared=catalog.declared[name], release=catalog.release.id, retired=False
+    )
+    try:
+        if known and _custom_trigger_has_changed(schedule, catalog, db.now):
+            schedule = schedule._replace(next_at=None)
+        schedule = with_next_slot(schedule, known.rule() if known else None, catalog, db.now)
+    except Exception:  # A custom trigger is the app's code, and must not stop other schedules.
+        logger.exception("The trigger of the schedule %r failed.", name)
+        return False
+    schedules.save(db, schedule)
+    if former:
+        schedules.save(db, former._replace(retired=True, next_at=None))
+    return True
+
+
+def _custom_trigger_has_changed(schedule: ScheduleRecord, catalog: Catalog, now: float) -> bool:
+    """An object cannot be stored and compared, so it is asked for the stored slot again."""
+    rule = schedule.rule()
+    if not rule.custom or schedule.next_at is None or schedule.next_at <= now:
+        return False
+    # It was worked out from the last slot or, after a resume or a change, from that moment.
+    starts = (schedule.last_slot or schedule.anchor, schedule.moved_at)
+    first, again = ([next_slot(schedule, rule, catalog, at) for at in starts] for _ in range(2))
+    # One with jitter never repeats an answer. Moving its slot each time would put it off for good.
+    return first == again and schedule.next_at not in first
+
+
+def _retire(
+    db: Transaction,
+    catalog: Catalog,
+    schedule: ScheduleRecord,
+    releases: dict[str, ReleaseRecord],
+    *,
+    is_worker: bool,
+) -> bool:
+    # Without the job, this process cannot tell a removed schedule from one whose workers are down.
+    is_removed = schedule.job in catalog.jobs
+    owner = releases.get(schedule.release or "")
+    may_return = schedule.event and owner and db.now - owner.seen_at < _EVENT_GRACE
+    if not is_removed and (may_return or not is_worker):
+        return False
+    if locked := schedules.lock(db, schedule.name):
+        next_at = None if is_removed else locked.next_at
+        schedules.save(db, locked._replace(retired=True, next_at=next_at))
+    return True

@@ -1,0 +1,44 @@
+"""Small named values that every process sees: the mode switch, server starts, used tokens."""
+
+from flask_jobs.store.transaction import Transaction
+
+MODE = "mode"
+TICKED = "ticked"
+"""Present while an outside cron has lately been driving the jobs."""
+
+
+def get(db: Transaction, name: str) -> str | None:
+    value: str | None = db.value("SELECT value FROM flask_jobs.marks WHERE name = :name", name=name)
+    return value
+
+
+def put(db: Transaction, name: str, value: str, seconds: float | None = None) -> None:
+    expires_at = seconds and db.now + seconds
+    db.upsert("marks", ("name", "value", "expires_at"), (name, value, expires_at))
+    db.wake_workers()
+
+
+def remove(db: Transaction, name: str) -> None:
+    db.rows("DELETE FROM flask_jobs.marks WHERE name = :name", name=name)
+    db.wake_workers()
+
+
+def take(db: Transaction, name: str, seconds: float) -> bool:
+    """True for the first caller, in any process, and false for all others for `seconds`."""
+    return bool(
+        db.rows(
+            """INSERT INTO flask_jobs.marks AS mark (name, value, expires_at)
+            VALUES (:name, '', :until)
+            ON CONFLICT (name) DO UPDATE SET expires_at = :until
+            WHERE mark.expires_at <= :now OR mark.expires_at > :until + :seconds
+            RETURNING 1""",
+            name=name,
+            now=db.now,
+            seconds=seconds,
+            until=db.now + seconds,
+        )
+    )
+
+
+def prune(db: Transaction) -> None:
+    db.rows("DELETE FROM flask_jobs.marks WHERE expires_at < :now", now=db.now)

@@ -1,0 +1,36 @@
+"""The one read that tells an idle worker whether, and when, there is anything to do."""
+
+from typing import NamedTuple
+
+from flask_jobs.store.transaction import Transaction
+
+
+class NextDue(NamedTuple):
+    now: float
+    next_slot: float | None
+    next_later: float | None
+    next_rate_opening: float | None
+    mode: str | None
+    """The mode that an operator has switched to."""
+
+    @property
+    def next_at(self) -> float | None:
+        times = (self.next_slot, self.next_later, self.next_rate_opening)
+        return min((at for at in times if at is not None), default=None)
+
+
+def next_due(db: Transaction, fireable: list[str], postponed: list[str]) -> NextDue:
+    """`fireable` are the values of a schedule's `needs` that the caller can fire."""
+    [row] = db.rows(
+        """SELECT
+        (SELECT next_at FROM flask_jobs.schedules
+            WHERE next_at IS NOT NULL AND NOT retired AND needs = ANY(:fireable)
+            AND NOT (name = ANY(:postponed)) ORDER BY next_at LIMIT 1),
+        (SELECT min(run_at) FROM flask_jobs.runs WHERE stage = 'later'),
+        (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
+        (SELECT value FROM flask_jobs.marks WHERE name = 'mode')""",
+        fireable=fireable,
+        postponed=postponed,
+        now=db.now,
+    )
+    return NextDue(db.now, *row)

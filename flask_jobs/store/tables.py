@@ -1,0 +1,13 @@
+"""The list of tables, for work on all of them."""
+
+from flask_jobs.store.transaction import Transaction
+
+TABLES = (
+    *("runs", "attempts", "messages", "dependencies", "rate_uses", "tallies"),
+    *("schedules", "workers", "releases", "marks"),
+)
+
+
+def empty(db: Transaction) -> None:
+    for table in TABLES:
+        db.rows(f"DELETE FROM flask_jobs.{table}")

@@ -1,0 +1,83 @@
+"""The threads beside a worker's loop: for its heartbeat, for maintenance, and to listen."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from flask_jobs.error_log import ErrorLog
+from flask_jobs.model.errors import DatabaseError
+from flask_jobs.store.database import Database
+from flask_jobs.worker.heartbeat import Heartbeat
+from flask_jobs.worker.maintenance import Maintenance
+
+_LISTEN_AGAIN_AFTER = 2.0
+
+
+class BackgroundThreads:
+    def __init__(self, heartbeat: Heartbeat, maintenance: Maintenance, *, rescues: bool) -> None:
+        self._ended = threading.Event()
+        self._heartbeat = heartbeat
+        self._maintenance = maintenance
+        self._rescues = rescues
+        self._is_listening = False
+        self.has_rescued = False
+        """Whether the first look for silent workers is over."""
+        # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
+        self._threads = [self._start("heartbeat", self._beat)]
+        try:
+            self._threads.append(self._start("maintenance", self._maintain))
+        except RuntimeError:  # Out of threads. The worker tries again.
+            self.end(timeout=0.5)
+            raise
+
+    def listen(self, database: Database, wake: Callable[[], None]) -> None:
+        """From now on, call `wake` when another process has stored work."""
+        if not self._is_listening:
+            self._is_listening = True
+            self._start("listener", lambda: self._listen(database, wake))
+
+    def end(self, timeout: float) -> None:
+        self._ended.set()
+        deadline = time.monotonic() + timeout
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _start(self, name: str, target: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=target, name=f"jobs-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def _beat(self) -> None:
+        errors, pause = ErrorLog("The jobs heartbeat"), self._heartbeat.interval
+        while not self._ended.wait(pause):
+            went_well = _try(self._heartbeat.beat, errors)
+            pause = self._heartbeat.interval if went_well else min(pause, errors.backoff())
+
+    def _maintain(self) -> None:
+        errors, maintenance = ErrorLog("Maintenance for jobs"), self._maintenance
+        while True:
+            if self._rescues:
+                _try(maintenance.rescue, errors)
+            self.has_rescued = True
+            _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
+            if self._ended.wait(maintenance.pause):
+                return
+            _try(maintenance.sync_schedules, errors)
+
+    def _listen(self, database: Database, wake: Callable[[], None]) -> None:
+        while not self._ended.is_set():
+            try:
+                database.listen(wake, self._ended)
+                return
+            except DatabaseError:  # The worker itself reports the outage.
+                self._ended.wait(_LISTEN_AGAIN_AFTER)
+
+
+def _try(task: Callable[[], None], errors: ErrorLog) -> bool:
+    try:
+        task()
+    except Exception as error:  # noqa: BLE001  It is logged, and the task comes round again.
+        errors.report(error)
+        return False
+    errors.clear()
+    return True

@@ -1,0 +1,72 @@
+"""Claiming runs of very quick jobs before the pool has room for them.
+
+A transaction costs more than such a job does, so one transaction claims and stores many. The price
+is that a crash repeats those that had finished and were not yet stored. A crash is not counted
+against a run that was claimed ahead, since it may never have begun.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from flask_jobs.execution.claim import Claim
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.runs import Candidate, Ending
+
+_QUICK = 0.001
+"""Seconds. A job that takes longer on average is never claimed ahead."""
+_MOST_AHEAD = 128
+_PATIENCE = 0.1
+"""Seconds after which a run that has not begun is left to other workers."""
+
+
+class Ahead(NamedTuple):
+    """How many runs may be claimed ahead, and of which jobs."""
+
+    runs: int = 0
+    jobs: Collection[str] = ()
+
+    def choose(
+        self, candidates: Iterable[Candidate], job_of_lane: Mapping[str, JobInfo]
+    ) -> Iterable[Candidate]:
+        def qualifies(candidate: Candidate) -> bool:
+            # Only on its first claim, or a run that crashes its worker would never be found out.
+            return not candidate.claims and job_of_lane[candidate.lane].name in self.jobs
+
+        return takewhile(qualifies, islice(candidates, self.runs))
+
+
+class QuickJobs:
+    """Learns which jobs are quick, from the attempts of one worker."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[str, float] = {}
+        """A moving average for each quick job."""
+
+    def learn(self, claim: Claim) -> None:
+        job, outcome = claim.job, claim.outcome
+        if outcome is None or outcome.ending is not Ending.SUCCEEDED or outcome.seconds is None:
+            return
+        average = 0.8 * self._seconds.pop(job.name, outcome.seconds) + 0.2 * outcome.seconds
+        if average < _QUICK and job.options.rerun_interrupted and not job.options.limited:
+            self._seconds[job.name] = average
+
+    def ahead(self, held: Collection[Claim], size: int) -> Ahead:
+        """What a pool of this size may claim ahead, while it holds these claims."""
+        waiting = max(0, len(held) - size)
+        # A full pool is sure to have room soon only while all of its runs are quick.
+        if len(held) >= size and (
+            waiting > _MOST_AHEAD // 2 or any(c.job.name not in self._seconds for c in held)
+        ):
+            return Ahead()
+        return Ahead(_MOST_AHEAD - waiting, self._seconds)
+
+    def are_held_up(self, held: Collection[Claim], now: float) -> bool:
+        """Whether runs that were claimed ahead have waited too long, behind one that is slow."""
+        is_held_up = False
+        for claim in held:
+            if claim.started_at is None:
+                is_held_up |= claim.run.ahead and now - claim.claimed_at > _PATIENCE
+            elif now - claim.started_at > _PATIENCE and claim.outcome is None:
+                self._seconds.pop(claim.job.name, None)
+        return is_held_up

@@ -1,0 +1,131 @@
+"""Chooses which ready runs a worker takes, and takes them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from flask_jobs.client.client import Client
+from flask_jobs.model.runs import Candidate, Lane, RunRecord
+from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
+from flask_jobs.registry.definition import Definition
+from flask_jobs.registry.eligibility import Eligibility
+from flask_jobs.store import claims, lanes, limits
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.worker.claim_ahead import Ahead
+from flask_jobs.worker.limits import Limiter, Vacancies
+
+
+class Capacity(NamedTuple):
+    """How many runs a worker can take now."""
+
+    free: int
+    """Runs that could begin at once."""
+    ahead: Ahead = Ahead()
+    is_idle: bool = True
+    will_soon_be_idle: bool = False
+
+
+class Claimer:
+    def __init__(
+        self,
+        client: Client,
+        worker: str,
+        queues: Collection[str] | None = None,
+        reserved_queues: Collection[str] = (),
+        *,
+        only_run: str | None = None,
+        rate_margin: float = 0,
+    ) -> None:
+        """`rate_margin` is added to a rate's period, as a job begins a little after its claim."""
+        self._client = client
+        self._worker = worker
+        self.queues = queues
+        self._reserved_queues = reserved_queues
+        self._only_run = only_run
+        self._rate_margin = rate_margin
+        self._limiter = Limiter()
+
+    def eligible(self, ready: list[Lane]) -> list[Lane]:
+        """The lanes that this worker may take runs from."""
+        mine = Eligibility(self._client.catalog.jobs, self.queues, self._reserved_queues)
+        return [lane for lane in ready if not mine.obstacle(lane)]
+
+    def claim(self, db: Transaction, capacity: Capacity) -> list[RunRecord]:
+        """Claim runs, in the order in which they should start."""
+        eligible = self.eligible(lanes.lanes(db))
+        jobs = {lane.lane: self._client.catalog.jobs[lane.job] for lane in eligible}
+        if self._only_run:
+            return self._take(db, jobs, _startable(db, jobs, self._only_run), 1)
+        # After two crashes a run executes by itself, so that a third shows that it is the cause.
+        for lane in eligible:
+            if lane.crashes >= CRASHES_BEFORE_ALONE and (
+                first := _startable(db, jobs, lane.first_id)
+            ):
+                if capacity.is_idle:
+                    return self._take(db, jobs, first, 1)
+                if capacity.will_soon_be_idle:
+                    return []
+        candidates, free = self._candidates(db, eligible, jobs, capacity), capacity.free
+        chosen = [*candidates[:free], *capacity.ahead.choose(candidates[free:], jobs)]
+        return self._take(db, jobs, chosen, free)
+
+    def _candidates(
+        self, db: Transaction, eligible: list[Lane], jobs: dict[str, Definition], capacity: Capacity
+    ) -> list[Candidate]:
+        found = []
+        limited = defaultdict(list)
+        for lane in eligible:
+            if (job := jobs[lane.lane]).options.limited:
+                limited[job.name].append(lane)
+            else:
+                # One more than can be taken shows where this lane's turn comes among the others.
+                more = capacity.ahead.runs if job.name in capacity.ahead.jobs else 1
+                found += lanes.front(db, lane.lane, capacity.free + more)
+        for its_lanes in limited.values():
+            job = jobs[its_lanes[0].lane]
+            found += self._limiter.allowed(db, job, its_lanes, capacity.free + 1)
+        return sorted(found)
+
+    def _take(
+        self, db: Transaction, jobs: dict[str, Definition], chosen: list[Candidate], free: int
+    ) -> list[RunRecord]:
+        by_lane = defaultdict(list)
+        for candidate in chosen:
+            by_lane[candidate.lane].append(candidate)
+        taken = {}
+        for lane, candidates in by_lane.items():
+            job = jobs[lane]
+            options = job.options
+            ids = [candidate.id for candidate in candidates]
+            if lane.startswith("@"):
+                claims.assign_consumer(
+                    db, ids, job.name, options.category, options.keep.total_seconds()
+                )
+            if options.rate:
+                keys = [candidate.key or "" for candidate in candidates]
+                period = options.rate.period.total_seconds()
+                limits.record_starts(
+                    db, job.name, keys, period + min(self._rate_margin, period / 20)
+                )
+            for run in claims.take(
+                db,
+                ids,
+                self._worker,
+                starting=[candidate.id for candidate in chosen[:free]],
+                at_most_once=not options.rerun_interrupted,
+                sensitive=options.sensitive,
+            ):
+                taken[run.id] = run
+        return [taken[candidate.id] for candidate in chosen]
+
+
+def _startable(db: Transaction, jobs: dict[str, Definition], run_id: str) -> list[Candidate]:
+    """This one run, if it may start now."""
+    found = [
+        candidate
+        for candidate in lanes.among(db, [run_id], even_alone=True)
+        if candidate.lane in jobs
+    ]
+    if found and (job := jobs[found[0].lane]).options.limited:
+        return vacancies.fitting(found) if (vacancies := Vacancies.lock(db, job)) else []
+    return found

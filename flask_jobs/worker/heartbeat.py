@@ -1,0 +1,102 @@
+"""A worker's proof of life."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from flask_jobs.client.client import Client
+from flask_jobs.model import codec
+from flask_jobs.model.workers import FORMAT, Activity, WorkerRecord
+from flask_jobs.store import workers
+from flask_jobs.store.transaction import Transaction
+
+
+class Heartbeat:
+    def __init__(
+        self, client: Client, kind: str, threads: int, count_abandoned: Callable[[], int] = int
+    ) -> None:
+        self._client = client
+        self.lease = client.settings.lease.total_seconds()
+        self.interval = min(self.lease / 4, 5.0)
+        host, pid = socket.gethostname(), os.getpid()
+        self.record = WorkerRecord(
+            id=f"{host}:{pid}:{os.urandom(3).hex()}",
+            host=host,
+            pid=pid,
+            kind=kind,
+            activity=Activity.WORKING.value,
+            release="",
+            queues=None,
+            threads=threads,
+            abandoned=0,
+            lease=self.lease,
+            started_at=0,
+            seen_at=0,
+            format=FORMAT,
+        )
+        self._count_abandoned = count_abandoned
+        self.absences = 0
+        """Goes up whenever others may have taken this worker for gone."""
+        self._beat_at = float("-inf")
+        self._trusted_from = float("-inf")
+        self._beating_since = 0.0
+        self._has_failed = False
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether others surely see this worker as live, so that it may claim."""
+        return time.monotonic() - self._beat_at < self.lease / 2
+
+    @property
+    def is_new(self) -> bool:
+        """Whether an outage may have ended just before this worker began to look."""
+        return self.record.seen_at - self._beating_since < self.lease
+
+    def may_rescue_others(self, now: float) -> bool:
+        """False for a lease after a gap, since what silenced this worker may have silenced all."""
+        return not self._is_gap(now) and self.is_fresh and time.monotonic() >= self._trusted_from
+
+    def publish(self, kind: str, activity: Activity, queues: Sequence[str] | None) -> None:
+        """Beat now, unless other processes already see this worker as live and as described."""
+        listed = None if queues is None else codec.encode(list(queues), "the queues")
+        record = self.record
+        is_changed = (kind, activity, listed) != (record.kind, record.activity, record.queues)
+        if is_changed or not self.is_fresh:
+            self.beat(kind=kind, activity=activity.value, queues=listed)
+
+    def beat(self, **changes: Any) -> None:
+        began = time.monotonic()
+        before = self.record
+        self.record = before._replace(**changes)
+        try:
+            now, was_known = self._client.database.write(self._write)
+        except Exception:
+            self._has_failed = True
+            raise
+        had_gap = self._is_gap(now)
+        was_beating = before.seen_at and before.activity != Activity.RESTING
+        if had_gap and (was_beating or self._has_failed):
+            self._trusted_from = time.monotonic() + self.lease
+        if had_gap or not was_beating:
+            self._beating_since = now
+        if had_gap or not was_known:
+            self.absences += 1
+        self.record = self.record._replace(seen_at=now, started_at=before.started_at or now)
+        self._beat_at, self._has_failed = began, False
+
+    def sign_off(self) -> None:
+        self._beat_at = float("-inf")
+        self._client.database.write(workers.remove, self.record.id)
+
+    def _is_gap(self, now: float) -> bool:
+        return abs(now - self.record.seen_at) > self.lease * 0.6
+
+    def _write(self, db: Transaction) -> tuple[float, bool]:
+        record = self.record._replace(
+            release=self._client.catalog.release.id,
+            reserved_queues=codec.encode(sorted(self._client.registry.reserved_queues), "queues"),
+            abandoned=self._count_abandoned(),
+        )
+        return db.now, workers.beat(db, record)

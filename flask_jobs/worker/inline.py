@@ -1,0 +1,54 @@
+"""A worker's steps taken one at a time on the calling thread, for `job_tester`."""
+
+from flask_jobs import signals
+from flask_jobs.client.client import Client
+from flask_jobs.client.run import after_commit, send_run_signals
+from flask_jobs.client.signals import RunSignal, outside_a_loop
+from flask_jobs.execution import thread
+from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.log_capture import capture_logs
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.schedules.due_slots import DueSlots
+from flask_jobs.schedules.sync import sync_schedules
+from flask_jobs.store import changes
+from flask_jobs.store.next_due import NextDue
+from flask_jobs.worker.claiming import Capacity, Claimer
+from flask_jobs.worker.outcomes import Batch
+
+
+class InlineWorker:
+    """Works every queue. An isolated job runs in this process, like any other."""
+
+    def __init__(self, client: Client) -> None:
+        capture_logs()
+        self._client = client
+        self._slots = DueSlots()
+        self._claimer = Claimer(client, "inline")
+        self._synced: object = None
+
+    def poll(self) -> NextDue:
+        client, catalog = self._client, self._client.catalog
+        if self._synced is not catalog:
+            client.database.write(sync_schedules, catalog, is_worker=True)
+            self._synced = client.synced = catalog
+        return client.database.read(self._slots.next_due, catalog)
+
+    def step(self) -> list[RunRecord] | None:
+        """Do one thing that is due. Returns the runs that changed, or None if nothing was due."""
+        client, database = self._client, self._client.database
+        due = self.poll()
+        if due.next_slot is not None and due.next_slot <= due.now:
+            fired = database.write(self._slots.fire, client.catalog)
+            after_commit(client, fired.ended, fired.new)
+            return fired.ended + fired.new
+        if due.next_later is not None and due.next_later <= due.now:
+            database.write(changes.promote, 10_000)
+        if not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
+            return None
+        claim = Claim(client, claimed[0])
+        send_run_signals(client, [RunSignal(signals.job_started, claim.run)])
+        claim.outcome = outside_a_loop(thread.execute, claim)  # The test may be async.
+        batch = Batch([claim])
+        database.write(batch.store)
+        send_run_signals(client, batch.confirm())
+        return batch.changed

@@ -1,0 +1,35 @@
+"""What a host may choose about its worker."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from flask_jobs.model.settings import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerOptions:
+    kind: str
+    """What operators see as driving it. See `WorkerRecord.kind`."""
+    queues: Sequence[str] | None = None
+    """None leaves it to `JOBS_QUEUES`."""
+    threads: int | None = None
+    """None leaves it to `JOBS_THREADS`."""
+    start_id: str | None = None
+    """Names the start of a server, if `application_start` should fire for it."""
+
+    claim_for: float = math.inf
+    """Seconds for which it claims, from its first chance. After that it finishes what it has."""
+    only_run: str | None = None
+    """The id of the one run that it may take. It then fires no slots."""
+    only_what_is_due: bool = False
+    """Whether to ignore slots and delayed runs that come due after its first poll."""
+    rescues: bool = True
+    """Whether it takes back the runs of silent workers."""
+
+    should_stop: Callable[[], bool] = lambda: False
+    """Asked at each turn. Once it is true, running jobs have `JOBS_SHUTDOWN_TIMEOUT` to finish."""
+    on_stopping: Callable[[], None] = lambda: None
+    """Called once, on the worker's thread, when it stops claiming."""
+    on_mode: Callable[[Mode | None], None] = lambda mode: None
+    """Called after each poll with the mode that an operator has switched to, if any."""

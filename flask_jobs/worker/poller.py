@@ -1,0 +1,122 @@
+"""Reads the database for a worker to learn what is due, and when to read it again.
+
+Being woken only brings a poll forward. Polling, which slows down while idle, is the guarantee.
+"""
+
+import math
+import time
+
+from flask_jobs.client.client import Client
+from flask_jobs.model.runs import ClaimId, Lane
+from flask_jobs.model.settings import Mode
+from flask_jobs.schedules.due_slots import DueSlots
+from flask_jobs.schedules.firing import Fired
+from flask_jobs.store import changes, lanes
+from flask_jobs.store.next_due import NextDue
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.outcomes import Outcomes
+
+_SHORTEST_POLL = 0.02
+_POLL_WHILE_LISTENING, _POLL_OTHERWISE = 2.0, 0.5
+_LONGEST_POLL_WHILE_RUNNING = 0.5  # So that a cancel is noticed.
+_POLL_AFTER_LOSING_A_SLOT = 0.01  # Another worker is firing it.
+_PROMOTED_AT_A_TIME = 1000
+
+
+class Poller:
+    def __init__(
+        self, client: Client, options: WorkerOptions, claimer: Claimer, outcomes: Outcomes
+    ) -> None:
+        self._client = client
+        self._options = options
+        self._claimer = claimer
+        self._outcomes = outcomes
+        self._slots = DueSlots()
+        self._interval = _SHORTEST_POLL
+        # These three are by `time.monotonic()`.
+        self._poll_at = 0.0
+        self._fire_at = self._promote_at = math.inf
+        self._horizon = -math.inf if options.only_run else math.inf
+        """What comes due after this time of the database's is left to other workers."""
+        self._has_hint = False
+        self.is_up_to_date = False
+        """Whether the last poll came after all that this worker has done, or been woken for."""
+
+    @property
+    def next_at(self) -> float:
+        return min(self._poll_at, self._fire_at, self._promote_at)
+
+    @property
+    def is_slot_due(self) -> bool:
+        return time.monotonic() >= self._fire_at
+
+    def hint(self) -> None:
+        """Note that there may be runs to claim."""
+        self._has_hint = True
+        self.poll_soon()
+
+    def take_hint(self) -> bool:
+        """Whether there has been a sign of runs to claim since the last call."""
+        has_hint, self._has_hint = self._has_hint, False
+        return has_hint
+
+    def poll_soon(self, within: float = _SHORTEST_POLL) -> None:
+        self.is_up_to_date = False
+        self._interval = _SHORTEST_POLL
+        self._poll_at = min(self._poll_at, time.monotonic() + within)
+
+    def ignore_what_comes_due(self) -> None:
+        self._horizon = -math.inf
+        self._fire_at = self._promote_at = math.inf
+
+    def poll(self, *, at_once: bool) -> None:
+        """Read what is due and what is ready, if it is time to."""
+        if not at_once and time.monotonic() < self._poll_at:
+            return
+        due, ready, held = self._client.database.read(self._read)
+        has_work = bool(self._claimer.eligible(ready))
+        self._has_hint |= has_work
+        self.is_up_to_date = True
+        self._plan(due, has_work=has_work, is_running=held is not None)
+        self._client.wake_celery({lane.queue for lane in ready})
+        if held is not None:
+            self._outcomes.audit(held)
+        self._options.on_mode(Mode.stored(due.mode))
+
+    def fire_slots(self) -> Fired:
+        fired = self._client.database.write(self._slots.fire, self._client.catalog)
+        self._fire_at, self._has_hint = math.inf, True
+        self.poll_soon(0 if fired.new else _POLL_AFTER_LOSING_A_SLOT)
+        return fired
+
+    def promote_due_runs(self) -> None:
+        """Make ready the delayed runs and retries whose time has come."""
+        if time.monotonic() >= self._promote_at:
+            self._client.database.write(changes.promote, _PROMOTED_AT_A_TIME)
+            self._promote_at = math.inf
+            self.hint()
+
+    def _read(self, db: Transaction) -> tuple[NextDue, list[Lane], dict[ClaimId, bool] | None]:
+        due = self._slots.next_due(db, self._client.catalog)
+        return due, lanes.lanes(db), self._outcomes.read_for_audit(db)
+
+    def _plan(self, due: NextDue, *, has_work: bool, is_running: bool) -> None:
+        now = time.monotonic()
+        if self._options.only_what_is_due and self._horizon == math.inf:
+            self._horizon = due.now
+
+        def local(at: float | None) -> float:
+            return math.inf if at is None or at > self._horizon else now + at - due.now
+
+        longest = _POLL_WHILE_LISTENING if self._client.database.is_listening else _POLL_OTHERWISE
+        if setting := self._client.settings.max_poll_interval:
+            longest = setting.total_seconds()
+        if is_running:
+            longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
+        self._fire_at, self._promote_at = local(due.next_slot), local(due.next_later)
+        self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
+        if has_work:
+            self._poll_at = min(self._poll_at, local(due.next_rate_opening))
+        self._interval = min(2 * self._interval, longest)

@@ -1,0 +1,247 @@
+"""The worker's loop, which every host drives. `_turn` lists what it does."""
+
+import math
+import queue
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.signals import signals_for
+from flask_jobs.error_log import ErrorLog
+from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.log_capture import capture_logs
+from flask_jobs.execution.reports import REPORT_EVERY
+from flask_jobs.model.errors import DatabaseError
+from flask_jobs.model.runs import Ending, RunRecord
+from flask_jobs.model.workers import Activity
+from flask_jobs.schedules.events import start_application
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.worker.background import BackgroundThreads
+from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.heartbeat import Heartbeat
+from flask_jobs.worker.maintenance import Maintenance
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.outcomes import Outcomes
+from flask_jobs.worker.poller import Poller
+from flask_jobs.worker.pool import Pool
+from flask_jobs.worker.signal_sender import SignalSender
+
+STOP_GRACE = 2.0
+"""Seconds that jobs get to stop once a shutdown has raised `Cancelled` in them."""
+
+_RATE_MARGIN = 0.25
+_LONGEST_SLEEP = 1.0
+"""Seconds, so that `should_stop` is asked often enough."""
+_SLEEP_BEFORE_RETURNING = 0.01
+"""Seconds between turns while only signals or the first rescue keep `run` from returning."""
+
+
+class Worker:
+    """Make one in the process that will run it. `run` may be called again after it returns."""
+
+    def __init__(self, client: Client, options: WorkerOptions) -> None:
+        capture_logs()
+        self._client = client
+        self._options = options
+        self._start_id = options.start_id
+        self._errors = ErrorLog("The jobs worker")
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # Safe in a signal handler.
+        self._interrupt_at = math.inf
+        self._claiming_since = math.inf
+        self._activity = Activity.WORKING
+
+        threads = options.threads or client.settings.threads
+        self._signals = SignalSender(client)
+        self._pool = Pool(threads, self._signals, self.wake)
+        self._heartbeat = Heartbeat(client, options.kind, threads, self._pool.count_abandoned)
+        worker_id = self._heartbeat.record.id
+        self._claimer = Claimer(
+            client,
+            worker_id,
+            self._queues,
+            client.registry.reserved_queues,
+            only_run=options.only_run,
+            rate_margin=_RATE_MARGIN,
+        )
+        self._outcomes = Outcomes(client, worker_id, self._pool, self._signals)
+        self._poller = Poller(client, options, self._claimer, self._outcomes)
+        self._maintenance = Maintenance(client, self._heartbeat, self._signals)
+        self._background: BackgroundThreads | None = None
+
+    def run(self, stays: Callable[[], bool] = lambda: True) -> None:
+        """Work until stopped or, whenever `stays()` is false, until nothing is due.
+
+        A worker that does not stay and cannot reach the database raises `DatabaseError`.
+        """
+        self._client.wakers.append(self.wake)
+        try:
+            while time.monotonic() < self._interrupt_at + STOP_GRACE:
+                self._try_turn(stays())
+                if self._is_done(stays()):
+                    break
+                self._sleep(stays())
+        finally:
+            self._client.wakers.remove(self.wake)
+            self._end_threads()
+
+    def wake(self) -> None:
+        """Say that there may be something new to do. Any thread may call this."""
+        if self._wakeups.empty():
+            self._wakeups.put(None)
+
+    def stop(self, timeout: float | None = None) -> None:
+        """Claim no more, and have `run` return: at the latest `STOP_GRACE` after `timeout`."""
+        if timeout is None:
+            timeout = self._client.settings.shutdown_timeout.total_seconds()
+        self._interrupt_at = min(self._interrupt_at, time.monotonic() + timeout)
+        self.wake()
+
+    def change_options(self, **changes: Any) -> None:
+        """Change `kind`, `queues` or `claim_for`. Any thread may call this."""
+        self._options = replace(self._options, **changes)
+        self._claimer.queues = self._queues
+        self.wake()
+
+    def sign_off(self) -> None:
+        """Leave the list of workers. With attempts still going, the lease is left to lapse."""
+        if self._heartbeat.record.seen_at and not self.is_busy:
+            with suppress(DatabaseError):
+                self._heartbeat.sign_off()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._interrupt_at < math.inf or self._options.should_stop()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._pool.claims or self._outcomes.unstored)
+
+    @property
+    def claims(self) -> set[Claim]:
+        """The claims whose attempts have not ended."""
+        return set(self._pool.claims)
+
+    @property
+    def has_abandoned_threads(self) -> bool:
+        return self._pool.count_abandoned() > 0
+
+    def _turn(self, stays: bool) -> None:
+        if self.is_stopping:
+            self._wind_down()
+        self._collect_outcomes()
+        if self._activity is Activity.STOPPING and not self.is_busy:
+            return
+        self._check_in(stays)
+        self._poller.poll(at_once=not (stays or self.is_busy))
+        self._fire_due_slots()
+        self._poller.promote_due_runs()
+        self._store_outcomes_and_claim()
+
+    def _wind_down(self) -> None:
+        if self._activity is not Activity.STOPPING:
+            self._activity = Activity.STOPPING
+            self.stop()
+            self._poller.ignore_what_comes_due()
+            self._options.on_stopping()
+        self._pool.hand_back()
+        if time.monotonic() >= self._interrupt_at:
+            for claim in self._pool.claims:
+                claim.stop(Ending.INTERRUPTED)
+
+    def _collect_outcomes(self) -> None:
+        self._outcomes.unstored += self._pool.collect()
+        self._signals.ensure_thread()
+
+    def _check_in(self, stays: bool) -> None:
+        """Make sure that this worker is known to be live, and that its schedules are stored."""
+        client, options = self._client, self._options
+        self._heartbeat.publish(
+            options.kind, self._activity, () if options.only_run else self._queues
+        )
+        if self._background is None or client.synced is not client.catalog:
+            self._maintenance.sync_schedules()
+        if self._start_id:
+            fired = client.database.write(start_application, client.catalog, self._start_id)
+            self._signals.send(signals_for(fired.ended, fired.new))
+            self._start_id = None
+        if self._background is None:
+            self._background = BackgroundThreads(
+                self._heartbeat, self._maintenance, rescues=options.rescues
+            )
+        if stays:
+            self._background.listen(client.database, self.wake)
+
+    def _fire_due_slots(self) -> None:
+        if self._poller.is_slot_due:
+            self._outcomes.store()  # Or a slot would be skipped for a run that has already ended.
+            fired = self._poller.fire_slots()
+            self._signals.send(signals_for(fired.ended, fired.new))
+
+    def _store_outcomes_and_claim(self) -> None:
+        """Both in one transaction, which halves the commits of a busy worker."""
+        has_outcomes = bool(self._outcomes.unstored)
+        may_find_runs = self._poller.take_hint() or has_outcomes
+        capacity = self._pool.capacity() if self._may_claim() and may_find_runs else None
+
+        def claim(db: Transaction) -> list[RunRecord]:
+            return self._claimer.claim(db, capacity) if capacity else []
+
+        claimed = self._outcomes.store(claim if capacity else None)
+        self._pool.execute([Claim(self._client, run) for run in claimed])
+        if claimed or has_outcomes:
+            self._poller.poll_soon()
+
+    def _may_claim(self) -> bool:
+        now = time.monotonic()
+        self._claiming_since = min(self._claiming_since, now)
+        is_in_time = now - self._claiming_since < self._options.claim_for
+        return is_in_time and not (self.is_stopping or self._signals.is_behind)
+
+    def _try_turn(self, stays: bool) -> None:
+        try:
+            self._turn(stays)
+        except Exception as error:  # The loop's boundary: no fault may end a worker that stays.
+            if self.is_busy or (stays and not self.is_stopping):
+                self._errors.report(error)
+                time.sleep(self._errors.backoff())
+                self.wake()
+            elif not self.is_stopping:
+                raise
+        else:
+            self._errors.clear()
+
+    def _is_done(self, stays: bool) -> bool:
+        if self.is_busy or self._signals.is_busy:
+            return False
+        if self._activity is Activity.STOPPING:
+            return True
+        has_rescued = self._background is not None and self._background.has_rescued
+        return not stays and has_rescued and self._wakeups.empty() and self._poller.is_up_to_date
+
+    def _sleep(self, stays: bool) -> None:
+        if not self.is_busy and (self._activity is Activity.STOPPING or not stays):
+            seconds = _SLEEP_BEFORE_RETURNING
+        else:
+            longest = REPORT_EVERY if self.is_busy or self._signals.is_busy else _LONGEST_SLEEP
+            seconds = min(longest, self._poller.next_at - time.monotonic())
+        with suppress(queue.Empty):
+            self._wakeups.get(timeout=max(0, seconds))
+            self._poller.hint()
+
+    def _end_threads(self) -> None:
+        self._pool.end_threads()
+        self._signals.end_thread()
+        if background := self._background:
+            self._background = None
+            background.end(timeout=0.5 if self.is_stopping else 30)
+        if background and not self.is_stopping:
+            with suppress(DatabaseError):
+                self._heartbeat.beat(activity=Activity.RESTING.value)
+
+    @property
+    def _queues(self) -> Sequence[str] | None:
+        queues = self._options.queues
+        return self._client.settings.queues if queues is None else queues
