@@ -9,7 +9,7 @@ from tests.support.processes import Process
 from tests.support.servers import ServerProcess
 from tests.support.services import PgBouncer, PostgreSQL, Redis
 
-pytest_plugins = ["tests.support.apps", "tests.support.reporting"]
+pytest_plugins = ["tests.support.apps", "tests.support.released", "tests.support.reporting"]
 
 
 def pytest_configure():

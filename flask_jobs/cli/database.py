@@ -16,7 +16,7 @@ from flask_jobs.monitoring.serializers import plain
 @pass_client
 def upgrade(client: Client) -> None:
     """Make or migrate the tables, whatever JOBS_AUTO_MIGRATE says."""
-    client.database.prepare(migrate=True)
+    operations.upgrade(client)
     terminal.say(plain(f"The jobs database {client.database.label} is up to date."))
 
 
@@ -28,7 +28,7 @@ def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
     """Copy a SQLite jobs database into the app's PostgreSQL one.
 
     Stop the app and point it at PostgreSQL first. FILE defaults to jobs.sqlite3 in the instance
-    folder, and is not changed.
+    folder. It keeps its runs and schedules.
     """
     path = (file or Path(client.app.instance_path, "jobs.sqlite3")).absolute()
     copied = operations.transfer_from(client, path)

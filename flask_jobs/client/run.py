@@ -169,7 +169,7 @@ class Run:
                 worker=attempt.worker,
                 started_at=to_datetime(attempt.started_at),
                 finished_at=to_datetime(attempt.finished_at),
-                ending=Ending(attempt.ending),
+                ending=Ending.stored(attempt.ending),
                 error=attempt.error,
                 traceback=attempt.traceback,
             )

@@ -11,10 +11,14 @@ from typing import Any, Self
 
 from flask_jobs.model.errors import InvalidArguments
 
+FORMAT = 2
+"""The format of the jobs database that this release writes."""
+
 ANY_SHAPE = "*"
 """The shape of an event's run, whose keywords the worker narrows to those its code names."""
 
 _OTHER_KEYWORDS = "**"
+_FORMAT_MARK = "255,format "
 _KINDS = {
     kind.name: kind
     for kind in (
@@ -69,12 +73,19 @@ class Parameters:
         names = {name if name in self._named else _OTHER_KEYWORDS for name in keywords}
         return ",".join([shape, *sorted(names)])
 
+    def needing_format(self, shape: str, version: int) -> str:
+        """The shape for a run that workers of an earlier format must leave alone.
+
+        Format 1 knows no such mark. It reads this as a call with too many arguments, an unknown
+        keyword and the first parameter twice, which fits no job but a bare `(*args, **kwargs)`.
+        """
+        return f"{_FORMAT_MARK}{version},{''.join(self.positional[:1])},{shape}"
+
     def accepts(self, shape: str) -> bool:
         if shape not in self._accepted:
             count, *keywords = shape.split(",")
-            self._accepted[shape] = (
-                self._misfit([None] * int(count), dict.fromkeys(keywords)) is None
-            )
+            misfit = self._misfit([None] * int(count), dict.fromkeys(keywords))
+            self._accepted[shape] = misfit is None
         return self._accepted[shape]
 
     def check(self, job: str, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
@@ -100,3 +111,11 @@ class Parameters:
         except TypeError as error:
             return error
         return None
+
+
+def split_shape(shape: str) -> tuple[int, str]:
+    """The format that a run needs its worker to know, and the shape of its call."""
+    if not shape.startswith(_FORMAT_MARK):
+        return 1, shape
+    version, _, call = shape.removeprefix(_FORMAT_MARK).split(",", maxsplit=2)
+    return int(version), call

@@ -35,6 +35,13 @@ class Stage(StrEnum):
 
 QUEUED_STAGES = (Stage.READY, Stage.LATER, Stage.BLOCKED)
 
+_STATES = {state.value: state for state in State}
+
+
+def state_at(stage: str, finished_at: float | None) -> State:
+    """A stage that only a later release knows counts as queued or, once finished, as cancelled."""
+    return _STATES.get(stage) or (State.QUEUED if finished_at is None else State.CANCELLED)
+
 
 class Ending(StrEnum):
     """How an attempt ended."""
@@ -49,6 +56,12 @@ class Ending(StrEnum):
     """Its worker fell silent for a lease."""
     UNSTARTED = "unstarted"
     """It was claimed and handed back."""
+    UNKNOWN = "unknown"
+    """A later release stored an ending that this one does not have."""
+
+    @classmethod
+    def stored(cls, word: str) -> "Ending":
+        return next((ending for ending in cls if ending == word), cls.UNKNOWN)
 
 
 class RunRecord(NamedTuple):
@@ -115,7 +128,7 @@ class RunRecord(NamedTuple):
 
     @property
     def state(self) -> State:
-        return State.QUEUED if self.stage in QUEUED_STAGES else State(self.stage)
+        return state_at(self.stage, self.finished_at)
 
 
 ClaimId = tuple[str, int]
@@ -206,7 +219,7 @@ class RunSummary(NamedTuple):
 
     @property
     def state(self) -> str:
-        return State.QUEUED.value if self.stage in QUEUED_STAGES else self.stage
+        return state_at(self.stage, self.finished_at).value
 
 
 class Tally(NamedTuple):

@@ -6,9 +6,6 @@ from typing import NamedTuple
 from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
 
-FORMAT = 2
-"""The format of the jobs database that this release writes."""
-
 
 class Activity(StrEnum):
     """What a worker is doing."""

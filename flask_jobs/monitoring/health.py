@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.limits import LATE_AFTER
+from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.runs import Lane, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.settings import Mode
@@ -29,6 +30,7 @@ class Fault(StrEnum):
     NO_JOBS = "no_jobs"
     BAD_CONFIG = "bad_config"
     FAILED_RUNS = "failed_runs"
+    OLD_WORKER = "old_worker"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Problem:
     @property
     def is_outage(self) -> bool:
         """Whether work is not getting done. The others need a look, but they stop nothing."""
-        return self.fault not in (Fault.FAILED_RUNS, Fault.NO_JOBS)
+        return self.fault not in (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,16 @@ def _worker_problems(
         )
         for worker in fleet.workers
         if worker.abandoned
+    ]
+    problems += [
+        Problem(
+            Fault.OLD_WORKER,
+            f"Worker {worker.id} runs an older Flask-Jobs. It leaves runs that use newer features "
+            "to other workers, and cannot honour a pause that a newer release has added.",
+            "Restart it with the new release.",
+        )
+        for worker in fleet.available
+        if worker.format < FORMAT
     ]
     # Workers that come and go, for requests or ticks, are missed only once work has to wait.
     comes_and_goes = mode is Mode.REQUEST or key_values.get(db, key_values.TICKED)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
+from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.eligibility import Eligibility, Fleet
@@ -25,7 +25,7 @@ class Reason:
 
 def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     """None for a run that is not queued."""
-    return client.database.read(_reason, run) if run.stage in QUEUED_STAGES else None
+    return client.database.read(_reason, run) if run.state == State.QUEUED else None
 
 
 def has_worker(client: Client, run: RunRecord) -> bool:
@@ -41,6 +41,8 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
 
 
 def _reason(db: Transaction, run: RunRecord) -> Reason:
+    if run.stage not in QUEUED_STAGES:
+        return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
     if run.stage == Stage.BLOCKED:
         others = (
             "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"

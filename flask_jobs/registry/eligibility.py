@@ -10,6 +10,7 @@ from enum import IntEnum
 
 from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.parameters import FORMAT, split_shape
 from flask_jobs.model.runs import Lane, RunRecord
 from flask_jobs.model.workers import Activity, WorkerRecord
 from flask_jobs.store import workers
@@ -21,8 +22,9 @@ class Obstacle(IntEnum):
 
     NO_WORKER = 1
     NO_JOB = 2
-    OTHER_PARAMETERS = 3
-    OTHER_QUEUE = 4
+    OLD_RELEASE = 3
+    OTHER_PARAMETERS = 4
+    OTHER_QUEUE = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +35,15 @@ class Eligibility:
     queues: Collection[str] | None
     """None for every queue that is not reserved."""
     reserved_queues: Collection[str] = ()
+    format: int = FORMAT
 
     def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
         if (job := self.jobs.get(run.job)) is None:
             return Obstacle.NO_JOB
-        if not job.parameters.accepts(run.shape):
+        needed_format, call = split_shape(run.shape)
+        if needed_format > self.format:
+            return Obstacle.OLD_RELEASE
+        if not job.parameters.accepts(call):
             return Obstacle.OTHER_PARAMETERS
         if self.queues is None:
             return Obstacle.OTHER_QUEUE if run.queue in self.reserved_queues else None
@@ -57,6 +63,7 @@ class Fleet:
                 jobs.get(worker.release, {}),
                 codec.decode(worker.queues),
                 codec.decode(worker.reserved_queues),
+                worker.format,
             )
             for worker in self.workers
             if worker.activity != Activity.STOPPING
@@ -79,5 +86,7 @@ class Fleet:
                 return f"No live worker has code for the job {run.job!r}."
             case Obstacle.OTHER_PARAMETERS:
                 return f"No live worker has a version of {run.job!r} that takes these arguments."
+            case Obstacle.OLD_RELEASE:
+                return f"Every live worker that has {run.job!r} runs too old a Flask-Jobs for this."
             case Obstacle.OTHER_QUEUE:
                 return f"No live worker that has {run.job!r} works the queue {run.queue!r}."

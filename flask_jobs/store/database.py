@@ -59,6 +59,23 @@ class Database(ABC):
             self._retry(True, migrations.apply, (self.label,), {})
         self._prepared = True
 
+    def stored_format(self) -> int:
+        """The format of the tables, or 0 if there are none. Nothing is made or migrated."""
+        return self._retry(False, migrations.stored_version, (self.label,), {})
+
+    def finish_migrations(self) -> bool:
+        """Do their slow parts. False if another process is at it."""
+        for version, migration in self.read(migrations.unfinished).items():
+            for number, backfill in enumerate(migration.backfills):
+                began = time.monotonic()
+                while self.write(backfill.do_batch, f"backfill {version}.{number}"):
+                    time.sleep(time.monotonic() - began)  # Leave others half of the time.
+                    began = time.monotonic()
+            if not all(self._build_index(index) for index in migration.indexes):
+                return False
+            self.write(migrations.mark_finished, version)
+        return True
+
     def prepare_once(self) -> None:
         self._check_location()
         if not self._prepared:
@@ -112,6 +129,10 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close idle connections. A later call opens new ones."""
+
+    @abstractmethod
+    def _build_index(self, index: migrations.Index) -> bool:
+        """False if another process is building one."""
 
     @abstractmethod
     def _transact(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from flask_jobs.model.errors import NotFound
-from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.runs import RunRecord, Stage, State, state_at
 from flask_jobs.model.transitions import finished
 from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
@@ -69,22 +69,21 @@ def _make_wait(
     """`new` as they must be stored, and the ids of the parents that have not succeeded."""
     # This locks the parents, so that each either has finished or will see that it is followed.
     # A stronger lock would deadlock two transactions that both hold the parent as their twin.
-    stages: dict[str, str] = dict(
-        db.rows(
-            """UPDATE flask_jobs.runs SET followed = true WHERE id IN
-            (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE)
-            RETURNING id, stage""",
-            ids=[parent.id for parent in after],
-        )
+    rows = db.rows(
+        """UPDATE flask_jobs.runs SET followed = true WHERE id IN
+        (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE)
+        RETURNING id, stage, finished_at""",
+        ids=[parent.id for parent in after],
     )
+    states = {run_id: state_at(stage, finished_at) for run_id, stage, finished_at in rows}
     for parent in after:
-        if parent.id not in stages and parent.finished_at is None:
+        if parent.id not in states and parent.finished_at is None:
             raise NotFound(f"Run {parent.id}, given in after=, is not in the jobs database.")
-        stages.setdefault(parent.id, parent.stage)
-    parents = [parent_id for parent_id, stage in stages.items() if stage != Stage.SUCCEEDED]
+        states.setdefault(parent.id, parent.state)
+    parents = [parent_id for parent_id, state in states.items() if state != State.SUCCEEDED]
     for parent_id in parents:
-        if stages[parent_id] in (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED):
-            reason = not_after(parent_id, stages[parent_id])
+        if states[parent_id] not in (State.QUEUED, State.RUNNING):
+            reason = not_after(parent_id, states[parent_id])
             return [finished(run, Stage.CANCELLED, db.now, reason) for run in new], parents
     if parents:
         new = [run._replace(stage=Stage.BLOCKED.value, waiting_for=len(parents)) for run in new]

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from flask_jobs.model.errors import DatabaseError, DataRejected, InvalidValue
 from flask_jobs.store.database import PATIENCE, Database
+from flask_jobs.store.migrations import Index
 from flask_jobs.store.transaction import Row, Transaction
 from flask_jobs.store.watchdog import NoAnswer, WatchedCursor
 
@@ -93,6 +94,9 @@ class _Transaction(Transaction):
     def wake_workers(self) -> None:
         self.rows("NOTIFY flask_jobs")
 
+    def limit_lock_waits(self) -> None:
+        self.rows("SET LOCAL lock_timeout = '200ms'")
+
     def has_table(self, table: str) -> bool:
         return bool(
             self.rows(
@@ -153,10 +157,7 @@ class PostgreSQL(Database):
 
     def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
         try:
-            pooled = self._engine.raw_connection()
-            connection: Any = pooled.driver_connection
-            pooled.detach()
-            with closing(connection), selectors.DefaultSelector() as selector:
+            with self._own_connection() as connection, selectors.DefaultSelector() as selector:
                 if _is_pooled(connection):
                     return  # It would pass our LISTEN on to others.
                 connection.cursor().execute("LISTEN flask_jobs")
@@ -171,6 +172,34 @@ class PostgreSQL(Database):
             raise self._explain(error) from error
         finally:
             self.is_listening = False
+
+    def _build_index(self, index: Index) -> bool:
+        # A concurrent build cannot be in a transaction, so another connection holds the lock that
+        # keeps two processes from building at once.
+        try:
+            with self._own_connection() as holder, self._own_connection() as builder:
+                lock, cursor = holder.cursor(), builder.cursor()
+                lock.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                if not _Transaction(lock, 0).lock("index", wait=False):
+                    return False
+                lock.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+                if not _is_pooled(builder):  # A pooler would pass these on to others.
+                    cursor.execute("SET statement_timeout = 0; SET lock_timeout = 0")
+                name = f"flask_jobs.flask_jobs_{index.name}"
+                unusable = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(:name)"
+                if _Transaction(cursor, 0).rows(f"{unusable} AND NOT indisvalid", name=name):
+                    cursor.execute(f"DROP INDEX CONCURRENTLY {name}")  # Its build was cut off.
+                cursor.execute(index.statement("CONCURRENTLY"))
+        except self.driver_errors as error:
+            raise self._explain(error) from error
+        return True
+
+    def _own_connection(self) -> "closing[Any]":
+        """A connection that does not go back to the pool."""
+        pooled = self._engine.raw_connection()
+        connection: Any = pooled.driver_connection
+        pooled.detach()
+        return closing(connection)
 
     def _check_location(self) -> None:
         if self._pid != os.getpid():
@@ -227,7 +256,8 @@ class PostgreSQL(Database):
         return self._transaction(connection.connection.cursor(), now)
 
     def _is_conflict(self, error: BaseException) -> bool:
-        return isinstance(error, _StaleConnection) or _sqlstate(error) == "40P01"  # A deadlock.
+        lost_a_lock = _sqlstate(error) in ("40P01", "55P03")  # A deadlock, or a lock timeout.
+        return lost_a_lock or isinstance(error, _StaleConnection)
 
     def _explain(self, error: BaseException) -> DatabaseError:
         error = getattr(error, "orig", error)

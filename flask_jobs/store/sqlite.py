@@ -88,6 +88,9 @@ class _Transaction(Transaction):
     def wake_workers(self) -> None:
         """Other processes find out by polling, which on a local file costs next to nothing."""
 
+    def limit_lock_waits(self) -> None:
+        """A transaction that has begun to write waits for nothing more."""
+
     def has_table(self, table: str) -> bool:
         statement = "SELECT 1 FROM sqlite_master WHERE name = :name"
         return bool(self.rows(statement, name=f"flask_jobs_{table}"))
@@ -124,6 +127,10 @@ class SQLite(Database):
 
     def close(self) -> None:
         _close_all(self._idle)
+
+    def _build_index(self, index: migrations.Index) -> bool:
+        self.write(lambda db: db.rows(index.statement()))
+        return True
 
     def _check_location(self) -> None:
         # A connection to a deleted file would go on acknowledging runs that nobody can read.

@@ -58,6 +58,13 @@ class Transaction(ABC):
         """On commit, wake the workers of other processes. They would also find out by polling."""
 
     @abstractmethod
+    def limit_lock_waits(self) -> None:
+        """Have this transaction begin again soon if it has to wait for a table.
+
+        Everyone else who needs that table would otherwise wait behind it.
+        """
+
+    @abstractmethod
     def has_table(self, table: str) -> bool: ...
 
     @abstractmethod

@@ -33,10 +33,8 @@ def transfer(source: Database, target: Database) -> dict[str, int] | None:
             f"The app's jobs database is still {target.label}. "
             "Set JOBS_DATABASE_URL to the PostgreSQL database that is to take its place."
         )
-    try:
-        source.prepare()
-    except SchemaError:
-        raise SchemaError(f"{source.label} is not a jobs database of this release.") from None
+    if not source.stored_format():
+        raise SchemaError(f"{source.label} is not a jobs database.")
     target.prepare()
     # Nothing is written to the source. Its write lock keeps workers and new runs out meanwhile.
     return source.write(_transfer, target)

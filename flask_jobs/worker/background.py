@@ -20,6 +20,8 @@ class BackgroundThreads:
         self._maintenance = maintenance
         self._rescues = rescues
         self._is_listening = False
+        self._migrator: threading.Thread | None = None
+        self._migration_errors = ErrorLog("Upgrading the jobs database")
         self.has_rescued = False
         """Whether the first look for silent workers is over."""
         # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
@@ -41,8 +43,10 @@ class BackgroundThreads:
         deadline = time.monotonic() + timeout
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
+        if self._migrator:
+            self._migrator.join(max(0, deadline - time.monotonic()))
 
-    def _start(self, name: str, target: Callable[[], None]) -> threading.Thread:
+    def _start(self, name: str, target: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(target=target, name=f"jobs-{name}", daemon=True)
         thread.start()
         return thread
@@ -60,9 +64,17 @@ class BackgroundThreads:
                 _try(maintenance.rescue, errors)
             self.has_rescued = True
             _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
+            _try(self._migrate_if_needed, errors)
             if self._ended.wait(maintenance.pause):
                 return
             _try(maintenance.sync_schedules, errors)
+
+    def _migrate_if_needed(self) -> None:
+        """On yet another thread, since rescue must not wait for an index to be built."""
+        is_migrating = self._migrator and self._migrator.is_alive()
+        if not is_migrating and self._maintenance.has_migration_to_finish():
+            work, errors = self._maintenance.finish_migrations, self._migration_errors
+            self._migrator = self._start("migration", lambda: _try(work, errors))
 
     def _listen(self, database: Database, wake: Callable[[], None]) -> None:
         while not self._ended.is_set():

@@ -8,7 +8,8 @@ from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec
-from flask_jobs.model.workers import FORMAT, Activity, WorkerRecord
+from flask_jobs.model.parameters import FORMAT
+from flask_jobs.model.workers import Activity, WorkerRecord
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
 

@@ -3,11 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from flask_jobs import DatabaseError, JobScheduler
+from flask_jobs.model.parameters import FORMAT
 from flask_jobs.store import migrations
-from flask_jobs.store.migrations import MIGRATIONS, Migration
+from flask_jobs.store.migrations import MIGRATIONS, Backfill, Index, Migration
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -114,3 +117,97 @@ def test_a_role_without_ddl_rights_that_finds_older_tables_is_told_the_command(
         narrow.prepare_once()
     owner.prepare(migrate=True)
     assert narrow.read(migrations.stored_version, "") == len(MIGRATIONS) + 1
+
+
+def test_the_format_is_that_of_the_last_migration():
+    assert len(MIGRATIONS) == FORMAT
+
+
+COLOURS = Migration(
+    ["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"],
+    usable_from=1,
+    backfills=[Backfill("colour = 'red'", "priority = 1")],
+    indexes=[Index("runs_by_colour", "flask_jobs.runs (colour, id) WHERE colour IS NOT NULL")],
+)
+
+
+def progress(database):
+    """How many runs `COLOURS` has changed, and whether its index can be used."""
+    index = {
+        "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'flask_jobs_runs_by_colour'",
+        "postgresql": """SELECT 1 FROM pg_index JOIN pg_class ON oid = indexrelid
+            WHERE relname = 'flask_jobs_runs_by_colour' AND indisvalid""",
+    }[database.kind]
+    red = "SELECT count(*) FROM flask_jobs.runs WHERE colour = 'red'"
+    return database.read(lambda db: (db.value(red), bool(db.rows(index))))
+
+
+def test_a_new_database_gets_its_indexes_at_once(connect, monkeypatch):
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    database = connect()
+    assert (progress(database), database.read(migrations.unfinished)) == ((0, True), {})
+
+
+def test_enqueuing_waits_for_no_slow_part_and_workers_finish_those(
+    jobs, make_app, database_url, start_worker, monkeypatch
+):
+    job = jobs.job(repr).using(delay="1h")
+    for priority in (1, 0):
+        job.using(priority=priority).enqueue_many([(0,)] * 2500)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    apps = [make_app(database_url) for _ in range(3)]
+    database = apps[0].extensions["jobs"].database
+    with apps[0].app_context():
+        job.enqueue(1)
+    assert progress(database) == (0, False)
+
+    for app in apps:
+        start_worker(app)
+    wait_until(lambda: not database.read(migrations.unfinished))
+    assert progress(database) == (2500, True)
+
+
+def test_on_postgresql_an_index_outlasts_timeouts_and_a_cut_and_holds_up_no_writer(
+    jobs, make_app, postgres, postgres_url, monkeypatch
+):
+    job, name = jobs.job(repr), urlsplit(postgres_url).path[1:]
+    app = make_app(postgres_url)
+    app.extensions["jobs"].database.prepare()
+    postgres.execute(f"ALTER DATABASE {name} SET statement_timeout = '100ms'")
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    database = make_app(postgres_url).extensions["jobs"].database
+    database.prepare()
+
+    def builders():
+        return postgres.execute(
+            f"""SELECT pid FROM pg_stat_activity WHERE datname = '{name}' AND state = 'active'
+            AND query LIKE '% INDEX CONCURRENTLY%' AND now() - query_start > '300ms'"""
+        )
+
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as slow, app.app_context():
+        slow.execute("UPDATE flask_jobs.runs SET priority = 0")  # A build waits for this one.
+        cut = pool.submit(database.finish_migrations)
+        [(pid,)] = wait_until(builders)
+        assert job.enqueue(1).state == "queued"
+        assert database.finish_migrations() is False
+        postgres.execute(f"SELECT pg_terminate_backend({pid})")
+        assert isinstance(cut.exception(30), DatabaseError)
+    wait_until(database.finish_migrations)
+    assert progress(database) == (0, True)
+
+
+def test_on_postgresql_a_migration_that_waits_for_a_table_holds_up_no_writer(
+    jobs, make_app, postgres, postgres_url, monkeypatch
+):
+    job, app = jobs.job(repr), make_app(postgres_url)
+    app.extensions["jobs"].database.prepare()
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'"
+    with ThreadPoolExecutor(1) as pool, app.app_context():
+        with psycopg.connect(postgres_url) as dump:
+            dump.execute("SELECT 1 FROM flask_jobs.runs")
+            migrated = pool.submit(make_app(postgres_url).extensions["jobs"].database.prepare)
+            wait_until(lambda: postgres.execute(waiting))
+            assert job.enqueue(1).state == "queued"
+            assert not migrated.done()
+        migrated.result(30)

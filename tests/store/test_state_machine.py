@@ -146,7 +146,11 @@ class Store(RuleBasedStateMachine):
         return next(iter(self.find(lambda run: run.claim is claim)), None)
 
     @precondition(lambda self: self.claims)
-    @rule(number=PICK, ending=st.sampled_from(Ending), retry_in=st.sampled_from([None, 0, 60]))
+    @rule(
+        number=PICK,
+        ending=st.sampled_from([e for e in Ending if e is not Ending.UNKNOWN]),
+        retry_in=st.sampled_from([None, 0, 60]),
+    )
     def settle(self, number, ending, retry_in):
         claim = self.pick(self.claims, number)
         result = f'"{claim.id} {claim.claims}"'

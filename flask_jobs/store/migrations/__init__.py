@@ -1,23 +1,20 @@
 """Makes and upgrades the tables.
 
-To change them, add a module and list it in `MIGRATIONS`. A migration only adds, so that the
-previous release keeps working beside it during a deploy.
+A migration only adds, so that the previous release keeps working beside it during a deploy. It has
+a quick part, which is one transaction and comes before the new release uses the database, and a
+slow part for whatever takes longer the more runs there are. A worker does that in the background,
+so the new code must work, if more slowly, until it is done.
 """
 
-from typing import NamedTuple
-
 from flask_jobs.model.errors import SchemaError
+from flask_jobs.store import key_values
 from flask_jobs.store.migrations import v1, v2
+from flask_jobs.store.migrations.steps import Backfill, Index, Migration
 from flask_jobs.store.transaction import Transaction
 
+__all__ = ["MIGRATIONS", "Backfill", "Index", "Migration"]
 
-class Migration(NamedTuple):
-    statements: list[str]
-    usable_from: int
-    """The oldest format version whose code still works once this has been applied."""
-
-
-MIGRATIONS = [Migration(v1.STATEMENTS, usable_from=1), Migration(v2.STATEMENTS, usable_from=1)]
+MIGRATIONS = [Migration(v1.STATEMENTS, usable_from=1), v2.MIGRATION]
 
 
 def stored_version(db: Transaction, label: str) -> int:
@@ -46,6 +43,7 @@ def is_due(db: Transaction, label: str, allowed: bool) -> bool:
 
 
 def apply(db: Transaction, label: str) -> None:
+    """Do the quick part of each migration that is due."""
     db.lock("migration")
     done = stored_version(db, label)
     if not done:
@@ -53,8 +51,31 @@ def apply(db: Transaction, label: str) -> None:
         db.rows(
             "CREATE TABLE flask_jobs.version (version integer PRIMARY KEY, usable_from integer)"
         )
+    db.limit_lock_waits()
     for version, migration in enumerate(MIGRATIONS[done:], start=done + 1):
         for statement in migration.statements:
             db.rows(statement)
+        if not done:  # New tables are empty, so nothing is slow.
+            for index in migration.indexes:
+                db.rows(index.statement())
+        elif migration.indexes or migration.backfills:
+            key_values.put(db, _unfinished_key(version), "")
         db.rows("DELETE FROM flask_jobs.version")
         db.insert("version", ("version", "usable_from"), [(version, migration.usable_from)])
+
+
+def unfinished(db: Transaction) -> dict[int, Migration]:
+    """The migrations whose slow part is still to be done, by version."""
+    return {
+        version: migration
+        for version, migration in enumerate(MIGRATIONS, start=1)
+        if key_values.get(db, _unfinished_key(version)) is not None
+    }
+
+
+def mark_finished(db: Transaction, version: int) -> None:
+    key_values.remove(db, _unfinished_key(version))
+
+
+def _unfinished_key(version: int) -> str:
+    return f"unfinished migration {version}"

@@ -1,0 +1,24 @@
+"""The package as it was released, taken from git, for processes that run beside today's."""
+
+import io
+import subprocess
+import tarfile
+
+import pytest
+
+from tests.support.processes import PROJECT_ROOT
+
+VERSION_0_1_0 = "769c91d"
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The environment in which a process imports Flask-Jobs 0.1.0."""
+    command = ["git", "archive", VERSION_0_1_0, "flask_jobs"]
+    archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip(f"This needs a clone that has the commit {VERSION_0_1_0}.")
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return {"PYTHONPATH": folder}
