@@ -11,6 +11,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 from flask import Flask
@@ -123,6 +124,8 @@ def test_the_reloader_runs_only_code_that_loaded_and_allows_little_time_on_ctrl_
     probe.wait("idle")
     assert [0.25 < stop["time"] <= 4 for stop in probe.events("stop")] == [True]
     assert len(probe.events("start")) == 1
+    with pytest.raises(HTTPError, match="500"):
+        server.get()  # It serves only once it is watching the files again.
     probe.write()
     probe.wait("start", 2)
     # Not to the group: the parent would race this test to kill the child.
