@@ -2,9 +2,9 @@
 
     python -m tests.benchmarks.admin_pages [--postgres] [--runs N]
 
-An empty database gives a page no rows to draw, so a small one, which just fills each page, is timed
-too. The ratio to the small one is what the size of the database costs. Each figure is the least of
-several requests, made to the three in turn, so that a busy machine weighs on all alike.
+A small database, which just fills each page, is timed too. The ratio to it is what the size of the
+database costs. Each figure is the least of several requests, made to the two in turn, so that a
+busy machine weighs on both alike.
 """
 
 import argparse
@@ -66,7 +66,7 @@ FROM numbers"""
 
 
 def make_site(url, runs, schedules):
-    """A test client for such an app, and the id of a run. Even "empty" has one of each to open."""
+    """A test client for such an app, and the id of a run."""
     app = Flask("shop")
     app.config.update(JOBS_DATABASE_URL=url, JOBS_MODE="off", SECRET_KEY="only for timing")
     jobs = JobScheduler(app)
@@ -75,9 +75,8 @@ def make_site(url, runs, schedules):
     declared = [jobs.job(name=f"job_{n}")(lambda: None) for n in range(10)]
     jobs.schedules.save("every-00001", job="job_0", cron="0 8 * * *")
     write = app.extensions["jobs"].database.write
-    if runs:
-        write(lambda db: db.rows(_SCHEDULES, first=0, last=schedules - 1))
-        write(lambda db: db.rows(_TALLIES, first=0, last=480 + 9 * 24, minute=int(db.now // 60)))
+    write(lambda db: db.rows(_SCHEDULES, first=0, last=schedules - 1))
+    write(lambda db: db.rows(_TALLIES, first=0, last=480 + 9 * 24, minute=int(db.now // 60)))
     for first in range(0, runs, 20_000):
         write(add_runs, first, min(first + 20_000, runs), schedules)
     return app.test_client(), declared[0].enqueue().id
@@ -105,21 +104,20 @@ def main():
         server = stack.enter_context(PostgreSQL()) if options.postgres else None
         sites = [
             make_site(server.create_database() if server else f"sqlite:///{folder}/{runs}", runs, n)
-            for runs, n in ((0, 0), SMALL, (options.runs, 10_000))
+            for runs, n in (SMALL, (options.runs, 10_000))
         ]
         if server:
             for http, _ in sites:
                 database = http.application.config["JOBS_DATABASE_URL"].rpartition("/")[2]
                 server.execute("VACUUM ANALYZE", database)  # As autovacuum would have by now.
-        print(f"{'page (ms)':34}{'empty':>8}{'small':>8}{'large':>8}{'÷ empty':>9}{'÷ small':>9}")
+        print(f"{'page (ms)':34}{'small':>8}{'large':>8}{'÷ small':>9}")
         for page in PAGES:
             rounds = [
                 [milliseconds(http, "/admin/jobs" + page.format(run=run)) for http, run in sites]
                 for _ in range(ROUNDS)
             ]
-            empty, small, large = map(min, zip(*rounds, strict=True))
-            ratios = f"{large / empty:9.1f}{large / small:9.1f}"
-            print(f"{page:34}{empty:8.1f}{small:8.1f}{large:8.1f}{ratios}")
+            small, large = map(min, zip(*rounds, strict=True))
+            print(f"{page:34}{small:8.1f}{large:8.1f}{large / small:9.1f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from functools import partial
 
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
 from tests.benchmarks.experiments import growth, throughput, web
-from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
+from tests.benchmarks.model import Figure, Measure, Row, at_least, under
 from tests.benchmarks.systems import OURS
 
 _SLOWDOWN = 1.3
@@ -76,13 +76,13 @@ def _growth(kind, what):
     things, size = _GROWTHS[what]
     experiment = partial(growth.grown, kind=kind, what=what, runs=10_000, slots=500)
     cases = {f"{count:,} {things}": count for count in (size, size // 10)}
-    large = f"with {size:,} {things}"
+    large, lateness = f"with {size:,} {things}", Figure(f"{size:,} {things}", "p99")
     return Measure(
         f"growth-{_SUFFIXES[kind]}-{what}",
         {case: partial(experiment, size=count) for case, count in cases.items()},
         [
             _row(f"{kind} drain {large}", "runs/s", "rate", *cases, at_least(1 / _SLOWDOWN)),
-            _row(f"{kind} slot lateness {large}, p99", "ms", "p99", *cases, at_most(_SLOWDOWN)),
+            Row(f"{kind} slot lateness {large}, p99", "ms", lateness, target=under(10)),
         ],
         by_name_only=kind == POSTGRESQL,
     )

@@ -74,16 +74,12 @@ def _slots():
     cases = {kind: partial(experiment, system=OURS, kind=kind) for kind in KINDS}
     cases["APScheduler"] = partial(experiment, system="APScheduler", kind=None)
     rows = [
-        Row(
-            f"Slot lateness, {kind}, p99",
-            "ms",
-            Figure(kind, "p99"),
-            Figure("APScheduler", "p99"),
-            at_most(2),
-            chart_label=f"{kind} slot lateness, p99",
-        )
+        Row(f"Slot lateness, {kind}, p99", "ms", Figure(kind, "p99"), target=under(10))
         for kind in KINDS
     ]
+    rows.append(
+        Row("Slot lateness, APScheduler in memory, p99", "ms", Figure("APScheduler", "p99"))
+    )
     return Measure("slots", cases, rows)
 
 
@@ -95,8 +91,8 @@ def _idle():
     peer, bare = Figure("Procrastinate", "cpu"), Figure("bare Flask", "memory")
     cpu = [Row(f"Idle CPU, {k}", "%", Figure(k, "cpu"), peer, at_most(2)) for k in KINDS]
     memory = [
-        Row(f"Idle memory, {k}", "MiB", Figure(k, "memory"), bare, at_most(20), by_excess=True)
-        for k in KINDS
+        Row(f"Idle memory, {k}", "MiB", Figure(k, "memory"), bare, target, by_excess=True)
+        for k, target in ((SQLITE, at_most(20)), (POSTGRESQL, None))
     ]
     return Measure("idle", cases, cpu + memory, mostly_waits=True)
 

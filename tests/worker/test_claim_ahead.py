@@ -1,0 +1,26 @@
+import pytest
+
+from flask_jobs.execution.claim import Claim
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.worker.claim_ahead import QuickJobs
+
+
+@pytest.mark.parametrize(
+    ("seconds", "options", "claimed"),
+    [
+        (0.0009, {}, 9),
+        (0.001, {}, 1),
+        (0.005, {}, 1),
+        (0.0001, {"rerun_interrupted": False}, 1),
+        (0.0001, {"concurrency": 50}, 1),
+    ],
+)
+def test_only_a_job_that_takes_under_a_millisecond_and_may_repeat_is_claimed_ahead(
+    jobs, shop, claim, seconds, options, claimed
+):
+    jobs.job(repr, **options).enqueue_many([(number,) for number in range(10)])
+    first = Claim(shop.extensions["jobs"], *claim(1))
+    first.outcome = Outcome(first.run, Ending.SUCCEEDED, seconds=seconds)
+    quick_jobs = QuickJobs()
+    quick_jobs.learn(first)
+    assert len(claim(1, ahead=quick_jobs.ahead([], 1))) == claimed
