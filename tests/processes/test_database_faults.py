@@ -75,7 +75,7 @@ def assert_endures(server, cause):
         answer = server.get("/order")
         assert answer.startswith("refused: Cannot use the jobs database")
         assert cause in answer
-    # Once each for the worker, its heartbeat and its housekeeping.
+    # Once each for the worker, its heartbeat and its maintenance.
     assert server.output.count("Cannot use the jobs database") <= 3
     assert "Traceback" not in server.output
 
