@@ -70,12 +70,10 @@ class Client:
 
     def switch_mode(self, mode: str | None) -> None:
         """Overrule `JOBS_MODE` in all processes or, given None, go back to it."""
-        if mode is None:
-            self.database.write(key_values.remove, key_values.MODE)
-        else:
+        if mode is not None:
             choice = validators.choice([Mode.TIMER, Mode.REQUEST])
-            word = validators.parse_value("mode", mode, choice)
-            self.database.write(key_values.put, key_values.MODE, word)
+            mode = validators.parse_value("mode", mode, choice)
+        self.database.write(key_values.switch_mode, mode)
         self.wake()
 
 

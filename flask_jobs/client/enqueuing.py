@@ -39,8 +39,10 @@ def enqueue(client: Client, job: JobInfo, options: RunOptions, calls: Iterable[C
     drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
     parents = [run.record for run in options.after]
 
-    def store(db: Transaction, *, hold: bool = False) -> list[RunRecord]:
-        return enqueuing.add(db, _records(job, options, site, drafts, db.now), parents, hold=hold)
+    def store(db: Transaction, *, lock_duplicate: bool = False) -> list[RunRecord]:
+        return enqueuing.add(
+            db, _records(job, options, site, drafts, db.now), parents, lock_duplicate=lock_duplicate
+        )
 
     def committed(stored: list[RunRecord]) -> None:
         new = [run for run, draft in zip(stored, drafts, strict=True) if run.id == draft.id]
@@ -54,12 +56,12 @@ def enqueue(client: Client, job: JobInfo, options: RunOptions, calls: Iterable[C
     from flask_jobs.client import sessions  # Loads SQLAlchemy.
 
     if connection := sessions.connection_to(client.database, options.session):
-        stored = client.database.within(connection, lambda db: store(db, hold=True))
+        stored = client.database.within(connection, lambda db: store(db, lock_duplicate=True))
         sessions.on_commit(options.session, lambda: committed(stored))
         return _handles(client, drafts, stored)
 
     def foresee(db: Transaction) -> list[RunRecord]:
-        return [runs.twin_of(db, r) or r for r in _records(job, options, site, drafts, db.now)]
+        return [runs.duplicate_of(db, r) or r for r in _records(job, options, site, drafts, db.now)]
 
     def store_later() -> None:
         stored = client.database.write(store)

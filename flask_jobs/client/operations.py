@@ -1,6 +1,5 @@
 """What an operator does to the jobs database as a whole."""
 
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from flask_jobs.store.transfer import transfer
 def upgrade(client: Client) -> None:
     """Make or migrate the tables, and return once nothing is left to do in the background."""
     client.database.prepare(migrate=True)
-    while not client.database.finish_migrations():
-        time.sleep(1)
+    client.database.finish_migrations()
 
 
 def transfer_from(client: Client, path: Path) -> dict[str, int] | None:

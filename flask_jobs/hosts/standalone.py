@@ -31,6 +31,7 @@ def run_and_block(
         raise JobsError('run_and_block() must be under `if __name__ == "__main__":`.')
 
     def on_stopping() -> None:
+        worker.stop()
         seconds = client.settings.shutdown_timeout.total_seconds()
         logger.info("Stopping. Running jobs have %.0f s to finish.", seconds)
         send_signal(client.app, signals.scheduler_stopping)

@@ -63,18 +63,18 @@ class Database(ABC):
         """The format of the tables, or 0 if there are none. Nothing is made or migrated."""
         return self._retry(False, migrations.stored_version, (self.label,), {})
 
-    def finish_migrations(self) -> bool:
-        """Do their slow parts. False if another process is at it."""
+    def finish_migrations(self) -> None:
+        """Do their slow parts, or wait for another process that is doing them."""
         for version, migration in self.read(migrations.unfinished).items():
             for number, backfill in enumerate(migration.backfills):
                 began = time.monotonic()
                 while self.write(backfill.do_batch, f"backfill {version}.{number}"):
                     time.sleep(time.monotonic() - began)  # Leave others half of the time.
                     began = time.monotonic()
-            if not all(self._build_index(index) for index in migration.indexes):
-                return False
+            for index in migration.indexes:
+                while not self._build_index(index):
+                    time.sleep(1)
             self.write(migrations.mark_finished, version)
-        return True
 
     def prepare_once(self) -> None:
         self._check_location()
@@ -101,6 +101,7 @@ class Database(ABC):
     ) -> T:
         deadline, pause = time.monotonic() + PATIENCE, 0.0002
         while True:
+            began = time.monotonic()
             try:
                 return self._transact(writes, work, args, kwargs)
             except self.driver_errors as error:
@@ -110,10 +111,11 @@ class Database(ABC):
                 if time.monotonic() > deadline:
                     raise DatabaseError(
                         f"The jobs database {self.label} stayed locked for {PATIENCE:.0f} s: "
-                        "another connection is holding a write transaction open."
+                        "another connection is holding a transaction open."
                     ) from error
             # Waiting here, not in the driver, lets gevent switch, and gives each writer a turn.
-            time.sleep(pause * random.random())
+            # A try that stood in a lock's queue has held others up, so they get as long again.
+            time.sleep(pause * random.random() + min(time.monotonic() - began, 0.2))
             pause = min(2 * pause, 0.008)
 
     def _check_location(self) -> None:  # noqa: B027

@@ -28,18 +28,22 @@ def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False
 
 
 def add(
-    db: Transaction, new: list[RunRecord], after: Sequence[RunRecord] = (), *, hold: bool = False
+    db: Transaction,
+    new: list[RunRecord],
+    after: Sequence[RunRecord] = (),
+    *,
+    lock_duplicate: bool = False,
 ) -> list[RunRecord]:
     """Store runs that wait for those in `after`, and return them as stored.
 
     A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
-    With `hold`, one that has the fingerprint cannot start before this transaction ends.
+    With `lock_duplicate`, one that has the fingerprint cannot start until this transaction ends.
     """
     parents: list[str] = []
     if after:
         new, parents = _make_wait(db, new, after)
     if any(run.name or run.fingerprint for run in new):
-        stored = [_add_unless_taken(db, run, hold) for run in new]
+        stored = [_add_unless_taken(db, run, lock_duplicate) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
     else:
         stored = new
@@ -53,11 +57,11 @@ def add(
     return stored
 
 
-def _add_unless_taken(db: Transaction, run: RunRecord, hold: bool) -> RunRecord:
+def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> RunRecord:
     # Another process may take or let go between the look and the insert: then look again.
     while True:
-        twin = runs.twin_of(db, run, hold=hold)
-        if other := twin or (runs.holder_of(db, run.name) if run.name else None):
+        duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
+        if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):
             return run
@@ -68,7 +72,7 @@ def _make_wait(
 ) -> tuple[list[RunRecord], list[str]]:
     """`new` as they must be stored, and the ids of the parents that have not succeeded."""
     # This locks the parents, so that each either has finished or will see that it is followed.
-    # A stronger lock would deadlock two transactions that both hold the parent as their twin.
+    # A stronger lock would deadlock two transactions that both hold the parent as their duplicate.
     rows = db.rows(
         """UPDATE flask_jobs.runs SET followed = true WHERE id IN
         (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE)

@@ -15,11 +15,17 @@ def get(db: Transaction, name: str) -> str | None:
 def put(db: Transaction, name: str, value: str, seconds: float | None = None) -> None:
     expires_at = seconds and db.now + seconds
     db.upsert("marks", ("name", "value", "expires_at"), (name, value, expires_at))
-    db.wake_workers()
 
 
 def remove(db: Transaction, name: str) -> None:
     db.rows("DELETE FROM flask_jobs.marks WHERE name = :name", name=name)
+
+
+def switch_mode(db: Transaction, mode: str | None) -> None:
+    if mode:
+        put(db, MODE, mode)
+    else:
+        remove(db, MODE)
     db.wake_workers()
 
 

@@ -95,7 +95,7 @@ class _Transaction(Transaction):
         self.rows("NOTIFY flask_jobs")
 
     def limit_lock_waits(self) -> None:
-        self.rows("SET LOCAL lock_timeout = '200ms'")
+        self.rows("SET LOCAL lock_timeout = '100ms'")
 
     def has_table(self, table: str) -> bool:
         return bool(
@@ -186,6 +186,11 @@ class PostgreSQL(Database):
                 if not _is_pooled(builder):  # A pooler would pass these on to others.
                     cursor.execute("SET statement_timeout = 0; SET lock_timeout = 0")
                 name = f"flask_jobs.flask_jobs_{index.name}"
+                # The server goes on with a build whose process has gone, and its lock with it.
+                going = """SELECT 1 FROM pg_stat_progress_create_index
+                    WHERE index_relid = to_regclass(:name)"""
+                if _Transaction(cursor, 0).rows(going, name=name):
+                    return False
                 unusable = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(:name)"
                 if _Transaction(cursor, 0).rows(f"{unusable} AND NOT indisvalid", name=name):
                     cursor.execute(f"DROP INDEX CONCURRENTLY {name}")  # Its build was cut off.

@@ -37,14 +37,16 @@ def holder_of(db: Transaction, name: str) -> RunRecord | None:
     return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
 
 
-def twin_of(db: Transaction, run: RunRecord, *, hold: bool = False) -> RunRecord | None:
+def duplicate_of(
+    db: Transaction, run: RunRecord, *, lock_duplicate: bool = False
+) -> RunRecord | None:
     """For a `unique` run, the same call that is waiting and has never started.
 
-    `hold` keeps it from being claimed until this transaction ends.
+    `lock_duplicate` keeps it from being claimed until this transaction ends.
     """
     if run.fingerprint is None:
         return None
-    lock = "FOR KEY SHARE" * hold
+    lock = "FOR KEY SHARE" * lock_duplicate
     # Other calls have no fingerprint, which would cost every enqueue an index.
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint) or select(
         db,

@@ -36,7 +36,7 @@ def transfer(source: Database, target: Database) -> dict[str, int] | None:
     if not source.stored_format():
         raise SchemaError(f"{source.label} is not a jobs database.")
     target.prepare()
-    # Nothing is written to the source. Its write lock keeps workers and new runs out meanwhile.
+    # The source's rows are only read. Its write lock keeps workers and new runs out meanwhile.
     return source.write(_transfer, target)
 
 

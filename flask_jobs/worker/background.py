@@ -11,6 +11,7 @@ from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 
 _LISTEN_AGAIN_AFTER = 2.0
+_MIGRATE_AGAIN_AFTER = 60.0
 
 
 class BackgroundThreads:
@@ -19,9 +20,7 @@ class BackgroundThreads:
         self._heartbeat = heartbeat
         self._maintenance = maintenance
         self._rescues = rescues
-        self._is_listening = False
-        self._migrator: threading.Thread | None = None
-        self._migration_errors = ErrorLog("Upgrading the jobs database")
+        self._stays = False
         self.has_rescued = False
         """Whether the first look for silent workers is over."""
         # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
@@ -32,21 +31,20 @@ class BackgroundThreads:
             self.end(timeout=0.5)
             raise
 
-    def listen(self, database: Database, wake: Callable[[], None]) -> None:
-        """From now on, call `wake` when another process has stored work."""
-        if not self._is_listening:
-            self._is_listening = True
+    def stay(self, database: Database, wake: Callable[[], None]) -> None:
+        """Start what only a worker that stays has time for: listening, and finishing migrations."""
+        if not self._stays:
+            self._stays = True
             self._start("listener", lambda: self._listen(database, wake))
+            self._start("migration", self._finish_migrations)
 
     def end(self, timeout: float) -> None:
         self._ended.set()
         deadline = time.monotonic() + timeout
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
-        if self._migrator:
-            self._migrator.join(max(0, deadline - time.monotonic()))
 
-    def _start(self, name: str, target: Callable[[], object]) -> threading.Thread:
+    def _start(self, name: str, target: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=target, name=f"jobs-{name}", daemon=True)
         thread.start()
         return thread
@@ -64,17 +62,15 @@ class BackgroundThreads:
                 _try(maintenance.rescue, errors)
             self.has_rescued = True
             _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
-            _try(self._migrate_if_needed, errors)
             if self._ended.wait(maintenance.pause):
                 return
             _try(maintenance.sync_schedules, errors)
 
-    def _migrate_if_needed(self) -> None:
-        """On yet another thread, since rescue must not wait for an index to be built."""
-        is_migrating = self._migrator and self._migrator.is_alive()
-        if not is_migrating and self._maintenance.has_migration_to_finish():
-            work, errors = self._maintenance.finish_migrations, self._migration_errors
-            self._migrator = self._start("migration", lambda: _try(work, errors))
+    def _finish_migrations(self) -> None:
+        errors = ErrorLog("Upgrading the jobs database")
+        while not _try(self._maintenance.finish_migrations, errors):
+            if self._ended.wait(_MIGRATE_AGAIN_AFTER):
+                return
 
     def _listen(self, database: Database, wake: Callable[[], None]) -> None:
         while not self._ended.is_set():

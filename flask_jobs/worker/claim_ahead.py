@@ -15,6 +15,8 @@ from flask_jobs.model.runs import Candidate, Ending
 
 _QUICK = 0.001
 """Seconds. A job that takes longer on average is never claimed ahead."""
+_HORIZON = 0.025
+"""Seconds of work that are claimed ahead for each run that the pool executes at once."""
 _MOST_AHEAD = 128
 _PATIENCE = 0.1
 """Seconds after which a run that has not begun is left to other workers."""
@@ -40,26 +42,28 @@ class QuickJobs:
     """Learns which jobs are quick, from the attempts of one worker."""
 
     def __init__(self) -> None:
-        self._seconds: dict[str, float] = {}
-        """A moving average for each quick job."""
+        self._average: dict[str, float] = {}
+        """The seconds that each job takes, as a moving average."""
 
     def learn(self, claim: Claim) -> None:
         job, outcome = claim.job, claim.outcome
         if outcome is None or outcome.ending is not Ending.SUCCEEDED or outcome.seconds is None:
             return
-        average = 0.8 * self._seconds.pop(job.name, outcome.seconds) + 0.2 * outcome.seconds
-        if average < _QUICK and job.options.rerun_interrupted and not job.options.limited:
-            self._seconds[job.name] = average
+        if job.options.rerun_interrupted and not job.options.limited:
+            earlier = self._average.get(job.name, outcome.seconds)
+            self._average[job.name] = 0.8 * earlier + 0.2 * outcome.seconds
 
     def ahead(self, held: Collection[Claim], size: int) -> Ahead:
         """What a pool of this size may claim ahead, while it holds these claims."""
+        quick = {job: seconds for job, seconds in self._average.items() if seconds < _QUICK}
+        if not quick:
+            return Ahead()
+        most = min(_MOST_AHEAD, int(_HORIZON * size / max(*quick.values(), 1e-6)))
         waiting = max(0, len(held) - size)
         # A full pool is sure to have room soon only while all of its runs are quick.
-        if len(held) >= size and (
-            waiting > _MOST_AHEAD // 2 or any(c.job.name not in self._seconds for c in held)
-        ):
+        if len(held) >= size and (waiting > most / 2 or any(c.job.name not in quick for c in held)):
             return Ahead()
-        return Ahead(_MOST_AHEAD - waiting, self._seconds)
+        return Ahead(most - waiting, quick)
 
     def are_held_up(self, held: Collection[Claim], now: float) -> bool:
         """Whether runs that were claimed ahead have waited too long, behind one that is slow."""
@@ -68,5 +72,5 @@ class QuickJobs:
             if claim.started_at is None:
                 is_held_up |= claim.run.ahead and now - claim.claimed_at > _PATIENCE
             elif now - claim.started_at > _PATIENCE and claim.outcome is None:
-                self._seconds.pop(claim.job.name, None)
+                self._average.pop(claim.job.name, None)
         return is_held_up

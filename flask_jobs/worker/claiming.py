@@ -36,7 +36,6 @@ class Claimer:
         only_run: str | None = None,
         rate_margin: float = 0,
     ) -> None:
-        """`rate_margin` is added to a rate's period, as a job begins a little after its claim."""
         self._client = client
         self._worker = worker
         self.queues = queues
@@ -53,51 +52,59 @@ class Claimer:
     def claim(self, db: Transaction, capacity: Capacity) -> list[RunRecord]:
         """Claim runs, in the order in which they should start."""
         eligible = self.eligible(lanes.lanes(db))
-        jobs = {lane.lane: self._client.catalog.jobs[lane.job] for lane in eligible}
+        job_of_lane = {lane.lane: self._client.catalog.jobs[lane.job] for lane in eligible}
         if self._only_run:
-            return self._take(db, jobs, _startable(db, jobs, self._only_run), 1)
+            return self._take(db, job_of_lane, _startable(db, job_of_lane, self._only_run), 1)
         # After two crashes a run executes by itself, so that a third shows that it is the cause.
         for lane in eligible:
             if lane.crashes >= CRASHES_BEFORE_ALONE and (
-                first := _startable(db, jobs, lane.first_id)
+                first := _startable(db, job_of_lane, lane.first_id)
             ):
                 if capacity.is_idle:
-                    return self._take(db, jobs, first, 1)
+                    return self._take(db, job_of_lane, first, 1)
                 if capacity.will_soon_be_idle:
                     return []
-        candidates, free = self._candidates(db, eligible, jobs, capacity), capacity.free
-        chosen = [*candidates[:free], *capacity.ahead.choose(candidates[free:], jobs)]
-        return self._take(db, jobs, chosen, free)
+        candidates, free = self._candidates(db, eligible, job_of_lane, capacity), capacity.free
+        chosen = [*candidates[:free], *capacity.ahead.choose(candidates[free:], job_of_lane)]
+        return self._take(db, job_of_lane, chosen, free)
 
     def _candidates(
-        self, db: Transaction, eligible: list[Lane], jobs: dict[str, Definition], capacity: Capacity
+        self,
+        db: Transaction,
+        eligible: list[Lane],
+        job_of_lane: dict[str, Definition],
+        capacity: Capacity,
     ) -> list[Candidate]:
         found = []
         limited = defaultdict(list)
         for lane in eligible:
-            if (job := jobs[lane.lane]).options.limited:
+            if (job := job_of_lane[lane.lane]).options.limited:
                 limited[job.name].append(lane)
             else:
-                # One more than can be taken shows where this lane's turn comes among the others.
+                # Read one extra, so that claiming ahead stops at it and does not overtake it.
                 more = capacity.ahead.runs if job.name in capacity.ahead.jobs else 1
                 found += lanes.front(db, lane.lane, capacity.free + more)
         for its_lanes in limited.values():
-            job = jobs[its_lanes[0].lane]
+            job = job_of_lane[its_lanes[0].lane]
             found += self._limiter.allowed(db, job, its_lanes, capacity.free + 1)
         return sorted(found)
 
     def _take(
-        self, db: Transaction, jobs: dict[str, Definition], chosen: list[Candidate], free: int
+        self,
+        db: Transaction,
+        job_of_lane: dict[str, Definition],
+        chosen: list[Candidate],
+        free: int,
     ) -> list[RunRecord]:
         by_lane = defaultdict(list)
         for candidate in chosen:
             by_lane[candidate.lane].append(candidate)
         taken = {}
         for lane, candidates in by_lane.items():
-            job = jobs[lane]
+            job = job_of_lane[lane]
             options = job.options
             ids = [candidate.id for candidate in candidates]
-            if lane.startswith("@"):
+            if lane.startswith("@"):  # Messages, whose sender did not know their consumer.
                 claims.assign_consumer(
                     db, ids, job.name, options.category, options.keep.total_seconds()
                 )
@@ -119,13 +126,13 @@ class Claimer:
         return [taken[candidate.id] for candidate in chosen]
 
 
-def _startable(db: Transaction, jobs: dict[str, Definition], run_id: str) -> list[Candidate]:
+def _startable(db: Transaction, job_of_lane: dict[str, Definition], run_id: str) -> list[Candidate]:
     """This one run, if it may start now."""
     found = [
         candidate
         for candidate in lanes.among(db, [run_id], even_alone=True)
-        if candidate.lane in jobs
+        if candidate.lane in job_of_lane
     ]
-    if found and (job := jobs[found[0].lane]).options.limited:
+    if found and (job := job_of_lane[found[0].lane]).options.limited:
         return vacancies.fitting(found) if (vacancies := Vacancies.lock(db, job)) else []
     return found

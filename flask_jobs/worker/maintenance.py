@@ -19,7 +19,6 @@ from flask_jobs.store import (
     claims,
     key_values,
     limits,
-    migrations,
     pruning,
     runs,
     schedules,
@@ -77,12 +76,9 @@ class Maintenance:
         self._signals.send(signals_for(changed))
         self._client.wake()
 
-    def has_migration_to_finish(self) -> bool:
-        client = self._client
-        return client.settings.auto_migrate and bool(client.database.read(migrations.unfinished))
-
     def finish_migrations(self) -> None:
-        self._client.database.finish_migrations()
+        if self._client.settings.auto_migrate:
+            self._client.database.finish_migrations()
 
     def tidy(self, should_go_on: Callable[[], bool]) -> None:
         """Prune in short batches, for no longer than until the next round."""

@@ -28,7 +28,8 @@ class WorkerOptions:
     """Whether it takes back the runs of silent workers."""
 
     should_stop: Callable[[], bool] = lambda: False
-    """Asked at each turn. Once it is true, running jobs have `JOBS_SHUTDOWN_TIMEOUT` to finish."""
+    """Asked at each turn. Once it is true the worker only finishes what it has. To limit the time
+    for that, call `Worker.stop`."""
     on_stopping: Callable[[], None] = lambda: None
     """Called once, on the worker's thread, when it stops claiming."""
     on_mode: Callable[[Mode | None], None] = lambda mode: None

@@ -1,4 +1,4 @@
-"""Stores what a worker's attempts report and how they end, through outages and lost commits."""
+"""Stores the outcomes, progress and messages of attempts, through outages and lost commits."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ class Batch:
 
     def __init__(self, ended: Sequence[Claim], running: Sequence[Claim] = ()) -> None:
         self._begun = [claim for claim in running if claim.run.ahead and not claim.outcome]
-        """Claimed ahead and still going, so that from now on a crash counts against them."""
+        """Runs claimed ahead that have begun. Storing that makes a crash count against them."""
         self._reports: dict[Claim, Report] = {
             claim: report for claim in (*running, *ended) if (report := claim.pending_report())
         }
@@ -53,7 +53,7 @@ class Batch:
             self.changed = claims.store_outcomes(db, self.outcomes)
 
     def confirm(self) -> list[RunSignal]:
-        """Note that `store` was committed, and return the signals to send."""
+        """Note that `store` was committed. Returns the signals to send, such as `job_finished`."""
         for claim in self._begun:
             claim.run = claim.run._replace(ahead=False)
         found = [s for claim, report in self._reports.items() for s in claim.confirm_report(report)]
@@ -71,21 +71,21 @@ class Outcomes:
         self._reported_at = 0.0
         self._is_in_doubt = False
         """Whether the last transaction may have committed although it raised."""
-        self._audit_until = 0.0
+        self._reconcile_until = 0.0
 
     def store(
-        self, claim_more: Callable[[Transaction], list[RunRecord]] | None = None
+        self, and_claim: Callable[[Transaction], list[RunRecord]] | None = None
     ) -> list[RunRecord]:
-        """Store outcomes and reports. Returns what `claim_more` took in the same transaction."""
+        """Store outcomes and reports. Returns what `and_claim` took in the same transaction."""
         if self._is_in_doubt:
             self._resolve_doubt()
         running = self._due_to_report()
-        if not ((batch := Batch(self.unstored, running)) or claim_more):
+        if not ((batch := Batch(self.unstored, running)) or and_claim):
             return []
 
         def work(db: Transaction) -> list[RunRecord]:
             batch.store(db)
-            return claim_more(db) if claim_more else []
+            return and_claim(db) if and_claim else []
 
         self._is_in_doubt = True
         try:
@@ -101,13 +101,13 @@ class Outcomes:
         self._is_in_doubt = False
         return claimed
 
-    def read_for_audit(self, db: Transaction) -> dict[ClaimId, bool] | None:
+    def read_held(self, db: Transaction) -> dict[ClaimId, bool] | None:
         """The claims that the database says this worker holds, or None if it can hold none."""
-        if self._pool.claims or time.monotonic() < self._audit_until:
+        if self._pool.claims or time.monotonic() < self._reconcile_until:
             return claims.held_by(db, self._worker)
         return None
 
-    def audit(self, held: dict[ClaimId, bool]) -> None:
+    def reconcile(self, held: dict[ClaimId, bool]) -> None:
         """Stop the attempts that were cancelled or lost, and hand back claims that are unknown."""
         known = {claim.run.claim_id: claim for claim in (*self._pool.claims, *self.unstored)}
         for claim_id, claim in known.items():
@@ -130,10 +130,10 @@ class Outcomes:
         ids = {run.id for run in stored}
         self.unstored = [claim for claim in self.unstored if claim.run.id not in ids]
         self._signals.send(signals_for(stored))
-        self.audit(database.read(claims.held_by, self._worker))
+        self.reconcile(database.read(claims.held_by, self._worker))
         self._is_in_doubt = False
         # The commit may still be on its way to the server.
-        self._audit_until = time.monotonic() + self._client.settings.lease.total_seconds()
+        self._reconcile_until = time.monotonic() + self._client.settings.lease.total_seconds()
 
     def _store_one_by_one(self, running: list[Claim]) -> None:
         """The database rejected a batch for something in it, which must not cost the others."""

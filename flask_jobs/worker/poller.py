@@ -40,7 +40,8 @@ class Poller:
         self._fire_at = self._promote_at = math.inf
         self._horizon = -math.inf if options.only_run else math.inf
         """What comes due after this time of the database's is left to other workers."""
-        self._has_hint = False
+        self.expects_runs = False
+        """Whether there has been a sign of ready runs since the worker last tried to claim."""
         self.is_up_to_date = False
         """Whether the last poll came after all that this worker has done, or been woken for."""
 
@@ -52,15 +53,9 @@ class Poller:
     def is_slot_due(self) -> bool:
         return time.monotonic() >= self._fire_at
 
-    def hint(self) -> None:
-        """Note that there may be runs to claim."""
-        self._has_hint = True
+    def expect_runs(self) -> None:
+        self.expects_runs = True
         self.poll_soon()
-
-    def take_hint(self) -> bool:
-        """Whether there has been a sign of runs to claim since the last call."""
-        has_hint, self._has_hint = self._has_hint, False
-        return has_hint
 
     def poll_soon(self, within: float = _SHORTEST_POLL) -> None:
         self.is_up_to_date = False
@@ -77,17 +72,17 @@ class Poller:
             return
         due, ready, held = self._client.database.read(self._read)
         has_work = bool(self._claimer.eligible(ready))
-        self._has_hint |= has_work
+        self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
         self._client.wake_celery({lane.queue for lane in ready})
         if held is not None:
-            self._outcomes.audit(held)
+            self._outcomes.reconcile(held)
         self._options.on_mode(Mode.stored(due.mode))
 
     def fire_slots(self) -> Fired:
         fired = self._client.database.write(self._slots.fire, self._client.catalog)
-        self._fire_at, self._has_hint = math.inf, True
+        self._fire_at, self.expects_runs = math.inf, True
         self.poll_soon(0 if fired.new else _POLL_AFTER_LOSING_A_SLOT)
         return fired
 
@@ -96,11 +91,11 @@ class Poller:
         if time.monotonic() >= self._promote_at:
             self._client.database.write(changes.promote, _PROMOTED_AT_A_TIME)
             self._promote_at = math.inf
-            self.hint()
+            self.expect_runs()
 
     def _read(self, db: Transaction) -> tuple[NextDue, list[Lane], dict[ClaimId, bool] | None]:
         due = self._slots.next_due(db, self._client.catalog)
-        return due, lanes.lanes(db), self._outcomes.read_for_audit(db)
+        return due, lanes.lanes(db), self._outcomes.read_held(db)
 
     def _plan(self, due: NextDue, *, has_work: bool, is_running: bool) -> None:
         now = time.monotonic()
@@ -117,6 +112,6 @@ class Poller:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
         self._fire_at, self._promote_at = local(due.next_slot), local(due.next_later)
         self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
-        if has_work:
-            self._poll_at = min(self._poll_at, local(due.next_rate_opening))
+        if has_work and due.next_rate_opening:
+            self._poll_at = min(self._poll_at, now + due.next_rate_opening - due.now)
         self._interval = min(2 * self._interval, longest)

@@ -73,7 +73,8 @@ class Pool:
                 return  # It was abandoned, and another thread has its place.
             claim.outcome = claim.outcome or outcome
             self._ended.append(claim)
-            if self._waiting.qsize() < self._size:  # Until then, let outcomes gather into a batch.
+            # While many claims wait, the loop is left asleep, to store outcomes in batches.
+            if self._waiting.qsize() < self._size:
                 self._wake()
 
     def collect(self) -> list[Claim]:

@@ -1,4 +1,4 @@
-"""Sends a worker's signals, in order, on a thread where a slow receiver holds up no run."""
+"""Calls the receivers of a worker's signals, in order, on a thread where they hold up no run."""
 
 import logging
 import queue
@@ -17,8 +17,10 @@ from flask_jobs.error_log import ErrorLog
 logger = logging.getLogger("flask_jobs")
 
 _HUNG_AFTER = 5.0
+"""Seconds after which a receiver is left behind, and a new thread sends the later signals."""
 _MOST_THREADS = 16
 _BEHIND = 1_000
+"""With more signals than this waiting, the worker claims no more runs."""
 _MOST_WAITING = 50_000
 
 

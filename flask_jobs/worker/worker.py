@@ -15,10 +15,9 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.model.runs import Ending, RunRecord
+from flask_jobs.model.runs import Ending
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.background import BackgroundThreads
 from flask_jobs.worker.claiming import Claimer
 from flask_jobs.worker.heartbeat import Heartbeat
@@ -33,6 +32,7 @@ STOP_GRACE = 2.0
 """Seconds that jobs get to stop once a shutdown has raised `Cancelled` in them."""
 
 _RATE_MARGIN = 0.25
+"""Seconds added to a rate's period, since a job begins a varying moment after its claim."""
 _LONGEST_SLEEP = 1.0
 """Seconds, so that `should_stop` is asked often enough."""
 _SLEEP_BEFORE_RETURNING = 0.01
@@ -49,7 +49,7 @@ class Worker:
         self._start_id = options.start_id
         self._errors = ErrorLog("The jobs worker")
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # Safe in a signal handler.
-        self._interrupt_at = math.inf
+        self._interrupt_at = self._give_up_at = math.inf
         self._claiming_since = math.inf
         self._activity = Activity.WORKING
 
@@ -72,13 +72,14 @@ class Worker:
         self._background: BackgroundThreads | None = None
 
     def run(self, stays: Callable[[], bool] = lambda: True) -> None:
-        """Work until stopped or, whenever `stays()` is false, until nothing is due.
+        """Take turns, and sleep between them, until stopped.
 
-        A worker that does not stay and cannot reach the database raises `DatabaseError`.
+        While `stays()` is false it also returns as soon as nothing is due, and raises
+        `DatabaseError` if it cannot reach the database.
         """
         self._client.wakers.append(self.wake)
         try:
-            while time.monotonic() < self._interrupt_at + STOP_GRACE:
+            while time.monotonic() < self._give_up_at:
                 self._try_turn(stays())
                 if self._is_done(stays()):
                     break
@@ -93,7 +94,7 @@ class Worker:
             self._wakeups.put(None)
 
     def stop(self, timeout: float | None = None) -> None:
-        """Claim no more, and have `run` return: at the latest `STOP_GRACE` after `timeout`."""
+        """Claim no more, and interrupt running jobs after `timeout` or `JOBS_SHUTDOWN_TIMEOUT`."""
         if timeout is None:
             timeout = self._client.settings.shutdown_timeout.total_seconds()
         self._interrupt_at = min(self._interrupt_at, time.monotonic() + timeout)
@@ -134,7 +135,7 @@ class Worker:
         self._collect_outcomes()
         if self._activity is Activity.STOPPING and not self.is_busy:
             return
-        self._check_in(stays)
+        self._register(stays)
         self._poller.poll(at_once=not (stays or self.is_busy))
         self._fire_due_slots()
         self._poller.promote_due_runs()
@@ -143,11 +144,11 @@ class Worker:
     def _wind_down(self) -> None:
         if self._activity is not Activity.STOPPING:
             self._activity = Activity.STOPPING
-            self.stop()
             self._poller.ignore_what_comes_due()
             self._options.on_stopping()
         self._pool.hand_back()
         if time.monotonic() >= self._interrupt_at:
+            self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE)
             for claim in self._pool.claims:
                 claim.stop(Ending.INTERRUPTED)
 
@@ -155,7 +156,7 @@ class Worker:
         self._outcomes.unstored += self._pool.collect()
         self._signals.ensure_thread()
 
-    def _check_in(self, stays: bool) -> None:
+    def _register(self, stays: bool) -> None:
         """Make sure that this worker is known to be live, and that its schedules are stored."""
         client, options = self._client, self._options
         self._heartbeat.publish(
@@ -172,24 +173,25 @@ class Worker:
                 self._heartbeat, self._maintenance, rescues=options.rescues
             )
         if stays:
-            self._background.listen(client.database, self.wake)
+            self._background.stay(client.database, self.wake)
 
     def _fire_due_slots(self) -> None:
         if self._poller.is_slot_due:
-            self._outcomes.store()  # Or a slot would be skipped for a run that has already ended.
+            # A run that has ended must not look unfinished, or its schedule would skip the slot.
+            self._outcomes.store()
             fired = self._poller.fire_slots()
             self._signals.send(signals_for(fired.ended, fired.new))
 
     def _store_outcomes_and_claim(self) -> None:
         """Both in one transaction, which halves the commits of a busy worker."""
         has_outcomes = bool(self._outcomes.unstored)
-        may_find_runs = self._poller.take_hint() or has_outcomes
-        capacity = self._pool.capacity() if self._may_claim() and may_find_runs else None
-
-        def claim(db: Transaction) -> list[RunRecord]:
-            return self._claimer.claim(db, capacity) if capacity else []
-
-        claimed = self._outcomes.store(claim if capacity else None)
+        may_find_runs = self._poller.expects_runs or has_outcomes
+        self._poller.expects_runs = False
+        claimed = []
+        if self._may_claim() and may_find_runs and (capacity := self._pool.capacity()):
+            claimed = self._outcomes.store(and_claim=lambda db: self._claimer.claim(db, capacity))
+        else:
+            self._outcomes.store()
         self._pool.execute([Claim(self._client, run) for run in claimed])
         if claimed or has_outcomes:
             self._poller.poll_soon()
@@ -229,7 +231,7 @@ class Worker:
             seconds = min(longest, self._poller.next_at - time.monotonic())
         with suppress(queue.Empty):
             self._wakeups.get(timeout=max(0, seconds))
-            self._poller.hint()
+            self._poller.expect_runs()
 
     def _end_threads(self) -> None:
         self._pool.end_threads()

@@ -189,10 +189,10 @@ def test_on_postgresql_an_index_outlasts_timeouts_and_a_cut_and_holds_up_no_writ
         cut = pool.submit(database.finish_migrations)
         [(pid,)] = wait_until(builders)
         assert job.enqueue(1).state == "queued"
-        assert database.finish_migrations() is False
+        assert database._build_index(*COLOURS.indexes) is False
         postgres.execute(f"SELECT pg_terminate_backend({pid})")
         assert isinstance(cut.exception(30), DatabaseError)
-    wait_until(database.finish_migrations)
+    database.finish_migrations()
     assert progress(database) == (0, True)
 
 

@@ -11,6 +11,8 @@ from flask_jobs import Cancelled, current_run
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.worker import pool
+from flask_jobs.worker.options import WorkerOptions
+from flask_jobs.worker.worker import Worker
 from tests.support.waiting import wait_until
 
 
@@ -147,3 +149,14 @@ def test_an_interruption_is_not_an_attempt_unless_the_job_runs_at_most_once(
     assert again.history()[0].ending == "interrupted"
     assert once.refresh().state == "failed"
     assert "rerun_interrupted=False" in once.error
+
+
+def test_a_worker_whose_time_ran_out_during_a_turn_still_winds_down(jobs, shop):
+    run = jobs.job(lambda: current_run.log("begun") or current_run.sleep(60), name="long").enqueue()
+    worker = Worker(shop.extensions["jobs"], WorkerOptions("worker"))
+    with ThreadPoolExecutor(1) as threads:
+        ended = threads.submit(worker.run)
+        running(run)
+        worker.stop(-60)  # As if the database had held its turn up for a minute.
+        ended.result(60)
+    assert [attempt.ending for attempt in run.refresh().history()] == ["interrupted"]

@@ -76,8 +76,10 @@ class Workers:
             claim_for=_CLAIM_FOR,
             rescues=False,  # It cannot know of an outage that has just ended.
             should_stop=self._is_stopping,
+            on_stopping=lambda: worker.stop(),
         )
-        token = _task_worker.set(worker := Worker(client, options))
+        worker: Worker = Worker(client, options)
+        token = _task_worker.set(worker)
         try:
             with suppress(DatabaseError):  # The main process reports it, and asks again after it.
                 worker.run(stays=lambda: False)
