@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 from flask import Flask
 from flask.cli import find_app_by_string, find_best_app, prepare_import
 
+from flask_jobs.execution import stacks
+
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 
 
@@ -81,8 +83,7 @@ def find_address(app: Flask, setting: str | None, job_module: str) -> Address | 
 
 def _has_yet_to_return(call: _Call) -> bool:
     """True of a `main()` that makes the app and goes on to serve it, which is no factory."""
-    stacks = map(traceback.walk_stack, sys._current_frames().values())
-    return any(frame.f_code is call.code for stack in stacks for frame, _ in stack)
+    return any(f.f_code is call.code for stack in stacks.of_all_threads().values() for f in stack)
 
 
 def _as_expression(call: _Call) -> str:

@@ -5,7 +5,8 @@ Finding the loop proves both that this process serves and that the app has finis
 
 import threading
 
-from flask_jobs.hosts.servers import exits, granian, polling, stack, waitress, werkzeug
+from flask_jobs.execution import stacks
+from flask_jobs.hosts.servers import exits, granian, polling, waitress, werkzeug
 from flask_jobs.hosts.servers.server import Server
 
 
@@ -27,7 +28,7 @@ def find_server() -> Server | None:
 
 
 def _find_loop() -> tuple[Server, int] | None:
-    for ident, frames in stack.threads().items():
+    for ident, frames in stacks.of_all_threads().items():
         for recognise in (werkzeug.recognise, waitress.recognise, granian.recognise):
             if server := recognise(frames):
                 return server, ident

@@ -9,18 +9,9 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 
 
-def _outwards(innermost: FrameType) -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(innermost))
-
-
 def callers() -> Iterator[FrameType]:
     """Return the frames that led to this call, innermost first."""
-    return _outwards(sys._getframe(1))
-
-
-def threads() -> dict[int, list[FrameType]]:
-    """Return the frames of each thread, by its identifier."""
-    return {ident: list(_outwards(frame)) for ident, frame in sys._current_frames().items()}
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
 
 
 def find(frames: Iterable[FrameType], package: str, function: str = "") -> FrameType | None:
