@@ -32,10 +32,12 @@ nav:
       - admin.md
       - changing-schedules.md
       - monitoring.md
+      - backups.md
       - secrets.md
       - secrets-keys.md
   - Deploy:
       - modes.md
+      - database.md
       - deploying/index.md
       - deploying/gunicorn.md
       - deploying/uwsgi.md

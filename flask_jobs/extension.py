@@ -1,13 +1,16 @@
 """`JobScheduler`, which wires the rest together."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from flask import Flask
 
 from flask_jobs.cli import jobs_command
+from flask_jobs.client import operations
 from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import send_message
 from flask_jobs.client.run import Run
@@ -23,9 +26,12 @@ from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.registry.wrappers import as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
-from flask_jobs.store.location import choose_database
+from flask_jobs.store import alembic
+from flask_jobs.store.location import choose_database, remember_engine
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from flask_jobs.admin import AdminBlueprint
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,6 +45,7 @@ class JobScheduler(Decorators):
 
     def __init__(self, app: Flask | None = None) -> None:
         super().__init__()
+        alembic.hide_tables_if_loaded()  # Its `env.py` may import the models and make no app.
         if app is not None:
             self.init_app(app)
 
@@ -48,9 +55,12 @@ class JobScheduler(Decorators):
             raise RuntimeError("This app already has a JobScheduler. Import and use that one.")
         settings = Settings.read(app.config)
         if not app.testing:
-            choose_database(app, auto_migrate=settings.auto_migrate)  # Refuses a bad choice now.
+            choose_database(app, settings)  # Refuses a bad choice now.
         client = app.extensions["jobs"] = Client(app, self._registry)
         origin.remember(app)
+        for engine in self._registry.engines:
+            remember_engine(app, engine)
+        alembic.hide_tables_once_loaded(app)
         self._registry.add_app(app)
         app.cli.add_command(jobs_command)
         if settings.mode is not Mode.OFF:
@@ -95,12 +105,20 @@ class JobScheduler(Decorators):
         current_client(self._registry).switch_mode(mode)
 
     def emit(self, event: str, /, **data: Any) -> list[Run]:
-        """Raise an event, and return the runs that it made."""
-        return events.emit(current_client(self._registry), event, data)
+        """Raise an event, and return the runs that it made.
+
+        A SQLAlchemy session given as `session=` is not data: it ties the runs to its commit.
+        """
+        session = data.pop("session") if events.is_session(data.get("session")) else None
+        return events.emit(current_client(self._registry), event, data, session=session)
 
     def send(self, queue: str, message: Any, /, **options: Unpack[RunKeywords]) -> Run:
         """Put a message on a queue for its consumer. The options are those of `using()`."""
         return send_message(current_client(self._registry), queue, message, options)
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy a SQLite jobs database to a file, whole and as it is at one moment."""
+        operations.back_up(current_client(self._registry), Path(path))
 
     def around_run(self, wrapper: F) -> F:
         """Register a context manager to wrap every attempt, inside its app context.
@@ -109,6 +127,15 @@ class JobScheduler(Decorators):
         """
         self._registry.wrappers.append(as_wrapper(wrapper))
         return wrapper
+
+    def use_outbox(self, engine: "Engine") -> None:
+        """Have workers look after the runs that sessions of this SQLAlchemy engine enqueue.
+
+        The engines of Flask-SQLAlchemy need no such call.
+        """
+        self._registry.engines.append(engine)
+        for app in self._registry.apps:
+            remember_engine(app, engine)
 
     def use_celery(self, celery_app: Any, *, queues: Sequence[str]) -> None:
         """Have the runs of these queues executed by the workers of a Celery app."""

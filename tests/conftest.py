@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import Process
 from tests.support.servers import ServerProcess
-from tests.support.services import PgBouncer, PostgreSQL, Redis
+from tests.support.services import MariaDB, PgBouncer, PostgreSQL, Redis
 
 pytest_plugins = ["tests.support.apps", "tests.support.released", "tests.support.reporting"]
 
@@ -22,6 +22,12 @@ def pytest_configure():
 def postgres():
     """A PostgreSQL server that tests share, and so must not stop."""
     with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
         yield server
 
 

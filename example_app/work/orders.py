@@ -22,10 +22,9 @@ def place_order(customer: Customer, product: Product) -> Order | None:
     # With `session=`, these runs exist only if the order is committed.
     send_receipt.using(session=db.session).enqueue(order.id)
     jobs.send("warehouse", order.id, session=db.session)
-    db.session.commit()
-
     if left < LOW_STOCK:
-        jobs.emit("stock.low", sku=product.sku)
+        jobs.emit("stock.low", sku=product.sku, session=db.session)
+    db.session.commit()
     return order
 
 

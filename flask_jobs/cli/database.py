@@ -1,4 +1,4 @@
-"""The commands about the database as a whole: `upgrade` and `transfer`."""
+"""The commands about the database as a whole."""
 
 from pathlib import Path
 
@@ -27,10 +27,10 @@ def upgrade(client: Client) -> None:
 def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
     """Copy a SQLite jobs database into the app's PostgreSQL one.
 
-    Stop the app and point it at PostgreSQL first. FILE defaults to jobs.sqlite3 in the instance
-    folder. It keeps its runs and schedules.
+    Stop the app and point it at PostgreSQL first. FILE defaults to the one that the app
+    used. It keeps its runs and schedules.
     """
-    path = (file or Path(client.app.instance_path, "jobs.sqlite3")).absolute()
+    path = (file or operations.former_file(client)).absolute()
     copied = operations.transfer_from(client, path)
     if as_json:
         terminal.print_json({"already_done": copied is None, "copied": copied or {}})
@@ -42,4 +42,32 @@ def transfer_file(client: Client, file: Path | None, as_json: bool) -> None:
         terminal.say(f"Start no worker on {path} again: it would repeat the waiting runs.")
 
 
-COMMANDS = [upgrade, transfer_file]
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@pass_client
+def backup(client: Client, file: Path) -> None:
+    """Copy a SQLite jobs database to FILE, even while it is in use."""
+    operations.back_up(client, file)
+    terminal.say(f"Backed up {client.database.label} to {file}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@pass_client
+def restore(client: Client, file: Path) -> None:
+    """Put the backup FILE in the place of a SQLite jobs database."""
+    kept = operations.restore(client, file)
+    terminal.say(f"Restored {client.database.label} from {file}.")
+    if kept:
+        terminal.say(f"What it held is kept in {kept}. Delete that when you no longer need it.")
+
+
+@click.command()
+@pass_client
+def adopt(client: Client) -> None:
+    """Make this app the owner of its jobs database, after a rename."""
+    operations.adopt(client)
+    terminal.say(plain(f"The jobs database {client.database.label} now belongs to this app."))
+
+
+COMMANDS = [upgrade, transfer_file, backup, restore, adopt]

@@ -12,7 +12,7 @@ from flask_jobs.model import codec, limits
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.workers import WorkerRecord
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import formatting, storage
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
 from flask_jobs.monitoring.serializers import plain
 from flask_jobs.schedules.api import Schedules
@@ -43,9 +43,10 @@ def doctor(client: Client, as_json: bool) -> None:
 
 def _examine(client: Client) -> dict[str, Any]:
     status = read_status(client)
+    findings = list(storage.findings(client))
     schedules = Schedules(client).list(limit=limits.PAGE_SIZE)
     return {
-        "healthy": status.is_healthy,
+        "healthy": status.is_healthy and not any(finding.is_outage for finding in findings),
         "mode": status.mode,
         "switched": status.is_switched,
         "counts": status.counts,
@@ -53,8 +54,12 @@ def _examine(client: Client) -> dict[str, Any]:
         "queues": list(map(asdict, status.queues)),
         "paused": [s.name for s in schedules if not (s.enabled or s.retired)],
         "retired": [s.name for s in schedules if s.retired],
-        "problems": list(map(asdict, status.problems)),
+        "problems": [*map(_finding, findings), *map(asdict, status.problems)],
     }
+
+
+def _finding(finding: storage.Finding) -> dict[str, str]:
+    return {"fault": finding.fault, "text": finding.text, "advice": finding.advice}
 
 
 def _worker(worker: WorkerRecord) -> dict[str, Any]:

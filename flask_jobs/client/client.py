@@ -7,6 +7,7 @@ from functools import cached_property
 from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
+from flask_jobs.client.ownership import DefaultDatabaseGuard
 from flask_jobs.client.signals import send_signal
 from flask_jobs.model import validators
 from flask_jobs.model.settings import Mode, Settings
@@ -14,7 +15,7 @@ from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import key_values
 from flask_jobs.store.database import Database
-from flask_jobs.store.location import choose_database, choose_test_database
+from flask_jobs.store.location import choose_database, choose_test_database, is_chosen_by_default
 
 
 class Client:
@@ -39,7 +40,10 @@ class Client:
     def database(self) -> Database:
         if self.app.testing:
             return choose_test_database(self.app)
-        return choose_database(self.app, auto_migrate=self.settings.auto_migrate)
+        database = choose_database(self.app, self.settings)
+        if is_chosen_by_default(self.app):
+            database.guard = DefaultDatabaseGuard(self.app, self.registry)
+        return database
 
     @property
     def catalog(self) -> Catalog:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from flask import has_request_context, request
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import NameInUse, Run, after_commit, raise_if_name_held
+from flask_jobs.client.enqueued import Enqueued, MakeRuns
+from flask_jobs.client.run import Run, after_commit
 from flask_jobs.client.run_options import RunKeywords, RunOptions
 from flask_jobs.model import codec, validators
 from flask_jobs.model.jobs import JobInfo, consumer_alias
@@ -16,7 +17,7 @@ from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.transitions import waiting_stage
-from flask_jobs.store import enqueuing, runs
+from flask_jobs.store import enqueuing
 from flask_jobs.store.transaction import Transaction
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
@@ -37,43 +38,30 @@ def enqueue(client: Client, job: JobInfo, options: RunOptions, calls: Iterable[C
     """Store one run for each call, all in one transaction."""
     site = options.site or _site_of_request(client)
     drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
-    parents = [run.record for run in options.after]
+    return store_runs(
+        client,
+        lambda db: _records(job, options, site, drafts, db.now),
+        [run.record for run in options.after],
+        options.session,
+    )
 
-    def store(db: Transaction, *, lock_duplicate: bool = False) -> list[RunRecord]:
-        return enqueuing.add(
-            db, _records(job, options, site, drafts, db.now), parents, lock_duplicate=lock_duplicate
-        )
 
-    def committed(stored: list[RunRecord]) -> None:
-        new = [run for run, draft in zip(stored, drafts, strict=True) if run.id == draft.id]
-        after_commit(client, new=new)
+def store_runs(
+    client: Client, make: MakeRuns, after: Sequence[RunRecord], session: Any
+) -> list[Run]:
+    """Store runs now or, given a SQLAlchemy session, with its commit."""
+    if session is not None:
+        from flask_jobs.client import sessions  # Loads SQLAlchemy.
 
-    if options.session is None:
-        stored = client.database.write(store)
-        committed(stored)
-        return _handles(client, drafts, stored)
+        return sessions.enqueue_in(client, session, make, after)
 
-    from flask_jobs.client import sessions  # Loads SQLAlchemy.
+    def store(db: Transaction) -> Enqueued:
+        made = make(db)
+        return Enqueued(made, enqueuing.add(db, made, after))
 
-    if connection := sessions.connection_to(client.database, options.session):
-        stored = client.database.within(connection, lambda db: store(db, lock_duplicate=True))
-        sessions.on_commit(options.session, lambda: committed(stored))
-        return _handles(client, drafts, stored)
-
-    def foresee(db: Transaction) -> list[RunRecord]:
-        return [runs.duplicate_of(db, r) or r for r in _records(job, options, site, drafts, db.now)]
-
-    def store_later() -> None:
-        stored = client.database.write(store)
-        committed(stored)
-        for handle, final in zip(handles, _handles(client, drafts, stored), strict=True):
-            handle.record, handle.duplicate = final.record, final.duplicate
-
-    handles = _handles(client, drafts, client.database.read(foresee))
-    if options.name and not any(handle.duplicate for handle in handles):
-        raise_if_name_held(client, options.name)
-    sessions.on_commit(options.session, store_later)
-    return handles
+    enqueued = client.database.write(store)
+    after_commit(client, new=enqueued.new())
+    return enqueued.handles(client)
 
 
 def send_message(client: Client, queue: str, message: object, keywords: RunKeywords) -> Run:
@@ -141,16 +129,6 @@ def _fingerprint(
     bound = job.parameters.signature.bind(*args, **kwargs)
     call = codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))
     return hashlib.sha256(f"{job.name}\n{place}\n{call}".encode()).hexdigest()[:32]
-
-
-def _handles(client: Client, drafts: list[_Draft], stored: list[RunRecord]) -> list[Run]:
-    handles = []
-    for draft, run in zip(drafts, stored, strict=True):
-        duplicate = run.id != draft.id
-        if duplicate and (draft.fingerprint is None or run.fingerprint != draft.fingerprint):
-            raise NameInUse(Run(client, run))
-        handles.append(Run(client, run, duplicate=duplicate))
-    return handles
 
 
 def _site_of_request(client: Client) -> str | None:

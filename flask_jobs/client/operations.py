@@ -3,21 +3,60 @@
 from contextlib import closing
 from pathlib import Path
 
+from flask_jobs.client import ownership
 from flask_jobs.client.client import Client
-from flask_jobs.model.errors import NotFound
-from flask_jobs.store.sqlite import SQLite
+from flask_jobs.model.errors import JobsError, NotFound
+from flask_jobs.store import default_file
+from flask_jobs.store.location import engines_of
+from flask_jobs.store.sqlite import SQLite, backups
 from flask_jobs.store.transfer import transfer
 
 
 def upgrade(client: Client) -> None:
     """Make or migrate the tables, and return once nothing is left to do in the background."""
     client.database.prepare(migrate=True)
+    if engines_of(client.app):
+        from flask_jobs.client import outbox  # Loads SQLAlchemy.
+
+        outbox.create_tables(client)
     client.database.finish_migrations()
+
+
+def adopt(client: Client) -> None:
+    if not client.registry.definitions:
+        raise JobsError("This app declares no jobs, so it cannot own a jobs database.")
+    ownership.adopt(client.app, client.registry, client.database)
+
+
+def back_up(client: Client, file: Path) -> None:
+    backups.back_up(_sqlite(client), file.expanduser().absolute())
+
+
+def restore(client: Client, file: Path) -> Path | None:
+    """Returns where the file that was replaced is kept."""
+    return backups.restore(_sqlite(client), file.expanduser().absolute())
+
+
+def former_file(client: Client) -> Path:
+    """The SQLite file that the app used by default."""
+    return default_file.last_used(client.app, default_file.file_name(client.settings.namespace))
 
 
 def transfer_from(client: Client, path: Path) -> dict[str, int] | None:
     """Returns the rows copied for each table, or None if this very file was copied before."""
     if not path.is_file():
         raise NotFound(f"There is no file {path}. Name the SQLite jobs database.")
-    with closing(SQLite(path)) as source:
+    # The app may have been given its namespace only for the database that it is moving to.
+    with closing(SQLite(path, namespace=client.settings.namespace)) as source:
+        namespace = source.namespace if source.stored_format() else None
+    with closing(SQLite(path, namespace=namespace)) as source:
         return transfer(source, client.database)
+
+
+def _sqlite(client: Client) -> SQLite:
+    if isinstance(database := client.database, SQLite):
+        return database
+    raise JobsError(
+        f"The jobs are in PostgreSQL. Back them up with `pg_dump --schema={database.schema}`, or "
+        "with the rest of that database, and restore them with pg_restore or psql."
+    )

@@ -187,7 +187,7 @@ class Run:
         if (record := self._client.database.read(runs.get, self.id)) is None:
             raise NotFound(
                 f"Run {self.id} is not in the jobs database: it was pruned or discarded, "
-                "or the session that enqueued it has not committed."
+                "or the session that enqueued it has not committed, or it is still in the outbox."
             )
         self.record = record
         return self

@@ -1,16 +1,25 @@
 """Ties an enqueue to the transaction of a SQLAlchemy session."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, event, inspect
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
-from flask_jobs.model.errors import InvalidValue
-from flask_jobs.store.database import Database
+from flask_jobs.client import outbox
+from flask_jobs.client.client import Client
+from flask_jobs.client.enqueued import Enqueued, MakeRuns
+from flask_jobs.client.run import NameInUse, Run, after_commit
+from flask_jobs.model.errors import DatabaseError, InvalidValue
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.store import enqueuing, migrations, runs
+from flask_jobs.store import outbox as table
+from flask_jobs.store.location import remember_engine
+from flask_jobs.store.transaction import Transaction
 
 logger = logging.getLogger("flask_jobs")
 
@@ -48,21 +57,106 @@ class _Waiting:
         for action in actions:
             try:
                 action()
-            except Exception as error:  # noqa: BLE001  One refused run must not lose the others.
+            except Exception as error:  # noqa: BLE001  One that fails must not cost the others.
                 errors.append(error)
         if errors:
             errors[0].add_note("The session did commit, but a run that it enqueued was not stored.")
             raise errors[0]
 
 
-def connection_to(database: Database, given: Any) -> Connection | None:
-    """The session's connection, if that is to the jobs database."""
+def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRecord]) -> list[Run]:
+    """Store runs if, and only if, the session's transaction commits."""
+    connection = connection_of(session := _unwrap(given))
+    if client.database.is_at(connection.engine.url):
+        return _in_jobs_database(client, session, connection, make, after)
+    return _through_outbox(client, session, connection, make, after)
+
+
+def connection_of(given: Any) -> Connection:
+    """The session's connection. With several databases, one that it is changing a row in."""
     session = _unwrap(given)
-    try:
-        engine = session.get_bind().engine
-    except UnboundExecutionError:
-        return None
-    return session.connection() if database.is_at(engine.url) else None
+    changed = [inspect(row) for row in (*session.new, *session.dirty)]
+    if transaction := session.get_transaction():  # Only it knows what has been flushed.
+        changed += [*transaction._new, *transaction._dirty]
+    binds = [session.get_bind(mapper) for mapper in dict.fromkeys(s.mapper for s in changed)]
+    with suppress(UnboundExecutionError):
+        if not binds or session.get_bind() in binds:
+            return session.connection()
+    if not binds:
+        raise InvalidValue("session", "it has no default database, and has changed no row yet.")
+    return session.connection(bind_arguments={"bind": binds[0]})
+
+
+def _in_jobs_database(
+    client: Client,
+    session: Session,
+    connection: Connection,
+    make: MakeRuns,
+    after: Sequence[RunRecord],
+) -> list[Run]:
+    def store(db: Transaction) -> Enqueued:
+        made = make(db)
+        return Enqueued(made, enqueuing.add(db, made, after, lock_duplicate=True))
+
+    def committed() -> None:
+        client.database.wake_workers()
+        after_commit(client, new=enqueued.new())
+
+    enqueued = client.database.within(connection, store)
+    on_commit(session, committed)
+    return enqueued.handles(client)
+
+
+def _through_outbox(
+    client: Client,
+    session: Session,
+    connection: Connection,
+    make: MakeRuns,
+    after: Sequence[RunRecord],
+) -> list[Run]:
+    def preview(db: Transaction) -> tuple[str, Enqueued]:
+        made = make(db)
+        others = (runs.duplicate_of(db, r) or (r.name and runs.holder_of(db, r.name)) for r in made)
+        expected = [other or run for other, run in zip(others, made, strict=True)]
+        return migrations.database_id(db), Enqueued(made, expected)
+
+    database_id, enqueued = client.database.read(preview)
+    handles = enqueued.handles(client)
+    entries = list(table.entries_for(enqueued.made, after))
+    engine = connection.engine
+    is_test = client.app.testing or client.under_test
+    if uses_outbox := bool(entries) and table.is_lasting(engine) and not is_test:
+        remember_engine(client.app, engine)
+        table.ensure_table(connection, may_create=client.settings.auto_migrate)
+        for entry in entries:
+            _refuse_name_in_outbox(client, connection, database_id, entry.runs[0])
+            table.add(connection, database_id, entry)
+
+    def committed() -> None:
+        if not uses_outbox:
+            outbox.store_without_outbox(client, entries)
+        elif not outbox.move_committed(client, engine, database_id, [e.id for e in entries]):
+            return
+        if after or any(run.name or run.fingerprint for run in enqueued.made):
+            with suppress(DatabaseError):  # The runs are stored. Only the handles stay as they are.
+                client.database.read(_update_handles, handles, enqueued.made)
+
+    on_commit(session, committed)
+    return handles
+
+
+def _refuse_name_in_outbox(
+    client: Client, connection: Connection, database_id: str, run: RunRecord
+) -> None:
+    holder = run.name and table.holder_of(connection, database_id, run.name)
+    if holder and not (run.fingerprint and run.fingerprint == holder.fingerprint):
+        raise NameInUse(Run(client, holder))
+
+
+def _update_handles(db: Transaction, handles: list[Run], made: list[RunRecord]) -> None:
+    for handle, run in zip(handles, made, strict=True):
+        if stored := outbox.as_stored(db, run.id):
+            handle.record, handle.duplicate = stored, stored.id != run.id
 
 
 def on_commit(given: Any, action: Callable[[], None]) -> None:

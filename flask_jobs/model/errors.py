@@ -44,6 +44,10 @@ class SchemaError(DatabaseError):
     """The tables are missing, too old or too new for this release."""
 
 
+class WrongDatabase(DatabaseError):
+    """The database that was found by default is another app's, or would leave work behind."""
+
+
 class Retry(Exception):
     """Raise in a job to end this attempt and ask for another, `after` a while if given."""
 

@@ -92,11 +92,15 @@ class Parameters:
         """The shape of a call that fits; an error for one that does not."""
         shape = self.shape(len(args), kwargs)
         if not self.accepts(shape):
-            names = ", ".join(self.signature.parameters)
-            raise InvalidArguments(
-                f"{job}({names}) cannot be called so: {self._misfit(args, kwargs)}."
-            )
+            raise self._refusal(job, self._misfit(args, kwargs))
         return shape
+
+    def check_part(self, job: str, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        """An error for arguments that no further keywords could make into a call that fits."""
+        try:
+            self.signature.bind_partial(*args, **kwargs)
+        except TypeError as error:
+            raise self._refusal(job, error) from None
 
     def narrow(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """Those of an event's keywords that the job takes."""
@@ -104,6 +108,10 @@ class Parameters:
 
     def names(self, keyword: str) -> bool:
         return keyword in self._named
+
+    def _refusal(self, job: str, cause: TypeError | None) -> InvalidArguments:
+        names = ", ".join(self.signature.parameters)
+        return InvalidArguments(f"{job}({names}) cannot be called so: {cause}.")
 
     def _misfit(self, args: Sequence[object], kwargs: Mapping[str, object]) -> TypeError | None:
         try:

@@ -25,7 +25,7 @@ class Stage(StrEnum):
     LATER = "later"
     """Its time has not come."""
     BLOCKED = "blocked"
-    """It waits for other runs."""
+    """It waits for other runs or, if an event made it, for its listener to be back."""
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"

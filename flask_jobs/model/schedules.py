@@ -247,7 +247,8 @@ class ScheduleRecord(NamedTuple):
     event: str | None = None
     on_start: bool = False
     needs: str = ""
-    """What a process must have to fire it: this very declaration, or else the job."""
+    """What a process must have to fire it: this very declaration, or else the job. Empty
+    once its declaration is known to have been removed or renamed."""
 
     def fields(self) -> Fields:
         return stack(codec.decode(self.declared) or {}, codec.decode(self.edits))

@@ -1,5 +1,6 @@
 """The `JOBS_*` settings, checked."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -36,6 +37,14 @@ def _lease(value: object) -> timedelta:
     return lease
 
 
+def _namespace(value: object) -> str:
+    """It becomes part of the names of a file, a schema and tables."""
+    word = str(value).strip().lower().replace("-", "_")
+    if not re.fullmatch("[a-z0-9_]{1,40}", word):
+        raise ValueError(f"{value!r} is not up to 40 letters, digits, - and _, such as 'blog'.")
+    return word
+
+
 def _defaults(value: object) -> Fields:
     return validators.without_none(validators.parse_fields(validators.mapping(value), JOB_OPTIONS))
 
@@ -62,6 +71,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "max_poll_interval": validators.positive_duration,
     "auto_migrate": validators.flag,
     "app": validators.name,
+    "namespace": _namespace,
 }
 
 
@@ -81,6 +91,7 @@ class Settings:
     max_poll_interval: timedelta | None = None
     auto_migrate: bool = True
     app: str | None = None
+    namespace: str | None = None
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:

@@ -14,7 +14,7 @@ from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring.formatting import capped, plural
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import key_values, lanes, runs, schedules
+from flask_jobs.store import held_events, key_values, lanes, runs, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -31,6 +31,10 @@ class Fault(StrEnum):
     BAD_CONFIG = "bad_config"
     FAILED_RUNS = "failed_runs"
     OLD_WORKER = "old_worker"
+    HELD_EVENTS = "held_events"
+
+
+_STOP_NOTHING = (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER, Fault.HELD_EVENTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +48,7 @@ class Problem:
     @property
     def is_outage(self) -> bool:
         """Whether work is not getting done. The others need a look, but they stop nothing."""
-        return self.fault not in (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER)
+        return self.fault not in _STOP_NOTHING
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +93,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     problems = [
         *_worker_problems(db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready)),
         *(_late(db, schedule) for schedule in late),
+        *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
         *(_lanes_without_code(fleet, ready) if fleet.available else ()),
         *(
             Problem(Fault.BAD_CONFIG, text, "Correct the entry.")
@@ -154,6 +159,17 @@ def _late(db: Transaction, schedule: ScheduleRecord) -> Problem:
         job=schedule.job,
         schedule=schedule.name,
     )
+
+
+def _held_events(db: Transaction, name: str, cap: int) -> Problem:
+    count, listener = held_events.count(db, name, cap), schedules.get(db, name)
+    events = f"{capped(count, cap)} {'event is' if count == 1 else 'events are'} kept"
+    if listener and listener.retired:
+        text = f"{events} for {name!r}, whose job no live worker has."
+        advice = "Start a worker that has it. If the job was removed, delete the schedule."
+    else:
+        text, advice = f"{events} for {name!r}, which is paused.", "Resume it to run them."
+    return Problem(Fault.HELD_EVENTS, text, advice, schedule=name)
 
 
 def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:

@@ -9,7 +9,8 @@ from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.eligibility import Eligibility, Fleet
-from flask_jobs.store import changes, limits, runs
+from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
+from flask_jobs.store import changes, limits, runs, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -43,6 +44,12 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
 def _reason(db: Transaction, run: RunRecord) -> Reason:
     if run.stage not in QUEUED_STAGES:
         return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
+    if run.stage == Stage.BLOCKED and run.event:
+        listener = schedules.get(db, run.schedule or "")
+        if listener and listener.retired:
+            days = KEPT_WHILE_AWAY.days
+            return Reason(f"No live worker has its job, {run.job!r}. It is kept for {days} days.")
+        return Reason(f"Its listener, {run.schedule!r}, is paused. It starts when that is resumed.")
     if run.stage == Stage.BLOCKED:
         others = (
             "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"

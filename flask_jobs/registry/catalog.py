@@ -64,6 +64,14 @@ class Catalog:
         releases = reversed(workers.releases(db).values())
         return next((i[job] for r in releases if job in (i := r.job_infos())), None)
 
+    def is_as_decorated(self, schedule: str, rule: Rule) -> bool:
+        """Whether a decorator in this process says which call the schedule makes, and for what."""
+        job = self.jobs.get(rule.job)
+        if job is None or (declaration := job.schedules().get(schedule)) is None:
+            return False
+        given = Rule.of(declaration.fields | {"job": rule.job})
+        return (given.on, given.args, given.kwargs) == (rule.on, rule.args, rule.kwargs)
+
     def trigger(self, schedule: ScheduleRecord, rule: Rule) -> Trigger | None:
         """None for an event's schedule, and for a custom trigger that only other code has."""
         if rule.custom and schedule.name in self.declarations:
@@ -95,10 +103,11 @@ class Catalog:
 
 def check_arguments(job: JobInfo, rule: Rule) -> None:
     """Refuse a schedule whose arguments do not fit its job. An event may bring the missing ones."""
-    if not (rule.is_timed or rule.run_on_start or rule.on == APPLICATION_START):
-        return
     try:
-        job.parameters.check(job.name, rule.args, rule.kwargs)
+        if rule.is_timed or rule.run_on_start or rule.on == APPLICATION_START:
+            job.parameters.check(job.name, rule.args, rule.kwargs)
+        else:
+            job.parameters.check_part(job.name, rule.args, rule.kwargs)
     except InvalidArguments as error:
         raise InvalidValue("kwargs" if rule.kwargs else "args", str(error)) from None
 

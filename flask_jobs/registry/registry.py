@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Collection
+from typing import Any
 
 from flask import Flask
 
@@ -18,6 +19,8 @@ class Registry:
         """Queues that a worker takes only if it names them, because Celery executes them."""
         self.celery_wakers: list[Callable[[Flask, Collection[str]], None]] = []
         """Each is called with the reserved queues that have ready runs, and returns at once."""
+        self.engines: list[Any] = []
+        """The SQLAlchemy engines of `use_outbox`."""
         self.version = 0
         """Goes up with every declaration."""
         self.apps: weakref.WeakSet[Flask] = weakref.WeakSet()

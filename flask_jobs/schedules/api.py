@@ -21,7 +21,7 @@ from flask_jobs.model.schedules import (
     parse_layer,
 )
 from flask_jobs.registry.catalog import check_arguments
-from flask_jobs.schedules import firing
+from flask_jobs.schedules import firing, held_events
 from flask_jobs.schedules.next_slot import with_next_slot
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.schedules.sync import ensure_synced
@@ -73,7 +73,7 @@ class Schedules:
         return self._revise(name, lambda known, edits: edits | {"enabled": False})
 
     def resume(self, name: str | Named) -> Schedule:
-        """Go on from the next slot. Those that passed meanwhile are not made up."""
+        """Go on from the next slot, without those that passed. Events that came are run."""
 
         def resumed(known: ScheduleRecord, edits: Fields) -> Fields:
             edits.pop("enabled", None)
@@ -126,6 +126,7 @@ class Schedules:
             pruning.disown(db, known.name, DEFAULT_KEEP.total_seconds())
 
         self._write(remove)
+        held_events.settle(self._client)
 
     def _edited(
         self,
@@ -175,6 +176,7 @@ class Schedules:
             return schedule
 
         record = self._write(change)
+        held_events.settle(self._client)
         self._client.wake()
         return Schedule(self._client.catalog, record)
 

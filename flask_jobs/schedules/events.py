@@ -1,8 +1,10 @@
 """Events: runs whose maker need not know the job."""
 
 import logging
+import sys
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from blinker import Signal
@@ -10,14 +12,20 @@ from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client, client_of, current_client
-from flask_jobs.client.run import Run, after_commit
+from flask_jobs.client.enqueuing import store_runs
+from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
-from flask_jobs.model import validators
-from flask_jobs.model.schedules import APPLICATION_START
+from flask_jobs.model import codec, limits, validators
+from flask_jobs.model.errors import DatabaseError, InvalidArguments
+from flask_jobs.model.parameters import ANY_SHAPE
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
+from flask_jobs.model.text import storable
+from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.registry import Registry
-from flask_jobs.schedules import firing
-from flask_jobs.schedules.sync import ensure_synced
+from flask_jobs.schedules import firing, held_events
+from flask_jobs.schedules.sync import ensure_synced, sync_schedules
 from flask_jobs.store import key_values, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
@@ -29,32 +37,95 @@ _NO_SENDER = object()
 
 
 def emit(
-    client: Client, event: str, data: Mapping[str, Any], sender: object = _NO_SENDER
+    client: Client,
+    event: str,
+    data: Mapping[str, Any],
+    sender: object = _NO_SENDER,
+    *,
+    session: Any = None,
 ) -> list[Run]:
-    """Make a run for each enabled schedule that listens to `event`. A signal has a `sender`."""
+    """Make a run for each schedule that listens to `event`. A signal has a `sender`."""
     event = validators.parse_value("event", event, validators.name)
-    ensure_synced(client)
     catalog = client.catalog
+    unmarked: list[str] = []
 
-    def fire(db: Transaction) -> firing.Fired:
-        fired = firing.Fired()
-        listening = schedules.listening_to(db, event)
-        for schedule in listening:
-            rule = schedule.rule()
-            if (job := catalog.find(db, rule.job)) is None:
-                text = "The schedule %r made no run for %r: there is no job called %r."
-                logger.error(text, schedule.name, event, rule.job)
-                continue
-            takes_sender = sender is not _NO_SENDER and job.parameters.names("sender")
-            offered = {"sender": sender, **data} if takes_sender else data
-            fired.new.append(firing.draft_for_event(schedule, rule, job, db.now, offered))
-        schedules.mark_untrimmed(db, [schedule.name for schedule in listening])
-        return firing.store(db, fired)
+    def make(db: Transaction) -> list[RunRecord]:
+        listeners = schedules.listening_to(db, event)
+        unmarked[:] = [listener.name for listener in listeners if not listener.untrimmed]
+        if session is None:
+            schedules.mark_untrimmed(db, unmarked)
+        made = (_run_for(db, catalog, listener, data, sender) for listener in listeners)
+        return [run for run in made if run]
 
-    fired = client.database.write(fire)
-    after_commit(client, fired.ended, fired.new)
-    send_signal(client.app, signals.event_emitted, event=event, data=dict(data))
-    return [Run(client, run) for run in fired.new]
+    def emitted() -> None:
+        send_signal(client.app, signals.event_emitted, event=event, data=dict(data))
+
+    if session is None:
+        ensure_synced(client)
+        runs = store_runs(client, make, (), None)
+        emitted()
+        return runs
+
+    from flask_jobs.client import sessions  # Loads SQLAlchemy.
+
+    def committed() -> None:
+        if unmarked:  # Not in the app's transaction, which would lock the schedules until it ends.
+            with suppress(DatabaseError):  # The next event marks them.
+                client.database.write_within(0.1, lambda db: schedules.mark_untrimmed(db, unmarked))
+        emitted()
+
+    _ensure_synced_beside(client, sessions.connection_of(session))
+    runs = store_runs(client, make, (), session)
+    sessions.on_commit(session, committed)
+    return runs
+
+
+def is_session(value: object) -> bool:
+    """An app that has not loaded SQLAlchemy has no session, and need not pay for loading it."""
+    orm = sys.modules.get("sqlalchemy.orm")
+    return orm is not None and isinstance(value, orm.Session | orm.scoped_session)
+
+
+def _ensure_synced_beside(client: Client, connection: Any) -> None:
+    database = client.database
+    if database.kind != "sqlite" or not database.is_at(connection.engine.url):
+        ensure_synced(client)
+    elif client.synced is not client.catalog:  # The session may hold the file's only write lock.
+        database.within(connection, lambda db: sync_schedules(db, client.catalog, is_worker=False))
+
+
+def _run_for(
+    db: Transaction,
+    catalog: Catalog,
+    listener: ScheduleRecord,
+    data: Mapping[str, Any],
+    sender: object,
+) -> RunRecord | None:
+    """Each event gets its run, whatever `overlap` says: an event never comes round again."""
+    if (stage := held_events.stage_for_event(db, catalog, listener)) is None:
+        return None
+    rule = listener.rule()
+    if (job := catalog.find(db, rule.job)) is None:
+        text = "The schedule %r made no run for %r: there is no job called %r."
+        logger.error(text, listener.name, rule.on, rule.job)
+        return None
+    takes_sender = sender is not _NO_SENDER and job.parameters.names("sender")
+    kwargs = rule.kwargs | job.parameters.narrow(
+        {"sender": sender, **data} if takes_sender else data
+    )
+    run = firing.draft(listener, rule, job, db.now)._replace(
+        shape=ANY_SHAPE, event=rule.on, serial=False, stage=stage.value
+    )
+    try:
+        run = run._replace(arguments=codec.encode_call(job.name, rule.args, kwargs))
+        job.parameters.check(job.name, rule.args, kwargs)
+    except InvalidArguments as error:
+        if stage is Stage.READY and catalog.is_as_decorated(listener.name, rule):
+            raise  # The app's own code disagrees with itself, which its tests should show.
+        reason = storable(f"The event does not fit its listener: {error}", limits.ERROR_LENGTH)
+        logger.error("Run %s of the schedule %r has failed. %s", run.id, listener.name, reason)
+        return finished(run, Stage.FAILED, db.now, reason)
+    return run
 
 
 def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:

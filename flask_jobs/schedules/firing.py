@@ -1,13 +1,10 @@
-"""The runs that a schedule makes: for its slots, for an event, or on demand."""
+"""The runs that a schedule makes, and what its `overlap` says about them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from flask_jobs.model import codec
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.parameters import ANY_SHAPE
 from flask_jobs.model.runs import RunRecord, Stage, new_id
 from flask_jobs.model.schedules import Overlap, Rule, ScheduleRecord
 from flask_jobs.model.transitions import finished
@@ -52,20 +49,6 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         next_slot=schedule.next_at,
         serial=rule.is_serial,
         retry=codec.encode([rule.attempts, rule.retry_in], "retries") if has_policy else None,
-    )
-
-
-def draft_for_event(
-    schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float, data: Mapping[str, Any]
-) -> RunRecord:
-    """Each event gets its run, whatever `overlap` says: an event never comes round again."""
-    kwargs = rule.kwargs | job.parameters.narrow(data)
-    job.parameters.check(job.name, rule.args, kwargs)
-    return draft(schedule, rule, job, now)._replace(
-        arguments=codec.encode_call(job.name, rule.args, kwargs),
-        shape=ANY_SHAPE,
-        event=rule.on,
-        serial=False,
     )
 
 

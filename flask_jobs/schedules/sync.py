@@ -12,20 +12,31 @@ from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules.next_slot import next_slot, with_next_slot
-from flask_jobs.store import schedules, workers
+from flask_jobs.store import held_events, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 logger = logging.getLogger("flask_jobs")
 
 _EVENT_GRACE = 600
-"""Seconds that events still make runs for a job whose workers are all gone, as in a restart."""
+"""Seconds after which a listener whose workers are all gone retires, and its runs are held."""
 
 
 def ensure_synced(client: Client) -> None:
     """For a process that may be no worker: fill in what is missing, and overrule no worker."""
     if client.synced is not (catalog := client.catalog):
-        client.database.write(sync_schedules, catalog, is_worker=False)
+        if not client.database.read(_is_stored_as_declared, catalog):  # A read waits for no lock.
+            client.database.write(sync_schedules, catalog, is_worker=False)
         client.synced = catalog
+
+
+def _is_stored_as_declared(db: Transaction, catalog: Catalog) -> bool:
+    release = catalog.release.id
+    ours = [s for s in schedules.declared(db) if s.job in catalog.jobs and not s.retired]
+    return (
+        bool(workers.releases(db, [release]))
+        and {schedule.name for schedule in ours} == catalog.declared.keys()
+        and all(schedule.release == release and not schedule.rule().custom for schedule in ours)
+    )
 
 
 def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> bool:
@@ -95,7 +106,8 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
         return False
     schedules.save(db, schedule)
     if former:
-        schedules.save(db, former._replace(retired=True, next_at=None))
+        schedules.save(db, former._replace(retired=True, next_at=None, needs=""))
+        held_events.rename(db, former.name, name)
     return True
 
 
@@ -126,6 +138,8 @@ def _retire(
     if not is_removed and (may_return or not is_worker):
         return False
     if locked := schedules.lock(db, schedule.name):
-        next_at = None if is_removed else locked.next_at
-        schedules.save(db, locked._replace(retired=True, next_at=next_at))
+        retired = locked._replace(retired=True)
+        schedules.save(db, retired._replace(next_at=None, needs="") if is_removed else retired)
+        if not is_removed:
+            held_events.hold_ready(db, schedule.name)
     return True

@@ -9,7 +9,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeVar
 
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store import migrations
@@ -25,6 +25,16 @@ PATIENCE = 15.0
 """Seconds that a transaction waits for a lock before it gives up."""
 
 
+class Guard(Protocol):
+    """Refuses a database that this app should not be using."""
+
+    def check(self, database: "Database") -> None:
+        """Called before every transaction, so it must remember a good answer."""
+
+    def forget(self) -> None:
+        """The database may be another one from now on."""
+
+
 class Database(ABC):
     """A jobs database. It connects, and makes or migrates its tables, on first use."""
 
@@ -33,35 +43,67 @@ class Database(ABC):
     driver_errors: tuple[type[BaseException], ...]
     kind: ClassVar[str]
 
-    def __init__(self, *, auto_migrate: bool) -> None:
+    def __init__(self, *, namespace: str | None, auto_migrate: bool) -> None:
+        self.namespace = namespace
+        self.schema = f"flask_jobs_{namespace}" if namespace else "flask_jobs"
+        """PostgreSQL's schema for the tables, and the start of their names on SQLite."""
+        self.auto_migrate = auto_migrate
         self.clock: Callable[[], float] | None = None
         """Stands in for the database's clock, in tests."""
         self.is_listening = False
         """Whether other processes can wake this one."""
-        self._auto_migrate = auto_migrate
+        self.guard: Guard | None = None
         self._prepared = False
 
     def read(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """`work(transaction, ...)` in a transaction that no writer can block."""
-        return self._run(False, work, args, kwargs)
+        self.prepare_once()
+        return self._retry(lambda: self._transact(False, work, args, kwargs))
 
     def write(
         self, work: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """`work(transaction, ...)`, committed durably. After a lock conflict it is called again."""
-        return self._run(True, work, args, kwargs)
+        self.prepare_once()
+        return self._retry(lambda: self._transact(True, work, args, kwargs))
+
+    def write_within(self, seconds: float | None, work: Callable[[Transaction], T]) -> T:
+        """Like `write`, but it tries for only so long to get the lock."""
+        self.prepare_once()
+        return self._retry(lambda: self._transact(True, work, (), {}), seconds)
+
+    def peek(self, work: Callable[[Transaction], T]) -> T:
+        """Like `read`, but in the database as it is: nothing is made, migrated or checked."""
+        self._check_location()
+        return self._retry(lambda: self._transact(False, work, (), {}))
+
+    def write_unguarded(self, work: Callable[[Transaction], T]) -> T:
+        """Like `write`, for the `guard` itself and for an operator who overrules it."""
+        return self._retry(lambda: self._transact(True, work, (), {}))
 
     def prepare(self, *, migrate: bool = False) -> None:
         """Make sure that the tables are of a version that this release can use."""
-        if self._retry(False, migrations.is_due, (self.label, migrate or self._auto_migrate), {}):
-            self._retry(True, migrations.apply, (self.label,), {})
+        label, may_migrate = self.label, migrate or self.auto_migrate
+        is_due = self.peek(lambda db: migrations.is_due(db, label, may_migrate))
+        self._after_accepting()
+        if is_due:
+            self.write_unguarded(lambda db: migrations.apply(db, label))
+        if self.guard:
+            self.guard.forget()
         self._prepared = True
 
+    def prepare_once(self) -> None:
+        self._check_location()
+        if not self._prepared:
+            self.prepare()
+        if self.guard:
+            self.guard.check(self)
+
     def stored_format(self) -> int:
-        """The format of the tables, or 0 if there are none. Nothing is made or migrated."""
-        return self._retry(False, migrations.stored_version, (self.label,), {})
+        """The format of the tables, or 0 if there are none."""
+        return self.peek(lambda db: migrations.stored_version(db, self.label))
 
     def finish_migrations(self) -> None:
         """Do their slow parts, or wait for another process that is doing them."""
@@ -76,11 +118,6 @@ class Database(ABC):
                     time.sleep(1)
             self.write(migrations.mark_finished, version)
 
-    def prepare_once(self) -> None:
-        self._check_location()
-        if not self._prepared:
-            self.prepare()
-
     def within(self, connection: "Connection", work: Callable[[Transaction], T]) -> T:
         """`work` inside the transaction that the app has open on this same database."""
         errors: tuple[type[BaseException], ...]
@@ -88,38 +125,55 @@ class Database(ABC):
         try:
             return work(self._borrow(connection))
         except errors as error:
-            raise self._explain(error) from error
+            raise self._explain_to_app(error, connection) from error
 
-    def _run(
-        self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> T:
-        self.prepare_once()
-        return self._retry(writes, work, args, kwargs)
-
-    def _retry(
-        self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> T:
-        deadline, pause = time.monotonic() + PATIENCE, 0.0002
+    def _retry(self, attempt: Callable[[], T], patience: float | None = None) -> T:
+        patience = patience or PATIENCE
+        deadline, pause = time.monotonic() + patience, 0.0002
         while True:
             began = time.monotonic()
             try:
-                return self._transact(writes, work, args, kwargs)
+                return attempt()
             except self.driver_errors as error:
                 if not self._is_conflict(error):
                     self._prepared = False  # It may come back as another database.
                     raise self._explain(error) from error
                 if time.monotonic() > deadline:
                     raise DatabaseError(
-                        f"The jobs database {self.label} stayed locked for {PATIENCE:.0f} s: "
+                        f"The jobs database {self.label} stayed locked for {patience:.0f} s: "
                         "another connection is holding a transaction open."
                     ) from error
             # Waiting here, not in the driver, lets gevent switch, and gives each writer a turn.
             # A try that stood in a lock's queue has held others up, so they get as long again.
             time.sleep(pause * random.random() + min(time.monotonic() - began, 0.2))
             pause = min(2 * pause, 0.008)
+            self._check_location()
 
     def _check_location(self) -> None:  # noqa: B027
         """Let go of connections that lead to the wrong place, or belong to another process."""
+
+    def _after_accepting(self) -> None:  # noqa: B027
+        """Change settings of the database. One that was refused is left as it was."""
+
+    def _explain_to_app(self, error: BaseException, connection: "Connection") -> Exception:
+        return self._explain(error)
+
+    def flush(self) -> None:  # noqa: B027
+        """Leave the database whole in its one file, if it has one."""
+
+    def give_space_back(self) -> None:  # noqa: B027
+        """Shrink a file that is mostly empty. A server looks after its own."""
+
+    def find_damage(self) -> str | None:
+        """Read all of a file, and describe the first fault in it."""
+        return None
+
+    def app_schema(self) -> str | None:
+        """The schema in which the app's own tables are, if the database has schemas."""
+        return None
+
+    def wake_workers(self) -> None:  # noqa: B027
+        """Wake those of other processes, where that is possible. It never raises."""
 
     def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:  # noqa: B027
         """Until `stop`, call `wake` when another process stores work. A database need not."""

@@ -1,4 +1,6 @@
-"""Small named values that every process sees: the mode switch, server starts, used tokens."""
+"""Small named values that every process sees: the mode switch, server starts, receipts."""
+
+from collections.abc import Sequence
 
 from flask_jobs.store.transaction import Transaction
 
@@ -44,6 +46,10 @@ def take(db: Transaction, name: str, seconds: float) -> bool:
             until=db.now + seconds,
         )
     )
+
+
+def expire_in(db: Transaction, names: Sequence[str], seconds: float) -> None:
+    db.update("marks", ("name", "expires_at"), [(name, db.now + seconds) for name in names])
 
 
 def prune(db: Transaction) -> None:

@@ -5,16 +5,22 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 from urllib.parse import parse_qsl, unquote
 
-from flask import Flask
+from flask import Flask, current_app, has_app_context
 
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.settings import read_setting
+from flask_jobs.model.settings import Settings, read_setting
+from flask_jobs.store import default_file
 from flask_jobs.store.database import Database
 from flask_jobs.store.sqlite import SQLite
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
 
 _KEY = "JOBS_DATABASE_URL"
 _POSTGRESQL = ("postgresql", "postgres")
@@ -34,28 +40,64 @@ _TEMPORARY_DISK = {
 }
 
 
-def choose_database(app: Flask, *, auto_migrate: bool) -> Database:
+class _How(TypedDict):
+    namespace: str | None
+    auto_migrate: bool
+
+
+def choose_database(app: Flask, settings: Settings) -> Database:
     """The database for real work."""
+    how: _How = {"namespace": settings.namespace, "auto_migrate": settings.auto_migrate}
     if url := read_setting(app.config, _KEY):
-        return database_at(app, url, _KEY, auto_migrate=auto_migrate)
+        return _database_at(app, url, _KEY, how)
     url = read_setting(app.config, "SQLALCHEMY_DATABASE_URI")
     if _backend(url) in _POSTGRESQL:
-        options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS")
-        return _postgresql(url, "SQLALCHEMY_DATABASE_URI", options, auto_migrate)
-    for key, url in _urls_of(app):
-        if url and _backend(url) != "sqlite":
+        options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS") or {}
+        return _postgresql(app, url, "SQLALCHEMY_DATABASE_URI", options, how)
+    urls = [(key, url) for key, url in _urls_of(app) if url]
+    for key, url in urls:
+        if _backend(url) != "sqlite":
             raise _needs_url(f"{key} names a database server, which other hosts may share")
     for variable, platform in _TEMPORARY_DISK.items():
         if os.environ.get(variable):
             raise _needs_url(f"{variable} is set, and on {platform} the disk is temporary")
-    return SQLite(Path(app.instance_path, "jobs.sqlite3"), auto_migrate=auto_migrate)
+    app_file = _sqlite_file(urls[0][1]) if urls else None
+    path = default_file.choose(app, default_file.file_name(settings.namespace), app_file)
+    if not path.exists() and (reason := default_file.why_a_new_one_is_unsafe(path)):
+        raise _needs_url(reason)
+    database = SQLite(path, **how)
+    database.on_created = lambda: default_file.announce(app, path)
+    return database
+
+
+def is_chosen_by_default(app: Flask) -> bool:
+    return not read_setting(app.config, _KEY)
 
 
 def choose_test_database(app: Flask) -> Database:
     """The database for tests, which is never the real one."""
-    if url := read_setting(app.config, "JOBS_TEST_DATABASE_URL"):
-        return database_at(app, url, "JOBS_TEST_DATABASE_URL")
+    key = "JOBS_TEST_DATABASE_URL"
+    if url := read_setting(app.config, key):
+        return _database_at(app, url, key, {"namespace": None, "auto_migrate": True}, durable=False)
     return throwaway_database()
+
+
+def engines_of(app: Flask) -> list["Engine"]:
+    """The app's own engines: those of Flask-SQLAlchemy or its Lite, then any others it used."""
+    if "jobs.app_engines" not in app.extensions and (extension := app.extensions.get("sqlalchemy")):
+        # Leaving a second context would run the app's teardown in the middle of its request.
+        is_current = has_app_context() and current_app.extensions is app.extensions
+        with nullcontext() if is_current else app.app_context():
+            by_key = getattr(extension, "engines", {})
+        main_first = sorted(by_key, key=lambda key: key not in (None, "default"))
+        app.extensions["jobs.app_engines"] = [by_key[key] for key in main_first]
+    known = (app.extensions.get(key, ()) for key in ("jobs.app_engines", "jobs.other_engines"))
+    return list(dict.fromkeys(chain(*known)))
+
+
+def remember_engine(app: Flask, engine: "Engine") -> None:
+    """Add to `engines_of`, for as long as the app keeps the engine."""
+    app.extensions.setdefault("jobs.other_engines", weakref.WeakSet()).add(engine)
 
 
 def throwaway_database() -> Database:
@@ -65,34 +107,40 @@ def throwaway_database() -> Database:
     return database
 
 
-def database_at(app: Flask, url: Any, key: str, *, auto_migrate: bool = True) -> Database:
+def _database_at(app: Flask, url: Any, key: str, how: _How, *, durable: bool = True) -> Database:
     """The database at `url`. A relative SQLite path starts in the instance folder."""
     if _backend(url) in _POSTGRESQL:
-        return _postgresql(url, key, None, auto_migrate)
+        return _postgresql(app, url, key, {}, how)
     if _backend(url) != "sqlite":
         # The value is not quoted, since it may hold a password.
         raise InvalidValue(key, f"this is not a SQLite or PostgreSQL URL, such as {_EXAMPLES}.")
-    path, _, query = str(url).partition(":///")[2].partition("?")
-    options = dict(parse_qsl(query))
-    path = unquote(path.removeprefix("file:") if "uri" in options else path)
-    if path in ("", ":memory:") or options.get("mode") == "memory":
+    if (file := _sqlite_file(url)) is None:
         raise InvalidValue(
             key, "name a file, such as 'sqlite:///jobs.sqlite3'. Memory is not kept."
         )
-    return SQLite(Path(app.instance_path, path), auto_migrate=auto_migrate)
+    return SQLite(default_file.in_instance_folder(app, file), durable=durable, **how)
 
 
-def _postgresql(url: Any, key: str, options: Any, auto_migrate: bool) -> Database:
+def _sqlite_file(url: object) -> str | None:
+    path, _, query = str(url).partition(":///")[2].partition("?")
+    options = dict(parse_qsl(query))
+    path = unquote(path.removeprefix("file:") if "uri" in options else path)
+    return None if path in ("", ":memory:") or options.get("mode") == "memory" else path
+
+
+def _postgresql(app: Flask, url: Any, key: str, options: Mapping[str, Any], how: _How) -> Database:
     # Imported here, so that an app on SQLite does not pay for loading SQLAlchemy.
-    import sqlalchemy as sa
+    from sqlalchemy.exc import ArgumentError
 
     from flask_jobs.store.postgres import PostgreSQL
+    from flask_jobs.store.postgres.connecting import parse_url
 
     try:
-        parsed = sa.make_url(url)
-    except (ValueError, sa.exc.ArgumentError):
+        return PostgreSQL(parse_url(url), options, lambda: engines_of(app), **how)
+    except InvalidValue:
+        raise
+    except (ValueError, ArgumentError):
         raise InvalidValue(key, f"this is not a URL such as {_EXAMPLES}.") from None
-    return PostgreSQL(parsed, options, auto_migrate=auto_migrate)
 
 
 def _urls_of(app: Flask) -> Iterator[tuple[str, object]]:
@@ -111,7 +159,8 @@ def _needs_url(reason: str) -> InvalidValue:
     return InvalidValue(
         _KEY,
         f"it must be set, because {reason}, so a local file could lose or repeat runs. Give a "
-        "PostgreSQL URL, or 'sqlite:///jobs.sqlite3' if there is one host and its disk is kept.",
+        "PostgreSQL URL, or a file on a disk that is kept, such as 'sqlite:////var/lib/shop/"
+        "jobs.sqlite3', if there is one host.",
     )
 
 

@@ -128,7 +128,10 @@ def lock_on_start(db: Transaction) -> list[ScheduleRecord]:
 
 
 def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
-    return _select(db, "event = :event AND NOT retired ORDER BY name", event=event)
+    """Those that are paused or retired are included."""
+    paused = _select(db, """event IS NULL AND coalesce(declared, '') || edits LIKE '%"on":%'""")
+    found = _select(db, "event = :event", event=event)
+    return sorted(found + [s for s in paused if s.rule().on == event], key=lambda s: s.name)
 
 
 def declared(db: Transaction) -> list[ScheduleRecord]:

@@ -10,10 +10,13 @@ Row = tuple[Any, ...]
 class Transaction(ABC):
     """One open transaction."""
 
-    __slots__ = ("_cursor", "now")
+    __slots__ = ("_cursor", "_schema", "now", "wakes_workers")
 
-    def __init__(self, cursor: Any, now: float) -> None:
+    def __init__(self, cursor: Any, schema: str, now: float) -> None:
         self._cursor = cursor
+        self._schema = schema
+        """What `flask_jobs` in a statement stands for, which `JOBS_NAMESPACE` changes."""
+        self.wakes_workers = False
         self.now = now
         """The database's time when the transaction began."""
 
@@ -53,9 +56,9 @@ class Transaction(ABC):
     def lock(self, name: str, *, wait: bool = True) -> bool:
         """Hold a named lock until this transaction ends. False if it is taken and not `wait`."""
 
-    @abstractmethod
     def wake_workers(self) -> None:
-        """On commit, wake the workers of other processes. They would also find out by polling."""
+        """After the commit, wake other processes' workers. They would also find out by polling."""
+        self.wakes_workers = True
 
     @abstractmethod
     def limit_lock_waits(self) -> None:
@@ -68,5 +71,5 @@ class Transaction(ABC):
     def has_table(self, table: str) -> bool: ...
 
     @abstractmethod
-    def create_namespace(self) -> None:
+    def create_schema(self) -> None:
         """Make the place where the tables go."""

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 
 from flask_jobs.model.errors import JobsError, SchemaError
-from flask_jobs.store import key_values, workers
+from flask_jobs.store import key_values, migrations, workers
 from flask_jobs.store.database import Database
 from flask_jobs.store.tables import TABLES
 from flask_jobs.store.transaction import Row, Transaction
@@ -18,6 +18,10 @@ _SIGNS_OF_USE = (
     "SELECT 1 FROM flask_jobs.runs LIMIT 1",
     "SELECT 1 FROM flask_jobs.tallies LIMIT 1",
     "SELECT 1 FROM flask_jobs.schedules WHERE last_slot IS NOT NULL OR edits <> '{}' LIMIT 1",
+)
+_SIGNS_OF_WORK = (
+    "SELECT 1 FROM flask_jobs.runs WHERE finished_at IS NULL LIMIT 1",
+    "SELECT 1 FROM flask_jobs.schedules WHERE edits <> '{}' LIMIT 1",
 )
 _STATE = (
     "SELECT count(*), max(id) FROM flask_jobs.runs",
@@ -40,10 +44,21 @@ def transfer(source: Database, target: Database) -> dict[str, int] | None:
     return source.write(_transfer, target)
 
 
+def is_unused(db: Transaction) -> bool:
+    """Whether a transfer could fill this database."""
+    return not (key_values.get(db, _MARK) or any(map(db.rows, _SIGNS_OF_USE)))
+
+
+def has_work(db: Transaction) -> bool:
+    """Whether something would be lost if this database were left behind."""
+    return any(map(db.rows, _SIGNS_OF_WORK))
+
+
 def _transfer(source: Transaction, target: Database) -> dict[str, int] | None:
     _refuse_live_workers(source, "SQLite")
     state = repr([source.rows(statement) for statement in _STATE])
-    return target.write(_fill, source, hashlib.sha256(state.encode()).hexdigest())
+    digest = hashlib.sha256(state.encode()).hexdigest()
+    return target.write_unguarded(lambda db: _fill(db, source, digest))
 
 
 def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, int] | None:
@@ -57,13 +72,14 @@ def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, in
         )
     target.rows("LOCK TABLE flask_jobs.workers, flask_jobs.schedules, flask_jobs.runs")
     _refuse_live_workers(target, "PostgreSQL")
-    if any(target.rows(statement) for statement in _SIGNS_OF_USE):
+    if not is_unused(target):
         raise JobsError(
             "The PostgreSQL database already has runs or edited schedules. Merging could repeat "
             "slots and runs, so nothing was copied. Transfer into one that the app has not used."
         )
     for table in _REPLACED:
         target.rows(f"DELETE FROM flask_jobs.{table}")
+    migrations.set_database_id(target, migrations.database_id(source))
     copied = {table: _copy(source, target, table) for table in TABLES}
     key_values.put(target, _MARK, digest)
     return copied

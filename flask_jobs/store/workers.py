@@ -54,6 +54,7 @@ def add_release(db: Transaction, release: ReleaseRecord) -> None:
         db.rows(
             """DELETE FROM flask_jobs.releases WHERE id <> :id
             AND id NOT IN (SELECT release FROM flask_jobs.workers)
+            AND id NOT IN (SELECT release FROM flask_jobs.schedules WHERE release IS NOT NULL)
             AND id NOT IN (SELECT id FROM flask_jobs.releases ORDER BY seen_at DESC LIMIT :kept)""",
             id=release.id,
             kept=_RELEASES_KEPT,

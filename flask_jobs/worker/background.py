@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.model.errors import DatabaseError
@@ -21,8 +22,9 @@ class BackgroundThreads:
         self._maintenance = maintenance
         self._rescues = rescues
         self._stays = False
-        self.has_rescued = False
-        """Whether the first look for silent workers is over."""
+        self._has_rescued = False
+        self._sweeping: threading.Thread | None = None
+        self._has_swept = False
         # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
         self._threads = [self._start("heartbeat", self._beat)]
         try:
@@ -30,6 +32,11 @@ class BackgroundThreads:
         except RuntimeError:  # Out of threads. The worker tries again.
             self.end(timeout=0.5)
             raise
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether the first look for runs that other processes left behind is over."""
+        return self._has_rescued and (self._has_swept or not self._sweeping)
 
     def stay(self, database: Database, wake: Callable[[], None]) -> None:
         """Start what only a worker that stays has time for: listening, and finishing migrations."""
@@ -60,11 +67,26 @@ class BackgroundThreads:
         while True:
             if self._rescues:
                 _try(maintenance.rescue, errors)
-            self.has_rescued = True
+                _try(self._start_sweeping, errors)
+            self._has_rescued = True
             _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
             if self._ended.wait(maintenance.pause):
                 return
             _try(maintenance.sync_schedules, errors)
+
+    def _start_sweeping(self) -> None:
+        """On a thread of its own, since rescue must not wait for the app's database."""
+        if not self._sweeping and self._maintenance.has_outboxes():
+            self._sweeping = self._start("outbox", self._sweep)
+
+    def _sweep(self) -> None:
+        errors = ErrorLog("Moving runs from the outbox")
+        with closing(self._maintenance):
+            while True:
+                _try(self._maintenance.sweep_outboxes, errors)
+                self._has_swept = True
+                if self._ended.wait(self._heartbeat.interval):
+                    return
 
     def _finish_migrations(self) -> None:
         errors = ErrorLog("Upgrading the jobs database")

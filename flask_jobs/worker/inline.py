@@ -8,6 +8,7 @@ from flask_jobs.execution import thread
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.store import changes
@@ -31,6 +32,7 @@ class InlineWorker:
         if self._synced is not catalog:
             client.database.write(sync_schedules, catalog, is_worker=True)
             self._synced = client.synced = catalog
+            held_events.settle(client)
         return client.database.read(self._slots.next_due, catalog)
 
     def step(self) -> list[RunRecord] | None:

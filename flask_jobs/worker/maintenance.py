@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
@@ -12,6 +13,7 @@ from flask_jobs.model.limits import CLOCK_CORRECTION
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage, to_datetime
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.catalog import Catalog
+from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.store import (
@@ -25,9 +27,13 @@ from flask_jobs.store import (
     stats,
     workers,
 )
+from flask_jobs.store.location import engines_of
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import SignalSender
+
+if TYPE_CHECKING:
+    from flask_jobs.client.outbox import Sweeper
 
 logger = logging.getLogger("flask_jobs")
 
@@ -45,6 +51,7 @@ class Maintenance:
         self._tidied_at = float("-inf")
         self._tidied_after = 0
         self._pruner = Pruner()
+        self._sweeper: Sweeper | None = None
         self.pause = heartbeat.interval
         """Seconds until the next round."""
 
@@ -76,6 +83,20 @@ class Maintenance:
         self._signals.send(signals_for(changed))
         self._client.wake()
 
+    def has_outboxes(self) -> bool:
+        return bool(engines_of(self._client.app))
+
+    def sweep_outboxes(self) -> None:
+        """Move the runs that the app has committed, and that their own process could not move."""
+        from flask_jobs.client import outbox  # Loads SQLAlchemy.
+
+        self._sweeper = self._sweeper or outbox.Sweeper(self._client)
+        self._sweeper.sweep_all()
+
+    def close(self) -> None:
+        if self._sweeper:
+            self._sweeper.close()
+
     def finish_migrations(self) -> None:
         if self._client.settings.auto_migrate:
             self._client.database.finish_migrations()
@@ -86,13 +107,17 @@ class Maintenance:
         self.pause = self._heartbeat.interval
         if database.write(repair_after_clock_step, catalog):
             self._client.wake()
+        held_events.settle(self._client)
         absences = self._heartbeat.absences
         if time.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
             database.write(_prune_the_rest, catalog)
             self._tidied_at, self._tidied_after = time.monotonic(), absences
         deadline = time.monotonic() + self._heartbeat.interval
         while (began := time.monotonic()) < deadline:
-            if not (database.write(self._pruner.prune) and should_go_on()):
+            if not database.write(self._pruner.prune):
+                database.give_space_back()
+                return
+            if not should_go_on():
                 return
             time.sleep(time.monotonic() - began)  # Leave others at least half of the time.
         self.pause = 0

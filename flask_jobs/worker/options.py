@@ -25,7 +25,7 @@ class WorkerOptions:
     only_what_is_due: bool = False
     """Whether to ignore slots and delayed runs that come due after its first poll."""
     rescues: bool = True
-    """Whether it takes back the runs of silent workers."""
+    """Whether it takes back the runs of silent workers, and those left in an outbox."""
 
     should_stop: Callable[[], bool] = lambda: False
     """Asked at each turn. Once it is true the worker only finishes what it has. To limit the time

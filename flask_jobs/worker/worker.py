@@ -36,7 +36,7 @@ _RATE_MARGIN = 0.25
 _LONGEST_SLEEP = 1.0
 """Seconds, so that `should_stop` is asked often enough."""
 _SLEEP_BEFORE_RETURNING = 0.01
-"""Seconds between turns while only signals or the first rescue keep `run` from returning."""
+"""Seconds between turns while only signals or maintenance keep `run` from returning."""
 
 
 class Worker:
@@ -111,6 +111,8 @@ class Worker:
         if self._heartbeat.record.seen_at and not self.is_busy:
             with suppress(DatabaseError):
                 self._heartbeat.sign_off()
+        if self.is_stopping:  # The process may end by a signal, without closing its connections.
+            self._client.database.flush()
 
     @property
     def is_stopping(self) -> bool:
@@ -220,8 +222,9 @@ class Worker:
             return False
         if self._activity is Activity.STOPPING:
             return True
-        has_rescued = self._background is not None and self._background.has_rescued
-        return not stays and has_rescued and self._wakeups.empty() and self._poller.is_up_to_date
+        if stays or not (self._background and self._background.has_caught_up):
+            return False
+        return self._wakeups.empty() and self._poller.is_up_to_date
 
     def _sleep(self, stays: bool) -> None:
         if not self.is_busy and (self._activity is Activity.STOPPING or not stays):

@@ -1,9 +1,14 @@
+from datetime import timedelta
+
+import psycopg
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
-from flask_jobs import InvalidValue, NameInUse, job_enqueued
+from flask_jobs import InvalidValue, NameInUse, event_emitted, job_enqueued
+from flask_jobs.store import key_values
 from flask_jobs.worker.inline import InlineWorker
+from tests.support.services import PostgreSQL
 
 
 @pytest.fixture(params=["the jobs database", "another database"])
@@ -156,3 +161,108 @@ def test_the_twin_of_a_unique_call_does_not_start_before_the_commit(
     assert step() is None
     other.commit()
     assert [run.id for run in step()] == [twin.id, follower.id]
+
+
+def test_a_name_is_held_within_the_transaction_too(jobs, session, echo):
+    first = echo.using(name="import").enqueue(1)
+    with pytest.raises(NameInUse) as error:
+        echo.using(name="import").enqueue(2)
+    session.commit()
+    assert jobs.runs.list() == [error.value.run] == [first]
+
+
+def test_equal_unique_calls_are_one_run_that_a_follower_waits_for(jobs, session, echo, drain):
+    first, second = (echo.using(unique=True).enqueue(1) for _ in range(2))
+    follower = echo.using(after=second).enqueue(2)
+    session.commit()
+    assert (second, second.duplicate, follower.record.stage) == (first, True, "blocked")
+    drain()
+    assert [run.result for run in jobs.runs.list()] == ["2", "1"]
+
+
+def test_many_runs_are_stored_in_order(jobs, session, echo):
+    runs = echo.enqueue_many([(number,) for number in range(1200)])
+    session.commit()
+    assert jobs.runs.list(limit=2000)[::-1] == runs
+
+
+@pytest.mark.parametrize(("end", "results"), [("commit", [7]), ("rollback", [])])
+def test_an_event_goes_with_its_session(jobs, session, drain, end, results):
+    jobs.on("order.paid", name="invoice")(lambda order_id, **others: others or order_id)
+    emitted = []
+    with event_emitted.connected_to(lambda sender, data: emitted.append(data["order_id"])):
+        jobs.emit("order.paid", order_id=7, session=session)
+        assert jobs.runs.list() == emitted == []
+        getattr(session, end)()
+    drain()
+    assert [run.result for run in jobs.runs.list()] == emitted == results
+
+
+@pytest.fixture
+def other_engine(shop, tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/other.db")
+    yield engine
+    engine.dispose()
+
+
+def test_a_name_that_is_taken_before_the_commit_leaves_a_cancelled_run(jobs, other_engine):
+    named = jobs.job(repr).using(name="import")
+    with Session(other_engine) as session, session.begin():
+        late = named.using(session=session).enqueue(1)
+        rival = named.enqueue(2)
+    assert (late.state, rival.id in late.error) == ("cancelled", True)
+
+
+def test_a_session_inside_an_outer_transaction_goes_with_that(jobs, other_engine):
+    with other_engine.connect() as connection:
+        outer = connection.begin()
+        with Session(connection) as session:
+            jobs.job(repr).using(session=session).enqueue(1)
+            session.commit()
+        outer.rollback()
+    assert jobs.runs.list() == []
+
+
+def test_a_database_in_memory_works(jobs, shop):
+    with Session(sa.create_engine("sqlite://")) as session, session.begin():
+        jobs.job(repr).using(session=session).enqueue(1)
+    assert stored(jobs) == [1]
+
+
+def test_receipts_do_not_pile_up(jobs, shop, clock, other_engine):
+    with Session(other_engine) as session:
+        for number in range(5):
+            jobs.job(repr).using(session=session).enqueue(number)
+            session.commit()
+    clock.now += timedelta(days=2)
+    database = shop.extensions["jobs"].database
+    database.write(key_values.prune)
+    receipts = "SELECT count(*) FROM flask_jobs.marks WHERE name LIKE 'outbox %'"
+    assert database.read(lambda db: db.value(receipts)) == 1
+
+
+def test_a_serialisation_failure_reaches_the_app_as_sqlalchemys_error(jobs, postgres_sessions):
+    one, _, step = postgres_sessions
+    echo = jobs.job(repr)
+    parent = echo.enqueue(1)
+    one.connection(execution_options={"isolation_level": "SERIALIZABLE"}).exec_driver_sql(
+        "SELECT 1"
+    )
+    step()
+    with pytest.raises(sa.exc.OperationalError) as error:
+        echo.using(session=one, after=parent).enqueue(2)
+    assert error.value.orig.sqlstate == "40001"
+
+
+def test_the_apps_transaction_does_not_notify_so_it_can_be_prepared(jobs, make_app):
+    with PostgreSQL(max_prepared_transactions=1) as server:
+        app = make_app(server.url())
+        engine = sa.create_engine(server.url().replace("postgresql:", "postgresql+psycopg:"))
+        with app.app_context(), psycopg.connect(server.url(), autocommit=True) as listener:
+            jobs.runs.list()
+            listener.execute("LISTEN flask_jobs")
+            with Session(engine, twophase=True) as session, session.begin():
+                run = jobs.job(repr).using(session=session).enqueue(1)
+            assert len(list(listener.notifies(timeout=30, stop_after=1))) == 1
+            assert jobs.runs.list() == [run]
+        engine.dispose()

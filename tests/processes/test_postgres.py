@@ -18,21 +18,6 @@ TICK = """
 def tick():
     note("tick", slot=current_run.scheduled_for.timestamp())
 """
-MIGRATED_APP = """
-from flask_migrate import Migrate
-from flask_sqlalchemy import SQLAlchemy
-
-db = SQLAlchemy(app)
-
-class Order(db.Model):
-    id = db.Column(db.Integer, primary_key=True)
-
-def not_a_jobs_table(name, kind, parents):
-    return not (kind == "table" and name.startswith("flask_jobs_"))
-
-is_shared_file = app.config["SQLALCHEMY_DATABASE_URI"].startswith("sqlite")
-Migrate(app, db, **({"include_name": not_a_jobs_table} if is_shared_file else {}))
-"""
 
 
 @pytest.fixture
@@ -126,19 +111,14 @@ def test_a_role_without_ddl_rights_is_told_the_command_and_works_after_it(projec
     assert (worker.terminate(), worker.output) == (0, "")
 
 
-def test_flask_migrate_leaves_the_jobs_tables_alone(each_project):
-    project = each_project
-    own_url = project.url if project.url.startswith("sqlite") else None
-    project.write(
-        APP + MIGRATED_APP, SQLALCHEMY_DATABASE_URI=project.url, JOBS_DATABASE_URL=own_url
-    )
-    run = project.app.work.enqueue()
-    assert project.flask("db", "init").wait() == 0
-    assert project.flask("db", "migrate").wait() == 0
-    [script] = (project.folder / "migrations" / "versions").glob("*.py")
-    assert "create_table('order'" in script.read_text()
-    assert "flask_jobs" not in script.read_text()
-    assert run.refresh().state == "queued"
+def test_idle_web_workers_hold_two_connections_each(project, postgres):
+    project.write(APP + "app.get('/work')(lambda: work.enqueue().id)", JOBS_LEASE=2)
+    server = project.serve("gunicorn-sync", workers=3)
+    wait_until(lambda: len(sessions(postgres, project.url, "query = 'LISTEN flask_jobs'")) == 3)
+    for _ in range(30):
+        server.get("/work")
+    project.wait("work", 30)
+    wait_until(lambda: len(sessions(postgres, project.url)) == 6)
 
 
 def test_a_host_whose_clock_is_wrong_goes_by_the_databases(project):

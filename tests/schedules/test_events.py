@@ -41,10 +41,32 @@ def test_no_event_is_skipped_and_each_is_retried(jobs, clock, drain):
     assert [(run.refresh().state, run.attempts) for run in runs] == [("failed", 5)] * 2
 
 
-def test_a_paused_listener_makes_no_run(jobs, shop):
-    jobs.on("ping")(print)
-    jobs.schedules.pause("print")
-    assert jobs.emit("ping") == []
+def test_a_stored_rule_that_does_not_fit_fails_its_own_run_and_no_other(jobs, drain):
+    jobs.on("order.paid", name="invoice")(lambda order_id: order_id)
+    jobs.schedules.save(
+        "needs more", job=jobs.job(lambda sku: None, name="restock"), on="order.paid"
+    )
+    jobs.schedules.save("takes all", job=jobs.job(lambda **data: None, name="log"), on="order.paid")
+    runs = jobs.emit("order.paid", order_id=1, row=object())
+    drain()
+    assert [run.refresh().state for run in runs] == ["succeeded", "failed", "failed"]
+    assert "missing a required argument: 'sku'" in runs[1].error
+    assert "argument 'row'" in runs[2].error
+
+
+def test_a_listener_whose_arguments_could_never_fit_is_refused_when_it_is_saved(jobs, shop):
+    purge = jobs.job(lambda days, order_id: None, name="purge_carts")
+    for arguments in ({"kwargs": {"dayz": 3}}, {"args": [1, 2, 3]}):
+        with pytest.raises(InvalidValue, match="cannot be called so"):
+            jobs.schedules.save("purge", job=purge, on="order.paid", **arguments)
+    assert jobs.schedules.save("purge", job=purge, on="order.paid", kwargs={"days": 3}).on
+
+
+def test_a_session_that_is_not_sqlalchemys_is_data(jobs, drain):
+    jobs.on("signed.in", name="greet")(lambda session: session)
+    [run] = jobs.emit("signed.in", session="abc")
+    drain()
+    assert run.refresh().result == "abc"
 
 
 @pytest.mark.parametrize("make", [Signal, lambda: Namespace().signal("saved")])

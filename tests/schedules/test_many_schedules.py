@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs.schedules.api import page
-from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store.sqlite.connections import Connections
 
 
 @pytest.fixture
@@ -16,14 +16,14 @@ def database_url(tmp_path):
 @pytest.fixture
 def steps(monkeypatch):
     """Gets an item for each ten instructions that SQLite executes: work, measured with no clock."""
-    counted, connect = [], SQLite._connect
+    counted, connect = [], Connections._connect
 
-    def counting(database):
-        connection = connect(database)
+    def counting(connections):
+        connection, is_wal = connect(connections)
         connection.set_progress_handler(lambda: counted.append(None), 10)
-        return connection
+        return connection, is_wal
 
-    monkeypatch.setattr(SQLite, "_connect", counting)
+    monkeypatch.setattr(Connections, "_connect", counting)
     return counted
 
 

@@ -1,5 +1,7 @@
 """The rule for choosing an app's jobs database."""
 
+from contextlib import nullcontext
+
 import pytest
 import sqlalchemy as sa
 from flask import Flask
@@ -115,3 +117,43 @@ def test_tests_never_get_the_real_database(choose, tmp_path):
     first, second = choose(**real), choose(**real)
     assert (first.kind, first.label != second.label) == ("sqlite", True)
     assert choose(**real, JOBS_TEST_DATABASE_URL="sqlite:///t.db").label == str(tmp_path / "t.db")
+
+
+def test_a_new_file_goes_beside_the_apps_own_and_an_existing_one_is_kept(choose, tmp_path):
+    own = {"SQLALCHEMY_DATABASE_URI": f"sqlite:///{tmp_path}/data/shop.db"}
+    assert choose(**own).label == str(tmp_path / "data" / "jobs.sqlite3")
+    (tmp_path / "jobs.sqlite3").touch()
+    assert choose(**own).label == str(tmp_path / "jobs.sqlite3")
+
+
+def test_on_azure_app_service_only_a_new_file_is_refused(choose, tmp_path, monkeypatch):
+    monkeypatch.setenv("WEBSITE_SITE_NAME", "shop")
+    with pytest.raises(InvalidValue, match="Azure App Service"):
+        choose()
+    (tmp_path / "jobs.sqlite3").touch()
+    assert choose().kind == "sqlite"
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_refused"),
+    [("2", True), ("20300131090000", True), ("v1.4", True), ("a769c91d", True), ("shop", False)],
+)
+def test_a_release_folder_is_known_by_its_number(choose, tmp_path, folder, is_refused):
+    own = f"sqlite:///{tmp_path}/releases/{folder}/shop.db"
+    with pytest.raises(InvalidValue, match="one release") if is_refused else nullcontext():
+        assert choose(SQLALCHEMY_DATABASE_URI=own).kind == "sqlite"
+
+
+def test_namespaces_share_a_database_and_no_run(make_app, database_url, drain):
+    apps = {}
+    for namespace in (None, "blog", "wiki"):
+        apps[namespace] = make_app(database_url, jobs := JobScheduler(), JOBS_NAMESPACE=namespace)
+        with apps[namespace].app_context():
+            jobs.job(repr).enqueue(namespace)
+            drain(apps[namespace])
+            assert [run.result for run in jobs.runs.list()] == [repr(namespace)]
+
+
+def test_a_namespace_that_cannot_be_part_of_a_name_is_refused(choose):
+    with pytest.raises(InvalidValue, match="JOBS_NAMESPACE"):
+        choose(JOBS_NAMESPACE="shop; DROP TABLE orders")

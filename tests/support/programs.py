@@ -16,6 +16,7 @@ DEBIAN_PACKAGES = {
     "age": "age",
     "chromium": "chromium",
     "initdb": "postgresql",
+    "mariadbd": "mariadb-server",
     "pgbouncer": "pgbouncer",
     "redis-server": "redis-server",
 }

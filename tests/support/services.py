@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL, PgBouncer and Redis servers on loopback, with or without pytest.
+"""Throwaway PostgreSQL, PgBouncer, MariaDB and Redis servers on loopback, with or without pytest.
 
 with PostgreSQL() as postgres, PgBouncer(postgres) as pooler:
     url = pooler.url_for(postgres.create_database())
@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
+import pymysql
 
 from tests.support.processes import Process, free_port, is_listening
 from tests.support.programs import find_program
@@ -176,6 +177,43 @@ class PgBouncer(Service):
 
     def _command(self):
         return [self._program, "pgbouncer.ini"]
+
+
+class MariaDB(Service):
+    """A server whose `root` needs no password, as the database of an app that is not for jobs."""
+
+    def __init__(self):
+        self._program = find_program("mariadbd")
+        self._numbers = itertools.count(1)
+
+    def execute(self, statement):
+        with pymysql.connect(host="127.0.0.1", port=self.port, user="root") as connection:
+            connection.cursor().execute(statement)
+
+    def create_database(self):
+        """Make an empty database and return its URL."""
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return f"mysql+pymysql://root@127.0.0.1:{self.port}/{name}"
+
+    def _prepare(self):
+        command = [find_program("mariadb-install-db"), *self._options(), "--skip-test-db"]
+        command.append("--auth-root-authentication-method=normal")
+        subprocess.run(command, cwd=self.folder, capture_output=True, check=True, **_unprivileged())
+
+    def _options(self):
+        return ["--no-defaults", f"--datadir={self.folder / 'data'}", "--innodb-log-file-size=8M"]
+
+    def _command(self):
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}"]
+        return [self._program, *self._options(), *address, f"--socket={self.folder / 'socket'}"]
+
+    def _is_ready(self):
+        try:
+            self.execute("SELECT 1")
+        except pymysql.OperationalError:
+            return False
+        return True
 
 
 class Redis(Service):

@@ -6,6 +6,8 @@ slow part for whatever takes longer the more runs there are. A worker does that 
 so the new code must work, if more slowly, until it is done.
 """
 
+import uuid
+
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.store import key_values
 from flask_jobs.store.migrations import v1, v2
@@ -47,10 +49,11 @@ def apply(db: Transaction, label: str) -> None:
     db.lock("migration")
     done = stored_version(db, label)
     if not done:
-        db.create_namespace()
+        db.create_schema()
         db.rows(
             "CREATE TABLE flask_jobs.version (version integer PRIMARY KEY, usable_from integer)"
         )
+        db.insert("version", ("version",), [(0,)])
     db.limit_lock_waits()
     for version, migration in enumerate(MIGRATIONS[done:], start=done + 1):
         for statement in migration.statements:
@@ -60,8 +63,19 @@ def apply(db: Transaction, label: str) -> None:
                 db.rows(index.statement())
         elif migration.indexes or migration.backfills:
             key_values.put(db, _unfinished_key(version), "")
-        db.rows("DELETE FROM flask_jobs.version")
-        db.insert("version", ("version", "usable_from"), [(version, migration.usable_from)])
+        statement = "UPDATE flask_jobs.version SET version = :version, usable_from = :usable_from"
+        db.rows(statement, version=version, usable_from=migration.usable_from)
+    if not database_id(db):
+        set_database_id(db, uuid.uuid4().hex)
+
+
+def database_id(db: Transaction) -> str:
+    """Random, and kept by a backup or a transfer. An outbox's rows name their database by it."""
+    return str(db.value("SELECT database_id FROM flask_jobs.version"))
+
+
+def set_database_id(db: Transaction, value: str) -> None:
+    db.rows("UPDATE flask_jobs.version SET database_id = :value", value=value)
 
 
 def unfinished(db: Transaction) -> dict[int, Migration]:

@@ -1,37 +1,35 @@
-"""PostgreSQL, through psycopg 3 or 2. Behind a pooler, nothing outlives a transaction."""
+"""A jobs database in a schema of a PostgreSQL database."""
 
-import json
+import math
 import os
-import re
 import selectors
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from functools import lru_cache
-from importlib.util import find_spec
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from flask_jobs.model.errors import DatabaseError, DataRejected, InvalidValue
+from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.store.database import PATIENCE, Database
 from flask_jobs.store.migrations import Index
-from flask_jobs.store.transaction import Row, Transaction
-from flask_jobs.store.watchdog import NoAnswer, WatchedCursor
+from flask_jobs.store.postgres.connecting import (
+    Connector,
+    is_behind_pooler,
+    is_usable,
+    label_of,
+    place_of,
+)
+from flask_jobs.store.postgres.pool import ConnectionPool, Pooled
+from flask_jobs.store.postgres.statements import PostgresTransaction
+from flask_jobs.store.postgres.watchdog import NoAnswer, WatchedCursor
+from flask_jobs.store.transaction import Transaction
 
 T = TypeVar("T")
 
-POOL_SIZE = 4
-"""Connections per process, besides the one that listens."""
-
-_TIMEOUTS = {
-    "connect_timeout": 5,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 2,
-    "tcp_user_timeout": 20_000,
-}
+_NOTIFY_EVERY = 0.005
+"""Seconds. A worker polls again 20 ms after it was woken, and so finds what came in between."""
 _PLANS_LAST = 3.0
 """Seconds, since a plan that was made for a nearly empty table may read the whole of a full one."""
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
@@ -47,70 +45,6 @@ _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_NOW},
     set_config('jit', 'off', true)"""
 
 
-@lru_cache(maxsize=512)
-def _translate(statement: str) -> str:
-    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", statement.replace("%", "%%"))
-
-
-def _records(columns: tuple[str, ...], rows: Sequence[Row]) -> str:
-    return json.dumps([dict(zip(columns, row, strict=True)) for row in rows], ensure_ascii=False)
-
-
-class _Transaction(Transaction):
-    __slots__ = ()
-
-    def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
-        self._cursor.execute(_translate(statement), parameters)
-        return self._cursor.fetchall() if self._cursor.description else []
-
-    def insert(
-        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
-    ) -> int:
-        listed = ", ".join(columns)
-        self.rows(
-            f"""INSERT INTO flask_jobs.{table} ({listed})
-            SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
-            {"ON CONFLICT DO NOTHING" * or_ignore}""",
-            rows=_records(columns, rows),
-        )
-        return int(self._cursor.rowcount)
-
-    def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
-        key, *others = columns
-        self.rows(
-            f"""UPDATE flask_jobs.{table} AS stored
-            SET {", ".join(f"{column} = given.{column}" for column in others)}
-            FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows) AS given
-            WHERE stored.{key} = given.{key} AND stored.{key} = ANY(:keys)""",
-            rows=_records(columns, rows),
-            keys=[row[0] for row in rows],
-        )
-
-    def lock(self, name: str, *, wait: bool = True) -> bool:
-        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
-        statement = f"SELECT {function}(hashtextextended(:name, 0))"
-        return bool(self.value(statement, name=f"flask_jobs {name}")) or wait
-
-    def wake_workers(self) -> None:
-        self.rows("NOTIFY flask_jobs")
-
-    def limit_lock_waits(self) -> None:
-        self.rows("SET LOCAL lock_timeout = '100ms'")
-
-    def has_table(self, table: str) -> bool:
-        return bool(
-            self.rows(
-                "SELECT 1 FROM pg_tables WHERE schemaname = 'flask_jobs' AND tablename = :table",
-                table=table,
-            )
-        )
-
-    def create_namespace(self) -> None:
-        # IF NOT EXISTS would still demand the right to create schemas.
-        if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'flask_jobs'"):
-            self.rows("CREATE SCHEMA flask_jobs")
-
-
 class _StaleConnection(Exception):
     """A pooled connection had died before the transaction began."""
 
@@ -119,141 +53,145 @@ class PostgreSQL(Database):
     kind = "postgresql"
 
     def __init__(
-        self, url: sa.URL, options: Mapping[str, Any] | None = None, *, auto_migrate: bool = True
+        self,
+        url: sa.URL,
+        options: Mapping[str, Any],
+        app_engines: Callable[[], Iterable[Any]],
+        *,
+        namespace: str | None,
+        auto_migrate: bool,
     ) -> None:
-        """`options` are the app's engine options, of which those about connecting apply."""
-        super().__init__(auto_migrate=auto_migrate)
-        options = options or {}
-        self._url = url.set(drivername=f"postgresql+{_choose_driver(url)}")
-        self.label = url.set(drivername="postgresql", query={}).render_as_string()
-        timeouts = {name: value for name, value in _TIMEOUTS.items() if name not in url.query}
-        self._engine = sa.create_engine(
-            self._url,
-            connect_args=timeouts | {"client_encoding": "utf8"} | options.get("connect_args", {}),
-            **{name: options[name] for name in ("creator", "pool_recycle") if name in options},
-            isolation_level="AUTOCOMMIT",  # Transactions are begun and ended by statements.
-            pool_size=POOL_SIZE,
-            max_overflow=0,
-            pool_timeout=PATIENCE,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-        )
-        sa.event.listen(self._engine, "connect", _prepare_unless_pooled)
-        self._driver_error = self._engine.dialect.loaded_dbapi.Error
+        """`options` and `app_engines` are the app's own, and say how to connect."""
+        super().__init__(namespace=namespace, auto_migrate=auto_migrate)
+        self.label = label_of(url) + (f" (namespace {namespace})" if namespace else "")
+        self._connector = Connector(url, options, app_engines)
+        self._driver_error = self._connector.driver.Error
         self.driver_errors = (
             self._driver_error,
             sa.exc.SQLAlchemyError,
             _StaleConnection,
             NoAnswer,
         )
-        self._pid = os.getpid()
+        self._max_age = age if (age := options.get("pool_recycle", -1)) > 0 else math.inf
+        self._pool = ConnectionPool(self._connector.connect, self._max_age)
+        self._notified_at = -math.inf
 
     def is_at(self, url: sa.URL) -> bool:
-        return url.get_driver_name() in ("psycopg", "psycopg2") and _place(url) == _place(self._url)
+        return is_usable(url) and place_of(url) == place_of(self._connector.url)
 
     def close(self) -> None:
         self._check_location()
-        self._engine.dispose()
+        self._pool.close_idle()
+
+    def app_schema(self) -> str | None:
+        if (engine := self._connector.app_engine()) is None:
+            return self.peek(lambda db: db.value("SELECT current_schema()"))  # type: ignore[no-any-return]
+        # On a new connection, whose `search_path` the app's listeners have set and no request has.
+        with self._errors_explained(), closing(engine.pool.recreate().connect()) as connection:
+            connection.detach()
+            (cursor := connection.cursor()).execute("SELECT current_schema()")
+            return cursor.fetchone()[0]  # type: ignore[no-any-return]
+
+    def wake_workers(self) -> None:
+        if self._is_time_to_notify():
+            with suppress(DatabaseError, *self.driver_errors):
+                self._check_location()
+                pool = self._pool
+                pooled = pool.take()
+                self._notify(pooled)
+                pool.give_back(pooled)
 
     def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
-        try:
-            with self._own_connection() as connection, selectors.DefaultSelector() as selector:
-                if _is_pooled(connection):
-                    return  # It would pass our LISTEN on to others.
-                connection.cursor().execute("LISTEN flask_jobs")
-                selector.register(connection.fileno(), selectors.EVENT_READ)
-                self.is_listening = True
+        with self._errors_explained(), closing(self._connector.connect()) as connection:
+            if is_behind_pooler(connection):
+                return  # It would pass our LISTEN on to others.
+            connection.cursor().execute(f"LISTEN {self.schema}")
+            self.is_listening = True
+            try:
                 wake()
-                while not stop.is_set():
-                    if selector.select(timeout=1):
-                        _discard_notifications(connection)
-                        wake()
-        except self.driver_errors as error:
-            raise self._explain(error) from error
-        finally:
-            self.is_listening = False
+                _wake_on_notifications(connection, wake, stop)
+            finally:
+                self.is_listening = False
 
     def _build_index(self, index: Index) -> bool:
         # A concurrent build cannot be in a transaction, so another connection holds the lock that
         # keeps two processes from building at once.
-        try:
-            with self._own_connection() as holder, self._own_connection() as builder:
-                lock, cursor = holder.cursor(), builder.cursor()
-                lock.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-                if not _Transaction(lock, 0).lock("index", wait=False):
-                    return False
-                lock.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-                if not _is_pooled(builder):  # A pooler would pass these on to others.
-                    cursor.execute("SET statement_timeout = 0; SET lock_timeout = 0")
-                name = f"flask_jobs.flask_jobs_{index.name}"
-                # The server goes on with a build whose process has gone, and its lock with it.
-                going = """SELECT 1 FROM pg_stat_progress_create_index
-                    WHERE index_relid = to_regclass(:name)"""
-                if _Transaction(cursor, 0).rows(going, name=name):
-                    return False
-                unusable = "SELECT 1 FROM pg_index WHERE indexrelid = to_regclass(:name)"
-                if _Transaction(cursor, 0).rows(f"{unusable} AND NOT indisvalid", name=name):
-                    cursor.execute(f"DROP INDEX CONCURRENTLY {name}")  # Its build was cut off.
-                cursor.execute(index.statement("CONCURRENTLY"))
-        except self.driver_errors as error:
-            raise self._explain(error) from error
-        return True
-
-    def _own_connection(self) -> "closing[Any]":
-        """A connection that does not go back to the pool."""
-        pooled = self._engine.raw_connection()
-        connection: Any = pooled.driver_connection
-        pooled.detach()
-        return closing(connection)
+        with (
+            self._errors_explained(),
+            closing(self._connector.connect()) as lock_connection,
+            closing(self._connector.connect()) as connection,
+        ):
+            holder = self._transaction(lock_connection.cursor(), 0)
+            holder.rows("BEGIN ISOLATION LEVEL READ COMMITTED")
+            if not holder.lock("index", wait=False):
+                return False
+            holder.rows("SET LOCAL idle_in_transaction_session_timeout = 0")
+            builder = self._transaction(connection.cursor(), 0)
+            if not is_behind_pooler(connection):  # A pooler would pass these on to others.
+                builder.rows("SET statement_timeout = 0")
+                builder.rows("SET lock_timeout = 0")
+            return _build_concurrently(builder, index)
 
     def _check_location(self) -> None:
-        if self._pid != os.getpid():
-            self._engine.dispose(close=False)
-            self._pid = os.getpid()
+        if self._pool.pid != os.getpid():
+            self._pool = ConnectionPool(self._connector.connect, self._max_age)
 
     def _transact(
         self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> T:
-        with closing(self._engine.raw_connection()) as connection:
-            try:
-                cursor = WatchedCursor(connection)
-                now = self._begin(cursor, connection.info)
-                result = work(self._transaction(cursor, now), *args, **kwargs)
-                cursor.execute("COMMIT")
-            except NoAnswer:
-                connection.invalidate()
-                self._engine.dispose()  # Its idle connections went the same way.
-                raise
-            except BaseException as error:
-                self._abort(connection)
-                if _sqlstate(error) == "25006":  # Read-only: a new connection may find the primary.
-                    connection.invalidate()
-                raise
-            return result
-
-    def _begin(self, cursor: Any, notes: dict[Any, Any]) -> float:
+        pool = self._pool
+        pooled = pool.take()
         try:
-            if time.monotonic() > notes.get("replan_at", 0):
+            cursor = WatchedCursor(pooled.connection)
+            db = self._transaction(cursor, self._begin(cursor, pooled))
+            result = work(db, *args, **kwargs)
+            cursor.execute("COMMIT")
+            if db.wakes_workers and self._is_time_to_notify():
+                self._notify(pooled)
+        except NoAnswer:
+            pooled.is_broken = True
+            pool.close_idle()  # They went the same way.
+            raise
+        except BaseException as error:
+            self._execute_or_discard(pooled, "ROLLBACK")
+            if _sqlstate(error) == "25006":  # Read-only: a new connection may find the primary.
+                pooled.is_broken = True
+            raise
+        finally:
+            pool.give_back(pooled)
+        return result
+
+    def _begin(self, cursor: Any, pooled: Pooled) -> float:
+        try:
+            if time.monotonic() > pooled.replan_at:
                 cursor.execute("DISCARD PLANS")
-                notes["replan_at"] = time.monotonic() + _PLANS_LAST
+                pooled.replan_at = time.monotonic() + _PLANS_LAST
             cursor.execute(_BEGIN)
         except self._driver_error as error:
-            if notes.get("used"):
+            if pooled.used_at:
                 raise _StaleConnection from error
             raise
-        notes["used"] = True
         if cursor.description is None:  # psycopg 3 starts at the first statement's result.
             cursor.nextset()
         return float(cursor.fetchone()[0])
 
-    def _abort(self, connection: sa.PoolProxiedConnection) -> None:
-        try:
-            WatchedCursor(connection).execute("ROLLBACK")
-        except (self._driver_error, NoAnswer):
-            connection.invalidate()
+    def _is_time_to_notify(self) -> bool:
+        if is_time := time.monotonic() - self._notified_at >= _NOTIFY_EVERY:
+            self._notified_at = time.monotonic()
+        return is_time
+
+    def _notify(self, pooled: Pooled) -> None:
+        """Never inside a transaction: the server commits those that notify one at a time."""
+        self._execute_or_discard(pooled, f"NOTIFY {self.schema}")
+
+    def _execute_or_discard(self, pooled: Pooled, statement: str) -> None:
+        pooled.is_broken = True
+        with suppress(self._driver_error, NoAnswer):
+            WatchedCursor(pooled.connection).execute(statement)
+            pooled.is_broken = False
 
     def _transaction(self, cursor: Any, now: float) -> Transaction:
-        return _Transaction(cursor, self.clock() if self.clock else now)
+        return PostgresTransaction(cursor, self.schema, self.clock() if self.clock else now)
 
     def _borrow(self, connection: sa.Connection) -> Transaction:
         self.prepare_once()
@@ -264,6 +202,23 @@ class PostgreSQL(Database):
         lost_a_lock = _sqlstate(error) in ("40P01", "55P03")  # A deadlock, or a lock timeout.
         return lost_a_lock or isinstance(error, _StaleConnection)
 
+    def _explain_to_app(self, error: BaseException, connection: sa.Connection) -> Exception:
+        """An app that retries a serialisation failure or a deadlock expects SQLAlchemy's error."""
+        cause: Any = getattr(error, "orig", error)
+        if not _sqlstate(cause).startswith("40"):
+            return self._explain(error)
+        dialect = connection.dialect
+        base = dialect.loaded_dbapi.Error
+        wrapped: Exception = sa.exc.DBAPIError.instance(None, None, cause, base, dialect=dialect)
+        return wrapped
+
+    @contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_errors as error:
+            raise self._explain(error) from error
+
     def _explain(self, error: BaseException) -> DatabaseError:
         error = getattr(error, "orig", error)
         state = _sqlstate(error)
@@ -273,41 +228,33 @@ class PostgreSQL(Database):
         if state == "42501":
             message += (
                 " Run `flask jobs upgrade` as a role that may create tables, and grant this role"
-                " the use of the schema flask_jobs and its tables."
+                f" the use of the schema {self.schema} and its tables."
             )
         refused = state[:2] in ("22", "23", "54")  # Bad data, a constraint, a size limit.
         return (DataRejected if refused else DatabaseError)(message)
 
 
-def _choose_driver(url: sa.URL) -> str:
-    named = url.drivername.partition("+")[2]
-    for driver in sorted(["psycopg", "psycopg2"], key=lambda driver: driver != named):
-        if find_spec(driver):
-            return driver
-    raise InvalidValue(
-        "JOBS_DATABASE_URL", 'PostgreSQL needs a driver. Run: pip install "psycopg[binary]"'
-    )
+def _build_concurrently(db: Transaction, index: Index) -> bool:
+    name = f"flask_jobs.flask_jobs_{index.name}"
+    oid = f"to_regclass('{name}')"
+    # The server goes on with a build whose process has gone, and taken its lock with it.
+    if db.rows(f"SELECT 1 FROM pg_stat_progress_create_index WHERE index_relid = {oid}"):
+        return False
+    if db.rows(f"SELECT 1 FROM pg_index WHERE indexrelid = {oid} AND NOT indisvalid"):
+        db.rows(f"DROP INDEX CONCURRENTLY {name}")  # Its build was cut off.
+    db.rows(index.statement("CONCURRENTLY"))
+    return True
 
 
-def _place(url: sa.URL) -> tuple[object, ...]:
-    host = url.query.get("host", url.host)
-    return (
-        "localhost" if host == "127.0.0.1" else host,
-        str(url.query.get("port", url.port or 5432)),
-        url.database or url.username,
-    )
-
-
-def _is_pooled(connection: Any) -> bool:
-    """Whether a pooler is answering. It introduces itself with a process id of its own making."""
-    cursor = connection.cursor()
-    cursor.execute("SELECT pg_backend_pid()")
-    return bool(cursor.fetchone()[0] != connection.info.backend_pid)
-
-
-def _prepare_unless_pooled(connection: Any, _record: object) -> None:
-    if hasattr(connection, "prepare_threshold") and _is_pooled(connection):
-        connection.prepare_threshold = None
+def _wake_on_notifications(
+    connection: Any, wake: Callable[[], None], stop: threading.Event
+) -> None:
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        while not stop.is_set():
+            if selector.select(timeout=1):
+                _discard_notifications(connection)
+                wake()
 
 
 def _discard_notifications(connection: Any) -> None:

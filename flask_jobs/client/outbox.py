@@ -1,0 +1,211 @@
+"""Moves runs from an outbox in the app's database to the jobs database, exactly once.
+
+The process that committed them does so at once. If it cannot, or dies first, a worker does. Each
+row leaves a receipt in the transaction that stores its runs, so a row that is read again, before it
+has been deleted, makes no second run.
+"""
+
+import logging
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.run import after_commit
+from flask_jobs.model.errors import JobsError, NotFound
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.transitions import finished
+from flask_jobs.store import enqueuing, key_values, outbox, runs, stats
+from flask_jobs.store.location import engines_of
+from flask_jobs.store.migrations import database_id
+from flask_jobs.store.outbox import Entry
+from flask_jobs.store.transaction import Transaction
+
+logger = logging.getLogger("flask_jobs")
+
+_COMMIT_WAITS = 2.0
+"""Seconds that the app's `commit()` waits for a locked jobs database, before it leaves the rest."""
+_ROWS_AT_A_TIME = 20
+_DAY = 86400
+_RECEIPT_LASTS = 400 * _DAY
+"""While its row may still exist. Once that is deleted, a day is enough for whoever has read it."""
+
+_deleted: weakref.WeakKeyDictionary[Client, deque[str]] = weakref.WeakKeyDictionary()
+"""The receipts of rows that this process has deleted since it last moved one."""
+
+
+def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: list[str]) -> bool:
+    """Move rows that this thread has just committed. False if some are left to a worker."""
+    try:
+        for entry_id in ids:
+            # Read back, because only the database knows whether the commit was the outermost.
+            with engine.connect() as connection:
+                entries = outbox.get(connection, jobs_database, entry_id)
+            _move(client, engine, entries, is_last_resort=False)
+    except (JobsError, sa.exc.SQLAlchemyError) as error:
+        cause = str(error).partition("\n")[0]
+        logger.warning("A run was committed, and waits in the outbox for a worker: %s", cause)
+        return False
+    return True
+
+
+def store_without_outbox(client: Client, entries: Sequence[Entry]) -> None:
+    """For a test or a database in memory, where there is no crash to outlast."""
+    new = client.database.write(_store, entries, (), is_last_resort=True)
+    after_commit(client, new=new)
+
+
+def as_stored(db: Transaction, run_id: str) -> RunRecord | None:
+    """The run that was stored for one in an outbox: itself, or the same call that was waiting."""
+    return runs.get(db, _stored_id(db, run_id))
+
+
+class Sweeper:
+    """A worker's look for rows that were left behind."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._own_engines: weakref.WeakKeyDictionary[sa.Engine, sa.Engine]
+        self._own_engines = weakref.WeakKeyDictionary()
+
+    def sweep_all(self) -> None:
+        errors = []
+        for engine in engines_with_outbox(self._client):
+            try:
+                self._sweep(self._own_engine(engine))
+            except JobsError as error:  # One that is down must not hold up the others.
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _sweep(self, engine: sa.Engine) -> None:
+        try:
+            has_table = outbox.exists(engine)
+        except sa.exc.SQLAlchemyError:
+            return  # The app may never use this database, and its own requests say if it is down.
+        is_full = has_table
+        while is_full:
+            try:
+                jobs_database = self._client.database.read(database_id)
+                with engine.connect() as connection:
+                    entries = outbox.oldest(connection, jobs_database, _ROWS_AT_A_TIME)
+                _move(self._client, engine, entries, is_last_resort=True)
+            except sa.exc.SQLAlchemyError as error:
+                outbox.forget(engine)
+                cause = str(error).partition("\n")[0]
+                raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
+            is_full = len(entries) == _ROWS_AT_A_TIME
+
+    def close(self) -> None:
+        for engine in list(self._own_engines.values()):
+            engine.dispose()
+
+    def _own_engine(self, app_engine: sa.Engine) -> sa.Engine:
+        """One that connects as the app's does, but uses neither its connections nor its `echo`."""
+        if app_engine not in self._own_engines:
+            pool, dialect = app_engine.pool.recreate(), app_engine.dialect
+            self._own_engines[app_engine] = sa.Engine(pool, dialect, app_engine.url)
+        return self._own_engines[app_engine]
+
+
+def engines_with_outbox(client: Client) -> list[sa.Engine]:
+    """Those of the app's engines whose sessions enqueue through an outbox."""
+    return [
+        engine
+        for engine in engines_of(client.app)
+        if outbox.is_lasting(engine) and not client.database.is_at(engine.url)
+    ]
+
+
+def create_tables(client: Client) -> None:
+    """Make the outbox of the app's main database, and of each engine of `use_outbox`."""
+    wanted = [*engines_of(client.app)[:1], *client.registry.engines]
+    for engine in engines_with_outbox(client):
+        if engine in wanted:
+            outbox.create(engine)
+
+
+def left_behind(client: Client, seconds: float) -> Iterator[tuple[str, int, int]]:
+    """For each outbox: its database, its rows that are this old, and those for other databases."""
+    ours = client.database.read(database_id)
+    for engine in engines_with_outbox(client):
+        with suppress(sa.exc.SQLAlchemyError):  # As in a sweep, the app may never use it.
+            if outbox.exists(engine):
+                with engine.connect() as connection:
+                    late, foreign = outbox.count(connection, ours, seconds)
+                yield outbox.label_of(engine), late, foreign
+
+
+def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, is_last_resort: bool) -> None:
+    if not entries:
+        return
+    deleted = _deleted.setdefault(client, deque())
+    done: list[str] = []
+    with suppress(IndexError):
+        while True:
+            done.append(deleted.popleft())
+    new = client.database.write_within(
+        None if is_last_resort else _COMMIT_WAITS,
+        lambda db: _store(db, entries, done, is_last_resort=is_last_resort),
+    )
+    after_commit(client, new=new)
+    with engine.begin() as connection:
+        outbox.delete(connection, entries)
+    deleted.extend(map(_receipt, entries))
+
+
+def _store(
+    db: Transaction, entries: Sequence[Entry], done: Sequence[str], *, is_last_resort: bool
+) -> list[RunRecord]:
+    """Returns the runs that are new. `done` are receipts that need not be kept for long."""
+    new = []
+    for entry in entries:
+        if key_values.take(db, _receipt(entry), _RECEIPT_LASTS):
+            new += _store_entry(db, entry, is_last_resort=is_last_resort)
+    if done:
+        key_values.expire_in(db, done, _DAY)
+    return new
+
+
+def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list[RunRecord]:
+    """The app has committed, so a run that cannot wait as it should is stored as cancelled."""
+    after = [parent._replace(id=_stored_id(db, parent.id)) for parent in entry.after]
+    try:
+        stored = enqueuing.add(db, entry.runs, after)
+    except NotFound as error:
+        if not is_last_resort:
+            raise  # Its parent may be in an older row, which a worker moves first.
+        return _store_cancelled(db, entry.runs, str(error))
+    new = []
+    for given, run in zip(entry.runs, stored, strict=True):
+        if run.id == given.id:
+            new.append(run)
+        elif given.fingerprint and given.fingerprint == run.fingerprint:
+            key_values.put(db, _merged(given.id), run.id, 7 * _DAY)
+        else:
+            reason = f"Run {run.id} took the name {run.name!r} before this one was committed."
+            new += _store_cancelled(db, [given], reason)
+    return new
+
+
+def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> list[RunRecord]:
+    logger.error("Run %s of %s is cancelled. %s", given[0].id, given[0].job, reason)
+    cancelled = [finished(run, Stage.CANCELLED, db.now, reason) for run in given]
+    enqueuing.insert(db, cancelled)
+    stats.add(db, [run.stage for run in cancelled])
+    return cancelled
+
+
+def _stored_id(db: Transaction, run_id: str) -> str:
+    return key_values.get(db, _merged(run_id)) or run_id
+
+
+def _receipt(entry: Entry) -> str:
+    return f"outbox {entry.id}"
+
+
+def _merged(run_id: str) -> str:
+    return f"merged {run_id}"

@@ -1,0 +1,70 @@
+"""The checks that only `doctor` has time for: the whole file, its disk, and the app's outboxes."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from flask_jobs.client.client import Client
+from flask_jobs.model.limits import LATE_AFTER
+from flask_jobs.monitoring.formatting import plural
+from flask_jobs.store.location import engines_of
+from flask_jobs.store.sqlite import SQLite
+
+_MOUNTS = Path("/proc/self/mounts")
+_NETWORK_DISKS = {"nfs": "NFS", "nfs4": "NFS", "cifs": "SMB", "smb3": "SMB"}
+
+
+class Finding(NamedTuple):
+    fault: str
+    text: str
+    advice: str
+    is_outage: bool
+
+
+def findings(client: Client) -> Iterator[Finding]:
+    database = client.database
+    if isinstance(database, SQLite) and (kind := network_disk(database.path.resolve())):
+        yield Finding(
+            "network_disk",
+            f"The jobs database is on {kind}, where SQLite's locks cannot be relied on.",
+            "Set JOBS_DATABASE_URL to a file on a local disk, or to PostgreSQL.",
+            is_outage=False,
+        )
+    if damage := database.find_damage():
+        advice = "Put a backup in its place with `flask jobs restore FILE`."
+        yield Finding("database", f"The jobs database is corrupt: {damage}", advice, True)
+    if engines_of(client.app):
+        yield from _in_outboxes(client)
+
+
+def network_disk(path: Path) -> str | None:
+    """The kind of network file system that a path is on, if the system says so."""
+    if path.drive.startswith("\\\\"):
+        return "SMB"
+    kinds = {}
+    for line in _MOUNTS.read_text("utf-8", "replace").splitlines() if _MOUNTS.exists() else ():
+        _, place, kind, *_ = line.split()
+        kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), place))] = kind
+    return _NETWORK_DISKS.get(next((kinds[p] for p in (path, *path.parents) if p in kinds), ""))
+
+
+def _in_outboxes(client: Client) -> Iterator[Finding]:
+    from flask_jobs.client import outbox  # Loads SQLAlchemy.
+
+    for label, late, foreign in outbox.left_behind(client, LATE_AFTER):
+        if late:
+            yield Finding(
+                "outbox",
+                f"The outbox in {label} has {plural(late, 'row')} that no worker has moved.",
+                "Start a worker of this app. Its log says if it cannot reach that database.",
+                is_outage=True,
+            )
+        if foreign:
+            yield Finding(
+                "foreign_outbox",
+                f"The outbox in {label} has {plural(foreign, 'row')} for another jobs database, "
+                "as after a dump was restored. They will not run here.",
+                "Unless another app shares the table flask_jobs_outbox, delete those rows.",
+                is_outage=False,
+            )

@@ -1,0 +1,66 @@
+"""Events for a listener that is paused, or whose workers are away, are kept until it is back."""
+
+from datetime import timedelta
+
+from flask_jobs.client.client import Client
+from flask_jobs.model import codec
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.schedules import ScheduleRecord
+from flask_jobs.model.transitions import finished
+from flask_jobs.registry.catalog import Catalog
+from flask_jobs.store import changes, held_events, schedules, workers
+from flask_jobs.store.transaction import Transaction
+
+KEPT_WHILE_AWAY = timedelta(days=7)
+_REMOVED_AFTER = timedelta(days=30)
+"""A job that no worker has had for this long has been removed, and gets no more events."""
+
+
+def stage_for_event(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> Stage | None:
+    """The stage at which an event's run begins, or None if this listener is to get none."""
+    if listener.retired and not _is_away(db, catalog, listener):
+        return None
+    if listener.event:
+        return Stage.BLOCKED if listener.retired else Stage.READY
+    # Code or config switch a listener off for good, as on staging. An operator does it for a while.
+    return Stage.BLOCKED if codec.decode(listener.edits).get("enabled") is False else None
+
+
+def settle(client: Client) -> None:
+    """Release the held runs of listeners that are back, and skip those that are kept no longer.
+
+    This goes by what is stored, so it also finds a run that was committed just after a resume.
+    """
+    database = client.database
+    for name in database.read(lambda db: list(held_events.listeners(db))):
+        while changed := database.write(_settle_batch, name):
+            client.wake()
+            client.wake_celery({run.queue for run in changed})
+
+
+def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
+    listener = schedules.get(db, name)
+    if listener and not listener.retired and not listener.rule().enabled:
+        return []
+    held = held_events.lock_oldest(db, name, held_events.BATCH)
+    if listener is None:
+        changed = [
+            finished(run, Stage.SKIPPED, db.now, "Its schedule was deleted.") for run in held
+        ]
+    elif listener.retired:
+        reason = f"No worker had its job for {KEPT_WHILE_AWAY.days} days."
+        too_old = db.now - KEPT_WHILE_AWAY.total_seconds()
+        changed = [finished(r, Stage.SKIPPED, db.now, reason) for r in held if r.run_at < too_old]
+        schedules.mark_untrimmed(db, [name] if changed else [])
+    else:
+        changed = [run._replace(stage=Stage.READY.value, run_at=db.now) for run in held]
+        db.wake_workers()
+    return changes.save(db, changed)
+
+
+def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
+    """A retired listener whose job nobody here has may belong to workers that are down."""
+    if not listener.needs or listener.job in catalog.jobs:
+        return False
+    release = workers.releases(db, [listener.release or ""]).get(listener.release or "")
+    return release is not None and db.now - release.seen_at < _REMOVED_AFTER.total_seconds()

@@ -1,0 +1,94 @@
+"""Where the SQLite file of an app that names no jobs database is, or will be."""
+
+import inspect
+import logging
+import os
+import re
+import sys
+import traceback
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from flask import Flask
+
+logger = logging.getLogger("flask_jobs")
+
+_RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)
+
+
+def file_name(namespace: str | None) -> str:
+    return f"jobs-{namespace}.sqlite3" if namespace else "jobs.sqlite3"
+
+
+def in_instance_folder(app: Flask, name: str) -> Path:
+    """The file of that name in the instance folder, whichever folder the app was started from."""
+    as_flask_has_it = Path(app.instance_path, name)
+    return as_flask_has_it if as_flask_has_it.exists() else _instance_folder(app) / name
+
+
+def choose(app: Flask, name: str, app_file: str | None) -> Path:
+    """An existing file is kept. A new one goes beside the app's own SQLite file, if it has one."""
+    usual = in_instance_folder(app, name)
+    if app_file is None or usual.exists():
+        return usual
+    return (_instance_folder(app) / app_file).with_name(name)
+
+
+def why_a_new_one_is_unsafe(path: Path) -> str | None:
+    if os.environ.get("WEBSITE_SITE_NAME"):
+        return "WEBSITE_SITE_NAME is set, and on Azure App Service the disk is temporary or shared"
+    if _RELEASE_FOLDER.search(real := path.resolve().as_posix()):
+        return f"{real} is in the folder of one release, and the next would start without it"
+    return None
+
+
+def announce(app: Flask, path: Path) -> None:
+    """Say that a new file was made, and note where if that is not the instance folder."""
+    # A warning, because by default Python drops anything less.
+    logger.warning("Made a new, empty jobs database: %s", path)
+    if path.parent != (folder := _instance_folder(app)):
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            _note_of(app, path.name).write_text(f"{path}\n", encoding="utf-8")
+
+
+def last_used(app: Flask, name: str) -> Path:
+    """The file that the app had, although the URL of its own database may have changed since."""
+    usual, note = in_instance_folder(app, name), _note_of(app, name)
+    if usual.exists() or not note.exists():
+        return usual
+    return Path(note.read_text(encoding="utf-8-sig").strip())
+
+
+def _note_of(app: Flask, name: str) -> Path:
+    return (_instance_folder(app) / name).with_suffix(".location")
+
+
+def _instance_folder(app: Flask) -> Path:
+    """Flask puts it in the working directory for a script, or a name that it cannot import."""
+    known: dict[str, Path] = app.extensions.setdefault("jobs.instance_folders", {})
+    if app.instance_path not in known:  # In `init_app`, before the working directory can change.
+        folder = Path(app.instance_path)
+        if folder == Path.cwd() / "instance" and not _is_importable(app.import_name):
+            folder = _project_folder(app) / "instance"
+        known[app.instance_path] = folder
+    return known[app.instance_path]
+
+
+def _is_importable(name: str) -> bool:
+    try:
+        return find_spec(name.partition(".")[0]) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _project_folder(app: Flask) -> Path:
+    """The folder of the file that made the app or, if that is in a package, the one above it."""
+    callers = (frame.f_globals for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next(c for c in callers if not c.get("__name__", "").startswith("flask_jobs."))
+    module = getattr(sys.modules.get(app.import_name), "__dict__", caller)
+    if not (file := module.get("__file__")):
+        return Path.cwd()  # An interactive interpreter.
+    depth = len(package.split(".")) if (package := module.get("__package__")) else 0
+    return Path(file).resolve().parents[depth]

@@ -1,0 +1,67 @@
+"""Runs the store's statements on a cursor of psycopg 3 or 2."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from flask_jobs.store.transaction import Row, Transaction
+
+
+@lru_cache(maxsize=512)
+def _translate(statement: str, schema: str) -> str:
+    statement = statement.replace("flask_jobs.", f"{schema}.")
+    return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", statement.replace("%", "%%"))
+
+
+def _records(columns: tuple[str, ...], rows: Sequence[Row]) -> str:
+    return json.dumps([dict(zip(columns, row, strict=True)) for row in rows], ensure_ascii=False)
+
+
+class PostgresTransaction(Transaction):
+    __slots__ = ()
+
+    def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
+        self._cursor.execute(_translate(statement, self._schema), parameters)
+        return self._cursor.fetchall() if self._cursor.description else []
+
+    def insert(
+        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
+    ) -> int:
+        listed = ", ".join(columns)
+        self.rows(
+            f"""INSERT INTO flask_jobs.{table} ({listed})
+            SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
+            {"ON CONFLICT DO NOTHING" * or_ignore}""",
+            rows=_records(columns, rows),
+        )
+        return int(self._cursor.rowcount)
+
+    def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
+        key, *others = columns
+        self.rows(
+            f"""UPDATE flask_jobs.{table} AS stored
+            SET {", ".join(f"{column} = given.{column}" for column in others)}
+            FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows) AS given
+            WHERE stored.{key} = given.{key} AND stored.{key} = ANY(:keys)""",
+            rows=_records(columns, rows),
+            keys=[row[0] for row in rows],
+        )
+
+    def lock(self, name: str, *, wait: bool = True) -> bool:
+        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+        statement = f"SELECT {function}(hashtextextended(:name, 0))"
+        return bool(self.value(statement, name=f"{self._schema} {name}")) or wait
+
+    def limit_lock_waits(self) -> None:
+        self.rows("SET LOCAL lock_timeout = '100ms'")
+
+    def has_table(self, table: str) -> bool:
+        statement = "SELECT 1 FROM pg_tables WHERE schemaname = :schema AND tablename = :table"
+        return bool(self.rows(statement, schema=self._schema, table=table))
+
+    def create_schema(self) -> None:
+        # IF NOT EXISTS would still demand the right to create schemas.
+        if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = :name", name=self._schema):
+            self.rows(f"CREATE SCHEMA {self._schema}")

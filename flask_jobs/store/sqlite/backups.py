@@ -1,0 +1,129 @@
+"""Copies a SQLite jobs database while it is in use, and puts such a copy back."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
+from flask_jobs.store.sqlite.database import SQLite
+from flask_jobs.store.transaction import Transaction
+
+
+def back_up(database: SQLite, target: Path) -> None:
+    """Write the database as it is at one moment. `target` changes only once the copy is whole."""
+    if not database.path.is_file():
+        raise NotFound(f"There is nothing to back up: {database.path} does not exist.")
+    if target.exists() and not _is_earlier_backup(database, target):
+        raise JobsError(f"{target} exists, and is not a backup of jobs. Name another file.")
+    with _draft_of(target) as draft:
+        database.execute_alone("VACUUM INTO ?", str(draft), writes=False)
+        _check(database, draft, f"The copy of {database.path}")
+        _sync(draft)
+        draft.replace(target)
+
+
+def restore(database: SQLite, backup: Path) -> Path | None:
+    """Put a backup in the database's place. Returns where the file that was there is kept."""
+    path = database.path.resolve()
+    if not backup.is_file():
+        raise NotFound(f"There is no file {backup}.")
+    if path.exists():
+        _refuse_to_replace(database, backup)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _draft_of(path) as draft:
+        # A copy of a whole folder has a WAL beside it, with the latest runs.
+        for ending in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{backup}{ending}", f"{draft}{ending}")
+        _check(database, draft, str(backup))
+        with closing(SQLite(draft, namespace=database.namespace, durable=False)) as copy:
+            copy.write(_forget_workers)
+            # In this mode it is taken for no WAL's owner, whatever lies beside it.
+            copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
+        _sync(draft)
+        database.close()
+        kept = _keep(path, draft) if path.exists() else None
+        draft.replace(path)
+    return kept
+
+
+def _refuse_to_replace(database: SQLite, backup: Path) -> None:
+    if backup.samefile(database.path):
+        raise JobsError(f"{backup} is the jobs database itself. Name a backup of it.")
+    with suppress(DatabaseError):  # It may be corrupt, which is what a restore is for.
+        if database.peek(database.has_other_tables):
+            raise JobsError(
+                f"{database.path} also has tables that are not these jobs', and a restore would "
+                "take those back too. If you want that, stop the app and copy the backup over it."
+            )
+
+
+def _is_earlier_backup(database: SQLite, file: Path) -> bool:
+    """A file that has a WAL is a database in use, which no backup may take the place of."""
+    if not file.is_file() or Path(f"{file}-wal").exists() or file.samefile(database.path):
+        return False
+    with suppress(DatabaseError), closing(_opened(database, file)) as other:
+        return not file.stat().st_size or other.stored_format() > 0
+    return False
+
+
+def _check(database: SQLite, file: Path, name: str) -> None:
+    with closing(_opened(database, file)) as copy:
+        try:
+            if not copy.stored_format():
+                problem = "it has no tables for this app's jobs"
+            elif damage := copy.find_damage():
+                problem = f"it is damaged: {damage}"
+            else:
+                return
+        except DatabaseError as error:
+            problem = str(error.__cause__ or error).replace(str(file), name)
+    raise DatabaseError(f"{name} cannot be used, so nothing was changed: {problem.rstrip('.')}.")
+
+
+def _opened(database: SQLite, file: Path) -> SQLite:
+    return SQLite(file, namespace=database.namespace, durable=False)
+
+
+def _forget_workers(db: Transaction) -> None:
+    """So that the runs which they held are rescued at once."""
+    db.rows("DELETE FROM flask_jobs.workers")
+
+
+def _keep(path: Path, successor: Path) -> Path:
+    """Give the present file a second name, with its WAL. Its successor gets its owner and mode."""
+    facts = path.stat()
+    successor.chmod(facts.st_mode)
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):  # Only root could, and only root needs to.
+            os.chown(successor, facts.st_uid, facts.st_gid)
+    descriptor, name = tempfile.mkstemp(
+        prefix=f"{path.name}.before-{time.strftime('%Y%m%d-%H%M%S')}-", dir=path.parent
+    )
+    os.close(descriptor)
+    (kept := Path(name)).unlink()
+    kept.hardlink_to(path)
+    with suppress(FileNotFoundError):
+        Path(f"{path}-wal").rename(f"{kept}-wal")
+    Path(f"{path}-shm").unlink(missing_ok=True)
+    return kept
+
+
+@contextmanager
+def _draft_of(file: Path) -> Iterator[Path]:
+    """An empty file that only its owner can read, on the same disk. Errors become our own."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
+            (draft := Path(folder, file.name)).touch(mode=0o600)
+            yield draft
+    except OSError as error:
+        raise JobsError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def _sync(file: Path) -> None:
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())

@@ -1,0 +1,226 @@
+"""Locks on a database's files that stay in place when the app reads those files.
+
+SQLite uses POSIX locks. A process loses all of those that it has on a file as soon as it closes any
+descriptor of that file, as a job does that copies or zips the instance folder. Other processes then
+delete the WAL that it is writing to, or write beside it. So we hold locks of our own, of the kind
+that belongs to one descriptor, on bytes that SQLite respects in every program.
+
+The offsets are those of https://www.sqlite.org/walformat.html. Only Linux has this kind of lock.
+"""
+
+import logging
+import os
+import struct
+import sys
+import threading
+import time
+import weakref
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+if sys.platform == "linux":
+    import fcntl
+
+logger = logging.getLogger("flask_jobs")
+
+
+class Busy(Exception):
+    """Another thread or process has the lock, so try again soon."""
+
+
+class _Range(NamedTuple):
+    start: int
+    length: int = 1
+
+
+# In the database file:
+_IN_USE = _Range(0x40000002, 510)
+"""While it is held, no program that closes the database deletes the WAL."""
+_WRITING = _Range(0x40000200)
+"""Ours alone, just past SQLite's. Writes and checkpoints take turns under it, which also rules out
+the "WAL-reset bug" of SQLite before 3.51.3: that needs one of each at the same moment."""
+# In the -shm file:
+_INDEX_IN_USE = _Range(128)
+"""While it is held, no program that opens the database clears the WAL's index."""
+_READING = _Range(123)
+"""While it is held, no checkpoint changes the database file, so a reader's snapshot stays whole."""
+_OWNER_NOTE = _Range(120, 8)
+"""SQLite only locks these bytes. We note in them which database file the WAL belongs to."""
+
+_FS_IOC_GETVERSION = 0x80087601
+_JOURNAL_MODE = _Range(18)
+_NOT_WAL = (b"", b"\x01")
+
+
+class Locks:
+    """For a system without such locks, and a throwaway database: only threads take turns."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writer = threading.Lock()
+
+    def before_connecting(self) -> None:
+        """Keep others from deleting the WAL, and set aside one that belongs to another file."""
+
+    def after_connecting(self) -> None:
+        """Keep others from clearing the index of the WAL, which SQLite has now opened."""
+
+    def before_closing(self) -> None:
+        """Let the last connection, in whichever process, delete the WAL."""
+
+    def acquire(self, *, writes: bool) -> None:
+        """Take the lock for one transaction, or raise `Busy`."""
+        if writes and not self._writer.acquire(blocking=False):
+            raise Busy
+
+    def release(self, *, writes: bool) -> None:
+        if writes:
+            self._writer.release()
+
+
+class FileLocks(Locks):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._shm_path = Path(f"{path}-shm")
+        self._files = {"database": os.open(path, os.O_RDWR)}
+        self._is_connected = False
+        self._readers = 0
+        self._counting = threading.Lock()
+        _all_locks.add(self)
+        weakref.finalize(self, _close_unless_in_use, self._files, self._shm_path).atexit = False
+
+    def before_connecting(self) -> None:
+        if self._is_connected:
+            return
+        if self._is_wal_foreign():
+            self.acquire(writes=True)
+            try:
+                if self._is_wal_foreign():
+                    _set_wal_aside(self.path)
+            finally:
+                self.release(writes=True)
+        _lock(self._files["database"], _IN_USE, fcntl.F_RDLCK)
+
+    def after_connecting(self) -> None:
+        if not self._is_connected:
+            shm = self._open_shm()
+            _lock(shm, _INDEX_IN_USE, fcntl.F_RDLCK)
+            os.pwrite(shm, self._owner_note(shm), _OWNER_NOTE.start)
+            self._is_connected = True
+
+    def before_closing(self) -> None:
+        self._is_connected = False
+        for name, lock in (("shm", _INDEX_IN_USE), ("database", _IN_USE)):
+            if name in self._files:
+                _lock(self._files[name], lock, fcntl.F_UNLCK)
+
+    def acquire(self, *, writes: bool) -> None:
+        super().acquire(writes=writes)
+        try:
+            if writes:
+                _lock(self._files["database"], _WRITING, fcntl.F_WRLCK)
+            else:
+                self._count_readers(+1)
+        except BaseException:
+            super().release(writes=writes)
+            raise
+
+    def release(self, *, writes: bool) -> None:
+        if not self._files:  # A fork has closed them.
+            return
+        if writes:
+            _lock(self._files["database"], _WRITING, fcntl.F_UNLCK)
+        else:
+            self._count_readers(-1)
+        super().release(writes=writes)
+
+    def _count_readers(self, change: int) -> None:
+        with self._counting:
+            readers = self._readers + change
+            if self._is_connected:
+                _lock(self._files["shm"], _READING, fcntl.F_RDLCK if readers else fcntl.F_UNLCK)
+            self._readers = readers
+
+    def _open_shm(self) -> int:
+        """Closing a descriptor would drop SQLite's locks, so it is kept while its file exists."""
+        known = self._files.get("shm")
+        if known is None or os.fstat(known).st_ino != self._shm_path.stat().st_ino:
+            self._files["shm"] = os.open(self._shm_path, os.O_RDWR)
+            if known is not None:
+                os.close(known)
+        return self._files["shm"]
+
+    def _is_wal_foreign(self) -> bool:
+        """Whether the WAL was left by a file that this one has replaced. SQLite would replay it."""
+        try:
+            shm = self._open_shm()
+        except FileNotFoundError:
+            shm = None
+        if shm is None and not Path(f"{self.path}-wal").exists():
+            return False
+        if os.pread(self._files["database"], 1, _JOURNAL_MODE.start) in _NOT_WAL:
+            return True
+        if shm is None:
+            return False
+        # A copy of the whole folder has a new -shm file too, and its WAL is its own.
+        noted = os.pread(shm, _OWNER_NOTE.length, _OWNER_NOTE.start)
+        return noted.endswith(_identity(shm)) and noted != self._owner_note(shm)
+
+    def _owner_note(self, shm: int) -> bytes:
+        return _identity(self._files["database"]) + _identity(shm)
+
+
+def locks_for(path: Path, *, durable: bool) -> Locks:
+    return FileLocks(path) if durable and sys.platform == "linux" else Locks(path)
+
+
+def _lock(descriptor: int, part: _Range, kind: int) -> None:
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, *part, 0))
+    except (BlockingIOError, PermissionError):
+        raise Busy from None
+
+
+def _identity(descriptor: int) -> bytes:
+    """Four bytes that differ for a copy of the file, even one with the same inode number."""
+    generation = b""
+    with suppress(OSError):  # Not every file system counts the uses of an inode.
+        generation = fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, bytes(8))
+    return zlib.crc32(generation + str(os.fstat(descriptor).st_ino).encode()).to_bytes(4)
+
+
+def _set_wal_aside(path: Path) -> None:
+    wal = Path(f"{path}-wal")
+    if wal.exists() and wal.stat().st_size:
+        kept = wal.replace(f"{wal}.{time.strftime('%Y%m%d-%H%M%S')}")
+        logger.warning(
+            "%s is not the file that its WAL was written for, which is now %s.", path, kept
+        )
+    wal.unlink(missing_ok=True)
+    Path(f"{path}-shm").unlink(missing_ok=True)
+
+
+def _close_unless_in_use(files: dict[str, int], shm_path: Path) -> None:
+    """The app may have connections of its own to the same file, which would lose their locks."""
+    with suppress(FileNotFoundError, KeyError):
+        if os.fstat(files["shm"]).st_ino == shm_path.stat().st_ino:
+            return
+    _close(files)
+
+
+def _close(files: dict[str, int]) -> None:
+    while files:
+        os.close(files.popitem()[1])
+
+
+def _close_inherited() -> None:
+    """A fork shares its parent's descriptors, and would keep their locks if that is killed."""
+    for locks in _all_locks:
+        _close(locks._files)
+
+
+_all_locks: weakref.WeakSet[FileLocks] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)

@@ -1,0 +1,111 @@
+"""An event is kept for a listener that is paused, or whose workers are away."""
+
+from datetime import timedelta
+
+import pytest
+
+from flask_jobs import JobScheduler
+from flask_jobs.monitoring.health import read_status
+from flask_jobs.monitoring.why_waiting import why_waiting
+from flask_jobs.schedules import held_events
+from flask_jobs.worker.heartbeat import Heartbeat
+from flask_jobs.worker.inline import InlineWorker
+
+
+@pytest.fixture
+def deploy(shop, make_app, database_url, clock):
+    """`deploy(scheduler)` starts a worker of another release, and does what is due there."""
+
+    def deploy(scheduler):
+        client = make_app(database_url, scheduler).extensions["jobs"]
+        client.database.clock = clock
+        worker = InlineWorker(client)
+        while worker.step() is not None:
+            pass
+
+    return deploy
+
+
+def billing(name="invoice", **options):
+    scheduler = JobScheduler()
+    scheduler.on("order.paid", name=name, **options)(lambda order_id: order_id)
+    return scheduler
+
+
+def faults(shop):
+    Heartbeat(client := shop.extensions["jobs"], "worker", 1).beat()
+    status = read_status(client)
+    return status.is_healthy, [problem.fault for problem in status.problems]
+
+
+def test_a_paused_listener_runs_its_events_in_order_when_it_is_resumed(jobs, shop, clock, drain):
+    seen = []
+    jobs.on("ping", name="listen")(lambda number: seen.append(number))
+    jobs.schedules.pause("listen")
+    runs = [jobs.emit("ping", number=number)[0] for number in range(3)]
+    clock.now += timedelta(days=100)
+    drain()
+    assert (seen, runs[0].refresh().state, faults(shop)) == ([], "queued", (True, ["held_events"]))
+    assert "is paused" in why_waiting(shop.extensions["jobs"], runs[0].record).text
+
+    runs[1].cancel()
+    jobs.schedules.resume("listen")
+    drain()
+    assert (seen, faults(shop)) == ([0, 2], (True, []))
+
+
+def test_a_listener_that_code_switches_off_keeps_nothing(jobs, shop):
+    jobs.on("ping", enabled=False)(print)
+    assert jobs.emit("ping") == []
+
+
+def test_deleting_a_paused_listener_skips_what_was_kept(jobs, shop):
+    jobs.schedules.save("extra", job=jobs.job(print), on="ping", enabled=False)
+    [run] = jobs.emit("ping")
+    jobs.schedules.delete("extra")
+    assert (run.refresh().state, run.error) == ("skipped", "Its schedule was deleted.")
+
+
+def test_events_wait_for_workers_that_are_away(jobs, shop, clock, deploy):
+    jobs.job(print)
+    deploy(billing())
+    [early] = jobs.emit("order.paid", order_id=1)
+    clock.now += timedelta(minutes=11)
+    deploy(jobs)
+    [late] = jobs.emit("order.paid", order_id=2)
+    clock.now += timedelta(days=6, hours=23)
+    deploy(jobs)
+    assert faults(shop) == (True, ["held_events"])
+    assert "kept for 7 days" in why_waiting(shop.extensions["jobs"], late.record).text
+
+    deploy(billing())
+    assert [run.refresh().result for run in (early, late)] == [1, 2]
+
+
+def test_a_listener_that_never_returns_is_given_up_on_visibly(jobs, shop, clock, deploy):
+    deploy(billing())
+    clock.now += timedelta(days=29)
+    deploy(jobs)
+    [run] = jobs.emit("order.paid", order_id=1)
+    clock.now += timedelta(days=7, seconds=1)
+    held_events.settle(shop.extensions["jobs"])
+    assert (run.refresh().state, run.error) == ("skipped", "No worker had its job for 7 days.")
+    assert jobs.emit("order.paid", order_id=2) == []
+
+
+def test_a_listener_whose_decorator_was_removed_keeps_nothing(jobs, shop, deploy):
+    deploy(billing())
+    (later := JobScheduler()).job(lambda order_id: None, name="invoice")
+    deploy(later)
+    assert jobs.emit("order.paid", order_id=1) == []
+
+
+def test_what_was_kept_goes_with_a_renamed_listener_once(jobs, shop, deploy):
+    deploy(billing())
+    jobs.schedules.pause("invoice")
+    jobs.emit("order.paid", order_id=1)
+    deploy(renamed := billing("bill", aliases=["invoice"]))
+    jobs.emit("order.paid", order_id=2)
+    jobs.schedules.resume("bill")
+    deploy(renamed)
+    assert [run.result for run in jobs.runs.list()] == [2, 1]
