@@ -18,6 +18,8 @@ class Enqueued(NamedTuple):
     """For each that was made: itself, or the run that already had its name or was the same call."""
 
     def new(self) -> list[RunRecord]:
+        if self.stored is self.made:
+            return self.stored
         return [run for made, run in zip(self.made, self.stored, strict=True) if run.id == made.id]
 
     def handles(self, client: Client) -> list[Run]:

@@ -20,12 +20,15 @@ def expiry(stage: str, keep: float | None, now: float) -> float | None:
     return None if keep is None else now + keep
 
 
-def finished(run: RunRecord, stage: Stage, now: float, error: str | None = None) -> RunRecord:
+def finished(
+    run: RunRecord, stage: Stage, now: float, error: str | None = None, result: str | None = None
+) -> RunRecord:
     return run._replace(
         stage=stage.value,
         finished_at=now,
         expires_at=expiry(stage, run.keep, now),
         error=error,
+        result=result,
         fingerprint=None,
         waiting_for=0,
     )
@@ -49,7 +52,7 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
     """`run` once the attempt that ended at `now` is accounted for."""
     ending = outcome.ending
     if ending is Ending.SUCCEEDED:
-        return finished(run._replace(result=outcome.result), Stage.SUCCEEDED, now)
+        return finished(run, Stage.SUCCEEDED, now, result=outcome.result)
     if ending is Ending.UNSTARTED:
         run = run._replace(started_at=None)
     if ending is Ending.CANCELLED or run.cancel_requested:

@@ -21,7 +21,7 @@ _QUIET = 0.5
 
 class Connections:
     def __init__(self, path: Path, *, durable: bool) -> None:
-        self.identity = identify(str(path))
+        self.identity = (os.getpid(), path.stat().st_ino)
         self._pid = os.getpid()
         self._path = path
         self._durable = durable
@@ -126,10 +126,11 @@ class Connections:
         return connection, is_wal
 
     def _raise_if_replaced(self) -> None:
-        with suppress(FileNotFoundError):
-            if identify(str(self._path)) == self.identity:
-                return
-        raise Busy
+        if self._is_replaced():
+            raise Busy
+
+    def _is_replaced(self) -> bool:
+        return identify(str(self._path)) != self.identity
 
     def _note_write(self) -> None:
         self._written_at = time.monotonic()
@@ -148,9 +149,7 @@ class Connections:
 
     def _try_checkpoint(self) -> bool:
         """False if it is worth trying again."""
-        try:
-            self._raise_if_replaced()
-        except Busy:
+        if self._is_replaced():
             return True
         try:
             return self._use(self._checkpoint, writes=True)
@@ -167,9 +166,12 @@ class Connections:
         return not is_blocked
 
 
-def identify(path: str) -> tuple[int, int]:
-    """Changes when the file is replaced, and in a fork."""
-    return os.getpid(), os.stat(path).st_ino  # noqa: PTH116  Half the time of `Path.stat`.
+def identify(path: str) -> tuple[int, int] | None:
+    """Changes when the file is replaced or deleted, and in a fork."""
+    try:
+        return os.getpid(), os.stat(path).st_ino  # noqa: PTH116  Half the time of `Path.stat`.
+    except FileNotFoundError:
+        return None
 
 
 def uri_of(path: PurePath) -> str:

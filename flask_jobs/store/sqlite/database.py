@@ -99,9 +99,8 @@ class SQLite(Database):
 
     def _open(self) -> Connections:
         # A connection to a deleted file would go on acknowledging runs that nobody can read.
-        with suppress(FileNotFoundError):
-            if (known := self._connections) and known.identity == identify(self.label):
-                return known
+        if (known := self._connections) and known.identity == identify(self.label):
+            return known
         with self._opening.setdefault(os.getpid(), threading.Lock()):
             return self._open_again()
 

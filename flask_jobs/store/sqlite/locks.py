@@ -49,6 +49,7 @@ _READING = _Range(123)
 _OWNER_NOTE = _Range(120, 8)
 """SQLite only locks these bytes. We note in them which database file the WAL belongs to."""
 
+_FLOCK = struct.Struct("hhqqi4x")
 _FS_IOC_GETVERSION = 0x80087601
 _JOURNAL_MODE = _Range(18)
 _NOT_WAL = (b"", b"\x01")
@@ -117,24 +118,25 @@ class FileLocks(Locks):
                 _lock(self._files[name], lock, fcntl.F_UNLCK)
 
     def acquire(self, *, writes: bool) -> None:
-        super().acquire(writes=writes)
-        try:
-            if writes:
+        if not writes:
+            self._count_readers(+1)
+        elif not self._writer.acquire(blocking=False):
+            raise Busy
+        else:
+            try:
                 _lock(self._files["database"], _WRITING, fcntl.F_WRLCK)
-            else:
-                self._count_readers(+1)
-        except BaseException:
-            super().release(writes=writes)
-            raise
+            except BaseException:
+                self._writer.release()
+                raise
 
     def release(self, *, writes: bool) -> None:
         if not self._files:  # A fork has closed them.
             return
         if writes:
             _lock(self._files["database"], _WRITING, fcntl.F_UNLCK)
+            self._writer.release()
         else:
             self._count_readers(-1)
-        super().release(writes=writes)
 
     def _count_readers(self, change: int) -> None:
         with self._counting:
@@ -178,7 +180,7 @@ def locks_for(path: Path, *, durable: bool) -> Locks:
 
 def _lock(descriptor: int, part: _Range, kind: int) -> None:
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, *part, 0))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, *part, 0))
     except (BlockingIOError, PermissionError):
         raise Busy from None
 
