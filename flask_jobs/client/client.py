@@ -7,7 +7,7 @@ from functools import cached_property
 from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
-from flask_jobs.client.ownership import DefaultDatabaseGuard
+from flask_jobs.client.ownership import DefaultDatabaseGuard, note_maker
 from flask_jobs.client.signals import send_signal
 from flask_jobs.model import validators
 from flask_jobs.model.settings import Mode, Settings
@@ -30,6 +30,7 @@ class Client:
         """Whether a test drives the jobs by hand, so that no host may."""
         self._catalog: Catalog | None = None
         self._started_in: dict[int, object] = {}
+        note_maker(app)
 
     # Config is read at first use, because apps and their tests go on changing it after `init_app`.
     @cached_property

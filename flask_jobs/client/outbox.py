@@ -6,6 +6,8 @@ has been deleted, makes no second run.
 """
 
 import logging
+import math
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -35,17 +37,21 @@ _RECEIPT_LASTS = 400 * _DAY
 
 _deleted: weakref.WeakKeyDictionary[Client, deque[str]] = weakref.WeakKeyDictionary()
 """The receipts of rows that this process has deleted since it last moved one."""
+_failed_at: weakref.WeakKeyDictionary[Client, float] = weakref.WeakKeyDictionary()
 
 
 def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: list[str]) -> bool:
     """Move rows that this thread has just committed. False if some are left to a worker."""
+    # A commit of many runs must not wait for each of them.
+    has_just_failed = time.monotonic() - _failed_at.get(client, -math.inf) < _COMMIT_WAITS
     try:
         for entry_id in ids:
             # Read back, because only the database knows whether the commit was the outermost.
             with engine.connect() as connection:
                 entries = outbox.get(connection, jobs_database, entry_id)
-            _move(client, engine, entries, is_last_resort=False)
+            _move(client, engine, entries, within=0.01 if has_just_failed else _COMMIT_WAITS)
     except (JobsError, sa.exc.SQLAlchemyError) as error:
+        _failed_at[client] = time.monotonic()
         cause = str(error).partition("\n")[0]
         logger.warning("A run was committed, and waits in the outbox for a worker: %s", cause)
         return False
@@ -92,7 +98,7 @@ class Sweeper:
                 jobs_database = self._client.database.read(database_id)
                 with engine.connect() as connection:
                     entries = outbox.oldest(connection, jobs_database, _ROWS_AT_A_TIME)
-                _move(self._client, engine, entries, is_last_resort=True)
+                _move(self._client, engine, entries, within=None)
             except sa.exc.SQLAlchemyError as error:
                 outbox.forget(engine)
                 cause = str(error).partition("\n")[0]
@@ -104,10 +110,8 @@ class Sweeper:
             engine.dispose()
 
     def _own_engine(self, app_engine: sa.Engine) -> sa.Engine:
-        """One that connects as the app's does, but uses neither its connections nor its `echo`."""
         if app_engine not in self._own_engines:
-            pool, dialect = app_engine.pool.recreate(), app_engine.dialect
-            self._own_engines[app_engine] = sa.Engine(pool, dialect, app_engine.url)
+            self._own_engines[app_engine] = outbox.engine_like(app_engine)
         return self._own_engines[app_engine]
 
 
@@ -139,7 +143,8 @@ def left_behind(client: Client, seconds: float) -> Iterator[tuple[str, int, int]
                 yield outbox.label_of(engine), late, foreign
 
 
-def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, is_last_resort: bool) -> None:
+def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, within: float | None) -> None:
+    """`within` is the seconds that a commit may spend. A worker, the last resort, has None."""
     if not entries:
         return
     deleted = _deleted.setdefault(client, deque())
@@ -148,8 +153,7 @@ def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, is_last_re
         while True:
             done.append(deleted.popleft())
     new = client.database.write_within(
-        None if is_last_resort else _COMMIT_WAITS,
-        lambda db: _store(db, entries, done, is_last_resort=is_last_resort),
+        within, lambda db: _store(db, entries, done, is_last_resort=within is None)
     )
     after_commit(client, new=new)
     with engine.begin() as connection:

@@ -6,6 +6,7 @@ modules that make them and their jobs, since those are the same however an app i
 
 import inspect
 import sys
+import traceback
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.transaction import Transaction
 
 _KEY = "owner"
+_MAKER = "jobs.made_in"
 
 
 @dataclass(frozen=True)
@@ -29,23 +31,29 @@ class Owner:
     """Those that make the app. A web server and a worker script may each have one."""
     jobs: dict[str, str]
     """The module of each job."""
+    own_jobs: dict[str, str]
+    """Those that are declared in the very file that makes the app, and so in no other of its."""
     schema: str | None
     """Where the app's own tables are, which tells staging from production in one database."""
 
     def is_same_app(self, other: "Owner") -> bool:
         if self.schema and other.schema and self.schema != other.schema:
             return False
+        if not _agree(self.own_jobs, other.own_jobs):
+            return False
         if any(_is_same_module(a, b) for a in self.modules for b in other.modules):
             return True
-        shared = self.jobs.keys() & other.jobs.keys()
-        return bool(shared) and all(_is_same_module(self.jobs[j], other.jobs[j]) for j in shared)
+        return bool(self.jobs.keys() & other.jobs.keys()) and _agree(self.jobs, other.jobs)
 
     def joined_by(self, other: "Owner") -> "Owner":
         modules = list(dict.fromkeys(self.modules + other.modules))
-        return Owner(modules, self.jobs | other.jobs, other.schema or self.schema)
+        unmoved = {job: module for job, module in self.own_jobs.items() if job not in other.jobs}
+        own_jobs = unmoved | other.own_jobs
+        return Owner(modules, self.jobs | other.jobs, own_jobs, other.schema or self.schema)
 
     def __str__(self) -> str:
-        return repr(self.modules[0]) + (f" in the schema {self.schema!r}" if self.schema else "")
+        name = next(iter(self.own_jobs.values()), self.modules[0])
+        return repr(name) + (f" in the schema {self.schema!r}" if self.schema else "")
 
 
 class DefaultDatabaseGuard:
@@ -60,7 +68,9 @@ class DefaultDatabaseGuard:
     def check(self, database: Database) -> None:
         if (version := self._registry.version) == self._checked_version:
             return
-        if database.kind == "postgresql" and self._checked_version is None:
+        if isinstance(database, SQLite):
+            default_file.note(self._app, database.path)
+        elif self._checked_version is None:
             _refuse_to_leave_work_behind(self._app, database)
         if self._registry.definitions:  # A sender has no jobs, and may use any database.
             me = _describe(self._app, self._registry, database)
@@ -69,6 +79,13 @@ class DefaultDatabaseGuard:
                     lambda db: _store(db, _owner_after(_locked_owner(db), me, database))
                 )
         self._checked_version = version
+
+
+def note_maker(app: Flask) -> None:
+    """Note which module is making the app. Two apps may call one factory."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    top = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
+    app.extensions[_MAKER] = top.f_globals.get("__name__", "") if top else ""
 
 
 def adopt(app: Flask, registry: Registry, database: Database) -> None:
@@ -106,7 +123,9 @@ def _describe(app: Flask, registry: Registry, database: Database) -> Owner:
         name: _module_name(getattr(inspect.unwrap(job.target), "__module__", None) or "")
         for name, job in registry.definitions.items()
     }
-    return Owner([_module_name(app.import_name)], jobs, database.app_schema())
+    maker = _module_name(app.extensions[_MAKER])
+    own_jobs = {job: module for job, module in jobs.items() if module == maker}
+    return Owner([_module_name(app.import_name)], jobs, own_jobs, database.app_schema())
 
 
 def _module_name(name: str) -> str:
@@ -128,6 +147,11 @@ def _is_named_after(name: str, path: Path) -> bool:
     return name.rpartition(".")[2] == (path.parent.name if path.stem == "__init__" else path.stem)
 
 
+def _agree(one: dict[str, str], other: dict[str, str]) -> bool:
+    """Whether each job that both have is in the same module."""
+    return all(_is_same_module(one[job], other[job]) for job in one.keys() & other.keys())
+
+
 def _is_same_module(one: str, other: str) -> bool:
     """`shop.tasks` is `tasks` to a process that starts inside the folder `shop`."""
     return f".{one}".endswith(f".{other}") or f".{other}".endswith(f".{one}")
@@ -135,7 +159,7 @@ def _is_same_module(one: str, other: str) -> bool:
 
 def _stored_owner(db: Transaction) -> Owner | None:
     stored = codec.decode(key_values.get(db, _KEY))
-    return Owner(stored["modules"], stored["jobs"], stored["schema"]) if stored else None
+    return Owner(**stored) if stored else None
 
 
 def _locked_owner(db: Transaction) -> Owner | None:

@@ -1,17 +1,17 @@
 """Ties an enqueue to the transaction of a SQLAlchemy session."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, event, inspect
-from sqlalchemy.exc import UnboundExecutionError
-from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import DBAPIError, UnboundExecutionError
+from sqlalchemy.orm import Session
 
 from flask_jobs.client import outbox
 from flask_jobs.client.client import Client
+from flask_jobs.client.commit_hooks import before_commit, on_commit, unwrap
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import NameInUse, Run, after_commit
 from flask_jobs.model.errors import DatabaseError, InvalidValue
@@ -21,52 +21,10 @@ from flask_jobs.store import outbox as table
 from flask_jobs.store.location import remember_engine
 from flask_jobs.store.transaction import Transaction
 
-logger = logging.getLogger("flask_jobs")
-
-_KEY = "flask_jobs"
-
-
-@dataclass
-class _Waiting:
-    """Actions that wait for a commit, each under the transaction or savepoint that it is in."""
-
-    actions: dict[SessionTransaction, list[Callable[[], None]]] = field(default_factory=dict)
-    committed: SessionTransaction | None = None
-    rolled_back: SessionTransaction | None = None
-
-    def on_commit(self, session: Session) -> None:
-        self.committed = _innermost(session)
-
-    def on_rollback(self, session: Session) -> None:
-        self.rolled_back = _innermost(session)
-
-    def on_end(self, session: Session, transaction: SessionTransaction) -> None:
-        actions = self.actions.pop(transaction, [])
-        if transaction is not self.committed:
-            if actions and transaction.parent is None and transaction is not self.rolled_back:
-                logger.warning(
-                    "A run was enqueued with session=, and the session was closed without a "
-                    "commit, so the run does not exist. Enqueue first, and then commit."
-                )
-            return
-        self.committed = None
-        if transaction.parent is not None:  # A savepoint: its parent may yet roll back.
-            self.actions.setdefault(transaction.parent, []).extend(actions)
-            return
-        errors = []
-        for action in actions:
-            try:
-                action()
-            except Exception as error:  # noqa: BLE001  One that fails must not cost the others.
-                errors.append(error)
-        if errors:
-            errors[0].add_note("The session did commit, but a run that it enqueued was not stored.")
-            raise errors[0]
-
 
 def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRecord]) -> list[Run]:
     """Store runs if, and only if, the session's transaction commits."""
-    connection = connection_of(session := _unwrap(given))
+    connection = connection_of(session := unwrap(given))
     if client.database.is_at(connection.engine.url):
         return _in_jobs_database(client, session, connection, make, after)
     return _through_outbox(client, session, connection, make, after)
@@ -74,7 +32,7 @@ def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRe
 
 def connection_of(given: Any) -> Connection:
     """The session's connection. With several databases, one that it is changing a row in."""
-    session = _unwrap(given)
+    session = unwrap(given)
     changed = [inspect(row) for row in (*session.new, *session.dirty)]
     if transaction := session.get_transaction():  # Only it knows what has been flushed.
         changed += [*transaction._new, *transaction._dirty]
@@ -127,10 +85,11 @@ def _through_outbox(
     is_test = client.app.testing or client.under_test
     if uses_outbox := bool(entries) and table.is_lasting(engine) and not is_test:
         remember_engine(client.app, engine)
-        table.ensure_table(connection, may_create=client.settings.auto_migrate)
-        for entry in entries:
-            _refuse_name_in_outbox(client, connection, database_id, entry.runs[0])
-            table.add(connection, database_id, entry)
+        write = partial(_write_rows, client, connection, database_id, entries)
+        if _can_roll_back(session, connection):
+            write()
+        else:
+            before_commit(session, write)
 
     def committed() -> None:
         if not uses_outbox:
@@ -145,6 +104,25 @@ def _through_outbox(
     return handles
 
 
+def _can_roll_back(session: Session, connection: Connection) -> bool:
+    """Python's SQLite driver sends no BEGIN for a savepoint, whose release may therefore commit."""
+    in_sqlite_savepoint = connection.dialect.name == "sqlite" and session.in_nested_transaction()
+    return not (in_sqlite_savepoint or connection._is_autocommit_isolation())
+
+
+def _write_rows(
+    client: Client, connection: Connection, database_id: str, entries: list[table.Entry]
+) -> None:
+    table.ensure_table(connection, may_create=client.settings.auto_migrate)
+    try:
+        for entry in entries:
+            _refuse_name_in_outbox(client, connection, database_id, entry.runs[0])
+            table.add(connection, database_id, entry)
+    except DBAPIError:
+        table.forget(connection.engine)  # The table may have been dropped.
+        raise
+
+
 def _refuse_name_in_outbox(
     client: Client, connection: Connection, database_id: str, run: RunRecord
 ) -> None:
@@ -157,26 +135,3 @@ def _update_handles(db: Transaction, handles: list[Run], made: list[RunRecord]) 
     for handle, run in zip(handles, made, strict=True):
         if stored := outbox.as_stored(db, run.id):
             handle.record, handle.duplicate = stored, stored.id != run.id
-
-
-def on_commit(given: Any, action: Callable[[], None]) -> None:
-    """Call `action` after the outermost commit, unless the work so far is rolled back."""
-    session = _unwrap(given)
-    if _KEY not in session.info:
-        waiting = session.info[_KEY] = _Waiting()
-        event.listen(session, "after_commit", waiting.on_commit)
-        event.listen(session, "after_rollback", waiting.on_rollback)
-        event.listen(session, "after_transaction_end", waiting.on_end)
-    transaction = _innermost(session) or session.begin()
-    session.info[_KEY].actions.setdefault(transaction, []).append(action)
-
-
-def _innermost(session: Session) -> SessionTransaction | None:
-    return session.get_nested_transaction() or session.get_transaction()
-
-
-def _unwrap(given: Any) -> Session:
-    session = given() if isinstance(given, scoped_session) else given
-    if not isinstance(session, Session):
-        raise InvalidValue("session", f"{given!r} is not a SQLAlchemy session, such as db.session.")
-    return session

@@ -66,7 +66,7 @@ def emit(
         emitted()
         return runs
 
-    from flask_jobs.client import sessions  # Loads SQLAlchemy.
+    from flask_jobs.client import commit_hooks, sessions  # Loads SQLAlchemy.
 
     def committed() -> None:
         if unmarked:  # Not in the app's transaction, which would lock the schedules until it ends.
@@ -76,7 +76,7 @@ def emit(
 
     _ensure_synced_beside(client, sessions.connection_of(session))
     runs = store_runs(client, make, (), session)
-    sessions.on_commit(session, committed)
+    commit_hooks.on_commit(session, committed)
     return runs
 
 

@@ -59,8 +59,10 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
-    """A retired listener whose job nobody here has may belong to workers that are down."""
-    if not listener.needs or listener.job in catalog.jobs:
+    """A retired listener has workers that are down, unless its job here has stopped listening."""
+    if not listener.needs or (
+        listener.job in catalog.jobs and listener.name not in catalog.declared
+    ):
         return False
     release = workers.releases(db, [listener.release or ""]).get(listener.release or "")
     return release is not None and db.now - release.seen_at < _REMOVED_AFTER.total_seconds()

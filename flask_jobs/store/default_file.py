@@ -23,8 +23,8 @@ def file_name(namespace: str | None) -> str:
 
 def in_instance_folder(app: Flask, name: str) -> Path:
     """The file of that name in the instance folder, whichever folder the app was started from."""
-    as_flask_has_it = Path(app.instance_path, name)
-    return as_flask_has_it if as_flask_has_it.exists() else _instance_folder(app) / name
+    usual, as_flask_has_it = _instance_folder(app) / name, Path(app.instance_path, name)
+    return as_flask_has_it if as_flask_has_it.exists() and not usual.exists() else usual
 
 
 def choose(app: Flask, name: str, app_file: str | None) -> Path:
@@ -43,22 +43,25 @@ def why_a_new_one_is_unsafe(path: Path) -> str | None:
     return None
 
 
-def announce(app: Flask, path: Path) -> None:
-    """Say that a new file was made, and note where if that is not the instance folder."""
+def announce(path: Path) -> None:
     # A warning, because by default Python drops anything less.
     logger.warning("Made a new, empty jobs database: %s", path)
-    if path.parent != (folder := _instance_folder(app)):
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+
+
+def note(app: Flask, path: Path) -> None:
+    """Write down where the app's file is, if that is not the instance folder."""
+    with suppress(OSError, ValueError):
+        if last_used(app, path.name) != path:
+            _instance_folder(app).mkdir(parents=True, exist_ok=True)
             _note_of(app, path.name).write_text(f"{path}\n", encoding="utf-8")
 
 
 def last_used(app: Flask, name: str) -> Path:
     """The file that the app had, although the URL of its own database may have changed since."""
-    usual, note = in_instance_folder(app, name), _note_of(app, name)
-    if usual.exists() or not note.exists():
+    usual, noted = in_instance_folder(app, name), _note_of(app, name)
+    if usual.exists() or not noted.exists():
         return usual
-    return Path(note.read_text(encoding="utf-8-sig").strip())
+    return Path(noted.read_text(encoding="utf-8-sig").strip())
 
 
 def _note_of(app: Flask, name: str) -> Path:

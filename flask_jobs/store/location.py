@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -66,7 +66,7 @@ def choose_database(app: Flask, settings: Settings) -> Database:
     if not path.exists() and (reason := default_file.why_a_new_one_is_unsafe(path)):
         raise _needs_url(reason)
     database = SQLite(path, **how)
-    database.on_created = lambda: default_file.announce(app, path)
+    database.on_created = lambda: default_file.announce(path)
     return database
 
 
@@ -85,9 +85,7 @@ def choose_test_database(app: Flask) -> Database:
 def engines_of(app: Flask) -> list["Engine"]:
     """The app's own engines: those of Flask-SQLAlchemy or its Lite, then any others it used."""
     if "jobs.app_engines" not in app.extensions and (extension := app.extensions.get("sqlalchemy")):
-        # Leaving a second context would run the app's teardown in the middle of its request.
-        is_current = has_app_context() and current_app.extensions is app.extensions
-        with nullcontext() if is_current else app.app_context():
+        with _context_of(app):
             by_key = getattr(extension, "engines", {})
         main_first = sorted(by_key, key=lambda key: key not in (None, "default"))
         app.extensions["jobs.app_engines"] = [by_key[key] for key in main_first]
@@ -121,6 +119,12 @@ def _database_at(app: Flask, url: Any, key: str, how: _How, *, durable: bool = T
     return SQLite(default_file.in_instance_folder(app, file), durable=durable, **how)
 
 
+def _context_of(app: Flask) -> AbstractContextManager[object]:
+    """Leaving a second context would run the app's teardown in the middle of its request."""
+    is_current = has_app_context() and current_app.extensions is app.extensions
+    return nullcontext() if is_current else app.app_context()
+
+
 def _sqlite_file(url: object) -> str | None:
     path, _, query = str(url).partition(":///")[2].partition("?")
     options = dict(parse_qsl(query))
@@ -133,10 +137,13 @@ def _postgresql(app: Flask, url: Any, key: str, options: Mapping[str, Any], how:
     from sqlalchemy.exc import ArgumentError
 
     from flask_jobs.store.postgres import PostgreSQL
-    from flask_jobs.store.postgres.connecting import parse_url
+    from flask_jobs.store.postgres.connecting import Connector, parse_url
 
     try:
-        return PostgreSQL(parse_url(url), options, lambda: engines_of(app), **how)
+        connector = Connector(
+            parse_url(url), options, lambda: engines_of(app), lambda: _context_of(app)
+        )
+        return PostgreSQL(connector, **how)
     except InvalidValue:
         raise
     except (ValueError, ArgumentError):

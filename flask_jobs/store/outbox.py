@@ -23,6 +23,8 @@ TABLE = "flask_jobs_outbox"
 
 _RUNS_IN_A_ROW = 500
 _CHARACTERS_IN_A_ROW = 1_000_000  # MariaDB refuses a statement of over 16 MiB.
+_MAY_NOT_CREATE = "JOBS_AUTO_MIGRATE is off"
+_TABLE_IS_NEWER_THAN_SNAPSHOT = 1412  # MariaDB's and MySQL's number for that error.
 
 _with_table: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
 
@@ -91,14 +93,23 @@ def ensure_table(connection: sa.Connection, *, may_create: bool) -> None:
         # make a table without committing.
         if may_create:
             connection.execute(sa.schema.CreateTable(_table(connection), if_not_exists=True))
-            return
-        if sa.inspect(connection).has_table(TABLE):
-            return
-    elif exists(engine):
-        return
-    if not may_create:
-        raise _missing(engine, "JOBS_AUTO_MIGRATE is off")
-    create(engine)
+        elif not sa.inspect(connection).has_table(TABLE):
+            raise _missing(engine, _MAY_NOT_CREATE)
+    elif engine not in _with_table:
+        own = engine_like(engine)  # The app's pool may be full, or share the open connection.
+        try:
+            if may_create:
+                create(own)
+            elif not exists(own):
+                raise _missing(engine, _MAY_NOT_CREATE)
+        finally:
+            own.dispose()
+        _with_table.add(engine)
+
+
+def engine_like(app_engine: sa.Engine) -> sa.Engine:
+    """One that connects as the app's does, but uses neither its connections nor its `echo`."""
+    return sa.Engine(app_engine.pool.recreate(), app_engine.dialect, app_engine.url)
 
 
 def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
@@ -120,7 +131,12 @@ def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
 def holder_of(connection: sa.Connection, database_id: str, name: str) -> RunRecord | None:
     """A run of this name that is waiting in the outbox."""
     table = _table(connection)
-    found = _select(connection, database_id, table.c.run_name == _digest(name), 1)
+    try:
+        found = _select(connection, database_id, table.c.run_name == _digest(name), 1)
+    except sa.exc.DBAPIError as error:
+        if error.orig is None or error.orig.args[:1] != (_TABLE_IS_NEWER_THAN_SNAPSHOT,):
+            raise
+        return None
     return found[0].runs[0] if found else None
 
 

@@ -1,11 +1,16 @@
 """`backup` and `restore` refuse what would lose something, and `doctor` finds a damaged file."""
 
+import gc
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from flask_jobs import JobsError
 from flask_jobs.monitoring import storage
+from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store.sqlite.backups import back_up
 
 
 @pytest.fixture
@@ -90,3 +95,21 @@ def test_doctor_reports_a_network_disk(cli, file, tmp_path, monkeypatch, kind, n
     problems = cli.json("doctor", code=1)["problems"]
     found = [p["text"].split()[5] for p in problems if p["fault"] == "network_disk"]
     assert found == ([f"{name},"] if name else [])
+
+
+def test_a_backup_does_not_overwrite_the_database_of_a_stopped_app(make_app, cli, file, tmp_path):
+    other = make_app(f"sqlite:///{tmp_path / 'blog.db'}").extensions["jobs"].database
+    other.prepare()
+    other.close()
+    with pytest.raises(JobsError, match="not a backup"):
+        back_up(SQLite(file), tmp_path / "blog.db")
+
+
+def test_apps_that_come_and_go_leave_no_descriptors_behind(file):
+    def descriptors_after_one_more():
+        SQLite(file).prepare()
+        gc.collect()
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    counts = [descriptors_after_one_more() for _ in range(5)]
+    assert counts[-1] <= counts[1]

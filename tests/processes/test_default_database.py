@@ -216,3 +216,26 @@ def test_a_file_with_no_work_left_does_not_stop_the_move(tmp_path, flask, postgr
     write(tmp_path / "app.py")
     flask("app", "jobs", "run", "delete_user", "1")
     assert "runs: 1" in flask("app", "count", env={"FLASK_SQLALCHEMY_DATABASE_URI": postgres_url})
+
+
+def test_two_apps_that_one_factory_makes_are_two(tmp_path, flask):
+    write(tmp_path / "factory.py", "import flask\ndef make(): return flask.Flask(__name__)")
+    for name in ("shop", "blog"):
+        write(tmp_path / f"{name}.py", APP.replace("Flask({name})", "__import__('factory').make()"))
+    assert "runs: 1" in flask("shop", "count", cwd=tmp_path)
+    assert "belongs to the app 'shop'" in flask("blog", "count", cwd=tmp_path, code=1)
+
+
+def test_an_app_keeps_its_file_when_started_in_another_apps_folder(tmp_path, python):
+    shop, blog = (write(tmp_path / name / "app.py") for name in ("shop", "blog"))
+    for app in (shop, shop, blog):
+        python(app, cwd=app.parent)
+    assert "runs: 2" in python(blog, cwd=shop.parent)
+
+
+def test_a_later_release_knows_the_file_that_a_move_would_leave(tmp_path, flask, postgres_url):
+    first, second = (write(tmp_path / name / "app.py").parent for name in ("first", "second"))
+    key = "FLASK_SQLALCHEMY_DATABASE_URI"
+    for folder in (first, second):
+        flask("app", "count", cwd=folder, env={key: f"sqlite:///{tmp_path}/shop.db"})
+    assert "jobs transfer" in flask("app", "count", cwd=second, env={key: postgres_url}, code=1)

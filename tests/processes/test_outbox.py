@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 import sqlalchemy as sa
@@ -236,3 +236,41 @@ def test_looking_for_an_outbox_leaves_no_trace_in_an_app_that_has_none(project, 
         assert (tick.wait(), (tmp_path / "shop.db").exists()) == (0, exists)
         assert "sqlalchemy.engine" not in tick.output
         (tmp_path / "shop.db").touch()
+
+
+@pytest.mark.parametrize("pool", ["StaticPool", "QueuePool, pool_size=1, max_overflow=0"])
+def test_making_the_table_leaves_the_apps_own_connection_alone(open_shop, app_url, pool):
+    shop = open_shop(app_url)
+    code = f"""
+import sqlalchemy as sa
+with sa.orm.Session(sa.create_engine({app_url!r}, poolclass=sa.{pool})) as session:
+    session.query(Order).count()
+    session.add(Order())
+    session.flush()
+    ship.using(session=session, name="first").enqueue(1)
+    session.commit()
+"""
+    run(shop, code)
+    assert (shop.app.orders(), len(shop.jobs.runs.list())) == ([1], 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"isolation_level": "AUTOCOMMIT"}])
+def test_a_rollback_counts_where_the_driver_has_begun_no_transaction(open_shop, options):
+    shop = open_shop(SQLALCHEMY_ENGINE_OPTIONS=options)
+    session = shop.app.db.session
+    with shop.app.app.app_context():
+        for order_id, end in enumerate([session.rollback, session.commit]):
+            with nullcontext() if options else session.begin_nested():
+                shop.app.ship.using(session=session).enqueue(order_id)
+            end()
+    assert ([run.args for run in shop.jobs.runs.list()], rows_in_outbox(shop)) == ([(1,)], 0)
+
+
+def test_a_table_that_was_dropped_is_made_again(open_shop, mariadb):
+    shop = open_shop(mariadb.create_database())
+    shop.app.place_order()
+    with shop.app.app.app_context(), shop.app.db.engine.begin() as connection:
+        connection.execute(sa.text("DROP TABLE flask_jobs_outbox"))
+    with pytest.raises(sa.exc.ProgrammingError):
+        shop.app.place_order()
+    assert shop.app.place_order().refresh().state == "queued"

@@ -109,3 +109,20 @@ def test_what_was_kept_goes_with_a_renamed_listener_once(jobs, shop, deploy):
     jobs.schedules.resume("bill")
     deploy(renamed)
     assert [run.result for run in jobs.runs.list()] == [2, 1]
+
+
+def test_a_web_process_that_imports_the_listener_keeps_its_events(
+    jobs, make_app, database_url, clock, deploy
+):
+    web = billing()
+    app = make_app(database_url, web)
+    app.extensions["jobs"].database.clock = clock
+    deploy(billing())
+    with app.app_context():
+        web.emit("order.paid", order_id=1)
+    clock.now += timedelta(minutes=11)
+    deploy(jobs)
+    with app.app_context():
+        [run] = web.emit("order.paid", order_id=2)
+    deploy(billing())
+    assert run.refresh().result == 2

@@ -7,11 +7,12 @@ import pg8000
 import psycopg
 import pytest
 import sqlalchemy as sa
-from flask import Flask
+from flask import Flask, current_app
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_jobs import DatabaseError, JobScheduler
 from flask_jobs.store.postgres import database as postgres_module
+from flask_jobs.store.postgres.connecting import parse_url
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -114,3 +115,22 @@ def test_a_creator_of_a_driver_that_cannot_be_used_is_named(app_with, postgres, 
 def test_a_creator_of_a_driver_that_can_be_used_is(app_with, postgres_url):
     _, database = app_with("postgresql+psycopg://", creator=lambda: psycopg.connect(postgres_url))
     assert database.read(lambda db: db.has_table("runs"))
+
+
+def test_a_listener_has_the_apps_context_and_its_failure_is_ours(app_with, postgres_url):
+    engine, database = app_with(postgres_url)
+    sa.event.listen(engine, "do_connect", lambda *args: current_app.config["TOKEN"])
+    with ThreadPoolExecutor() as threads, pytest.raises(DatabaseError, match="KeyError"):
+        threads.submit(database.prepare).result()
+
+
+def test_options_of_a_driver_that_cannot_be_used_are_named(app_with, postgres_url):
+    url = sa.make_url(postgres_url).set(drivername="postgresql+pg8000")
+    _, database = app_with(url, connect_args={"timeout": 5})
+    with pytest.raises(DatabaseError, match="connects with pg8000"):
+        database.prepare()
+
+
+def test_a_password_in_the_query_of_several_hosts_is_no_host():
+    url = parse_url("postgresql://one,two/shop?password=a@b")
+    assert (url.query["host"], url.host) == ("one,two", None)

@@ -1,7 +1,10 @@
 """Opens connections from a URL, in the way that the app's own engine does."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote
@@ -19,19 +22,26 @@ _TIMEOUTS = {
     "tcp_user_timeout": 20_000,
 }
 _SEVERAL_HOSTS = re.compile(
-    r"(?P<start>[^/]+//(?:[^/]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<rest>[^@]*)"
+    r"(?P<start>[^/]+//(?:[^/]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<rest>[^@?]*(?:\?.*)?)"
 )
 _HOST = re.compile(r"(?:\[(?P<address>.*)\]|(?P<name>[^:]*))(?::(?P<port>\d+))?")
 
 
 class Connector:
     def __init__(
-        self, url: sa.URL, options: Mapping[str, Any], app_engines: Callable[[], Iterable[Any]]
+        self,
+        url: sa.URL,
+        options: Mapping[str, Any],
+        app_engines: Callable[[], Iterable[Any]],
+        app_context: Callable[[], AbstractContextManager[object]],
     ) -> None:
         """`options` are the app's engine options, of which those about connecting apply."""
         self.url = url.set(drivername=f"postgresql+{_choose_driver(url)}")
+        self._named_driver = url.drivername.partition("+")[2]
         self._app_engines = app_engines
+        self._app_context = app_context
         self._creator = options.get("creator")
+        self.max_age = age if (age := options.get("pool_recycle", -1)) > 0 else math.inf
         defaults: dict[str, Any] = {**_TIMEOUTS, "client_encoding": "utf8"}
         if "," in place_of(url)[0]:
             defaults["target_session_attrs"] = "read-write"  # Never a standby.
@@ -47,7 +57,12 @@ class Connector:
 
     def connect(self) -> Any:
         """A connection of the driver's, which the caller must close."""
-        handle = self._engine.raw_connection()
+        try:
+            handle = self._engine.raw_connection()
+        except self.driver.ProgrammingError as error:
+            if self._named_driver in ("", *_DRIVERS):
+                raise
+            raise self._wrong_driver(self._named_driver) from error  # Its `connect_args`.
         connection: Any = handle.driver_connection
         handle.detach()
         if hasattr(connection, "prepare_threshold") and is_behind_pooler(connection):
@@ -62,22 +77,36 @@ class Connector:
 
     def _connect_as_the_app_does(self, dialect: Any, record: Any, args: Any, params: Any) -> Any:
         """A listener may set a fresh password, such as an IAM token, or connect by itself."""
-        connection = self._creator() if self._creator else None
-        if connection is None and (engine := self.app_engine()):
-            for listener in engine.dialect.dispatch.do_connect:
-                if (connection := listener(engine.dialect, record, args, params)) is not None:
-                    break
-        if connection is None:
-            return None
-        driver = self.url.get_driver_name()
+        engine = self.app_engine()
+        hooks = [self._creator] if self._creator else []
+        for listener in engine.dialect.dispatch.do_connect if engine else ():
+            hooks.append(partial(listener, engine.dialect, record, args, params))
+        connection = next((made for hook in hooks if (made := self._call(hook)) is not None), None)
         makers = [kind.__module__.partition(".")[0] for kind in type(connection).__mro__]
-        if driver not in makers:
-            connection.close()
+        if connection is None or self.url.get_driver_name() in makers:
+            return connection
+        connection.close()
+        if self._creator or not place_of(self.url)[0]:
+            raise self._wrong_driver(makers[0])
+        return None  # The URL is enough to connect with.
+
+    def _call(self, hook: Callable[[], Any]) -> Any:
+        try:
+            with self._app_context():
+                return hook()
+        except self.driver.Error:
+            raise
+        except Exception as error:
             raise DatabaseError(
-                f"The app's engine connects with {makers[0]}, and Flask-Jobs needs {driver} here. "
-                f"Have the app use {driver}, or give JOBS_DATABASE_URL a URL of its own."
-            )
-        return connection
+                f"The app's own way to connect to {label_of(self.url)} failed: {error!r}"
+            ) from error
+
+    def _wrong_driver(self, theirs: str) -> DatabaseError:
+        ours = self.url.get_driver_name()
+        return DatabaseError(
+            f"The app's engine connects with {theirs}, and Flask-Jobs needs {ours} here. "
+            f"Have the app use {ours}, or give JOBS_DATABASE_URL a URL of its own."
+        )
 
 
 def parse_url(url: Any) -> sa.URL:

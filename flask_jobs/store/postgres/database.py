@@ -5,7 +5,7 @@ import os
 import selectors
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -52,19 +52,10 @@ class _StaleConnection(Exception):
 class PostgreSQL(Database):
     kind = "postgresql"
 
-    def __init__(
-        self,
-        url: sa.URL,
-        options: Mapping[str, Any],
-        app_engines: Callable[[], Iterable[Any]],
-        *,
-        namespace: str | None,
-        auto_migrate: bool,
-    ) -> None:
-        """`options` and `app_engines` are the app's own, and say how to connect."""
+    def __init__(self, connector: Connector, *, namespace: str | None, auto_migrate: bool) -> None:
         super().__init__(namespace=namespace, auto_migrate=auto_migrate)
-        self.label = label_of(url) + (f" (namespace {namespace})" if namespace else "")
-        self._connector = Connector(url, options, app_engines)
+        self.label = label_of(connector.url) + (f" (namespace {namespace})" if namespace else "")
+        self._connector = connector
         self._driver_error = self._connector.driver.Error
         self.driver_errors = (
             self._driver_error,
@@ -72,8 +63,7 @@ class PostgreSQL(Database):
             _StaleConnection,
             NoAnswer,
         )
-        self._max_age = age if (age := options.get("pool_recycle", -1)) > 0 else math.inf
-        self._pool = ConnectionPool(self._connector.connect, self._max_age)
+        self._pool = ConnectionPool(self._connector.connect, self._connector.max_age)
         self._notified_at = -math.inf
 
     def is_at(self, url: sa.URL) -> bool:
@@ -134,7 +124,7 @@ class PostgreSQL(Database):
 
     def _check_location(self) -> None:
         if self._pool.pid != os.getpid():
-            self._pool = ConnectionPool(self._connector.connect, self._max_age)
+            self._pool = ConnectionPool(self._connector.connect, self._connector.max_age)
 
     def _transact(
         self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]

@@ -45,8 +45,9 @@ def restore(database: SQLite, backup: Path) -> Path | None:
             # In this mode it is taken for no WAL's owner, whatever lies beside it.
             copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
         _sync(draft)
+        _give_access(draft, like=path if path.exists() else path.parent)
         database.close()
-        kept = _keep(path, draft) if path.exists() else None
+        kept = _keep(path) if path.exists() else None
         draft.replace(path)
     return kept
 
@@ -58,16 +59,17 @@ def _refuse_to_replace(database: SQLite, backup: Path) -> None:
         if database.peek(database.has_other_tables):
             raise JobsError(
                 f"{database.path} also has tables that are not these jobs', and a restore would "
-                "take those back too. If you want that, stop the app and copy the backup over it."
+                "take those back too. If you want that, stop the app and move the backup there."
             )
 
 
 def _is_earlier_backup(database: SQLite, file: Path) -> bool:
-    """A file that has a WAL is a database in use, which no backup may take the place of."""
+    """A file that has ever been used as a jobs database is in WAL mode, and a backup is not."""
     if not file.is_file() or Path(f"{file}-wal").exists() or file.samefile(database.path):
         return False
     with suppress(DatabaseError), closing(_opened(database, file)) as other:
-        return not file.stat().st_size or other.stored_format() > 0
+        mode = other.peek(lambda db: db.value("PRAGMA journal_mode"))
+        return not file.stat().st_size or (mode != "wal" and other.stored_format() > 0)
     return False
 
 
@@ -94,13 +96,25 @@ def _forget_workers(db: Transaction) -> None:
     db.rows("DELETE FROM flask_jobs.workers")
 
 
-def _keep(path: Path, successor: Path) -> Path:
-    """Give the present file a second name, with its WAL. Its successor gets its owner and mode."""
-    facts = path.stat()
-    successor.chmod(facts.st_mode)
-    if hasattr(os, "chown"):
-        with suppress(PermissionError):  # Only root could, and only root needs to.
-            os.chown(successor, facts.st_uid, facts.st_gid)
+def _give_access(file: Path, *, like: Path) -> None:
+    """Whoever restores, the app must be able to use the file."""
+    facts = like.stat()
+    if like.is_file():
+        file.chmod(facts.st_mode)
+    if not hasattr(os, "chown") or (like.is_dir() and facts.st_uid == 0):
+        return
+    try:
+        os.chown(file, facts.st_uid, facts.st_gid)
+    except PermissionError:
+        if like.is_file() and facts.st_uid != os.getuid():
+            raise JobsError(
+                f"{like} belongs to another user, who could not open the restored file. "
+                "Restore as that user, or as root."
+            ) from None
+
+
+def _keep(path: Path) -> Path:
+    """Give the present file a second name, with its WAL."""
     descriptor, name = tempfile.mkstemp(
         prefix=f"{path.name}.before-{time.strftime('%Y%m%d-%H%M%S')}-", dir=path.parent
     )

@@ -16,7 +16,9 @@ import threading
 import time
 import weakref
 import zlib
+from collections import defaultdict
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +87,10 @@ class FileLocks(Locks):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._shm_path = Path(f"{path}-shm")
-        self._files = {"database": os.open(path, os.O_RDWR)}
+        try:
+            self._files = _left_open[_inode(path.stat())].pop()
+        except IndexError:
+            self._files = {"database": os.open(path, os.O_RDWR)}
         self._is_connected = False
         self._readers = 0
         self._counting = threading.Lock()
@@ -98,6 +103,8 @@ class FileLocks(Locks):
         if self._is_wal_foreign():
             self.acquire(writes=True)
             try:
+                if not os.path.samestat(os.fstat(self._files["database"]), self.path.stat()):
+                    raise Busy  # It is this file that has been replaced.
                 if self._is_wal_foreign():
                     _set_wal_aside(self.path)
             finally:
@@ -208,8 +215,13 @@ def _close_unless_in_use(files: dict[str, int], shm_path: Path) -> None:
     """The app may have connections of its own to the same file, which would lose their locks."""
     with suppress(FileNotFoundError, KeyError):
         if os.fstat(files["shm"]).st_ino == shm_path.stat().st_ino:
+            _left_open[_inode(os.fstat(files["database"]))].append(files)
             return
     _close(files)
+
+
+def _inode(facts: os.stat_result) -> tuple[int, int]:
+    return facts.st_dev, facts.st_ino
 
 
 def _close(files: dict[str, int]) -> None:
@@ -221,8 +233,13 @@ def _close_inherited() -> None:
     """A fork shares its parent's descriptors, and would keep their locks if that is killed."""
     for locks in _all_locks:
         _close(locks._files)
+    for files in chain(*_left_open.values()):
+        _close(files)
+    _left_open.clear()
 
 
+_left_open: defaultdict[tuple[int, int], list[dict[str, int]]] = defaultdict(list)
+"""Descriptors that could not be closed, for the next app that opens the same file."""
 _all_locks: weakref.WeakSet[FileLocks] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_inherited)
