@@ -20,6 +20,7 @@ from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.secrets import ConfigError, load_config
 from flask_jobs.signals import (
     event_emitted,
+    health_changed,
     job_cancelled,
     job_enqueued,
     job_failed,
@@ -31,6 +32,7 @@ from flask_jobs.signals import (
     job_succeeded,
     scheduler_started,
     scheduler_stopping,
+    slot_skipped,
 )
 from flask_jobs.timing import Cron, Trigger
 
@@ -58,6 +60,7 @@ __all__ = [
     "Trigger",
     "current_run",
     "event_emitted",
+    "health_changed",
     "job_cancelled",
     "job_enqueued",
     "job_failed",
@@ -70,4 +73,5 @@ __all__ = [
     "load_config",
     "scheduler_started",
     "scheduler_stopping",
+    "slot_skipped",
 ]

@@ -1,11 +1,9 @@
 """Logs a lasting fault once, not on every try."""
 
-import logging
 import time
 
+from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError
-
-logger = logging.getLogger("flask_jobs")
 
 LONGEST_BACKOFF = 1.0
 _REMIND_AFTER = 60.0

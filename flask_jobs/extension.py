@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from flask import Flask
+from flask import Flask, request_finished
 
 from flask_jobs.cli import jobs_command
 from flask_jobs.client import operations
@@ -64,8 +64,9 @@ class JobScheduler(Decorators):
         self._registry.add_app(app)
         app.cli.add_command(jobs_command)
         if settings.mode is not Mode.OFF:
-            host = EmbeddedHost(client)
-            app.wsgi_app = JobsMiddleware(app.wsgi_app, host)  # type: ignore[method-assign]
+            host = app.extensions["jobs.host"] = EmbeddedHost(client)
+            app.wsgi_app = middleware = JobsMiddleware(app.wsgi_app, host)  # type: ignore[method-assign]
+            request_finished.connect(middleware.notice_bypass, app)
             servers.watch(app, host.start, host.stop)
 
     @cached_property
@@ -144,6 +145,15 @@ class JobScheduler(Decorators):
         celery.attach(
             self._registry, celery_app, validators.parse_value("queues", queues, validators.names)
         )
+
+    def start(self, app: Flask | None = None) -> None:
+        """Start jobs in this process now, under a server that is not recognised.
+
+        Call it in each process that serves, once the app has loaded. The mode `off` overrules it.
+        """
+        client = client_of(self._registry, app) or current_client(self._registry)
+        if host := client.app.extensions.get("jobs.host"):
+            host.start_unrecognised()
 
     def run_and_block(
         self,

@@ -15,6 +15,10 @@ job_cancelled = _signals.signal("job-cancelled", "A run was cancelled. Sent with
 job_finished = _signals.signal(
     "job-finished", "A run succeeded, failed or was cancelled. Sent with `run`."
 )
+slot_skipped = _signals.signal("slot-skipped", "A schedule skipped a slot. Sent with `run`.")
+health_changed = _signals.signal(
+    "health-changed", "A problem came or went. Sent once for all workers, with `problems`."
+)
 event_emitted = _signals.signal("event-emitted", "An event was raised. Sent with `event`, `data`.")
 scheduler_started = _signals.signal("scheduler-started", "This process began to execute runs.")
 scheduler_stopping = _signals.signal("scheduler-stopping", "This process is about to drain.")

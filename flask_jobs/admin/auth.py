@@ -1,6 +1,5 @@
 """Decides who gets to a view. Every request to the blueprint passes here."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,8 +10,9 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from flask_jobs.admin import csrf, requests, tokens
 from flask_jobs.admin.errors import NotAnOperator, RequestError
 from flask_jobs.admin.tokens import Scope
+from flask_jobs.log import Logger
 
-logger = logging.getLogger("flask_jobs.admin")
+logger = Logger("flask_jobs.admin")
 
 Guard = Callable[[], object]
 

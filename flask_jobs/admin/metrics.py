@@ -10,7 +10,8 @@ from werkzeug import Response
 from flask_jobs.client.client import Client
 from flask_jobs.model.runs import Tally
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.health import Fault, Status, read_status
+from flask_jobs.monitoring.health import Status, read_status
+from flask_jobs.monitoring.problems import Fault
 
 COUNT_CAP = 10_000
 

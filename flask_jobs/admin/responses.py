@@ -1,6 +1,5 @@
 """What a view answers with: a page or its JSON twin, or the news that a change was made."""
 
-import logging
 import re
 from typing import Any
 from urllib.parse import quote, unquote
@@ -11,8 +10,9 @@ from werkzeug.utils import redirect
 
 from flask_jobs.admin import auth, csrf, rendering, requests
 from flask_jobs.admin.errors import RequestError
+from flask_jobs.log import Logger
 
-logger = logging.getLogger("flask_jobs.admin")
+logger = Logger("flask_jobs.admin")
 
 _NOTICE_COOKIE = "jobs_notice"
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")

@@ -20,7 +20,7 @@ _REQUIRED = {
 }
 _OTHERS = (
     *("title", "job", "args", "kwargs", "timezone", "on", *_SWITCHES),
-    *("attempts", "retry_in", "keep_last", "catch_up", "overlap"),
+    *("attempts", "retry_in", "keep_last", "catch_up", "overlap", "expect_within"),
 )
 _FIELDS = ("name", "kind", *_TRIGGERS["every"], "cron", *_OTHERS)
 

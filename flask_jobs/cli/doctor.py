@@ -50,7 +50,7 @@ def _examine(client: Client) -> dict[str, Any]:
         "mode": status.mode,
         "switched": status.is_switched,
         "counts": status.counts,
-        "workers": list(map(_worker, status.workers)),
+        "workers": [_worker(worker, status.now) for worker in status.workers],
         "queues": list(map(asdict, status.queues)),
         "paused": [s.name for s in schedules if not (s.enabled or s.retired)],
         "retired": [s.name for s in schedules if s.retired],
@@ -62,11 +62,12 @@ def _finding(finding: storage.Finding) -> dict[str, str]:
     return {"fault": finding.fault, "text": finding.text, "advice": finding.advice}
 
 
-def _worker(worker: WorkerRecord) -> dict[str, Any]:
+def _worker(worker: WorkerRecord, now: float) -> dict[str, Any]:
     return {
         **{field: getattr(worker, field) for field in ("id", "kind", "activity", "threads")},
         "queues": codec.decode(worker.queues),
         "seen_at": to_datetime(worker.seen_at),
+        "late": worker.is_late(now),
     }
 
 
@@ -106,7 +107,9 @@ def _print(report: dict[str, Any]) -> None:
 def _worker_row(worker: dict[str, Any]) -> dict[str, object]:
     return {
         "worker": worker["id"],
-        **{column: worker[column] for column in ("kind", "activity", "threads")},
+        "kind": worker["kind"],
+        "activity": "late" if worker["late"] else worker["activity"],
+        "threads": worker["threads"],
         "queues": "all" if worker["queues"] is None else ", ".join(worker["queues"]),
         "seen": formatting.relative(worker["seen_at"]),
     }

@@ -157,6 +157,7 @@ _FIELDS = {
     "catch_up_limit": "How many missed slots 'all' makes up for.",
     "grace": "How late a slot may be under 'skip'.",
     "overlap": "skip, queue or allow.",
+    "expect_within": "The health check fails if its last success is older than this.",
     "attempts": "How many attempts each run gets.",
     "retry_in": "The waits between attempts, such as '10s, 5m'.",
 }

@@ -10,11 +10,10 @@ from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.cli.logs import log_to_stderr
 from flask_jobs.client.client import Client
 from flask_jobs.hosts import standalone
+from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import MODE_CHOICES
 from flask_jobs.monitoring.serializers import plain
-
-logger = logging.getLogger("flask_jobs")
 
 
 def _queues(

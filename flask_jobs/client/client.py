@@ -6,7 +6,7 @@ from functools import cached_property
 
 from flask import Flask, current_app, has_app_context
 
-from flask_jobs import signals
+from flask_jobs import log, signals
 from flask_jobs.client.ownership import DefaultDatabaseGuard, note_maker
 from flask_jobs.client.signals import send_signal
 from flask_jobs.model import validators
@@ -31,6 +31,7 @@ class Client:
         self._catalog: Catalog | None = None
         self._started_in: dict[int, object] = {}
         note_maker(app)
+        log.apps.add(app)
 
     # Config is read at first use, because apps and their tests go on changing it after `init_app`.
     @cached_property

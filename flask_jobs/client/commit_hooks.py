@@ -1,6 +1,5 @@
 """Calls functions when a SQLAlchemy session commits, and forgets them when it rolls back."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,9 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
+from flask_jobs.log import logger
 from flask_jobs.model.errors import InvalidValue
-
-logger = logging.getLogger("flask_jobs")
 
 _KEY = "flask_jobs"
 

@@ -5,7 +5,6 @@ row leaves a receipt in the transaction that stores its runs, so a row that is r
 has been deleted, makes no second run.
 """
 
-import logging
 import math
 import time
 import weakref
@@ -17,6 +16,7 @@ import sqlalchemy as sa
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import after_commit
+from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.transitions import finished
@@ -25,8 +25,6 @@ from flask_jobs.store.location import engines_of
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.outbox import Entry
 from flask_jobs.store.transaction import Transaction
-
-logger = logging.getLogger("flask_jobs")
 
 _COMMIT_WAITS = 2.0
 """Seconds that the app's `commit()` waits for a locked jobs database, before it leaves the rest."""

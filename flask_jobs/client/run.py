@@ -1,7 +1,9 @@
 """The handle to one run."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any, Self, cast
 
@@ -19,6 +21,10 @@ from flask_jobs.store import changes, pruning, runs
 from flask_jobs.timing import Duration, parse_duration
 
 _HISTORY_SHOWN = 100
+
+way_to_wait: ContextVar[Callable[[str], AbstractContextManager[Callable[[float], None]]]]
+way_to_wait = ContextVar("flask_jobs.wait", default=lambda run_id: nullcontext(time.sleep))
+"""Given a run's id, it yields how to sleep while waiting for it. A job has its own way."""
 
 
 class Run:
@@ -196,13 +202,17 @@ class Run:
         """Return once it has finished, however it ended, or raise `TimeoutError`."""
         patience = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
         deadline, pause = time.monotonic() + patience, 0.002
-        while not self.refresh().finished:
-            if self._client.under_test:
-                raise JobsError("Nothing runs by itself under job_tester. Call its drain() first.")
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, 0.2)
+        if self.refresh().finished:
+            return self
+        if self._client.under_test:
+            raise JobsError("Nothing runs by itself under job_tester. Call its drain() first.")
+        with way_to_wait.get()(self.id) as sleep:
+            while not self.finished:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
+                sleep(min(pause, left))
+                pause = min(pause * 1.5, 0.2)
+                self.refresh()
         return self
 
     def cancel(self) -> bool:

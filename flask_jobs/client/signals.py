@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import logging
 import sys
 from collections.abc import Callable, Sequence
 from concurrent import futures
@@ -14,9 +13,8 @@ from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
+from flask_jobs.log import logger
 from flask_jobs.model.runs import MessageRecord, RunRecord, Stage
-
-logger = logging.getLogger("flask_jobs")
 
 _BY_STAGE: dict[str, tuple[Signal, ...]] = {
     Stage.READY: (signals.job_retrying,),
@@ -42,6 +40,8 @@ def signals_for(changed: Sequence[RunRecord], new: Sequence[RunRecord] = ()) -> 
         # A run that its parents have released, or that was handed back unstarted, is no retry.
         if run.finished_at or run.started_at:
             found += [RunSignal(s, run) for s in _BY_STAGE.get(run.stage, ()) if s.receivers]
+    if signals.slot_skipped.receivers:
+        found += [RunSignal(signals.slot_skipped, r) for r in (*changed, *new) if r.is_skipped_slot]
     for run in new:
         if run.stage != Stage.SKIPPED:
             ending = _BY_STAGE[run.stage] if run.finished_at else ()

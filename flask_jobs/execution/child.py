@@ -43,6 +43,11 @@ def main(request: dict[str, Any]) -> None:
     # A service manager signals every process. How long the job may go on is the worker's decision.
     stop_signals.take_over(lambda: None)
 
+    def tell(news: object) -> None:
+        with telling:
+            print(json.dumps(news), file=answers, flush=True)
+
+    telling = threading.Lock()
     run = RunRecord(**request["run"])
     try:
         client = _load(
@@ -51,14 +56,15 @@ def main(request: dict[str, Any]) -> None:
     except (Exception, SystemExit) as error:  # noqa: BLE001  It becomes the run's error.
         summary, traceback = describe_error(error)
         reason = f"isolated=True could not load the app in a new process ({summary}). {HINT}"
-        log_outcome(outcome := Outcome(run, Ending.FAILED, error=reason, traceback=traceback))
+        outcome = Outcome(run, Ending.FAILED, error=reason, traceback=traceback)
+        log_outcome(None, outcome)
     else:
-        outcome = _execute(Claim(client, run))
+        claim = Claim(client, run)
+        claim.may_wait, claim.on_wait = request["may_wait"], lambda: tell(claim.awaited)
+        outcome = _execute(claim)
     with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.
         sys.stdout.flush()
-    print(
-        json.dumps({field: getattr(outcome, field) for field in _ANSWER}), file=answers, flush=True
-    )
+    tell({field: getattr(outcome, field) for field in _ANSWER})
 
 
 def _load(address: Address, module: str, database: str, job: str) -> Client:
@@ -78,8 +84,11 @@ def _execute(claim: Claim) -> Outcome:
     ended = threading.Event()
 
     def keep_reporting() -> None:
+        told = claim.moved_at
         while not ended.wait(REPORT_EVERY):
             _store_report(claim)
+            if told != (told := claim.moved_at):
+                claim.on_wait()  # Any news is a sign of life.
         _store_report(claim)
 
     reporter = threading.Thread(target=keep_reporting, daemon=True)

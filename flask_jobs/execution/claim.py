@@ -5,7 +5,8 @@ The worker, the executor and the job's own `current_run` calls all meet here.
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 
@@ -13,7 +14,7 @@ from flask_jobs import signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.reports import Reports
-from flask_jobs.model.errors import Cancelled
+from flask_jobs.model.errors import Cancelled, JobsError
 from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
 from flask_jobs.timing import format_duration
 
@@ -32,9 +33,10 @@ class Claim:
         self.run = run
         """The record as last stored."""
         self.job = client.catalog.jobs[run.job]
-        self.claimed_at = time.monotonic()
+        self.claimed_at = self.moved_at = time.monotonic()
+        """`moved_at` is when the job last reported."""
         self.started_at: float | None = None
-        """When an executor began. Both are by `time.monotonic()`."""
+        """When an executor began. These times are by `time.monotonic()`."""
         self.outcome: Outcome | None = None
         self.checkpoint = run.checkpoint
         self.stopped_as: Ending | None = None
@@ -43,7 +45,13 @@ class Claim:
         self.on_cancelled: Callable[[], None] | None = None
         """Called just before `Cancelled` is raised."""
         self.sleepers: list[threading.Event] = []
-        """One for each thread that is in `current_run.sleep`."""
+        """One for each thread that is in `sleep`."""
+        self.awaited: list[str] = []
+        """The runs that the job is waiting for, in `Run.wait`."""
+        self.on_wait: Callable[[], None] = lambda: None
+        """Called when `awaited` has changed."""
+        self.may_wait = True
+        self.has_own_thread = False
         self._reports: Reports | None = None  # Most jobs report nothing.
 
     @property
@@ -57,7 +65,7 @@ class Claim:
 
     def confirm_report(self, report: Report) -> list[RunSignal]:
         """Note that a report has been stored, and return the signals to send for it."""
-        run = report.run
+        run, self.moved_at = report.run, time.monotonic()
         self.run = self.run._replace(progress=run.progress, message_count=run.message_count)
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
@@ -88,6 +96,32 @@ class Claim:
             if self.on_cancelled:
                 self.on_cancelled()
             raise Cancelled(self.reason_for(self.stopped_as))
+
+    def sleep(self, seconds: float) -> None:
+        """Raises `Cancelled` as soon as the claim is stopped."""
+        self.sleepers.append(stopped := threading.Event())
+        try:
+            self.raise_if_stopped()
+            stopped.wait(seconds)
+            self.raise_if_stopped()
+        finally:
+            self.sleepers.remove(stopped)
+
+    @contextmanager
+    def waiting_for(self, run_id: str) -> Iterator[Callable[[float], None]]:
+        """Lend the job's place in the pool. Yields the way to sleep meanwhile."""
+        if not self.may_wait:
+            raise JobsError(
+                "Too many jobs of this worker are waiting for other runs already. To gather their "
+                "results without holding a thread, enqueue the rest with using(after=runs)."
+            )
+        self.awaited.append(run_id)
+        try:
+            self.on_wait()
+            yield self.sleep
+        finally:
+            self.awaited.remove(run_id)
+            self.on_wait()
 
     def reason_for(self, ending: Ending) -> str:
         if ending is Ending.TIMED_OUT:

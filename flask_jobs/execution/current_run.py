@@ -1,8 +1,6 @@
 """`current_run`: what a job may know about its run, and report to it."""
 
-import logging
 import math
-import threading
 import time
 from datetime import datetime
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from flask_jobs.client.details import LOG
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.claim import current_claim
+from flask_jobs.log import Logger
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidValue
 from flask_jobs.model.runs import Ending, RunRecord, to_datetime
@@ -17,7 +16,7 @@ from flask_jobs.model.text import storable, storable_data
 from flask_jobs.store import claims
 from flask_jobs.timing import Duration, parse_duration
 
-job_logger = logging.getLogger("flask_jobs.job")
+job_logger = Logger("flask_jobs.job")
 
 _NO_RUN = RunRecord("", "", "", "", attempt=1)
 _checkpoint_errors = ErrorLog("Saving checkpoints")
@@ -89,6 +88,7 @@ class CurrentRun:
                 if not claim.client.database.write(claims.save_checkpoint, run):
                     claim.stop(Ending.LOST)
                 claim.run = claim.run._replace(checkpoint=run.checkpoint)
+                claim.moved_at = time.monotonic()
             except DatabaseError as error:
                 _checkpoint_errors.report(error)  # It is stored with the outcome instead.
             claim.raise_if_stopped()
@@ -134,13 +134,7 @@ class CurrentRun:
             claim.started_at = (claim.started_at or 0) - seconds
             claim.raise_if_stopped()
         else:
-            claim.sleepers.append(stopped := threading.Event())
-            try:
-                claim.raise_if_stopped()
-                stopped.wait(seconds)
-                claim.raise_if_stopped()
-            finally:
-                claim.sleepers.remove(stopped)
+            claim.sleep(seconds)
 
 
 def _amount(name: str, value: Any) -> float:

@@ -2,18 +2,18 @@
 
 import logging
 import random
-from contextlib import suppress
 from datetime import timedelta
 
+from flask import Flask
+
 from flask_jobs.execution.claim import Claim
+from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error
 from flask_jobs.timing import format_duration
-
-logger = logging.getLogger("flask_jobs")
 
 DEFAULT_ATTEMPTS = 5
 _FIRST_WAIT = 5
@@ -31,7 +31,7 @@ def outcome_of_error(claim: Claim, error: BaseException) -> Outcome:
     if ending in (Ending.FAILED, Ending.TIMED_OUT):
         retry_in = _seconds_to_retry(claim.run, claim.job.options, error)
     outcome = claim.conclude(ending, error=summary, traceback=traceback, retry_in=retry_in)
-    log_outcome(outcome, error)
+    log_outcome(claim.client.app, outcome, error)
     return outcome
 
 
@@ -54,7 +54,7 @@ def _seconds_to_retry(run: RunRecord, options: JobOptions, error: BaseException)
     return wait * random.uniform(0.75, 1.25)
 
 
-def log_outcome(outcome: Outcome, error: BaseException | None = None) -> None:
+def log_outcome(app: Flask | None, outcome: Outcome, error: BaseException | None = None) -> None:
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     run = outcome.run
     text = f"Attempt {run.attempt} of {run.job} (run {run.id}) ended as {outcome.ending}"
@@ -74,5 +74,4 @@ def log_outcome(outcome: Outcome, error: BaseException | None = None) -> None:
         record = logger.makeRecord(logger.name, level, __file__, 0, *message, info)
         # Error trackers get the exception itself; formatters print the text with secrets masked.
         record.exc_text = (outcome.traceback or "").rstrip() if has_trace else None
-        with suppress(Exception):  # A log filter that raises must not cost the run its outcome.
-            logger.handle(record)
+        logger.handle(record, app)

@@ -18,6 +18,8 @@ from flask.cli import find_app_by_string, find_best_app, prepare_import
 from flask_jobs.execution import stacks
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
+_MADE_UP_NAMES = ("uwsgi_file_", "_mod_wsgi_")
+"""How the names begin that servers give to a script."""
 
 
 class Address(NamedTuple):
@@ -107,7 +109,7 @@ def _as_expression(call: _Call) -> str:
 
 
 def _address(module: str, expression: str) -> Address | None:
-    if module not in ("__main__", "__mp_main__") and not module.startswith("uwsgi_file_"):
+    if module not in ("__main__", "__mp_main__") and not module.startswith(_MADE_UP_NAMES):
         return Address(module, expression)
     main = sys.modules.get(module)
     spec = getattr(main, "__spec__", None)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -56,6 +57,7 @@ def _request(claim: Claim) -> str:
         "module": module,
         "database": client.database.label,
         "run": claim.run._asdict(),
+        "may_wait": claim.may_wait,
     }
     return json.dumps(request)
 
@@ -79,14 +81,23 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
             claim.raise_if_stopped()
             child.stdin.write(f"{request}\n".encode())
             child.stdin.flush()
-            answer = child.stdout.readline()
+            # Until it answers, the child sends a list of the runs that it waits for, as news.
+            while (answer := child.stdout.readline()).startswith(b"[") and answer.endswith(b"\n"):
+                _take_news(claim, json.loads(answer))
             with suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=2)
         finally:
-            claim.on_stop = None
+            claim.on_stop, claim.awaited = None, []
             if not answer or child.poll() is None:
                 kill_group(child.pid)
     return answer, child.wait()
+
+
+def _take_news(claim: Claim, awaited: list[str]) -> None:
+    claim.moved_at = time.monotonic()
+    if awaited != claim.awaited:
+        claim.awaited = awaited
+        claim.on_wait()
 
 
 def _read_back_reports(claim: Claim) -> None:
@@ -111,6 +122,9 @@ def kill_group(pid: int) -> None:
 
 
 def _python() -> str:
-    if Path(sys.executable).name.lower().startswith(("python", "pypy")):
+    """uWSGI and pythonservice.exe name themselves as the executable, and mod_wsgi may name none."""
+    if re.fullmatch(r"(python|pypy)[\d.]*[tdw]?(\.exe)?", Path(sys.executable).name.lower()):
         return sys.executable
-    return str(Path(sys.prefix, "bin", "python3"))  # uWSGI names itself as the executable.
+    places = ("Scripts/python.exe", "python.exe", "bin/python3")
+    found = (Path(sys.prefix, place) for place in places if Path(sys.prefix, place).exists())
+    return str(next(found, sys.executable))

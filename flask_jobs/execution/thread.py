@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from flask.ctx import AppContext
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run
+from flask_jobs.client.run import Run, way_to_wait
 from flask_jobs.execution import stop_signals
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.execution.event_loop import run_coroutine
@@ -35,6 +35,7 @@ def execute(claim: Claim) -> Outcome:
 
 def _attempt(claim: Claim) -> Outcome:
     current_claim.set(claim)
+    way_to_wait.set(claim.waiting_for)
     try:
         claim.raise_if_stopped()
         with _app_context(claim.client, claim.run):

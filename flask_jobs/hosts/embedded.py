@@ -41,6 +41,11 @@ class EmbeddedHost:
             self._thread.begin()
             server.before_recycling(self._thread.retire)
 
+    def start_unrecognised(self) -> None:
+        """The app says that this process serves it."""
+        if self._may_run() and (server := servers.declared(self.stop)):
+            self.start(server)
+
     def stop(self, server: servers.Server) -> None:
         """The server is stopping: drain within the time that it allows."""
         if self._thread and self._thread.pid == os.getpid():
@@ -105,7 +110,7 @@ class _WorkerThread:
             self._host.is_awake = True
 
     def retire(self) -> None:
-        """Work on until the present runs have ended, and then drain.
+        """Work on until the present runs have ended. Then claim no more, and wait for the rest.
 
         With a drain alone, a job that takes longer than a process lives would never finish.
         """
@@ -113,7 +118,8 @@ class _WorkerThread:
         present = self._worker.claims
         while present and time.monotonic() < deadline and not self._ending.wait(0.25):
             present &= self._worker.claims
-        self.end(self._client.settings.shutdown_timeout.total_seconds())
+        usual = self._client.settings.shutdown_timeout.total_seconds()
+        self.end(max(usual, deadline - time.monotonic()))
 
     def end(self, timeout: float) -> None:
         """Drain. A later call can only shorten the time."""

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from flask import Flask, request, request_finished
 from werkzeug.wsgi import ClosingIterator
 
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.hosts.embedded import EmbeddedHost
+from flask_jobs.hosts.servers import stack
 
 
 class JobsMiddleware:
@@ -39,6 +41,13 @@ class JobsMiddleware:
             return body
         # A stream may enqueue as it goes.
         return ClosingIterator(body, partial(self._safely, self._host.wake))
+
+    def notice_bypass(self, app: Flask, **_: object) -> None:
+        """Receives `request_finished`. Connexion calls the `wsgi_app` that was there before us."""
+        if stack.find(stack.callers(), __name__, "__call__"):
+            request_finished.disconnect(self.notice_bypass, app)
+        elif self._host.needs_requests and not self._host.is_awake:
+            self._safely(self._host.after_response, request.environ)
 
     def _safely(self, call: Callable[..., None], *arguments: object) -> None:
         try:

@@ -1,6 +1,5 @@
 """Workers that have the calling thread to themselves: until told to stop, or for one tick."""
 
-import logging
 import math
 import threading
 from collections.abc import Sequence
@@ -11,12 +10,11 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.execution import child, stop_signals
 from flask_jobs.hosts import servers
+from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError
 from flask_jobs.store import key_values
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
-
-logger = logging.getLogger("flask_jobs")
 
 
 def run_and_block(

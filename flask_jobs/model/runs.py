@@ -130,6 +130,10 @@ class RunRecord(NamedTuple):
     def state(self) -> State:
         return state_at(self.stage, self.finished_at)
 
+    @property
+    def is_skipped_slot(self) -> bool:
+        return self.stage == Stage.SKIPPED and self.slot is not None
+
 
 ClaimId = tuple[str, int]
 """A run's id and the number of one claim on it."""

@@ -66,6 +66,7 @@ class ScheduleKeywords(JobKeywords, total=False):
     catch_up_limit: int
     grace: Duration
     overlap: str
+    expect_within: Duration
 
 
 class ScheduleChanges(TypedDict, total=False):
@@ -88,6 +89,7 @@ class ScheduleChanges(TypedDict, total=False):
     catch_up_limit: int | None
     grace: Duration | None
     overlap: str | None
+    expect_within: Duration | None
     attempts: int | None
     retry_in: Duration | Sequence[Duration] | None
 
@@ -108,6 +110,7 @@ SCHEDULE_OPTIONS: dict[str, validators.Parser] = {
     "catch_up_limit": validators.whole_number(1, 10_000),
     "grace": parse_duration,
     "overlap": validators.choice(Overlap),
+    "expect_within": validators.positive_duration,
 }
 SCHEDULE_FIELDS: dict[str, validators.Parser] = {
     "job": lambda value: validators.name(name_of(value)),
@@ -164,6 +167,7 @@ class Rule:
     catch_up_limit: int = 100
     grace: timedelta = timedelta(minutes=1)
     overlap: str = Overlap.SKIP.value
+    expect_within: timedelta | None = None
     attempts: int | None = None
     retry_in: tuple[timedelta, ...] | None = None
 

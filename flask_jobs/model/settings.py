@@ -1,5 +1,6 @@
 """The `JOBS_*` settings, checked."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,6 +70,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "lease": _lease,
     "shutdown_timeout": parse_duration,
     "max_poll_interval": validators.positive_duration,
+    "max_wait": validators.positive_duration,
     "auto_migrate": validators.flag,
     "app": validators.name,
     "namespace": _namespace,
@@ -89,6 +91,7 @@ class Settings:
     lease: timedelta = timedelta(seconds=60)
     shutdown_timeout: timedelta = timedelta(seconds=25)
     max_poll_interval: timedelta | None = None
+    max_wait: timedelta = timedelta(minutes=5)
     auto_migrate: bool = True
     app: str | None = None
     namespace: str | None = None
@@ -96,7 +99,10 @@ class Settings:
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
         _refuse_misspelt(config)
-        found = {}
+        # Lambda freezes a process after each response, with whatever runs it holds.
+        found: dict[str, Any] = (
+            {"mode": Mode.OFF} if os.environ.get("AWS_LAMBDA_FUNCTION_NAME") else {}
+        )
         for name, parser in _PARSERS.items():
             key = f"JOBS_{name.upper()}"
             if (value := read_setting(config, key)) is not None:

@@ -38,10 +38,21 @@ class WorkerRecord(NamedTuple):
     """The queues that its app leaves to Celery, encoded."""
     format: int = 1
     """The newest format of the database that its release of Flask-Jobs knows."""
+    moved_at: float | None = None
+    """When it last had room for a run, or one of its runs began, ended or reported."""
 
     def is_live(self, now: float) -> bool:
         # A heartbeat far in the future was made before the clock was put back.
         return abs(now - self.seen_at) < self.lease
+
+    def is_late(self, now: float) -> bool:
+        """Whether it has missed two heartbeats, although its lease may not have lapsed."""
+        is_silent = now - self.seen_at > 2 * heartbeat_interval(self.lease) + 1
+        return is_silent and self.activity != Activity.RESTING
+
+
+def heartbeat_interval(lease: float) -> float:
+    return min(lease / 4, 5.0)
 
 
 class ReleaseRecord(NamedTuple):

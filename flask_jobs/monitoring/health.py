@@ -1,8 +1,8 @@
 """How the whole system stands, and what is wrong with it. Every query here is bounded."""
 
+import json
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import StrEnum
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.limits import LATE_AFTER
@@ -11,7 +11,9 @@ from flask_jobs.model.runs import Lane, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.monitoring import stalls
 from flask_jobs.monitoring.formatting import capped, plural
+from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.schedules.sync import ensure_synced
 from flask_jobs.store import held_events, key_values, lanes, runs, schedules
@@ -20,35 +22,6 @@ from flask_jobs.timing import format_duration
 
 COUNT_CAP = 1000
 _LATE_SHOWN = 5
-
-
-class Fault(StrEnum):
-    NO_WORKER = "no_worker"
-    LATE_SCHEDULE = "late_schedule"
-    NO_CODE = "no_code"
-    ABANDONED_THREAD = "abandoned_thread"
-    NO_JOBS = "no_jobs"
-    BAD_CONFIG = "bad_config"
-    FAILED_RUNS = "failed_runs"
-    OLD_WORKER = "old_worker"
-    HELD_EVENTS = "held_events"
-
-
-_STOP_NOTHING = (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER, Fault.HELD_EVENTS)
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    fault: Fault
-    text: str
-    advice: str
-    job: str | None = None
-    schedule: str | None = None
-
-    @property
-    def is_outage(self) -> bool:
-        """Whether work is not getting done. The others need a look, but they stop nothing."""
-        return self.fault not in _STOP_NOTHING
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +56,19 @@ def read_status(client: Client, cap: int = COUNT_CAP) -> Status:
     return client.database.read(_status, client, cap)
 
 
+def note_problems(db: Transaction, problems: list[Problem]) -> bool:
+    """Whether a problem has come or gone since the last call, in any process."""
+    names = sorted({(p.fault, p.job or "", p.schedule or "") for p in problems})
+    db.lock("problems")
+    if is_changed := json.dumps(names) != (key_values.get(db, "problems") or "[]"):
+        key_values.put(db, "problems", json.dumps(names))
+    return is_changed
+
+
 def _status(db: Transaction, client: Client, cap: int) -> Status:
     fleet = Fleet(db)
-    switched = Mode.stored(key_values.get(db, key_values.MODE))
+    is_off = client.settings.mode is Mode.OFF  # A switch does not reach such a process.
+    switched = None if is_off else Mode.stored(key_values.get(db, key_values.MODE))
     mode = switched or client.settings.mode
     counts = runs.counts(db, cap)
     ready = lanes.lanes(db)
@@ -93,6 +76,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     problems = [
         *_worker_problems(db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready)),
         *(_late(db, schedule) for schedule in late),
+        *stalls.problems(db, fleet, ready, client.settings.max_wait.total_seconds()),
         *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
         *(_lanes_without_code(fleet, ready) if fleet.available else ()),
         *(

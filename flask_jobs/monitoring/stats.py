@@ -1,12 +1,14 @@
 """The counts and short lists behind the admin pages and the metrics. Every query is bounded."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.runs import RunSummary, Stage, Tally
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import runs, schedules, search, stats, workers
+from flask_jobs.store.transaction import Transaction
 
 
 def runs_by_stage(client: Client, cap: int) -> dict[Stage, int]:
@@ -22,10 +24,21 @@ def finished_over_time(client: Client, minutes: int, count: int) -> list[tuple[f
     return client.database.read(stats.series, minutes, count)
 
 
-def busy_threads(client: Client) -> dict[WorkerRecord, int]:
-    """Each live worker, and how many runs it is executing."""
-    busy = client.database.read(search.running_by_worker)
-    return {worker: busy.get(worker.id, 0) for worker in client.database.read(workers.live)}
+class WorkerState(NamedTuple):
+    record: WorkerRecord
+    busy: int
+    """How many runs it is executing."""
+    is_late: bool
+
+
+def worker_states(client: Client) -> list[WorkerState]:
+    """Those of the live workers."""
+
+    def read(db: Transaction) -> list[WorkerState]:
+        busy = search.running_by_worker(db)
+        return [WorkerState(w, busy.get(w.id, 0), w.is_late(db.now)) for w in workers.live(db)]
+
+    return client.database.read(read)
 
 
 def soonest_schedules(client: Client, limit: int) -> list[Schedule]:

@@ -66,13 +66,22 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     eligible = fleet.eligible(run)
     running = runs.running(db)
     job = fleet.available[eligible[0]].jobs[run.job]
-    if reason := _turn(db, run) or _limit(db, run, job, running):
+    if reason := held_back(db, run, job, running):
         return reason
     if run.crashes >= CRASHES_BEFORE_ALONE:
-        return Reason(f"It was in {run.crashes} crashes, so it waits for a worker to itself.")
+        return Reason(
+            f"It was in {run.crashes} crashes, so it waits until no other run of a worker is new."
+        )
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")
+
+
+def held_back(
+    db: Transaction, run: RunRecord, job: JobInfo, running: list[RunRecord]
+) -> Reason | None:
+    """Why a ready run is not free to start, even on a free thread."""
+    return _turn(db, run) or _limit(db, run, job, running)
 
 
 def _turn(db: Transaction, run: RunRecord) -> Reason | None:

@@ -1,9 +1,9 @@
 """The jobs and declared schedules of one app: the registry with that app's settings applied."""
 
 import hashlib
-import logging
 from dataclasses import replace
 
+from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import JobInfo
@@ -17,8 +17,6 @@ from flask_jobs.registry.registry import Registry
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger
-
-logger = logging.getLogger("flask_jobs")
 
 
 class Catalog:

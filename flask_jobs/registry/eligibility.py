@@ -69,7 +69,7 @@ class Fleet:
             if worker.activity != Activity.STOPPING
         }
 
-    def eligible(self, run: RunRecord) -> list[WorkerRecord]:
+    def eligible(self, run: RunRecord | Lane) -> list[WorkerRecord]:
         return [worker for worker, its in self.available.items() if not its.obstacle(run)]
 
     def why_none_is_eligible(self, run: RunRecord | Lane) -> str | None:

@@ -1,9 +1,9 @@
 """Turns due slots into runs. One transaction moves a schedule on and stores its runs."""
 
-import logging
 import math
 import time
 
+from flask_jobs.log import logger
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
 from flask_jobs.model.schedules import Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
@@ -12,8 +12,6 @@ from flask_jobs.store import schedules
 from flask_jobs.store.next_due import NextDue, next_due
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp, Plan, format_duration, plan_slots
-
-logger = logging.getLogger("flask_jobs")
 
 _BATCH = 200
 _POSTPONE_FOR = 60

@@ -1,6 +1,5 @@
 """Events: runs whose maker need not know the job."""
 
-import logging
 import sys
 import weakref
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
+from flask_jobs.log import logger
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
 from flask_jobs.model.parameters import ANY_SHAPE
@@ -29,8 +29,6 @@ from flask_jobs.schedules.sync import ensure_synced, sync_schedules
 from flask_jobs.store import key_values, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
-
-logger = logging.getLogger("flask_jobs")
 
 _START_REMEMBERED = 5 * 365 * 86400
 _NO_SENDER = object()

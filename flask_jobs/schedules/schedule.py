@@ -31,6 +31,7 @@ class Schedule:
         self.catch_up_limit = rule.catch_up_limit
         self.grace = rule.grace
         self.overlap = rule.overlap
+        self.expect_within = rule.expect_within
         self.attempts = rule.attempts
         self.retry_in = rule.retry_in
 

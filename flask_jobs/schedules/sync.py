@@ -4,9 +4,8 @@ Of the releases that have a live worker, the newest that declares a schedule dec
 So the new side wins a rolling deploy, and after a rollback the old side takes over again.
 """
 
-import logging
-
 from flask_jobs.client.client import Client
+from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.workers import ReleaseRecord
@@ -14,8 +13,6 @@ from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules.next_slot import next_slot, with_next_slot
 from flask_jobs.store import held_events, schedules, workers
 from flask_jobs.store.transaction import Transaction
-
-logger = logging.getLogger("flask_jobs")
 
 _EVENT_GRACE = 600
 """Seconds after which a listener whose workers are all gone retires, and its runs are held."""

@@ -72,6 +72,12 @@ def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
     return db.column(statement, id=run_id, limit=limit)
 
 
+def with_parents(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
+    """These runs, and up to `limit` that they still wait for."""
+    statement = "SELECT parent FROM flask_jobs.dependencies WHERE child = ANY(:ids) LIMIT :limit"
+    return [*ids, *db.column(statement, ids=list(ids), limit=limit)]
+
+
 def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Cancel those that wait, and ask those that run to stop."""
     changed = []

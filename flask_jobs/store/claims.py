@@ -80,6 +80,11 @@ def holders(db: Transaction) -> set[str]:
     return set(db.column("SELECT worker FROM flask_jobs.runs WHERE stage = 'running'"))
 
 
+def last_reports(db: Transaction) -> dict[str, float | None]:
+    """When each running run last reported."""
+    return dict(db.rows("SELECT id, reported_at FROM flask_jobs.runs WHERE stage = 'running'"))
+
+
 def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
     """Lock these runs, and find the claims that stand, with what others may have changed since."""
     rows = db.rows(
@@ -107,8 +112,8 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
     reported = [report.run for report in reports]
     db.update(
         "runs",
-        ("id", "progress", "message_count"),
-        [(run.id, run.progress, run.message_count) for run in reported],
+        ("id", "progress", "message_count", "reported_at"),
+        [(run.id, run.progress, run.message_count, db.now) for run in reported],
     )
     if messages := [message for report in reports for message in report.messages]:
         db.insert("messages", MessageRecord._fields, messages, or_ignore=True)
@@ -122,7 +127,7 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
 def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
     """Store the run's checkpoint. False if the claim no longer stands."""
     if held := run.claim_id in _still_held(db, [run]):
-        db.update("runs", ("id", "checkpoint"), [(run.id, run.checkpoint)])
+        db.update("runs", ("id", "checkpoint", "reported_at"), [(run.id, run.checkpoint, db.now)])
     return held
 
 

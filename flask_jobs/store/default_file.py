@@ -1,7 +1,6 @@
 """Where the SQLite file of an app that names no jobs database is, or will be."""
 
 import inspect
-import logging
 import os
 import re
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from flask import Flask
 
-logger = logging.getLogger("flask_jobs")
+from flask_jobs.log import logger
 
 _RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)
 

@@ -85,6 +85,17 @@ def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[
     return [Candidate._make(row) for row in rows]
 
 
+def ready_slots(db: Transaction, in_lanes: list[str]) -> list[str]:
+    """The oldest runs of slots that have their turn, wherever they are in these lanes."""
+    return db.column(
+        f"""SELECT id FROM flask_jobs.runs AS run WHERE stage = 'ready' AND slot IS NOT NULL
+        AND lane || '' = ANY(:lanes) AND crashes < :crashes AND {_HAS_ITS_TURN}
+        ORDER BY slot LIMIT 20""",
+        lanes=in_lanes,
+        crashes=CRASHES_BEFORE_ALONE,
+    )
+
+
 def keys(db: Transaction, lane: str, after: str, limit: int) -> dict[str, str]:
     """The keys of a lane in order, each with the id of its first run, at one index step each."""
     return dict(db.rows(_KEYS, lane=lane, after=after, limit=limit))

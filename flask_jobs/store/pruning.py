@@ -37,15 +37,15 @@ def delete_expired(db: Transaction) -> bool:
     return len(ids) == BATCH or len(ids) < len(rows)
 
 
-def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
+def expire_beyond(db: Transaction, schedule: str, keep_last: int, but: str = "") -> int:
     """Mark a batch of a schedule's runs that ended longest ago as past their time, and count them.
 
-    Failed runs have a time of their own, so they are neither counted nor marked.
+    Failed runs have a time of their own, and are neither counted nor marked. `but` is spared.
     """
     return len(
         db.rows(
             """UPDATE flask_jobs.runs SET expires_at = :now
-            WHERE finished_at IS NOT NULL AND id IN (
+            WHERE finished_at IS NOT NULL AND id <> :but AND id IN (
                 SELECT id FROM flask_jobs.runs
                 WHERE schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
                 ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)
@@ -53,6 +53,7 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
             now=db.now,
             schedule=schedule,
             keep_last=keep_last,
+            but=but,
             limit=BATCH,
         )
     )

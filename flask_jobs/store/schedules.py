@@ -134,5 +134,11 @@ def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
     return sorted(found + [s for s in paused if s.rule().on == event], key=lambda s: s.name)
 
 
+def expected(db: Transaction, limit: int) -> list[ScheduleRecord]:
+    """Those that may have `expect_within`."""
+    condition = """coalesce(declared, '') || edits LIKE '%"expect_within":%'"""
+    return _select(db, f"{condition} ORDER BY name LIMIT :limit", limit=limit)
+
+
 def declared(db: Transaction) -> list[ScheduleRecord]:
     return _select(db, "release IS NOT NULL")

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from flask_jobs.model import codec
 from flask_jobs.model.workers import ReleaseRecord, WorkerRecord
+from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
 
 _RELEASES_KEPT = 50
@@ -27,8 +29,15 @@ def live(db: Transaction) -> list[WorkerRecord]:
     return [worker for worker in everyone(db) if worker.is_live(db.now)]
 
 
-def remove(db: Transaction, worker_id: str) -> None:
-    db.rows("DELETE FROM flask_jobs.workers WHERE id = :id", id=worker_id)
+def sign_off(db: Transaction, worker: WorkerRecord) -> None:
+    db.rows("DELETE FROM flask_jobs.workers WHERE id = :id", id=worker.id)
+    for queue in sorted(codec.decode(worker.queues) or ()):
+        key_values.put(db, f"left {queue}", str(db.now), 86400)
+
+
+def last_left(db: Transaction, queue: str) -> float:
+    """When a worker of this queue last signed off, as Celery's do after each task."""
+    return float(key_values.get(db, f"left {queue}") or 0)
 
 
 def remove_if_silent(db: Transaction, worker: WorkerRecord) -> bool:

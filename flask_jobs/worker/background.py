@@ -1,4 +1,4 @@
-"""The threads beside a worker's loop: for its heartbeat, for maintenance, and to listen."""
+"""The threads beside a worker's loop: for its heartbeat, rescue, maintenance, and to listen."""
 
 import threading
 import time
@@ -10,17 +10,21 @@ from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store.database import Database
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
+from flask_jobs.worker.rescue import Rescuer
 
+_WATCH_SIBLINGS_EVERY = 0.5
 _LISTEN_AGAIN_AFTER = 2.0
 _MIGRATE_AGAIN_AFTER = 60.0
 
 
 class BackgroundThreads:
-    def __init__(self, heartbeat: Heartbeat, maintenance: Maintenance, *, rescues: bool) -> None:
+    def __init__(
+        self, heartbeat: Heartbeat, maintenance: Maintenance, rescuer: Rescuer | None
+    ) -> None:
         self._ended = threading.Event()
         self._heartbeat = heartbeat
         self._maintenance = maintenance
-        self._rescues = rescues
+        self._rescuer = rescuer
         self._stays = False
         self._has_rescued = False
         self._sweeping: threading.Thread | None = None
@@ -39,11 +43,13 @@ class BackgroundThreads:
         return self._has_rescued and (self._has_swept or not self._sweeping)
 
     def stay(self, database: Database, wake: Callable[[], None]) -> None:
-        """Start what only a worker that stays has time for: listening, and finishing migrations."""
+        """Start what only a worker that stays has time for."""
         if not self._stays:
             self._stays = True
             self._start("listener", lambda: self._listen(database, wake))
             self._start("migration", self._finish_migrations)
+            if rescuer := self._rescuer:
+                self._start("siblings", lambda: self._watch_siblings(rescuer))
 
     def end(self, timeout: float) -> None:
         self._ended.set()
@@ -65,14 +71,21 @@ class BackgroundThreads:
     def _maintain(self) -> None:
         errors, maintenance = ErrorLog("Maintenance for jobs"), self._maintenance
         while True:
-            if self._rescues:
-                _try(maintenance.rescue, errors)
+            if self._rescuer:
+                _try(self._rescuer.rescue_ended, errors)
+                _try(self._rescuer.rescue_silent, errors)
                 _try(self._start_sweeping, errors)
+                _try(maintenance.announce_health, errors)
             self._has_rescued = True
             _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
             if self._ended.wait(maintenance.pause):
                 return
             _try(maintenance.sync_schedules, errors)
+
+    def _watch_siblings(self, rescuer: Rescuer) -> None:
+        errors = ErrorLog("Rescuing runs")
+        while not self._ended.wait(_WATCH_SIBLINGS_EVERY):
+            _try(rescuer.rescue_ended, errors)
 
     def _start_sweeping(self) -> None:
         """On a thread of its own, since rescue must not wait for the app's database."""

@@ -1,7 +1,7 @@
 """Chooses which ready runs a worker takes, and takes them."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
@@ -9,10 +9,12 @@ from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.store import claims, lanes, limits
+from flask_jobs.store import changes, claims, lanes, limits
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.limits import Limiter, Vacancies
+
+_PARENTS_TRIED = 100
 
 
 class Capacity(NamedTuple):
@@ -21,8 +23,13 @@ class Capacity(NamedTuple):
     free: int
     """Runs that could begin at once."""
     ahead: Ahead = Ahead()
-    is_idle: bool = True
-    will_soon_be_idle: bool = False
+    is_settled: bool = True
+    """Whether none of the worker's runs is likely to end soon."""
+    is_spare_free: bool = False
+    awaited: Sequence[str] = ()
+    """The runs that its jobs are waiting for, if it has room for one."""
+    shunned: Collection[str] = ()
+    """Jobs that would only wait too, if they got the place that a waiting job has lent."""
 
 
 class Claimer:
@@ -54,16 +61,21 @@ class Claimer:
         eligible = self.eligible(lanes.lanes(db))
         job_of_lane = {lane.lane: self._client.catalog.jobs[lane.job] for lane in eligible}
         if self._only_run:
-            return self._take(db, job_of_lane, _startable(db, job_of_lane, self._only_run), 1)
-        # After two crashes a run executes by itself, so that a third shows that it is the cause.
-        for lane in eligible:
-            if lane.crashes >= CRASHES_BEFORE_ALONE and (
-                first := _startable(db, job_of_lane, lane.first_id)
-            ):
-                if capacity.is_idle:
-                    return self._take(db, job_of_lane, first, 1)
-                if capacity.will_soon_be_idle:
-                    return []
+            return self._take(
+                db, job_of_lane, _first_startable(db, job_of_lane, [self._only_run]), 1
+            )
+        if capacity.awaited:
+            needed = changes.with_parents(db, capacity.awaited, _PARENTS_TRIED)
+            if first := _first_startable(db, job_of_lane, needed):
+                return self._take(db, job_of_lane, first, 1)
+            eligible = [e for e in eligible if job_of_lane[e.lane].name not in capacity.shunned]
+        if not (capacity.free or capacity.ahead.runs):
+            slots = lanes.ready_slots(db, list(job_of_lane)) if capacity.is_spare_free else []
+            return self._take(db, job_of_lane, _first_startable(db, job_of_lane, slots), 1)
+        # After two crashes a run starts with no other that is new, so that a third shows the cause.
+        suspects = [lane.first_id for lane in eligible if lane.crashes >= CRASHES_BEFORE_ALONE]
+        if first := _first_startable(db, job_of_lane, suspects):
+            return self._take(db, job_of_lane, first, 1) if capacity.is_settled else []
         candidates, free = self._candidates(db, eligible, job_of_lane, capacity), capacity.free
         chosen = [*candidates[:free], *capacity.ahead.choose(candidates[free:], job_of_lane)]
         return self._take(db, job_of_lane, chosen, free)
@@ -126,13 +138,15 @@ class Claimer:
         return [taken[candidate.id] for candidate in chosen]
 
 
-def _startable(db: Transaction, job_of_lane: dict[str, Definition], run_id: str) -> list[Candidate]:
-    """This one run, if it may start now."""
-    found = [
-        candidate
-        for candidate in lanes.among(db, [run_id], even_alone=True)
-        if candidate.lane in job_of_lane
-    ]
-    if found and (job := job_of_lane[found[0].lane]).options.limited:
-        return vacancies.fitting(found) if (vacancies := Vacancies.lock(db, job)) else []
-    return found
+def _first_startable(
+    db: Transaction, job_of_lane: dict[str, Definition], ids: list[str]
+) -> list[Candidate]:
+    """The first of these runs that may start now, if any."""
+    for candidate in sorted(lanes.among(db, ids, even_alone=True)) if ids else ():
+        if (job := job_of_lane.get(candidate.lane)) is None:
+            continue
+        if not job.options.limited:
+            return [candidate]
+        if (vacancies := Vacancies.lock(db, job)) and vacancies.fitting([candidate]):
+            return [candidate]
+    return []

@@ -3,27 +3,29 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec
 from flask_jobs.model.parameters import FORMAT
-from flask_jobs.model.workers import Activity, WorkerRecord
+from flask_jobs.model.workers import Activity, WorkerRecord, heartbeat_interval
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
+from flask_jobs.worker.lock_files import LockFile
+from flask_jobs.worker.pool import Pool
 
 
 class Heartbeat:
     def __init__(
-        self, client: Client, kind: str, threads: int, count_abandoned: Callable[[], int] = int
+        self, client: Client, kind: str, threads: int, pool: Pool | None = None, label: str = ""
     ) -> None:
         self._client = client
         self.lease = client.settings.lease.total_seconds()
-        self.interval = min(self.lease / 4, 5.0)
+        self.interval = heartbeat_interval(self.lease)
         host, pid = socket.gethostname(), os.getpid()
         self.record = WorkerRecord(
-            id=f"{host}:{pid}:{os.urandom(3).hex()}",
+            id=f"{host}:{pid}:{os.urandom(3).hex()}{label}",
             host=host,
             pid=pid,
             kind=kind,
@@ -37,7 +39,8 @@ class Heartbeat:
             seen_at=0,
             format=FORMAT,
         )
-        self._count_abandoned = count_abandoned
+        self._pool = pool
+        self._lock_file = LockFile(self.record.id)
         self.absences = 0
         """Goes up whenever others may have taken this worker for gone."""
         self._beat_at = float("-inf")
@@ -71,6 +74,7 @@ class Heartbeat:
         began = time.monotonic()
         before = self.record
         self.record = before._replace(**changes)
+        self._lock_file.hold()
         try:
             now, was_known = self._client.database.write(self._write)
         except Exception:
@@ -89,7 +93,11 @@ class Heartbeat:
 
     def sign_off(self) -> None:
         self._beat_at = float("-inf")
-        self._client.database.write(workers.remove, self.record.id)
+        try:
+            self._client.database.write(workers.sign_off, self.record)
+            self._lock_file.remove()
+        finally:
+            self._lock_file.close()
 
     def _is_gap(self, now: float) -> bool:
         return abs(now - self.record.seen_at) > self.lease * 0.6
@@ -98,6 +106,8 @@ class Heartbeat:
         record = self.record._replace(
             release=self._client.catalog.release.id,
             reserved_queues=codec.encode(sorted(self._client.registry.reserved_queues), "queues"),
-            abandoned=self._count_abandoned(),
         )
+        if pool := self._pool:
+            moved_at = db.now - (time.monotonic() - pool.moved_at)
+            record = record._replace(abandoned=pool.count_abandoned(), moved_at=moved_at)
         return db.now, workers.beat(db, record)

@@ -1,24 +1,21 @@
-"""The upkeep that all workers share: schedules, rescue, clock repair and pruning."""
+"""The upkeep that all workers share: schedules, outboxes, health, clock repair and pruning."""
 
-import logging
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.signals import signals_for
-from flask_jobs.error_log import LONGEST_BACKOFF
-from flask_jobs.execution.failures import log_outcome
+from flask_jobs.log import logger
 from flask_jobs.model.limits import CLOCK_CORRECTION
-from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage, to_datetime
-from flask_jobs.model.workers import Activity
+from flask_jobs.model.runs import to_datetime
+from flask_jobs.monitoring.health import note_problems, read_status
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import sync_schedules
+from flask_jobs.signals import health_changed
 from flask_jobs.store import (
     changes,
-    claims,
     key_values,
     limits,
     pruning,
@@ -30,14 +27,12 @@ from flask_jobs.store import (
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.heartbeat import Heartbeat
-from flask_jobs.worker.signal_sender import SignalSender
+from flask_jobs.worker.signal_sender import AppSignal, SignalSender
 
 if TYPE_CHECKING:
     from flask_jobs.client.outbox import Sweeper
 
-logger = logging.getLogger("flask_jobs")
 
-_TIME_TO_RECONNECT = LONGEST_BACKOFF + 0.5
 _TIDY_EVERY = 60.0
 _SCHEDULES_AT_A_TIME = 50
 
@@ -66,22 +61,15 @@ class Maintenance:
             self._synced_for = None if is_unfinished else situation
             self._client.wake()
 
-    def rescue(self) -> None:
-        """Take back the runs of workers that have fallen silent."""
-        database = self._client.database
-        if not (silent := database.read(_silent_workers)):
+    def announce_health(self) -> None:
+        """Send `health_changed` if it has. One worker looks for all."""
+        client, interval = self._client, self._heartbeat.interval
+        if not health_changed.receivers:
             return
-        if any(silent.values()) and self._heartbeat.is_new:
-            time.sleep(_TIME_TO_RECONNECT)
-        outcomes, changed = database.write(rescue, self._heartbeat.may_rescue_others)
-        for outcome in outcomes:
-            if outcome.ending is not Ending.UNSTARTED:
-                log_outcome(outcome)
-        for run in changed:
-            if run.stage == Stage.FAILED:
-                logger.error("Run %s of %s has failed: %s", run.id, run.job, run.error)
-        self._signals.send(signals_for(changed))
-        self._client.wake()
+        if client.database.write(key_values.take, "health", interval):
+            problems = read_status(client).problems
+            if client.database.write(note_problems, problems):
+                self._signals.send([AppSignal(health_changed, {"problems": problems})])
 
     def has_outboxes(self) -> bool:
         return bool(engines_of(self._client.app))
@@ -132,8 +120,12 @@ class Pruner:
         untrimmed = schedules.lock_untrimmed(db, self._trimmed_up_to, _SCHEDULES_AT_A_TIME)
         trimmed, marked = [], 0
         for schedule in untrimmed:
-            marked += pruning.expire_beyond(db, schedule.name, schedule.rule().keep_last)
-            if marked >= pruning.BATCH:
+            rule = schedule.rule()
+            kept = runs.last_success(db, schedule.name) if rule.expect_within else None
+            marked += pruning.expire_beyond(
+                db, schedule.name, rule.keep_last, kept.id if kept else ""
+            )
+            if marked >= pruning.BATCH - bool(kept):
                 break
             trimmed.append(schedule.name)
         if trimmed:
@@ -175,36 +167,3 @@ def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:
     key_values.prune(db)
     limits.prune(db)
     stats.fold(db)
-
-
-def _silent_workers(db: Transaction) -> dict[str, bool]:
-    """The workers that have fallen silent, and whether each holds a run."""
-    holders = claims.holders(db)  # Read first: a worker has its row before it has a claim.
-    is_live = {worker.id: worker.is_live(db.now) for worker in workers.everyone(db)}
-    return {worker: worker in holders for worker in {*holders, *is_live} if not is_live.get(worker)}
-
-
-def rescue(
-    db: Transaction, may_rescue: Callable[[float], bool] = lambda now: True
-) -> tuple[list[Outcome], list[RunRecord]]:
-    """Returns the attempts that were ended, and every run that changed."""
-    if not (may_rescue(db.now) and db.lock("rescue", wait=False)):
-        return [], []
-    running = runs.running(db)
-    live, stopping = set(), set()
-    for worker in workers.everyone(db):
-        if worker.is_live(db.now) or not workers.remove_if_silent(db, worker):
-            live.add(worker.id)
-        elif worker.activity == Activity.STOPPING:
-            stopping.add(worker.id)
-    outcomes = [_outcome(run, run.worker in stopping) for run in running if run.worker not in live]
-    return outcomes, claims.store_outcomes(db, outcomes) if outcomes else []
-
-
-def _outcome(run: RunRecord, was_stopping: bool) -> Outcome:
-    if run.ahead:
-        return Outcome(run, Ending.UNSTARTED)
-    if was_stopping:
-        reason = f"Its worker, {run.worker}, was told to stop, and exited before the job did."
-        return Outcome(run, Ending.INTERRUPTED, error=reason)
-    return Outcome(run, Ending.LOST, error=f"Its worker, {run.worker}, fell silent.")

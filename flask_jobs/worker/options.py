@@ -1,9 +1,10 @@
 """What a host may choose about its worker."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from flask_jobs.model.runs import Outcome
 from flask_jobs.model.settings import Mode
 
 
@@ -15,6 +16,8 @@ class WorkerOptions:
     """None leaves it to `JOBS_QUEUES`."""
     threads: int | None = None
     """None leaves it to `JOBS_THREADS`."""
+    label: str = ""
+    """Ends its id."""
     start_id: str | None = None
     """Names the start of a server, if `application_start` should fire for it."""
 
@@ -24,6 +27,8 @@ class WorkerOptions:
     """The id of the one run that it may take. It then fires no slots."""
     only_what_is_due: bool = False
     """Whether to ignore slots and delayed runs that come due after its first poll."""
+    has_spare: bool = True
+    """Whether it keeps a thread for schedules, beyond `threads`."""
     rescues: bool = True
     """Whether it takes back the runs of silent workers, and those left in an outbox."""
 
@@ -32,5 +37,7 @@ class WorkerOptions:
     for that, call `Worker.stop`."""
     on_stopping: Callable[[], None] = lambda: None
     """Called once, on the worker's thread, when it stops claiming."""
+    on_outcomes: Callable[[Iterable[Outcome]], None] = lambda outcomes: None
+    """Called on the worker's thread with the attempts that have just ended."""
     on_mode: Callable[[Mode | None], None] = lambda mode: None
     """Called after each poll with the mode that an operator has switched to, if any."""

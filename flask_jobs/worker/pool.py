@@ -1,4 +1,8 @@
-"""The runs that a worker is executing, and the threads that it does so on."""
+"""The runs that a worker is executing, and the threads that it does so on.
+
+The pool has a number of places. A job that waits for another run lends its place, and a slot may
+have a spare one when all are taken. A run in such a place gets a thread for that attempt alone.
+"""
 
 import queue
 import threading
@@ -14,7 +18,7 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome
 from flask_jobs.model.runs import Ending
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
-from flask_jobs.worker.claim_ahead import QuickJobs
+from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
 from flask_jobs.worker.claiming import Capacity
 from flask_jobs.worker.signal_sender import SignalSender
 
@@ -23,14 +27,22 @@ ABANDON_AFTER = 5.0
 
 _SOON = 10.0
 """A run that was claimed less than so many seconds ago is expected to end soon."""
+_MOST_WAITING = 32
+"""Jobs that may wait for other runs at once. Each keeps a thread, and maybe a connection."""
 
 
 class Pool:
     """All but `_work` and `count_abandoned` is called by the worker's own thread."""
 
-    def __init__(self, size: int, sender: SignalSender, wake: Callable[[], None]) -> None:
-        """`size` is how many runs may execute at once, whichever executor each has."""
+    def __init__(
+        self, size: int, sender: SignalSender, wake: Callable[[], None], *, has_spare: bool
+    ) -> None:
+        """`size` is how many runs may execute at once, besides one of a slot if it `has_spare`."""
         self._size = size
+        self._has_spare = has_spare
+        self._on_spare: Claim | None = None
+        self.moved_at = time.monotonic()
+        """See `WorkerRecord.moved_at`. What the spare thread does is no sign that others move."""
         self._signals = sender
         self._wake = wake
         self.claims: set[Claim] = set()
@@ -43,23 +55,45 @@ class Pool:
 
     def capacity(self) -> Capacity | None:
         """How many more runs the pool can take, or None if none."""
-        if any(claim.run.crashes >= CRASHES_BEFORE_ALONE for claim in self.claims):
+        waiting = {claim for claim in self.claims if claim.awaited}
+        busy = self.claims - waiting
+        if any(claim.run.crashes >= CRASHES_BEFORE_ALONE for claim in busy):
             return None
-        free = max(0, self._size - len(self.claims))
-        ahead = self._quick_jobs.ahead(self.claims, self._size)
-        if not (free or ahead.runs):
+        own, free = self._size - len(self.claims), max(0, self._size - len(busy))
+        has_extra_threads = waiting or self._on_spare or len(self._threads) > self._size
+        ahead = Ahead() if has_extra_threads else self._quick_jobs.ahead(self.claims, self._size)
+        is_spare_free = self._has_spare and len(busy) == self._size
+        if not (free or ahead.runs or is_spare_free):
             return None
         now = time.monotonic()
-        will_soon_be_idle = all(now - claim.claimed_at < _SOON for claim in self.claims)
-        return Capacity(free, ahead, not self.claims, will_soon_be_idle)
+        return Capacity(
+            free=own if own > 0 else free,
+            ahead=ahead,
+            is_settled=all(now - claim.claimed_at > _SOON for claim in busy),
+            is_spare_free=is_spare_free,
+            awaited=[run for claim in waiting for run in claim.awaited.copy()] if free else (),
+            shunned={claim.job.name for claim in waiting} if own <= 0 else (),
+        )
 
     def execute(self, claims: list[Claim]) -> None:
         """Have these executed, in order, and start any thread that is missing."""
-        self.claims.update(claims)
+        waiting = sum(bool(claim.awaited) for claim in self.claims)
+        pooled = sum(not claim.has_own_thread for claim in self.claims)
         for claim in claims:
-            self._waiting.put(claim)
-        for _ in range(min(self._size, len(self.claims)) - len(self._threads)):
-            self._start_thread()
+            claim.on_wait, claim.may_wait = self._wake, waiting < _MOST_WAITING
+            if len(self.claims) - waiting >= self._size and not claim.run.ahead:
+                self._on_spare = claim
+            self.claims.add(claim)
+            if pooled >= self._size and not claim.run.ahead:
+                self._start_own_thread(claim)
+            else:
+                self._waiting.put(claim)
+                pooled += 1
+        threads = sum(
+            not (claim and claim.has_own_thread) for claim in list(self._threads.values())
+        )
+        for _ in range(min(self._size, pooled) - threads):
+            self._start_thread(self._waiting)
 
     def _work(self, waiting: "queue.SimpleQueue[Claim | None]") -> None:
         me = threading.current_thread()
@@ -71,6 +105,8 @@ class Pool:
             outcome = executor.execute(claim)
             if self._threads.get(me) is not claim:
                 return  # It was abandoned, and another thread has its place.
+            if claim.has_own_thread:
+                self._threads.pop(me, None)
             claim.outcome = claim.outcome or outcome
             self._ended.append(claim)
             # While many claims wait, the loop is left asleep, to store outcomes in batches.
@@ -89,6 +125,7 @@ class Pool:
                 self.claims.remove(claim)
                 self._quick_jobs.learn(claim)
                 ended.append(claim)
+        self._note_movement(ended, now)
         return ended
 
     def hand_back(self) -> None:
@@ -100,18 +137,37 @@ class Pool:
 
     def end_threads(self) -> None:
         """Let the threads end once they are free. Later work gets new ones."""
-        for _ in self._threads:
+        for _ in range(len(self._threads)):
             self._waiting.put(None)
         self._threads, self._waiting = {}, queue.SimpleQueue()
 
     def count_abandoned(self) -> int:
         return sum(abandoned.is_alive() for abandoned in self._abandoned)
 
-    def _start_thread(self) -> None:
-        new = threading.Thread(
-            target=self._work, args=(self._waiting,), name="jobs-attempt", daemon=True
-        )
-        self._threads[new] = None
+    def _note_movement(self, ended: list[Claim], now: float) -> None:
+        moments = [claim.moved_at for claim in self.claims if claim is not self._on_spare]
+        if any(claim is not self._on_spare for claim in ended):
+            moments.append(now)
+        self.moved_at = max([self.moved_at, *moments])
+        if self._on_spare not in self.claims or len(self.claims) <= self._size:
+            self._on_spare = None
+
+    def _start_own_thread(self, claim: Claim) -> None:
+        claim.has_own_thread = True
+        alone: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
+        alone.put(claim)
+        alone.put(None)
+        try:
+            self._start_thread(alone, claim)
+        except RuntimeError:  # Out of threads.
+            claim.outcome = claim.conclude(Ending.UNSTARTED)
+            self._ended.append(claim)
+
+    def _start_thread(
+        self, waiting: "queue.SimpleQueue[Claim | None]", first: Claim | None = None
+    ) -> None:
+        new = threading.Thread(target=self._work, args=(waiting,), name="jobs-attempt", daemon=True)
+        self._threads[new] = first
         try:
             new.start()
         except RuntimeError:
@@ -126,12 +182,12 @@ class Pool:
                     self._abandon(its_thread, claim)
 
     def _abandon(self, stuck: threading.Thread, claim: Claim) -> None:
-        del self._threads[stuck]
+        self._threads.pop(stuck, None)
         self._abandoned = [*filter(threading.Thread.is_alive, self._abandoned), stuck]
         reason = (
             f"It timed out, and {ABANDON_AFTER:.0f} s later had not stopped, so its thread was "
             "abandoned. With isolated=True such a job can be killed."
         )
         claim.outcome = claim.conclude(Ending.TIMED_OUT, error=reason)
-        log_outcome(claim.outcome)
+        log_outcome(claim.client.app, claim.outcome)
         self._ended.append(claim)

@@ -1,6 +1,5 @@
 """Calls the receivers of a worker's signals, in order, on a thread where they hold up no run."""
 
-import logging
 import queue
 import threading
 import time
@@ -11,10 +10,9 @@ from blinker import Signal
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import send_run_signals
-from flask_jobs.client.signals import RunSignal
+from flask_jobs.client.signals import RunSignal, send_signal
 from flask_jobs.error_log import ErrorLog
-
-logger = logging.getLogger("flask_jobs")
+from flask_jobs.log import logger
 
 _HUNG_AFTER = 5.0
 """Seconds after which a receiver is left behind, and a new thread sends the later signals."""
@@ -22,6 +20,13 @@ _MOST_THREADS = 16
 _BEHIND = 1_000
 """With more signals than this waiting, the worker claims no more runs."""
 _MOST_WAITING = 50_000
+
+
+class AppSignal(NamedTuple):
+    """A signal to send that is about no run."""
+
+    signal: Signal
+    arguments: dict[str, object]
 
 
 class _Sending(NamedTuple):
@@ -33,20 +38,20 @@ class SignalSender:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lock = threading.Lock()
-        self._waiting: queue.SimpleQueue[RunSignal | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[RunSignal | AppSignal | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._current: threading.Thread | None = None
         self._sending: _Sending | None = None
         self._last_sent = 0.0
         self._overflow = ErrorLog("Sending signals")
 
-    def send(self, run_signals: Iterable[RunSignal]) -> None:
+    def send(self, to_send: Iterable[RunSignal | AppSignal]) -> None:
         """Have these sent soon. Any thread may call this."""
-        for run_signal in run_signals:
-            if not run_signal.signal.receivers:
+        for one in to_send:
+            if not one.signal.receivers:
                 continue
             if self._waiting.qsize() < _MOST_WAITING:
-                self._waiting.put(run_signal)
+                self._waiting.put(one)
             else:
                 self._overflow.report("receivers are hanging, so signals are being dropped.")
         self.ensure_thread()
@@ -99,10 +104,13 @@ class SignalSender:
 
     def _work(self) -> None:
         me = threading.current_thread()
-        while self._current is me and (run_signal := self._waiting.get()):
-            self._sending = _Sending(run_signal.signal, time.monotonic())
+        while self._current is me and (one := self._waiting.get()):
+            self._sending = _Sending(one.signal, time.monotonic())
             try:
-                send_run_signals(self._client, [run_signal])
+                if isinstance(one, AppSignal):
+                    send_signal(self._client.app, one.signal, **one.arguments)
+                else:
+                    send_run_signals(self._client, [one])
             except BaseException:  # Nothing that a receiver raises may end this thread.
                 logger.exception("A receiver failed.")
             if self._current is me:

@@ -19,14 +19,16 @@ from flask_jobs.model.runs import Ending
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
 from flask_jobs.worker.background import BackgroundThreads
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.claiming import Capacity, Claimer
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.outcomes import Outcomes
 from flask_jobs.worker.poller import Poller
 from flask_jobs.worker.pool import Pool
+from flask_jobs.worker.rescue import Rescuer
 from flask_jobs.worker.signal_sender import SignalSender
+from flask_jobs.worker.skipped_slots import SkippedSlots
 
 STOP_GRACE = 2.0
 """Seconds that jobs get to stop once a shutdown has raised `Cancelled` in them."""
@@ -55,8 +57,8 @@ class Worker:
 
         threads = options.threads or client.settings.threads
         self._signals = SignalSender(client)
-        self._pool = Pool(threads, self._signals, self.wake)
-        self._heartbeat = Heartbeat(client, options.kind, threads, self._pool.count_abandoned)
+        self._pool = Pool(threads, self._signals, self.wake, has_spare=options.has_spare)
+        self._heartbeat = Heartbeat(client, options.kind, threads, self._pool, options.label)
         worker_id = self._heartbeat.record.id
         self._claimer = Claimer(
             client,
@@ -69,6 +71,7 @@ class Worker:
         self._outcomes = Outcomes(client, worker_id, self._pool, self._signals)
         self._poller = Poller(client, options, self._claimer, self._outcomes)
         self._maintenance = Maintenance(client, self._heartbeat, self._signals)
+        self._skipped_slots = SkippedSlots()
         self._background: BackgroundThreads | None = None
 
     def run(self, stays: Callable[[], bool] = lambda: True) -> None:
@@ -155,7 +158,8 @@ class Worker:
                 claim.stop(Ending.INTERRUPTED)
 
     def _collect_outcomes(self) -> None:
-        self._outcomes.unstored += self._pool.collect()
+        self._outcomes.unstored += (ended := self._pool.collect())
+        self._options.on_outcomes(claim.outcome for claim in ended if claim.outcome)
         self._signals.ensure_thread()
 
     def _register(self, stays: bool) -> None:
@@ -171,9 +175,8 @@ class Worker:
             self._signals.send(signals_for(fired.ended, fired.new))
             self._start_id = None
         if self._background is None:
-            self._background = BackgroundThreads(
-                self._heartbeat, self._maintenance, rescues=options.rescues
-            )
+            rescuer = Rescuer(client, self._heartbeat, self._signals) if options.rescues else None
+            self._background = BackgroundThreads(self._heartbeat, self._maintenance, rescuer)
         if stays:
             self._background.stay(client.database, self.wake)
 
@@ -182,6 +185,7 @@ class Worker:
             # A run that has ended must not look unfinished, or its schedule would skip the slot.
             self._outcomes.store()
             fired = self._poller.fire_slots()
+            self._skipped_slots.log(fired.ended + fired.new)
             self._signals.send(signals_for(fired.ended, fired.new))
 
     def _store_outcomes_and_claim(self) -> None:
@@ -190,7 +194,7 @@ class Worker:
         may_find_runs = self._poller.expects_runs or has_outcomes
         self._poller.expects_runs = False
         claimed = []
-        if self._may_claim() and may_find_runs and (capacity := self._pool.capacity()):
+        if (capacity := self._capacity()) and may_find_runs:
             claimed = self._outcomes.store(and_claim=lambda db: self._claimer.claim(db, capacity))
         else:
             self._outcomes.store()
@@ -198,11 +202,17 @@ class Worker:
         if claimed or has_outcomes:
             self._poller.poll_soon()
 
-    def _may_claim(self) -> bool:
+    def _capacity(self) -> Capacity | None:
         now = time.monotonic()
         self._claiming_since = min(self._claiming_since, now)
-        is_in_time = now - self._claiming_since < self._options.claim_for
-        return is_in_time and not (self.is_stopping or self._signals.is_behind)
+        if self.is_stopping or self._signals.is_behind or not (capacity := self._pool.capacity()):
+            return None
+        if now - self._claiming_since >= self._options.claim_for:
+            # A job that waits for another run could not finish without it.
+            return Capacity(0, awaited=capacity.awaited) if capacity.awaited else None
+        if capacity.free and not capacity.shunned:
+            self._pool.moved_at = now
+        return capacity
 
     def _try_turn(self, stays: bool) -> None:
         try:

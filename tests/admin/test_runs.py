@@ -164,6 +164,6 @@ def test_workers_are_listed_and_the_mode_is_switched(admin, work, start_worker):
     work.greet.enqueue().wait(30)
     page = admin.press(admin.open("/workers"), "Switch to request mode")
     assert "0 of 2 default" in page.text
-    assert admin.get("/")["mode"] == "request"
+    assert (admin.get("/workers")["switched_mode"], admin.get("/")["mode"]) == ("request", "off")
     admin.press(page, "Go back to JOBS_MODE (off)")
     assert admin.get("/workers")["switched_mode"] is None

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
-from tests.benchmarks.experiments import growth, throughput, web
+from tests.benchmarks.experiments import growth, recovery, throughput, web
 from tests.benchmarks.model import Figure, Measure, Row, at_least, under
 from tests.benchmarks.systems import OURS
 
@@ -88,7 +88,21 @@ def _growth(kind, what):
     )
 
 
+def _recovery(kind):
+    experiment = partial(recovery.after_kill, kind=kind)
+    bounds = {"a live sibling": 1, "a replacement, from its start": 2}
+    return Measure(
+        f"recovery-{_SUFFIXES[kind]}",
+        {case: partial(experiment, has_sibling="sibling" in case) for case in bounds},
+        [
+            Row(f"{kind} rescue by {case}", "s", Figure(case, "seconds"), target=under(bound))
+            for case, bound in bounds.items()
+        ],
+    )
+
+
 MEASURES = [
+    *map(_recovery, _SUFFIXES),
     _processes(),
     _request_cost(),
     *map(_request_times, _SUFFIXES),

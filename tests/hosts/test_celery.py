@@ -293,3 +293,47 @@ def test_wrong_arguments_are_named(jobs):
         jobs.use_celery("redis://", queues=["heavy"])
     with pytest.raises(InvalidValue, match="queues"):
         jobs.use_celery(Celery(set_as_current=False), queues=[])
+
+
+def test_celerys_own_tools_see_the_job_and_its_failure(project):
+    project.write("""
+        @jobs.job(queue="heavy", attempts=1)
+        def video():
+            raise ValueError("no such codec")
+    """)
+    worker = project.celery()
+    run = project.app.held.enqueue()
+    project.wait("held")
+    [tasks] = project.app.celery.control.inspect(timeout=30, limit=1).active().values()
+    assert [(t["args"], t["kwargs"]) for t in tasks if t["args"]] == [(["held"], {"run": run.id})]
+    failed = project.app.video.enqueue()
+    worker.wait_for_output(f"JobFailed('video (run {failed.id}): ValueError: no such codec')")
+
+
+def test_a_task_has_none_of_celerys_time_limits_and_leaves_no_timer(project):
+    source = """
+        from celery.worker.control import inspect_command
+
+        @inspect_command()
+        def timers(state):
+            return max(entry.eta for entry in state.consumer.timer.queue) - time.monotonic()
+
+        @jobs.job(queue="heavy")
+        def slow():
+            time.sleep(1)
+    """
+    project.write(source, celery={"task_time_limit": 0.3, "task_soft_time_limit": 0.2})
+    project.celery()
+    run = project.app.slow.enqueue().wait(30)
+    assert (run.state, run.attempts) == ("succeeded", 1)
+    [reply] = project.app.celery.control.broadcast("timers", reply=True, timeout=30, limit=1)
+    assert max(reply.values()) < 86400
+
+
+def test_a_pool_that_spawns_stops_within_the_shutdown_timeout(project):
+    project.write(JOBS_SHUTDOWN_TIMEOUT=0)
+    worker = project.celery("--pool-start-method=spawn", concurrency=1)
+    run = project.app.held.enqueue()
+    project.wait("held")
+    assert worker.terminate() == 0
+    assert [attempt.ending for attempt in run.refresh().history()] == ["interrupted"]

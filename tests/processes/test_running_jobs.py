@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from flask_jobs.monitoring.health import Fault, read_status
+from flask_jobs.monitoring.health import read_status
+from flask_jobs.monitoring.problems import Fault
 from tests.support.waiting import wait_until
 
 

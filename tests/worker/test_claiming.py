@@ -7,9 +7,9 @@ from flask_jobs import JobScheduler
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.store import claims
-from flask_jobs.worker import maintenance
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.heartbeat import Heartbeat
+from flask_jobs.worker.rescue import rescue
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def succeed(database):
 @pytest.fixture
 def crash(database):
     """No worker of these tests has a heartbeat, so a rescue takes all that they hold."""
-    return lambda: database.write(maintenance.rescue)
+    return lambda: database.write(rescue)
 
 
 def test_concurrency_holds_for_each_key_and_for_runs_without_one(jobs, claim, succeed):
@@ -128,14 +128,14 @@ def test_a_run_that_was_in_two_crashes_goes_alone_and_fails_at_its_fifth(
         assert len(claim(4)) == 2
         crash()
     fresh = job.enqueue(3)
-    assert claim(3, is_idle=False, will_soon_be_idle=True) == []
-    succeed(*claim(3, is_idle=False))
-    assert fresh.refresh().state == "succeeded"
+    assert claim(3, is_settled=False) == []
     for _ in range(3):
         assert [run.id for run in claim(4)] == [culprit.id]
         crash()
     assert "crashed 5 times" in culprit.refresh().error
-    assert [run.id for run in claim(4)] == [bystander.id]
+    [alone] = claim(4)
+    succeed(alone)
+    assert (alone.id, [run.id for run in claim(4)]) == (bystander.id, [fresh.id])
 
 
 def test_a_crash_is_not_counted_against_a_run_claimed_ahead_and_that_only_once(jobs, claim, crash):

@@ -10,7 +10,8 @@ from flask_jobs.client.runs import Runs
 from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.health import COUNT_CAP, Problem, read_status
+from flask_jobs.monitoring.health import COUNT_CAP, read_status
+from flask_jobs.monitoring.problems import Problem
 from flask_jobs.monitoring.serializers import Presenter, iso, plain
 
 _PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}

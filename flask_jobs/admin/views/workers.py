@@ -8,7 +8,6 @@ from werkzeug import Response
 from flask_jobs.admin import requests, responses
 from flask_jobs.model import codec, validators
 from flask_jobs.model.settings import MODE_CHOICES
-from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import stats
 from flask_jobs.monitoring.serializers import iso, plain
 
@@ -16,7 +15,7 @@ from flask_jobs.monitoring.serializers import iso, plain
 def workers() -> Response:
     client = requests.current_client()
     data = {
-        "workers": [_worker(worker, busy) for worker, busy in stats.busy_threads(client).items()],
+        "workers": list(map(_worker, stats.worker_states(client))),
         "configured_mode": client.settings.mode,
         "switched_mode": client.switched_mode(),
     }
@@ -32,10 +31,12 @@ def switch_mode() -> Response:
     return responses.done(news, url_for(".workers"))
 
 
-def _worker(worker: WorkerRecord, busy: int) -> dict[str, Any]:
+def _worker(state: stats.WorkerState) -> dict[str, Any]:
+    worker = state.record
     fields = ("id", "host", "pid", "kind", "activity", "release", "threads", "abandoned")
     return {name: getattr(worker, name) for name in fields} | {
-        "busy": busy,
+        "busy": state.busy,
+        "late": state.is_late,
         "queues": plain(codec.decode(worker.queues)),
         "started_at": iso(worker.started_at),
         "seen_at": iso(worker.seen_at),

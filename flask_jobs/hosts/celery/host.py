@@ -10,12 +10,10 @@ from flask import Flask
 
 from flask_jobs.client.client import Client
 from flask_jobs.hosts.celery.messages import Messenger, celery_name, celery_queue
-from flask_jobs.hosts.celery.workers import Workers, is_idle_task
+from flask_jobs.hosts.celery.requests import request_class
+from flask_jobs.hosts.celery.workers import JobFailed, Workers, is_idle_task
 from flask_jobs.model.errors import InvalidValue, JobsError
 from flask_jobs.registry.registry import Registry
-
-_NO_TIME_LIMIT = 10 * 365 * 86400
-"""A job has its own `timeout`. Celery reads None as "use the app's limit"."""
 
 
 def attach(registry: Registry, celery_app: Any, queues: Sequence[str]) -> None:
@@ -56,8 +54,8 @@ class _Host:
             self._messengers[pid].wake(queues)
 
     def add(self, queue: str) -> None:
-        def claim() -> None:
-            self._workers.work(self._client(), queue)
+        def claim(task: Any) -> list[str]:
+            return self._workers.work(self._client(), queue, task.request.id or "")
 
         self._queues.add(queue)
         self._registry.reserved_queues.add(queue)
@@ -66,8 +64,9 @@ class _Host:
             shared=False,
             ignore_result=True,
             acks_late=False,
-            time_limit=_NO_TIME_LIMIT,
-            soft_time_limit=_NO_TIME_LIMIT,
+            bind=True,
+            throws=(JobFailed,),  # It has been logged, with its traceback.
+            Request=request_class(self._client),
         )(claim)
 
     def _may_serve(self, app: Flask) -> bool:
@@ -89,6 +88,7 @@ class _Host:
     def _choose_queues(self, instance: Any, options: dict[str, Any], **_: Any) -> None:
         """All of ours, unless -Q or -X says otherwise, by either name."""
         if instance.app is self.celery:
+            self._workers.stop_flag.share_with_spawned()
             only = set(str_to_list(options.get("queues")) or self._queues)
             but = set(str_to_list(options.get("exclude_queues")) or ())
             names = {queue: {queue, celery_name(queue)} for queue in sorted(self._queues)}

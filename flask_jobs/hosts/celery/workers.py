@@ -1,6 +1,5 @@
 """The workers inside one Celery worker: the one that watches, and one for each task."""
 
-import mmap
 import os
 import threading
 from collections.abc import Sequence
@@ -11,14 +10,22 @@ from flask_jobs import signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.hosts import servers
+from flask_jobs.hosts.celery.stop_flag import StopFlag
 from flask_jobs.model.errors import DatabaseError
+from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 
 _CLAIM_FOR = 1.0
 """Seconds for which a task claims, before Celery's other tasks get their turn."""
+_FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
+_FAILURES_NAMED = 5
 
 _task_worker: ContextVar[Worker | None] = ContextVar("flask_jobs.celery", default=None)
+
+
+class JobFailed(Exception):
+    """Makes a task fail in Celery's own tools."""
 
 
 def is_idle_task() -> bool:
@@ -31,8 +38,7 @@ class Workers:
     """Made before Celery forks its pool."""
 
     def __init__(self) -> None:
-        # Celery does not tell its pool processes of a warm shutdown, but forks share this byte.
-        self._stop_flag = mmap.mmap(-1, 1)
+        self.stop_flag = StopFlag()
         self._watcher: Worker | None = None
         self._thread: threading.Thread | None = None
         self._started: dict[int, Client] = {}
@@ -45,7 +51,7 @@ class Workers:
             threads=concurrency,
             start_id=servers.this_process("celery").start_id,
             claim_for=0,
-            should_stop=self._is_stopping,
+            should_stop=self.stop_flag.is_set,
         )
         self._watcher = worker = Worker(client, options)
 
@@ -61,10 +67,11 @@ class Workers:
         if self._watcher:
             self._watcher.change_options(queues=queues)
 
-    def work(self, client: Client, queue: str) -> None:
-        """The body of a task."""
-        if self._is_stopping():
-            return
+    def work(self, client: Client, queue: str, task_id: str) -> list[str]:
+        """The body of a task. It returns the jobs that it executed, or raises if one failed."""
+        if self.stop_flag.is_set():
+            return []
+        outcomes: list[Outcome] = []
         with self._starting:
             if os.getpid() not in self._started:
                 self._started[os.getpid()] = client
@@ -73,10 +80,13 @@ class Workers:
             "celery",
             queues=[queue],
             threads=1,
+            has_spare=False,
             claim_for=_CLAIM_FOR,
             rescues=False,  # It cannot know of an outage that has just ended.
-            should_stop=self._is_stopping,
+            should_stop=self.stop_flag.is_set,
             on_stopping=lambda: worker.stop(),
+            on_outcomes=outcomes.extend,
+            label=task_id[:8],
         )
         worker: Worker = Worker(client, options)
         token = _task_worker.set(worker)
@@ -86,10 +96,13 @@ class Workers:
         finally:
             _task_worker.reset(token)
             _sign_off(worker)
+        if failures := [outcome for outcome in outcomes if outcome.ending in _FAILURES]:
+            raise JobFailed("; ".join(map(_describe, failures[:_FAILURES_NAMED])))
+        return sorted({outcome.run.job for outcome in outcomes})
 
     def ask_to_stop(self, **_: object) -> None:
         """Safe in a signal handler."""
-        self._stop_flag[0] = 1
+        self.stop_flag.set()
 
     def end_process(self, **_: object) -> None:
         if client := self._started.pop(os.getpid(), None):
@@ -97,8 +110,10 @@ class Workers:
         if self._thread:
             self._thread.join(5)
 
-    def _is_stopping(self) -> bool:
-        return bool(self._stop_flag[0])
+
+def _describe(outcome: Outcome) -> str:
+    run = outcome.run
+    return f"{run.job} (run {run.id}): {outcome.ending if run.sensitive else outcome.error}"
 
 
 def _sign_off(worker: Worker) -> None:

@@ -46,6 +46,18 @@ def first_request(environ: WSGIEnvironment, stop: Callback) -> Server | None:
     return lifetime.adopt(server, stop) if server else None
 
 
+def declared(stop: Callback) -> Server | None:
+    """Like `first_request`, for a process that says that it serves, and may have had no request.
+
+    None under gunicorn and uWSGI, where this may be the master, and each worker starts by itself.
+    """
+    if uwsgi.is_present() or gunicorn.is_present() or lifetime.is_fork_of_server or _is_test_run():
+        return None
+    exits.stop_on_sigterm()
+    server = lifetime.server or _identify({})
+    return lifetime.adopt(server, stop) if server else None
+
+
 def unknown_caller(stop: Callback) -> Server | None:
     """Describe a process in which any code may have called the app, and stop it at its exit.
 

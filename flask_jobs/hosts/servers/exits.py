@@ -7,7 +7,9 @@ import os
 import signal
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 from flask_jobs.hosts.servers.lifetime import lifetime
 
@@ -24,7 +26,9 @@ def stop_at_exit(serving_thread: threading.Thread | None = None) -> None:
             and serving_thread.is_alive()
             and not serving_thread.daemon
         )
-        if not carries_on:
+        if carries_on:
+            stop_on_sigterm()
+        else:
             lifetime.stop_all()
 
     atexit.register(lifetime.stop_all)
@@ -36,28 +40,34 @@ def stop_at_exit(serving_thread: threading.Thread | None = None) -> None:
 
 
 def stop_on_sigterm() -> None:
-    """Put off the default action of SIGTERM until the apps have stopped.
-
-    Only the main thread may set a handler, so this is done while the app loads, before it is known
-    whether the process will serve.
-    """
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        with suppress(ValueError):  # A subinterpreter, as under mod_wsgi.
-            signal.signal(signal.SIGTERM, _on_sigterm)
+    """Put off whatever SIGTERM does now until the apps have stopped. Only the main thread can."""
+    earlier = signal.getsignal(signal.SIGTERM)
+    if earlier not in (None, signal.SIG_IGN) and not isinstance(earlier, _SigtermHandler):
+        with suppress(ValueError):  # Another thread, or a subinterpreter as under mod_wsgi.
+            signal.signal(signal.SIGTERM, _SigtermHandler(earlier))
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    if _stopped or not lifetime.is_serving:
+@dataclass(frozen=True)
+class _SigtermHandler:
+    earlier: Any
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if _stopped or not lifetime.is_serving:
+            self._pass_on(number, frame)
+        elif not lifetime.is_stopping():
+            lifetime.note_stopping()
+            # Not SystemExit, which a server in mid-request may swallow; and not `Thread.start`,
+            # which waits, as a signal handler must not under gevent.
+            _thread.start_new_thread(_stop_then_terminate, ())
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+        if callable(self.earlier):
+            self.earlier(number, frame)
+            return
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
         if _stopped:
             raise SystemExit  # The first process of a container survives the default action.
-    elif not lifetime.is_stopping():
-        lifetime.note_stopping()
-        # Not SystemExit, which a server in mid-request may swallow; and not `Thread.start`, which
-        # waits, as a signal handler must not under gevent.
-        _thread.start_new_thread(_stop_then_terminate, ())
 
 
 def _stop_then_terminate() -> None:

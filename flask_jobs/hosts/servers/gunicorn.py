@@ -72,13 +72,19 @@ class _StopSignals:
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         self._handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
         for number, handler in self._handlers.items():
-            if callable(handler):
+            if callable(handler) or number == signal.SIGTERM:
                 signal.signal(number, self._handle)
         # Setting a handler undid this, by which gunicorn keeps SIGTERM from disturbing a request.
         signal.siginterrupt(signal.SIGTERM, False)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        was_stopping = lifetime.is_stopping()
         lifetime.note_stopping()
+        if not callable(self._handlers[number]):
+            # uvicorn's worker has no handler here. It shuts down, and raises the signal again.
+            if not was_stopping:
+                raise SystemExit
+            return
         if number != signal.SIGTERM:
             # One Ctrl-C arrives twice: as SIGINT, then as the master's SIGQUIT. Only a second
             # Ctrl-C should cut the drain short.

@@ -1,7 +1,6 @@
 """This process's time as a server: each app started once, and stopped once."""
 
 import gc
-import logging
 import os
 import sys
 import threading
@@ -12,8 +11,7 @@ from dataclasses import dataclass, field
 
 from flask_jobs.hosts.servers import stack
 from flask_jobs.hosts.servers.server import Server
-
-logger = logging.getLogger("flask_jobs")
+from flask_jobs.log import logger
 
 Callback = Callable[[Server], None]
 
@@ -41,6 +39,7 @@ class Lifetime:
         self._waiting: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._stops: list[Callback] = []
         self._stopping_since: float | None = None
+        self._stopping_threads: set[int] = set()
         # Nothing waits while holding this, so it is safe although gevent may patch locks later.
         self._lock = threading.Lock()
 
@@ -52,6 +51,10 @@ class Lifetime:
     def is_fork_of_server(self) -> bool:
         """True in a child of a view or job, which inherits all of the server's hooks."""
         return self._serving_pid not in (None, os.getpid())
+
+    @property
+    def has_waiting_apps(self) -> bool:
+        return bool(self._waiting)
 
     def add(self, watch: Watch) -> None:
         """Start `watch` when this process serves, unless it has been discarded by then."""
@@ -81,8 +84,14 @@ class Lifetime:
         if self.server is None or not self.is_serving:
             return
         self.note_stopping()
-        while self._stops:
-            _call(self._stops.pop(), self.server, "stop")
+        self._stopping_threads.add(me := threading.get_ident())
+        try:
+            while self._stops:
+                _call(self._stops.pop(), self.server, "stop")
+        finally:
+            self._stopping_threads.discard(me)
+        while self._stopping_threads:  # The process may end as soon as this call returns.
+            time.sleep(0.01)
 
     def note_stopping(self) -> None:
         """Start the clock of `time_left`. Safe in a signal handler."""

@@ -4,6 +4,7 @@ The master replaces a worker only once it has exited, so a drain after the last 
 visitors waiting. Here the drain comes first, while the worker still serves.
 """
 
+import itertools
 import os
 import signal
 import sys
@@ -16,7 +17,8 @@ class Recycling:
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._drains: list[Callable[[], None]] = []
-        self._once = threading.Lock()
+        self._requests = itertools.count(1)
+        self._limit = worker.max_requests
 
     def wait_for(self, drain: Callable[[], None]) -> None:
         """Have `drain` called, and return, before the worker is recycled."""
@@ -26,17 +28,37 @@ class Recycling:
 
     def _take_over(self) -> None:
         worker = self._worker
-        limit, worker.max_requests = worker.max_requests, sys.maxsize
-        handle_request = worker.handle_request
+        if hasattr(worker, "handle_request"):
+            worker.handle_request = self._counting(worker.handle_request)
+        elif hasattr(worker, "asgi"):
+            worker.asgi = self._counting_asgi(worker.asgi)
+        elif hasattr(getattr(worker, "config", None), "limit_max_requests"):  # uvicorn's.
+            worker.wsgi = self._counting_asgi(worker.wsgi)
+            worker.config.limit_max_requests = None
+        else:
+            return
+        worker.max_requests = sys.maxsize
 
+    def _counting(self, handle_request: Callable[..., Any]) -> Callable[..., Any]:
         def handle_and_count(*args: Any, **kwargs: Any) -> Any:
             try:
                 return handle_request(*args, **kwargs)
             finally:
-                if worker.nr >= limit and self._once.acquire(blocking=False):
-                    threading.Thread(target=self._recycle, name="jobs-recycle", daemon=True).start()
+                self._count()
 
-        worker.handle_request = handle_and_count
+        return handle_and_count
+
+    def _counting_asgi(self, app: Callable[..., Any]) -> Callable[..., Any]:
+        async def count_and_handle(scope: Any, receive: Any, send: Any) -> None:
+            if scope["type"] == "http":
+                self._count()
+            await app(scope, receive, send)
+
+        return count_and_handle
+
+    def _count(self) -> None:
+        if next(self._requests) == self._limit:
+            threading.Thread(target=self._recycle, name="jobs-recycle", daemon=True).start()
 
     def _recycle(self) -> None:
         self._worker.log.info("Autorestarting worker after its running jobs.")

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import logging
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,8 +12,7 @@ from typing import Any
 from flask_jobs.hosts.servers import polling
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.server import Server, shared_start_id
-
-logger = logging.getLogger("flask_jobs")
+from flask_jobs.log import logger
 
 DEFAULT_MERCY = 60
 

@@ -1,6 +1,5 @@
 """A jobs database in a SQLite file."""
 
-import logging
 import os
 import sqlite3
 import threading
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from flask_jobs.log import logger
 from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.store import migrations
 from flask_jobs.store.database import Database
@@ -23,7 +23,6 @@ from flask_jobs.store.transaction import Transaction
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection
 
-logger = logging.getLogger("flask_jobs")
 
 T = TypeVar("T")
 

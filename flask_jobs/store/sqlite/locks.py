@@ -8,7 +8,6 @@ that belongs to one descriptor, on bytes that SQLite respects in every program.
 The offsets are those of https://www.sqlite.org/walformat.html. Only Linux has this kind of lock.
 """
 
-import logging
 import os
 import struct
 import sys
@@ -22,10 +21,10 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from flask_jobs.log import logger
+
 if sys.platform == "linux":
     import fcntl
-
-logger = logging.getLogger("flask_jobs")
 
 
 class Busy(Exception):

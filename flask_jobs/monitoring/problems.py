@@ -1,0 +1,35 @@
+"""What the health check can find wrong."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Fault(StrEnum):
+    NO_WORKER = "no_worker"
+    LATE_SCHEDULE = "late_schedule"
+    STALLED = "stalled"
+    OVERDUE = "overdue"
+    NO_CODE = "no_code"
+    ABANDONED_THREAD = "abandoned_thread"
+    NO_JOBS = "no_jobs"
+    BAD_CONFIG = "bad_config"
+    FAILED_RUNS = "failed_runs"
+    OLD_WORKER = "old_worker"
+    HELD_EVENTS = "held_events"
+
+
+_STOP_NOTHING = (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER, Fault.HELD_EVENTS)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    fault: Fault
+    text: str
+    advice: str
+    job: str | None = None
+    schedule: str | None = None
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether work is not getting done. The others need a look, but they stop nothing."""
+        return self.fault not in _STOP_NOTHING

@@ -1,0 +1,91 @@
+"""Finds work that is not getting done, although workers are live."""
+
+from collections.abc import Iterator
+
+from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.monitoring.formatting import span
+from flask_jobs.monitoring.problems import Fault, Problem
+from flask_jobs.monitoring.why_waiting import held_back
+from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.store import claims, runs, schedules, workers
+from flask_jobs.store.transaction import Transaction
+
+_MOST_EXPECTED = 1000
+
+
+def problems(db: Transaction, fleet: Fleet, ready: list[Lane], max_wait: float) -> list[Problem]:
+    running = runs.running(db)
+    return [
+        *_stalled_queues(db, fleet, ready, running, max_wait),
+        *_stalled_schedules(db, fleet, running, max_wait),
+        *_overdue_schedules(db),
+    ]
+
+
+def _stalled_queues(
+    db: Transaction, fleet: Fleet, ready: list[Lane], running: list[RunRecord], max_wait: float
+) -> Iterator[Problem]:
+    found = set()
+    for lane in sorted(ready, key=lambda lane: lane.run_at):
+        if lane.queue in found or db.now - lane.run_at <= max_wait:
+            continue
+        if not (eligible := fleet.eligible(lane)):
+            continue  # That is a problem of another kind.
+        still = db.now - max(lane.run_at, _last_moved(db, eligible, lane.queue))
+        if still <= max_wait or (first := runs.get(db, lane.first_id)) is None:
+            continue
+        if not held_back(db, first, fleet.available[eligible[0]].jobs[lane.job], running):
+            found.add(lane.queue)
+            yield Problem(
+                Fault.STALLED,
+                f"Runs are waiting in the queue {lane.queue!r}, and for {span(still)} no run of "
+                "the workers that could take them has started, ended or reported.",
+                "Cancel what hangs and give its job a timeout, or add threads. A long job can "
+                "report with current_run.progress.",
+            )
+
+
+def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:
+    """A worker of format 1 does not say, and is taken to be moving."""
+    return max(workers.last_left(db, queue), *(worker.moved_at or db.now for worker in eligible))
+
+
+def _stalled_schedules(
+    db: Transaction, fleet: Fleet, running: list[RunRecord], max_wait: float
+) -> Iterator[Problem]:
+    reported = claims.last_reports(db)
+    noting_reports = {worker.id for worker in fleet.workers if worker.moved_at}
+    for run in running:
+        if not (run.serial and run.schedule and run.next_slot and run.worker in noting_reports):
+            continue
+        still = db.now - max(run.next_slot, run.started_at or 0, reported.get(run.id) or 0)
+        if still > max_wait and (schedule := schedules.get(db, run.schedule)) and schedule.next_at:
+            yield Problem(
+                Fault.STALLED,
+                f"Run {run.id} has held up the schedule {run.schedule!r} for {span(still)} "
+                "without reporting.",
+                "Cancel it, and give the job a timeout. A long job can report with "
+                "current_run.progress.",
+                job=run.job,
+                schedule=run.schedule,
+            )
+
+
+def _overdue_schedules(db: Transaction) -> Iterator[Problem]:
+    for schedule in schedules.expected(db, _MOST_EXPECTED):
+        rule = schedule.rule()
+        if not (rule.expect_within and rule.enabled) or schedule.retired:
+            continue
+        success = runs.last_success(db, schedule.name)
+        # Until its first success, it has that long from when it was set up.
+        age = db.now - ((success and success.finished_at) or schedule.anchor)
+        if age > (expected := rule.expect_within.total_seconds()):
+            yield Problem(
+                Fault.OVERDUE,
+                f"The schedule {schedule.name!r} has not succeeded for {span(age)}, and is "
+                f"expected to within {span(expected)}.",
+                "Look at its latest runs.",
+                job=schedule.job,
+                schedule=schedule.name,
+            )
