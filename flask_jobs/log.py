@@ -4,7 +4,7 @@ import logging
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
@@ -28,32 +28,64 @@ class Logger(logging.Logger):
         return level > self.manager.disable and level >= self._real.getEffectiveLevel()
 
     def handle(self, record: logging.LogRecord, app: Flask | None = None) -> None:
-        with suppress(Exception):  # A filter that raises must not cost a run its outcome.
+        outlet = logging.Logger(self.name)  # Error trackers hook into its `callHandlers`.
+        outlet.handlers = [_Delivery(self._real, app)]
+        with suppress(Exception):  # Logging must never cost a run its outcome.
             if self._real.filter(record):
-                outlet = logging.Logger(self.name)
-                outlet.handlers = self._handlers_for(record, app)
                 outlet.callHandlers(record)
 
-    def _handlers_for(self, record: logging.LogRecord, app: Flask | None) -> list[logging.Handler]:
-        chain = list(_chain(self._real))
-        handlers = [handler for each in chain for handler in each.handlers]
-        if record.levelno < logging.WARNING or chain[-1] is not logging.root:
-            return handlers
-        reached = {_destination(h) for h in handlers if record.levelno >= h.level}
-        fallback = [] if handlers or not logging.lastResort else [logging.lastResort]
-        for handler in (*_app_handlers(record, app), *fallback):
-            if record.levelno >= handler.level and _destination(handler) not in reached:
-                reached.add(_destination(handler))
-                handlers.append(handler)
-        return handlers
+
+class _Delivery(logging.NullHandler):
+    """Takes one record to each destination once. If a filter fails, stderr is the last resort."""
+
+    def __init__(self, ours: logging.Logger, app: Flask | None) -> None:
+        super().__init__()
+        self._ours = ours
+        self._app = app
+        self._reached: set[object] = set()
+        self._has_failed = False
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        chain = list(_chain(self._ours))
+        for handler in (own := _handlers_of(self._ours)):
+            self._pass_to(handler, record)
+        if record.levelno < logging.WARNING:
+            return True
+        for its in _app_loggers(self._app) if chain[-1] is logging.root else ():
+            for handler in _handlers_of(its) if self._accepts(its, record) else ():
+                if handler not in own and _destination(handler) not in self._reached:
+                    self._pass_to(handler, record)
+        if not self._reached and (self._has_failed or not own) and logging.lastResort:
+            logging.lastResort.handle(record)
+        return True
+
+    def _accepts(self, its: logging.Logger, record: logging.LogRecord) -> bool:
+        with self._noting_failure():
+            return record.levelno >= its.getEffectiveLevel() and bool(its.filter(record))
+        return False
+
+    def _pass_to(self, handler: logging.Handler, record: logging.LogRecord) -> None:
+        if record.levelno >= handler.level:
+            with self._noting_failure():
+                handler.handle(record)
+                self._reached.add(_destination(handler))
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # noqa: BLE001  Such as a filter that expects a request.
+            self._has_failed = True
 
 
-def _app_handlers(record: logging.LogRecord, app: Flask | None) -> Iterator[logging.Handler]:
-    for each in [app] if app else [current_app] if has_app_context() else list(apps):
-        # Not `app.logger`, which adds a handler if it is read before the app has set up logging.
-        its = logging.getLogger(each.name)
-        if record.levelno >= its.getEffectiveLevel():
-            yield from (handler for link in _chain(its) for handler in link.handlers)
+def _app_loggers(app: Flask | None) -> list[logging.Logger]:
+    """Not `app.logger`, which adds a handler if it is read before the app has set up logging."""
+    concerned = [app] if app else [current_app] if has_app_context() else list(apps)
+    return [logging.getLogger(each.name) for each in concerned]
+
+
+def _handlers_of(first: logging.Logger) -> list[logging.Handler]:
+    return [handler for link in _chain(first) for handler in link.handlers]
 
 
 def _chain(first: logging.Logger) -> Iterator[logging.Logger]:

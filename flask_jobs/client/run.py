@@ -22,9 +22,9 @@ from flask_jobs.timing import Duration, parse_duration
 
 _HISTORY_SHOWN = 100
 
-way_to_wait: ContextVar[Callable[[str], AbstractContextManager[Callable[[float], None]]]]
-way_to_wait = ContextVar("flask_jobs.wait", default=lambda run_id: nullcontext(time.sleep))
-"""Given a run's id, it yields how to sleep while waiting for it. A job has its own way."""
+way_to_wait: ContextVar[Callable[["Run"], AbstractContextManager[Callable[[float], None]]]]
+way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time.sleep))
+"""Given a run, it yields how to sleep while waiting for it. A job has its own way."""
 
 
 class Run:
@@ -206,7 +206,7 @@ class Run:
             return self
         if self._client.under_test:
             raise JobsError("Nothing runs by itself under job_tester. Call its drain() first.")
-        with way_to_wait.get()(self.id) as sleep:
+        with way_to_wait.get()(self) as sleep:
             while not self.finished:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")

@@ -12,10 +12,12 @@ from datetime import timedelta
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
+from flask_jobs.client.run import Run
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.reports import Reports
 from flask_jobs.model.errors import Cancelled, JobsError
 from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
+from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
 
 current_claim: ContextVar["Claim | None"] = ContextVar("flask_jobs.claim", default=None)
@@ -108,19 +110,29 @@ class Claim:
             self.sleepers.remove(stopped)
 
     @contextmanager
-    def waiting_for(self, run_id: str) -> Iterator[Callable[[float], None]]:
+    def waiting_for(self, awaited: Run) -> Iterator[Callable[[float], None]]:
         """Lend the job's place in the pool. Yields the way to sleep meanwhile."""
         if not self.may_wait:
             raise JobsError(
                 "Too many jobs of this worker are waiting for other runs already. To gather their "
                 "results without holding a thread, enqueue the rest with using(after=runs)."
             )
-        self.awaited.append(run_id)
+        seen = awaited.record
+
+        def sleep(seconds: float) -> None:
+            nonlocal seen
+            # When the run moves, so does the job that waits for it.
+            if awaited.record != seen and time.monotonic() - self.moved_at > 1:
+                seen, self.moved_at = awaited.record, time.monotonic()
+                self.client.database.write(claims.note_movement, self.run)
+            self.sleep(seconds)
+
+        self.awaited.append(awaited.id)
         try:
             self.on_wait()
-            yield self.sleep
+            yield sleep
         finally:
-            self.awaited.remove(run_id)
+            self.awaited.remove(awaited.id)
             self.on_wait()
 
     def reason_for(self, ending: Ending) -> str:

@@ -47,8 +47,9 @@ def _stalled_queues(
 
 
 def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:
-    """A worker of format 1 does not say, and is taken to be moving."""
-    return max(workers.last_left(db, queue), *(worker.moved_at or db.now for worker in eligible))
+    """Each has been still for as long as its last heartbeat says. One of format 1 does not say."""
+    still = min(worker.seen_at - (worker.moved_at or worker.seen_at) for worker in eligible)
+    return max(workers.last_left(db, queue), db.now - still)
 
 
 def _stalled_schedules(

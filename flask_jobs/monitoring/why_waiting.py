@@ -69,9 +69,7 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     if reason := held_back(db, run, job, running):
         return reason
     if run.crashes >= CRASHES_BEFORE_ALONE:
-        return Reason(
-            f"It was in {run.crashes} crashes, so it waits until no other run of a worker is new."
-        )
+        return Reason(f"It was in {run.crashes} crashes, so it waits to be kept apart.")
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")

@@ -72,9 +72,12 @@ def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
     return db.column(statement, id=run_id, limit=limit)
 
 
-def with_parents(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
-    """These runs, and up to `limit` that they still wait for."""
-    statement = "SELECT parent FROM flask_jobs.dependencies WHERE child = ANY(:ids) LIMIT :limit"
+def with_ancestors(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
+    """These runs, and up to `limit` that they still wait for, directly or through others."""
+    statement = """WITH RECURSIVE above (id) AS (
+        SELECT parent FROM flask_jobs.dependencies WHERE child = ANY(:ids)
+        UNION SELECT parent FROM above JOIN flask_jobs.dependencies ON child = above.id
+    ) SELECT id FROM above LIMIT :limit"""
     return [*ids, *db.column(statement, ids=list(ids), limit=limit)]
 
 

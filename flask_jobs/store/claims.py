@@ -124,6 +124,11 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
     return reports
 
 
+def note_movement(db: Transaction, run: RunRecord) -> None:
+    if run.claim_id in _still_held(db, [run]):
+        db.update("runs", ("id", "reported_at"), [(run.id, db.now)])
+
+
 def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
     """Store the run's checkpoint. False if the claim no longer stands."""
     if held := run.claim_id in _still_held(db, [run]):

@@ -1,5 +1,7 @@
 """Chooses which ready runs a worker takes, and takes them."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -14,7 +16,10 @@ from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.limits import Limiter, Vacancies
 
-_PARENTS_TRIED = 100
+SETTLING = 10.0
+"""Seconds after which a run that is going is no longer likely to end, or to crash, soon."""
+
+_ANCESTORS_TRIED = 1000
 
 
 class Capacity(NamedTuple):
@@ -23,8 +28,7 @@ class Capacity(NamedTuple):
     free: int
     """Runs that could begin at once."""
     ahead: Ahead = Ahead()
-    is_settled: bool = True
-    """Whether none of the worker's runs is likely to end soon."""
+    is_idle: bool = True
     is_spare_free: bool = False
     awaited: Sequence[str] = ()
     """The runs that its jobs are waiting for, if it has room for one."""
@@ -50,6 +54,7 @@ class Claimer:
         self._only_run = only_run
         self._rate_margin = rate_margin
         self._limiter = Limiter()
+        self._holding_until = math.inf
 
     def eligible(self, ready: list[Lane]) -> list[Lane]:
         """The lanes that this worker may take runs from."""
@@ -65,7 +70,7 @@ class Claimer:
                 db, job_of_lane, _first_startable(db, job_of_lane, [self._only_run]), 1
             )
         if capacity.awaited:
-            needed = changes.with_parents(db, capacity.awaited, _PARENTS_TRIED)
+            needed = changes.with_ancestors(db, capacity.awaited, _ANCESTORS_TRIED)
             if first := _first_startable(db, job_of_lane, needed):
                 return self._take(db, job_of_lane, first, 1)
             eligible = [e for e in eligible if job_of_lane[e.lane].name not in capacity.shunned]
@@ -75,7 +80,12 @@ class Claimer:
         # After two crashes a run starts with no other that is new, so that a third shows the cause.
         suspects = [lane.first_id for lane in eligible if lane.crashes >= CRASHES_BEFORE_ALONE]
         if first := _first_startable(db, job_of_lane, suspects):
-            return self._take(db, job_of_lane, first, 1) if capacity.is_settled else []
+            self._holding_until = min(self._holding_until, time.monotonic() + SETTLING)
+            if not capacity.is_idle and time.monotonic() < self._holding_until:
+                return []
+        self._holding_until = math.inf
+        if first:
+            return self._take(db, job_of_lane, first, 1)
         candidates, free = self._candidates(db, eligible, job_of_lane, capacity), capacity.free
         chosen = [*candidates[:free], *capacity.ahead.choose(candidates[free:], job_of_lane)]
         return self._take(db, job_of_lane, chosen, free)

@@ -35,9 +35,10 @@ class LockFile:
     def hold(self) -> None:
         """Take the lock or, if it is held, keep the file from looking old to a cleaner."""
         with suppress(OSError):
-            if self._open:
+            if self._open and self._open[1].exists():
                 os.utime(self._open[1])
             elif folder := _folder():
+                self.close()
                 descriptor, draft = tempfile.mkstemp(dir=folder)
                 self._open = descriptor, Path(draft)
                 _held.add(self)

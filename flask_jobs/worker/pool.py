@@ -19,14 +19,12 @@ from flask_jobs.execution.failures import log_outcome
 from flask_jobs.model.runs import Ending
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
-from flask_jobs.worker.claiming import Capacity
+from flask_jobs.worker.claiming import SETTLING, Capacity
 from flask_jobs.worker.signal_sender import SignalSender
 
 ABANDON_AFTER = 5.0
 """Seconds past its timeout at which a thread is given up on."""
 
-_SOON = 10.0
-"""A run that was claimed less than so many seconds ago is expected to end soon."""
 _MOST_WAITING = 32
 """Jobs that may wait for other runs at once. Each keeps a thread, and maybe a connection."""
 
@@ -42,7 +40,7 @@ class Pool:
         self._has_spare = has_spare
         self._on_spare: Claim | None = None
         self.moved_at = time.monotonic()
-        """See `WorkerRecord.moved_at`. What the spare thread does is no sign that others move."""
+        """See `WorkerRecord.moved_at`. A slot in an extra place is no sign that others move."""
         self._signals = sender
         self._wake = wake
         self.claims: set[Claim] = set()
@@ -57,21 +55,26 @@ class Pool:
         """How many more runs the pool can take, or None if none."""
         waiting = {claim for claim in self.claims if claim.awaited}
         busy = self.claims - waiting
-        if any(claim.run.crashes >= CRASHES_BEFORE_ALONE for claim in busy):
-            return None
+        awaited = [run for claim in waiting for run in claim.awaited.copy()]
+        has_spare = self._has_spare and self._on_spare is None
+        if suspect := next((c for c in self.claims if c.run.crashes >= CRASHES_BEFORE_ALONE), None):
+            has_settled = time.monotonic() - suspect.claimed_at > SETTLING
+            return Capacity(
+                0,
+                is_spare_free=has_spare and has_settled and len(busy) <= self._size,
+                awaited=awaited if suspect in waiting and len(busy) < self._size else (),
+            )
         own, free = self._size - len(self.claims), max(0, self._size - len(busy))
         has_extra_threads = waiting or self._on_spare or len(self._threads) > self._size
         ahead = Ahead() if has_extra_threads else self._quick_jobs.ahead(self.claims, self._size)
-        is_spare_free = self._has_spare and len(busy) == self._size
-        if not (free or ahead.runs or is_spare_free):
+        if not (free or ahead.runs or has_spare):
             return None
-        now = time.monotonic()
         return Capacity(
             free=own if own > 0 else free,
             ahead=ahead,
-            is_settled=all(now - claim.claimed_at > _SOON for claim in busy),
-            is_spare_free=is_spare_free,
-            awaited=[run for claim in waiting for run in claim.awaited.copy()] if free else (),
+            is_idle=not self.claims,
+            is_spare_free=has_spare,
+            awaited=awaited if free else (),
             shunned={claim.job.name for claim in waiting} if own <= 0 else (),
         )
 
@@ -145,11 +148,13 @@ class Pool:
         return sum(abandoned.is_alive() for abandoned in self._abandoned)
 
     def _note_movement(self, ended: list[Claim], now: float) -> None:
-        moments = [claim.moved_at for claim in self.claims if claim is not self._on_spare]
-        if any(claim is not self._on_spare for claim in ended):
-            moments.append(now)
-        self.moved_at = max([self.moved_at, *moments])
-        if self._on_spare not in self.claims or len(self.claims) <= self._size:
+        def counts(claim: Claim) -> bool:
+            return not (claim.has_own_thread and claim.run.slot)
+
+        is_crowded = len(self.claims) > self._size
+        moments = [claim.moved_at for claim in self.claims if counts(claim) or not is_crowded]
+        self.moved_at = now if any(map(counts, ended)) else max([self.moved_at, *moments])
+        if self._on_spare not in self.claims or not is_crowded:
             self._on_spare = None
 
     def _start_own_thread(self, claim: Claim) -> None:

@@ -310,24 +310,27 @@ def test_celerys_own_tools_see_the_job_and_its_failure(project):
     worker.wait_for_output(f"JobFailed('video (run {failed.id}): ValueError: no such codec')")
 
 
-def test_a_task_has_none_of_celerys_time_limits_and_leaves_no_timer(project):
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+def test_a_task_has_none_of_celerys_time_limits_and_leaves_no_timer(project, pool):
     source = """
         from celery.worker.control import inspect_command
 
         @inspect_command()
         def timers(state):
-            return max(entry.eta for entry in state.consumer.timer.queue) - time.monotonic()
+            times = [getattr(entry, "eta", 0) for entry in state.consumer.timer.queue]
+            return max(times, default=0) - time.monotonic()
 
         @jobs.job(queue="heavy")
         def slow():
             time.sleep(1)
     """
     project.write(source, celery={"task_time_limit": 0.3, "task_soft_time_limit": 0.2})
-    project.celery()
+    worker = project.celery(f"--pool={pool}")
     run = project.app.slow.enqueue().wait(30)
     assert (run.state, run.attempts) == ("succeeded", 1)
     [reply] = project.app.celery.control.broadcast("timers", reply=True, timeout=30, limit=1)
     assert max(reply.values()) < 86400
+    assert "time limit" not in worker.output
 
 
 def test_a_pool_that_spawns_stops_within_the_shutdown_timeout(project):

@@ -118,3 +118,28 @@ def test_a_waiting_parent_can_be_cancelled(project):
     project.wait("parent")
     run.cancel()
     assert run.wait(30).state == "cancelled"
+
+
+def test_a_parent_gets_a_chain_of_its_own_job(each_project):
+    each_project.write(
+        """
+        @jobs.job
+        def step(is_parent=False):
+            if is_parent:
+                last = step.enqueue()
+                for _ in range(3):
+                    last = step.using(after=last).enqueue()
+                last.wait()
+        """,
+        JOBS_THREADS=1,
+    )
+    each_project.worker()
+    assert each_project.app.step.enqueue(is_parent=True).wait(30).state == "succeeded"
+
+
+def test_a_scheduled_parent_is_healthy_while_its_child_reports(project):
+    source = SOURCE + TICKING + "        long.enqueue(reports=True).wait()"
+    project.write(source, JOBS_LEASE=2, JOBS_MAX_WAIT=3)
+    project.worker()
+    project.wait("skipped", 6)
+    assert (faults(project), project.notes("health")) == ([], [])

@@ -75,6 +75,19 @@ def test_jobs_start_with_no_request_and_sigterm_drains_them(project, source, com
     assert len(project.notes("own handler")) == (source == OWN_HANDLER)
 
 
+def test_ctrl_c_drains_gunicorns_uvicorn_worker(project):
+    project.write(ASGI + JOBS)
+    run = project.app.long.enqueue()
+    server = project.serve(Launch("gunicorn", f"{GUNICORN} {ASGI_WORKERS[0]}"))
+    project.wait("long")
+    server.get()
+    server.signal_group(signal.SIGINT)
+    project.wait("stopping")
+    project.open("long")
+    server.wait(30)
+    assert run.refresh().state == "succeeded"
+
+
 def test_a_request_wakes_jobs_although_connexion_bypasses_the_middleware(project):
     project.write(JOBS)
     job = project.app.long
@@ -104,7 +117,8 @@ def test_recycling_cuts_off_no_job_however_late_it_began(project, kind):
 
 def test_a_script_that_imports_the_app_gets_no_handler_and_no_thread(project):
     project.write(JOBS)
-    code = "from app import *; print(signal.getsignal(15).name, threading.active_count())"
+    probe = "import socket; socket.socket().bind(('127.0.0.1', 0))"  # As urllib3 does.
+    code = f"from app import *; {probe}; print(signal.getsignal(15).name, threading.active_count())"
     process = project.python("-c", code)
     assert (process.wait(30), process.output) == (0, "SIG_DFL 1\n")
 

@@ -7,6 +7,7 @@ from flask_jobs import JobScheduler
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.store import claims
+from flask_jobs.worker import claiming
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.rescue import rescue
@@ -128,7 +129,7 @@ def test_a_run_that_was_in_two_crashes_goes_alone_and_fails_at_its_fifth(
         assert len(claim(4)) == 2
         crash()
     fresh = job.enqueue(3)
-    assert claim(3, is_settled=False) == []
+    assert claim(3, is_idle=False) == []
     for _ in range(3):
         assert [run.id for run in claim(4)] == [culprit.id]
         crash()
@@ -145,3 +146,12 @@ def test_a_crash_is_not_counted_against_a_run_claimed_ahead_and_that_only_once(j
     crash()
     assert [run.refresh().record.crashes for run in runs] == [1, 0, 0]
     assert len(claim(1, **quick)) == 1
+
+
+def test_a_run_that_was_in_two_crashes_does_not_wait_for_ever(jobs, claim, crash, monkeypatch):
+    culprit = jobs.job(repr).enqueue(1)
+    for _ in range(2):
+        claim(1)
+        crash()
+    monkeypatch.setattr(claiming, "SETTLING", 0)
+    assert [run.id for run in claim(3, is_idle=False)] == [culprit.id]

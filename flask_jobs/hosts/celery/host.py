@@ -64,6 +64,8 @@ class _Host:
             shared=False,
             ignore_result=True,
             acks_late=False,
+            time_limit=0,  # None would mean the app's limit. See also `request_class`.
+            soft_time_limit=0,
             bind=True,
             throws=(JobFailed,),  # It has been logged, with its traceback.
             Request=request_class(self._client),

@@ -30,9 +30,9 @@ def request_class(client: Callable[[], Client]) -> type:
 
         @_apply_result.setter
         def _apply_result(self, reference: Any) -> None:
-            """Take the pool's time limits off the task, since a job has its own `timeout`.
+            """Take the prefork pool's time limits off the task, since a job has its own `timeout`.
 
-            No option says "none", and Celery keeps the timer of a long limit until that is up.
+            That pool reads 0 as its default, and keeps the timer of a long limit until that is up.
             """
             self._pool_result = reference
             if reference and hasattr(result := reference(), "_soft_timeout"):

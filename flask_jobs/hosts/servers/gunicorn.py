@@ -72,7 +72,7 @@ class _StopSignals:
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
         self._handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
         for number, handler in self._handlers.items():
-            if callable(handler) or number == signal.SIGTERM:
+            if handler not in (None, signal.SIG_IGN):
                 signal.signal(number, self._handle)
         # Setting a handler undid this, by which gunicorn keeps SIGTERM from disturbing a request.
         signal.siginterrupt(signal.SIGTERM, False)

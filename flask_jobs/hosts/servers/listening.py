@@ -5,22 +5,21 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-_METHODS = ("bind", "listen")  # uvloop calls only the first, and a worker only the second.
-
 
 @functools.cache
 def call_when_port_opens(callback: Callable[[], None]) -> None:
     """Call it on the thread that opens one, each time that any does."""
-    for name in _METHODS:
-        if method := getattr(socket.socket, name, None):
-            setattr(socket.socket, name, _followed_by(callback, method))
+    bind, listen = socket.socket.bind, socket.socket.listen
 
+    def bind_and_tell(self: socket.socket, address: Any) -> None:
+        bind(self, address)
+        # uvloop does not call `listen`. A bind to any free port is a client's, or a probe.
+        if not (isinstance(address, tuple) and address[1] == 0):
+            callback()
 
-def _followed_by(callback: Callable[[], None], method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def call_both(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
+    def listen_and_tell(self: socket.socket, *backlog: int) -> None:
+        listen(self, *backlog)
         callback()
-        return result
 
-    return call_both
+    socket.socket.bind = bind_and_tell  # type: ignore[method-assign, assignment]
+    socket.socket.listen = listen_and_tell  # type: ignore[method-assign, assignment]
