@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.model.errors import DatabaseError
@@ -65,27 +65,31 @@ class BackgroundThreads:
     def _beat(self) -> None:
         errors, pause = ErrorLog("The jobs heartbeat"), self._heartbeat.interval
         while not self._ended.wait(pause):
-            went_well = _try(self._heartbeat.beat, errors)
+            went_well = _try(errors, self._heartbeat.beat)
             pause = self._heartbeat.interval if went_well else min(pause, errors.backoff())
 
     def _maintain(self) -> None:
         errors, maintenance = ErrorLog("Maintenance for jobs"), self._maintenance
-        while True:
-            if self._rescuer:
-                _try(self._rescuer.rescue_ended, errors)
-                _try(self._rescuer.rescue_silent, errors)
-                _try(self._start_sweeping, errors)
-                _try(maintenance.announce_health, errors)
-            self._has_rescued = True
-            _try(lambda: maintenance.tidy(lambda: not self._ended.is_set()), errors)
-            if self._ended.wait(maintenance.pause):
-                return
-            _try(maintenance.sync_schedules, errors)
+        tasks: list[Callable[[], None]] = [self._note_rescued]
+        if rescuer := self._rescuer:
+            tasks = [rescuer.rescue_ended, rescuer.rescue_silent, self._start_sweeping, *tasks]
+            tasks.append(maintenance.announce_health)
+        tasks.append(lambda: maintenance.tidy(lambda: not self._ended.is_set()))
+        _try(errors, *tasks)
+        while not self._ended.wait(maintenance.pause):
+            _try(errors, maintenance.sync_schedules, *tasks)
+
+    def _note_rescued(self) -> None:
+        self._has_rescued = True
 
     def _watch_siblings(self, rescuer: Rescuer) -> None:
+        def rescue() -> None:
+            with suppress(DatabaseError):  # Maintenance reports the outage.
+                rescuer.rescue_ended()
+
         errors = ErrorLog("Rescuing runs")
         while not self._ended.wait(_WATCH_SIBLINGS_EVERY):
-            _try(rescuer.rescue_ended, errors)
+            _try(errors, rescue)
 
     def _start_sweeping(self) -> None:
         """On a thread of its own, since rescue must not wait for the app's database."""
@@ -96,14 +100,14 @@ class BackgroundThreads:
         errors = ErrorLog("Moving runs from the outbox")
         with closing(self._maintenance):
             while True:
-                _try(self._maintenance.sweep_outboxes, errors)
+                _try(errors, self._maintenance.sweep_outboxes)
                 self._has_swept = True
                 if self._ended.wait(self._heartbeat.interval):
                     return
 
     def _finish_migrations(self) -> None:
         errors = ErrorLog("Upgrading the jobs database")
-        while not _try(self._maintenance.finish_migrations, errors):
+        while not _try(errors, self._maintenance.finish_migrations):
             if self._ended.wait(_MIGRATE_AGAIN_AFTER):
                 return
 
@@ -116,11 +120,15 @@ class BackgroundThreads:
                 self._ended.wait(_LISTEN_AGAIN_AFTER)
 
 
-def _try(task: Callable[[], None], errors: ErrorLog) -> bool:
-    try:
-        task()
-    except Exception as error:  # noqa: BLE001  It is logged, and the task comes round again.
-        errors.report(error)
-        return False
-    errors.clear()
-    return True
+def _try(errors: ErrorLog, *tasks: Callable[[], None]) -> bool:
+    """Whether all went well. One that fails does not keep the others from their turn."""
+    went_well = True
+    for task in tasks:
+        try:
+            task()
+        except Exception as error:  # noqa: BLE001  It is logged, and the task comes round again.
+            errors.report(error)
+            went_well = False
+    if went_well:
+        errors.clear()
+    return went_well

@@ -144,7 +144,8 @@ for _ in range(40):
 def test_a_locked_jobs_database_costs_the_commit_nothing(open_shop, tmp_path):
     shop = open_shop()
     shop.worker()
-    shop.app.ship.enqueue(0).wait(30)
+    shop.app.ship.enqueue(0)
+    shop.wait("ship", order=0)
     with closing(sqlite3.connect(tmp_path / "jobs.sqlite3", timeout=30)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert "waits in the outbox" in run(shop, "place_order()")
