@@ -29,6 +29,10 @@ _REASONS = {
 }
 
 
+def _nothing() -> None:
+    pass
+
+
 class Claim:
     def __init__(self, client: Client, run: RunRecord) -> None:
         self.client = client
@@ -50,7 +54,7 @@ class Claim:
         """One for each thread that is in `sleep`."""
         self.awaited: list[str] = []
         """The runs that the job is waiting for, in `Run.wait`."""
-        self.on_wait: Callable[[], None] = lambda: None
+        self.on_wait: Callable[[], object] = _nothing
         """Called when `awaited` has changed."""
         self.may_wait = True
         self.has_own_thread = False

@@ -56,7 +56,8 @@ class Pool:
         waiting = {claim for claim in self.claims if claim.awaited}
         busy = self.claims - waiting
         awaited = [run for claim in waiting for run in claim.awaited.copy()]
-        has_spare = self._has_spare and self._on_spare is None
+        # While runs that were claimed ahead wait, there will be room in a moment.
+        has_spare = self._has_spare and self._on_spare is None and self._waiting.empty()
         if suspect := next((c for c in self.claims if c.run.crashes >= CRASHES_BEFORE_ALONE), None):
             has_settled = time.monotonic() - suspect.claimed_at > SETTLING
             return Capacity(
@@ -82,16 +83,17 @@ class Pool:
         """Have these executed, in order, and start any thread that is missing."""
         waiting = sum(bool(claim.awaited) for claim in self.claims)
         pooled = sum(not claim.has_own_thread for claim in self.claims)
+        may_wait = waiting < _MOST_WAITING
         for claim in claims:
-            claim.on_wait, claim.may_wait = self._wake, waiting < _MOST_WAITING
-            if len(self.claims) - waiting >= self._size and not claim.run.ahead:
-                self._on_spare = claim
-            self.claims.add(claim)
-            if pooled >= self._size and not claim.run.ahead:
-                self._start_own_thread(claim)
-            else:
+            claim.on_wait, claim.may_wait = self._wake, may_wait
+            if pooled < self._size or claim.run.ahead:
                 self._waiting.put(claim)
                 pooled += 1
+            else:
+                self._start_own_thread(claim)
+            if not claim.run.ahead and len(self.claims) - waiting >= self._size:
+                self._on_spare = claim
+            self.claims.add(claim)
         threads = sum(
             not (claim and claim.has_own_thread) for claim in list(self._threads.values())
         )
