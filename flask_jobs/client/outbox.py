@@ -19,6 +19,7 @@ from flask_jobs.client.run import after_commit
 from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.text import first_line
 from flask_jobs.model.transitions import finished
 from flask_jobs.store import enqueuing, key_values, outbox, runs, stats
 from flask_jobs.store.location import engines_of
@@ -50,7 +51,7 @@ def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: l
             _move(client, engine, entries, within=0.01 if has_just_failed else _COMMIT_WAITS)
     except (JobsError, sa.exc.SQLAlchemyError) as error:
         _failed_at[client] = time.monotonic()
-        cause = str(error).partition("\n")[0]
+        cause = first_line(error)
         logger.warning("A run was committed, and waits in the outbox for a worker: %s", cause)
         return False
     return True
@@ -99,7 +100,7 @@ class Sweeper:
                 _move(self._client, engine, entries, within=None)
             except sa.exc.SQLAlchemyError as error:
                 outbox.forget(engine)
-                cause = str(error).partition("\n")[0]
+                cause = first_line(error)
                 raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
             is_full = len(entries) == _ROWS_AT_A_TIME
 

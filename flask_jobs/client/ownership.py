@@ -6,13 +6,13 @@ modules that make them and their jobs, since those are the same however an app i
 
 import inspect
 import sys
-import traceback
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from flask import Flask
 
+from flask_jobs import stack
 from flask_jobs.model import codec
 from flask_jobs.model.errors import WrongDatabase
 from flask_jobs.registry.registry import Registry
@@ -83,8 +83,7 @@ class DefaultDatabaseGuard:
 
 def note_maker(app: Flask) -> None:
     """Note which module is making the app. Two apps may call one factory."""
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    top = next((frame for frame in frames if frame.f_code.co_name == "<module>"), None)
+    top = next((frame for frame in stack.callers() if frame.f_code.co_name == "<module>"), None)
     app.extensions[_MAKER] = top.f_globals.get("__name__", "") if top else ""
 
 

@@ -6,7 +6,6 @@ import importlib.util
 import inspect
 import re
 import sys
-import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 from flask import Flask
 from flask.cli import find_app_by_string, find_best_app, prepare_import
 
-from flask_jobs.execution import stacks
+from flask_jobs import stack
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 _MADE_UP_NAMES = ("uwsgi_file_", "_mod_wsgi_")
@@ -54,7 +53,7 @@ def remember(app: Flask) -> None:
     """Note the call stack while the app is set up. Only an isolated job has it examined."""
     modules: list[str] = []
     calls: list[_Call] = []
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+    for frame in stack.callers():
         module, code = frame.f_globals.get("__name__", ""), frame.f_code
         if code.co_name == "<module>":
             modules.insert(0, module)
@@ -85,7 +84,7 @@ def find_address(app: Flask, setting: str | None, job_module: str) -> Address | 
 
 def _has_yet_to_return(call: _Call) -> bool:
     """True of a `main()` that makes the app and goes on to serve it, which is no factory."""
-    return any(f.f_code is call.code for stack in stacks.of_all_threads().values() for f in stack)
+    return any(f.f_code is call.code for its in stack.of_all_threads().values() for f in its)
 
 
 def _as_expression(call: _Call) -> str:

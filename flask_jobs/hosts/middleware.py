@@ -7,9 +7,9 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import Flask, request, request_finished
 from werkzeug.wsgi import ClosingIterator
 
+from flask_jobs import stack
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.hosts.embedded import EmbeddedHost
-from flask_jobs.hosts.servers import stack
 
 
 class JobsMiddleware:

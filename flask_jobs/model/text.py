@@ -54,3 +54,8 @@ def _masked(value: Any) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)(map(_masked, value))
     return masked if (masked := mask(str(value))) != str(value) else value
+
+
+def first_line(error: object) -> str:
+    """A driver's error without the statement and hints that follow it."""
+    return str(error).strip().partition("\n")[0]

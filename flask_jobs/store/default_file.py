@@ -1,16 +1,15 @@
 """Where the SQLite file of an app that names no jobs database is, or will be."""
 
-import inspect
 import os
 import re
 import sys
-import traceback
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from flask import Flask
 
+from flask_jobs import stack
 from flask_jobs.log import logger
 
 _RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)
@@ -87,7 +86,7 @@ def _is_importable(name: str) -> bool:
 
 def _project_folder(app: Flask) -> Path:
     """The folder of the file that made the app or, if that is in a package, the one above it."""
-    callers = (frame.f_globals for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    callers = (frame.f_globals for frame in stack.callers())
     caller = next(c for c in callers if not c.get("__name__", "").startswith("flask_jobs."))
     module = getattr(sys.modules.get(app.import_name), "__dict__", caller)
     if not (file := module.get("__file__")):

@@ -18,6 +18,7 @@ from sqlalchemy.dialects import mysql
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.text import first_line
 
 TABLE = "flask_jobs_outbox"
 
@@ -82,7 +83,7 @@ def create(engine: sa.Engine) -> None:
             _table(connection).create(connection, checkfirst=True)
     except sa.exc.DBAPIError as error:
         if not exists(engine):  # Otherwise another process was first.
-            raise _missing(engine, str(error.orig).strip().partition("\n")[0]) from error
+            raise _missing(engine, first_line(error.orig)) from error
 
 
 def ensure_table(connection: sa.Connection, *, may_create: bool) -> None:

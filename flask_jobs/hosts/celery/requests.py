@@ -7,6 +7,7 @@ from typing import Any
 from celery.worker.request import Request  # type: ignore[import-untyped]
 
 from flask_jobs.client.client import Client
+from flask_jobs.hosts.celery.workers import label_of
 from flask_jobs.model.errors import JobsError
 from flask_jobs.store import runs
 
@@ -20,7 +21,7 @@ def request_class(client: Callable[[], Client]) -> type:
             info: dict[str, Any] = super().info(safe)
             with suppress(JobsError):
                 for run in client().database.read(runs.running) if self.time_start else ():
-                    if (run.worker or "").endswith(self.id[:8]):
+                    if (run.worker or "").endswith(label_of(self.id)):
                         info |= {"args": [run.job], "kwargs": {"run": run.id}}
             return info
 

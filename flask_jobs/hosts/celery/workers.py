@@ -28,6 +28,11 @@ class JobFailed(Exception):
     """Makes a task fail in Celery's own tools."""
 
 
+def label_of(task_id: str) -> str:
+    """It ends the id of the task's worker, by which the main process finds the task's run."""
+    return task_id[:8]
+
+
 def is_idle_task() -> bool:
     """Whether the caller is the worker of a task, and holds no run."""
     worker = _task_worker.get()
@@ -86,7 +91,7 @@ class Workers:
             should_stop=self.stop_flag.is_set,
             on_stopping=lambda: worker.stop(),
             on_outcomes=outcomes.extend,
-            label=task_id[:8],
+            label=label_of(task_id),
         )
         worker: Worker = Worker(client, options)
         token = _task_worker.set(worker)

@@ -5,8 +5,8 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Flask
 
-from flask_jobs.execution import stacks
-from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, stack, uwsgi
+from flask_jobs import stack
+from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, uwsgi
 from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
 from flask_jobs.hosts.servers.server import Server, this_process, unique_start_id
 
@@ -84,7 +84,7 @@ def _is_test_run() -> bool:
     """True in a fork of a test run too, such as pytest-flask's `live_server`."""
     return any(
         stack.find(frames, "_pytest") or stack.find(frames, "unittest.main")
-        for frames in stacks.of_all_threads().values()
+        for frames in stack.of_all_threads().values()
     )
 
 

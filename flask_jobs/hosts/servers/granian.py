@@ -1,18 +1,16 @@
 """Granian, whose workers are multiprocessing children of a supervisor that never loads the app."""
 
-import multiprocessing
 from types import FrameType
 
-from flask_jobs.hosts.servers import stack
+from flask_jobs import stack
 from flask_jobs.hosts.servers.lifetime import lifetime
-from flask_jobs.hosts.servers.server import Server, shared_start_id
+from flask_jobs.hosts.servers.server import Server, multiprocessing_start_id
 
 
 def recognise(frames: list[FrameType]) -> Server | None:
     if not stack.find(frames, "granian.server", "_spawn_wsgi_worker"):
         return None
-    # multiprocessing draws this key at random in the supervisor and hands it to every child.
-    start_id = shared_start_id(bytes(multiprocessing.current_process().authkey))
+    start_id = multiprocessing_start_id()
     allowed = _kill_timeout(frames)
     return Server("granian", start_id, lambda: lifetime.time_left(allowed), lifetime.is_stopping)
 

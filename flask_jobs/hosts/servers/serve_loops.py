@@ -7,17 +7,8 @@ import threading
 
 from werkzeug.serving import is_running_from_reloader
 
-from flask_jobs.execution import stacks
-from flask_jobs.hosts.servers import (
-    exits,
-    granian,
-    listening,
-    polling,
-    stack,
-    uvicorn,
-    waitress,
-    werkzeug,
-)
+from flask_jobs import stack
+from flask_jobs.hosts.servers import exits, granian, listening, polling, uvicorn, waitress, werkzeug
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.server import Server
 
@@ -51,7 +42,7 @@ def find_server() -> Server | None:
 
 
 def _find_loop() -> tuple[Server, int] | None:
-    for ident, frames in stacks.of_all_threads().items():
+    for ident, frames in stack.of_all_threads().items():
         for kind in (werkzeug, waitress, granian, uvicorn):
             if server := kind.recognise(frames):
                 return server, ident

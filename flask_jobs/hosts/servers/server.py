@@ -1,6 +1,7 @@
 """What the rest of the package may know about the server that a process belongs to."""
 
 import hashlib
+import multiprocessing
 import socket
 import uuid
 from collections.abc import Callable
@@ -43,3 +44,8 @@ def unique_start_id() -> str:
 def shared_start_id(*facts: object) -> str:
     """Return an id that all processes of this machine get from the same facts."""
     return hashlib.sha256(repr((socket.gethostname(), facts)).encode()).hexdigest()[:32]
+
+
+def multiprocessing_start_id() -> str:
+    """multiprocessing draws its key at random in the supervisor and hands it to every child."""
+    return shared_start_id(bytes(multiprocessing.current_process().authkey))

@@ -1,11 +1,10 @@
 """uvicorn, with the app behind an adapter to ASGI. Its workers are multiprocessing children."""
 
-import multiprocessing
 from types import FrameType
 
-from flask_jobs.hosts.servers import stack
+from flask_jobs import stack
 from flask_jobs.hosts.servers.lifetime import lifetime
-from flask_jobs.hosts.servers.server import Server, shared_start_id
+from flask_jobs.hosts.servers.server import Server, multiprocessing_start_id
 
 
 def recognise(frames: list[FrameType]) -> Server | None:
@@ -13,7 +12,7 @@ def recognise(frames: list[FrameType]) -> Server | None:
     running = frame.f_locals.get("self") if frame else None
     if not (running and running.started):  # It may load the app inside that call.
         return None
-    start_id = shared_start_id(bytes(multiprocessing.current_process().authkey))
+    start_id = multiprocessing_start_id()
     return Server(
         "uvicorn", start_id, is_stopping=lambda: running.should_exit or lifetime.is_stopping()
     )

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from flask_jobs.model.errors import DatabaseError, DataRejected
+from flask_jobs.model.text import first_line
 from flask_jobs.store.database import PATIENCE, Database
 from flask_jobs.store.migrations import Index
 from flask_jobs.store.postgres.connecting import (
@@ -213,7 +214,7 @@ class PostgreSQL(Database):
         error = getattr(error, "orig", error)
         state = _sqlstate(error)
         # Later lines of the driver's message may quote a row, and with it a job's arguments.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         message = f"Cannot use the jobs database {self.label}: {cause}."
         if state == "42501":
             message += (

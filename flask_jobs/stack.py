@@ -3,6 +3,7 @@
 Environment variables such as SERVER_SOFTWARE are also set in masters, and children inherit them.
 """
 
+import gc
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -26,3 +27,19 @@ def find(frames: Iterable[FrameType], package: str, function: str = "") -> Frame
 def modules_being_imported() -> frozenset[str]:
     names = (f.f_globals.get("__name__") for f in callers() if f.f_code.co_name == "<module>")
     return frozenset(name for name in names if name in sys.modules)
+
+
+def of_all_threads() -> dict[int, list[FrameType]]:
+    """The frames of each thread, innermost first, by its identifier."""
+    # Python 3.11 can deadlock if a collection runs a finalizer during this call (CPython 106883).
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        innermost = sys._current_frames()
+    finally:
+        if was_enabled:
+            gc.enable()
+    return {
+        ident: [frame for frame, _ in traceback.walk_stack(first)]
+        for ident, first in innermost.items()
+    }
