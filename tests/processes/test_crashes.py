@@ -1,9 +1,7 @@
 """A worker that is killed or frozen loses no run, and a live one never has a run taken from it."""
 
 import signal
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 from tests.support.waiting import wait_until
 
@@ -70,7 +68,7 @@ def test_a_run_outlasts_the_lease_of_a_live_worker_but_not_of_a_frozen_one(each_
     project.wait("second", len(project.notes("second")) + LEASE + 2)
     assert len(project.notes("slow")) == 1
 
-    freeze(first, project)
+    project.freeze(first)
     project.wait("slow", pid=second.pid)
     project.open(f"slow-{first.pid}")
     first.send_signal(signal.SIGCONT)
@@ -78,15 +76,6 @@ def test_a_run_outlasts_the_lease_of_a_live_worker_but_not_of_a_frozen_one(each_
     assert run.refresh().state == "running"
     project.open(f"slow-{second.pid}")
     assert (run.wait(30).result, endings(run)) == (second.pid, ["lost", "succeeded"])
-
-
-def freeze(worker, project):
-    """Stop a worker between transactions. Inside one, on SQLite, it would stop everyone."""
-    if not project.url.startswith("sqlite"):
-        return worker.send_signal(signal.SIGSTOP)
-    with closing(sqlite3.connect(project.folder / "jobs.sqlite3", timeout=30)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        return worker.send_signal(signal.SIGSTOP)
 
 
 def test_a_job_that_ends_its_process_fails_for_good_and_the_others_finish(project):

@@ -46,7 +46,7 @@ def test_a_frozen_worker_keeps_its_run(project):
     project.write(SOURCE, JOBS_LEASE=NEVER)
     run, first = project.app.long.enqueue(), project.worker()
     project.wait("long")
-    first.send_signal(signal.SIGSTOP)
+    project.freeze(first)
     assert project.flask("jobs", "tick").wait(60) == 0
     first.send_signal(signal.SIGCONT)
     project.open("long")

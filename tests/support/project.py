@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import os
+import signal
 import sys
 from textwrap import dedent
 from types import SimpleNamespace
@@ -104,6 +106,15 @@ class Project:
     def worker(self, *, module="app", **options):
         """Start a stand-alone worker."""
         return self.python("-c", f"from {module} import *; jobs.run_and_block(app)", **options)
+
+    def freeze(self, worker):
+        """Stop a worker between its writes. Inside one, on SQLite, it would stop everyone."""
+
+        def stop(db):
+            worker.send_signal(signal.SIGSTOP)
+            os.waitpid(worker.pid, os.WUNTRACED)
+
+        self.app.app.extensions["jobs"].database.write(stop)
 
     def notes(self, event, **matching):
         """What `note(event, ...)` wrote, oldest first, each with `.pid`, `.at` and its facts."""
