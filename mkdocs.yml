@@ -20,6 +20,8 @@ nav:
   - Write jobs:
       - scheduling.md
       - enqueuing.md
+      - context.md
+      - async.md
       - events.md
       - queues.md
       - retries.md

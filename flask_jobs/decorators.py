@@ -1,8 +1,6 @@
 """The decorators that declare jobs."""
 
 import functools
-import inspect
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
@@ -16,8 +14,15 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.model.options import JOB_IDENTITY, JOB_OPTIONS, JobKeywords
-from flask_jobs.model.schedules import SCHEDULE_OPTIONS, Fields, Rule, ScheduleKeywords, parse_layer
-from flask_jobs.registry.catalog import check_arguments
+from flask_jobs.model.schedules import (
+    SCHEDULE_OPTIONS,
+    Fields,
+    Rule,
+    ScheduleKeywords,
+    parse_layer,
+    with_trigger,
+)
+from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry
 from flask_jobs.schedules.events import SignalBridge
@@ -27,6 +32,8 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+
+_SCHEDULE_KEYWORDS = SCHEDULE_OPTIONS | {"schedule_name": validators.name}
 
 
 class DoesWork(Protocol[P, R_co]):
@@ -160,44 +167,60 @@ class Decorators:
         custom: Trigger | None = None,
         consumer_of: str | None = None,
     ) -> Decorator:
-        parsers = JOB_IDENTITY | JOB_OPTIONS | (SCHEDULE_OPTIONS if trigger else {})
+        parsers = JOB_IDENTITY | JOB_OPTIONS | (_SCHEDULE_KEYWORDS if trigger else {})
         options = validators.without_none(validators.parse_fields(given, parsers))
         fields = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
-        fields |= validators.without_none(trigger or {})
+        fields = with_trigger(fields, validators.without_none(trigger or {}))
+        job_options = {name: value for name, value in options.items() if name in JOB_OPTIONS}
         aliases = options.get("aliases", ())
         if consumer_of:
             aliases += (consumer_alias(consumer_of),)
 
         def decorate(target: Any) -> Any:
+            registry, site = self._registry, self._registry.call_site()
             if isinstance(target, Job):
-                base = self._registry.definitions.get(target.name, target._definition)
+                base = registry.definitions.get(target.name, target._definition)
             else:
                 fresh = Definition.of(target, options.get("name"))
-                base = self._registry.earlier(fresh) or fresh
+                base = registry.earlier(fresh) or fresh
             declarations = base.declarations
             if trigger:
-                new = Declaration(fields, custom, _calling_line(), self._registry.apps_made)
+                plain = with_plain_arguments(base, fields)
+                new = Declaration(plain, custom, options.get("schedule_name"), site)
                 declarations = (*(d for d in declarations if not new.repeats(d)), new)
+            if base.apps_made == site.apps_made:  # A factory's next app may choose otherwise.
+                _refuse_overruling(base, job_options)
             definition = replace(
                 base,
                 name=options.get("name", base.name),
                 aliases=tuple(dict.fromkeys(base.aliases + aliases)),
-                given=base.given | {k: v for k, v in options.items() if k in JOB_OPTIONS},
+                given=base.given | job_options,
                 declarations=declarations,
+                apps_made=site.apps_made,
             )
+            _check_options(definition)
             _check_calls(definition)
-            self._registry.register(definition, replacing=base)
-            return Job(self._registry, definition)
+            registry.register(definition, replacing=base)
+            job: Job[..., Any] = Job(registry, definition)
+            registry.note_binding(job, "the job's decorator")
+            return job
 
         return decorate
 
 
-def _calling_line() -> str:
-    return next(
-        f"{frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_stack(inspect.currentframe())
-        if frame.f_globals is not globals()
-    )
+def _refuse_overruling(job: Definition, options: Fields) -> None:
+    for option, value in options.items():
+        if job.given.get(option, value) != value:
+            raise InvalidValue(
+                option,
+                f"it holds for all runs of {job.name}, and another decorator has given it another "
+                "value. Give it once, or make a second job with name=.",
+            )
+
+
+def _check_options(job: Definition) -> None:
+    if job.given.get("ordered") and job.given.get("concurrency", 1) > 1:
+        raise InvalidValue("concurrency", "ordered=True means one run at a time for each key.")
 
 
 def _check_calls(job: Definition) -> None:

@@ -23,7 +23,7 @@ from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import Mode, Settings
-from flask_jobs.registry.wrappers import as_wrapper
+from flask_jobs.registry.hooks import as_enqueue_hook, as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.store import alembic
@@ -77,11 +77,13 @@ class JobScheduler(Decorators):
         return AdminBlueprint()
 
     def admin_guard(self, guard: F) -> F:
-        """Register the function that is asked, in each request, who may use the admin pages.
+        """Register a function that is asked, in each request, who may use the admin pages.
 
         Only `True` lets in. A response is returned as it is, and anything else is a 403.
+        With several guards, each of them must let in.
         """
-        self.blueprint.guard = guard
+        binding = self._registry.note_binding(guard, "@jobs.admin_guard")
+        self.blueprint.add_guard(guard, binding, self._registry.call_site())
         return guard
 
     @property
@@ -124,10 +126,17 @@ class JobScheduler(Decorators):
     def around_run(self, wrapper: F) -> F:
         """Register a context manager to wrap every attempt, inside its app context.
 
-        It may be a generator function that yields once, and may take the `Run` as its argument.
+        It may be a generator function that yields once, may be async, and may take the `Run`.
         """
-        self._registry.wrappers.append(as_wrapper(wrapper))
+        self._registry.wrappers.add(as_wrapper(wrapper), self._registry.call_site())
+        self._registry.note_binding(wrapper, "@jobs.around_run")
         return wrapper
+
+    def before_enqueue(self, hook: F) -> F:
+        """Register `hook(job, meta)`, which may add to the `meta` of each run the app makes."""
+        self._registry.enqueue_hooks.add(as_enqueue_hook(hook), self._registry.call_site())
+        self._registry.note_binding(hook, "@jobs.before_enqueue")
+        return hook
 
     def use_outbox(self, engine: "Engine") -> None:
         """Have workers look after the runs that sessions of this SQLAlchemy engine enqueue.

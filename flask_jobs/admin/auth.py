@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from flask import current_app, request
 from werkzeug import Response
@@ -11,20 +12,26 @@ from flask_jobs.admin import csrf, requests, tokens
 from flask_jobs.admin.errors import NotAnOperator, RequestError
 from flask_jobs.admin.tokens import Scope
 from flask_jobs.log import Logger
+from flask_jobs.registry.call_site import Binding
+from flask_jobs.registry.hooks import Hooks
 
 logger = Logger("flask_jobs.admin")
 
-Guard = Callable[[], object]
 
 VISIT_COOKIE = "jobs_admin"
 
 
-def check(guard: Guard | None) -> Response | None:
+class Guard(NamedTuple):
+    function: Callable[[], object]
+    binding: Binding
+
+
+def check(guards: Hooks[Guard]) -> Response | None:
     """Returns None to let the request in, or the guard's response, or raises a `RequestError`."""
     match requests.view_name():
         case "run_status":
             return None  # Its URL is its token.
-        case "enter" if guard is None:
+        case "enter" if not guards:
             return None  # Likewise.
         case "tick" if _has_token(Scope.TICK):
             return None
@@ -33,12 +40,12 @@ def check(guard: Guard | None) -> Response | None:
         case "health" | "metrics" if _has_token(Scope.MONITOR):
             return None
         # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
-        case "health" | "metrics" if _token() and _verdict(guard) is not True:
+        case "health" | "metrics" if _token() and _verdict(guards) is not True:
             raise _wrong_token(Scope.MONITOR)
-    if isinstance(verdict := _verdict(guard), Response):
+    if isinstance(verdict := _verdict(guards), Response):
         return verdict
     if verdict is not True:
-        raise NotAnOperator(is_guarded=guard is not None)
+        raise NotAnOperator(is_guarded=bool(guards))
     if (request.content_length or 0) > requests.REQUEST_BYTES:
         raise RequestEntityTooLarge
     csrf.check()
@@ -50,10 +57,17 @@ def is_visiting() -> bool:
     return tokens.is_visit(current_app, request.cookies.get(VISIT_COOKIE, ""))
 
 
-def _verdict(guard: Guard | None) -> object:
-    if guard is None:
+def _verdict(guards: Hooks[Guard]) -> object:
+    if not guards:
         return is_visiting()
-    verdict = current_app.ensure_sync(guard)()
+    return next((verdict for verdict in map(_ask, guards) if verdict is not True), True)
+
+
+def _ask(guard: Guard) -> object:
+    if guard.binding.mistake:  # What is skipped may be the very check that keeps strangers out.
+        text = "A decorator is above @jobs.admin_guard, where it has no effect. Put it beneath."
+        raise NotAnOperator(text, is_guarded=True)
+    verdict = current_app.ensure_sync(guard.function)()
     if verdict is not True and not isinstance(verdict, Response):
         with suppress(TypeError, ValueError):  # A SQL expression, say, has no truth value.
             if not verdict:

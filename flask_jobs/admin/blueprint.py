@@ -9,6 +9,8 @@ from flask import Blueprint
 from flask_jobs.admin import auth, csrf, errors, requests, responses
 from flask_jobs.admin.views import access, config, overview, probes, runs, schedules, workers
 from flask_jobs.model.errors import JobsError
+from flask_jobs.registry.call_site import Binding, CallSite
+from flask_jobs.registry.hooks import Hooks
 
 _RUN_COMMAND = "<any(retry, cancel, discard):command>"
 _SCHEDULE_COMMAND = "<any(pause, resume, run, reset, delete):command>"
@@ -54,7 +56,7 @@ class AdminBlueprint(Blueprint):
 
     def __init__(self) -> None:
         super().__init__("jobs", __name__, url_prefix="/admin/jobs")
-        self.guard: auth.Guard | None = None
+        self.guards = Hooks[auth.Guard]()
         add = partial(self.add_url_rule, provide_automatic_options=False)
         for methods, rule, view in (*_TWINNED, *_SINGLE):
             add(rule, view.__name__, view, methods=methods.split())
@@ -63,10 +65,13 @@ class AdminBlueprint(Blueprint):
 
         self.url_defaults(requests.escape_schedule_name)
         self.url_value_preprocessor(self._prepare)
-        self.before_request(lambda: auth.check(self.guard))
+        self.before_request(lambda: auth.check(self.guards))
         self.after_request(responses.protect)
         for kind in (errors.RequestError, JobsError, 413):
             self.register_error_handler(kind, errors.explain)
+
+    def add_guard(self, function: Callable[[], object], binding: Binding, site: CallSite) -> None:
+        self.guards.add(auth.Guard(function, binding), site)
 
     def _prepare(self, endpoint: str | None, arguments: dict[str, Any] | None) -> None:
         """Runs ahead of the app's `before_request` hooks, which may read the body or check it."""

@@ -14,6 +14,7 @@ from flask_jobs.model.errors import (
     InvalidValue,
     JobsError,
     NotFound,
+    Refused,
 )
 from flask_jobs.monitoring.serializers import plain
 
@@ -68,7 +69,7 @@ def _as_request_error(error: Exception) -> RequestError:
             return error
         case NotFound():
             return RequestError(404, "Not found", text)
-        case NameInUse():
+        case NameInUse() | Refused():
             return RequestError(409, "Nothing was changed", text)
         case InvalidValue() | InvalidArguments() | DataRejected():
             return RequestError(400, "That cannot be used", text)

@@ -16,7 +16,7 @@ _VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"]}
 
 def admin_link(app: Flask, base_url: str | None = None) -> str:
     """A link into the admin pages of an app with no guard, for one use within five minutes."""
-    if _mounted(app)[1].guard:
+    if _mounted(app)[1].guards:
         raise JobsError(
             "This app's admin_guard decides who gets in, and no link bypasses it. "
             f"Sign in to the app, then open {_url(app, 'overview', base_url)}"

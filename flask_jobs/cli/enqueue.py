@@ -6,24 +6,26 @@ from typing import Any, cast
 
 import click
 
-from flask_jobs.cli import terminal
-from flask_jobs.cli.arguments import from_json_option, read_call, read_message
+from flask_jobs.cli import moments, terminal
+from flask_jobs.cli.arguments import from_json_option, read_call, read_value
 from flask_jobs.cli.follow import follow, timeout_option
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client import enqueuing
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
+from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.serializers import Presenter, plain
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.schedules.api import Schedules
-from flask_jobs.timing import parse_zone
+from flask_jobs.timing import stored_zone
 
 _RUN_OPTIONS = {
     "delay": "Start after this long, such as 10m.",
-    "at": "Start then, such as '2030-01-31 09:00'. Without an offset, in JOBS_TIMEZONE.",
+    "at": "Start then, such as '2030-01-31 09:00' or 09:00. Without an offset, in JOBS_TIMEZONE.",
     "priority": "Higher goes first.",
     "name": "A name that no other unfinished run may have.",
     "category": "A label to filter by.",
@@ -109,9 +111,10 @@ def send(
     """Put a message on a queue, for its consumer."""
     jobs = client.catalog.jobs
     consumer = jobs.get(consumer_alias(queue.strip()))
-    value = read_message(consumer, message, from_json=from_json)
+    value = read_value(consumer, 0, message, from_json=from_json)
+    keywords = _keywords(client, options)
     _report(
-        client, enqueuing.send_message(client, queue, value, _keywords(client, options)), as_json
+        client, enqueuing.send_message(client, queue, value, keywords, is_from_app=False), as_json
     )
     if consumer is None:
         hint = did_you_mean(queue, [q for job in jobs.values() for q in job.consumes])
@@ -123,25 +126,22 @@ def _enqueue(
 ) -> Run:
     job = client.catalog.job(name)
     given = RunOptions().updated(_keywords(client, options))
-    return enqueuing.enqueue(client, job, given, [read_call(job, words, from_json=from_json)])[0]
+    call = read_call(job, words, from_json=from_json)
+    return enqueuing.enqueue(client, job, given, [call], is_from_app=False)[0]
 
 
 def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
     if (text := options.get("at")) is not None:
-        options = options | {"at": _moment(text, client.settings.timezone)}
+        options = options | {"at": _start_time(text, client.settings.timezone)}
     return cast(RunKeywords, options)
 
 
-def _moment(text: str, zone: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise InvalidValue("at", f"{text!r} is not a time such as '2030-01-31 09:00'.") from None
-    if moment.tzinfo:
-        return moment
-    moment = moment.replace(tzinfo=parse_zone(zone))
-    if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-        raise InvalidValue("at", f"the clocks of {zone} change at {text!r}. Add a UTC offset.")
+def _start_time(text: str, zone: str) -> datetime:
+    now = datetime.now(stored_zone(zone))
+    moment: datetime = validators.parse_value("at", text, lambda _: moments.read_moment(text, now))
+    if moments.has_passed(moment, now):
+        when = formatting.exact(moment.isoformat(), zone)
+        raise InvalidValue("at", f"{when} has passed. To start now, leave --at out.")
     return moment
 
 

@@ -1,8 +1,8 @@
 """Turns calls into stored runs."""
 
-import hashlib
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from inspect import Parameter
+from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from flask import has_request_context, request
@@ -11,18 +11,19 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import Run, after_commit
 from flask_jobs.client.run_options import RunKeywords, RunOptions
-from flask_jobs.model import codec, validators
+from flask_jobs.model import codec, uniqueness, validators
 from flask_jobs.model.jobs import JobInfo, consumer_alias
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.transitions import waiting_stage
+from flask_jobs.registry.hooks import EnqueueHook
 from flask_jobs.store import enqueuing
 from flask_jobs.store.transaction import Transaction
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 
-_ONE_MESSAGE = Parameters([Parameter("message", Parameter.POSITIONAL_ONLY)])
+_ONE_MESSAGE = Parameters(Signature([Parameter("message", Parameter.POSITIONAL_ONLY)]))
 
 
 class _Draft(NamedTuple):
@@ -31,19 +32,41 @@ class _Draft(NamedTuple):
     id: str
     shape: str
     arguments: str
-    fingerprint: str | None
+    meta: str | None
+    identity: str | None
+    """The arguments of a `unique` call, the same whether they were given by position or name."""
 
 
-def enqueue(client: Client, job: JobInfo, options: RunOptions, calls: Iterable[Call]) -> list[Run]:
-    """Store one run for each call, all in one transaction."""
+def enqueue(
+    client: Client,
+    job: JobInfo,
+    options: RunOptions,
+    calls: Iterable[Call],
+    *,
+    is_from_app: bool = True,
+) -> list[Run]:
+    """Store one run for each call, all in one transaction. Hooks see only the app's own calls."""
     site = options.site or _site_of_request(client)
-    drafts = [_draft(job, options, args, kwargs) for args, kwargs in calls]
+    hooks = client.registry.enqueue_hooks if is_from_app else ()
+    drafts = [_draft(job, options, call, meta_for(job, options.meta, hooks)) for call in calls]
     return store_runs(
         client,
         lambda db: _records(job, options, site, drafts, db.now),
         [run.record for run in options.after],
         options.session,
     )
+
+
+def meta_for(
+    job: JobInfo, given: dict[str, Any] | None, hooks: Iterable[EnqueueHook]
+) -> str | None:
+    """The `meta` of one run, encoded, once each `before_enqueue` hook has had its say."""
+    meta = copy.deepcopy(given) if given and hooks else given or {}
+    for hook in hooks:
+        hook(job.name, meta)
+    if not meta:
+        return None
+    return codec.encode(validators.parse_value("meta", meta, validators.mapping), "meta")
 
 
 def store_runs(
@@ -64,24 +87,24 @@ def store_runs(
     return enqueued.handles(client)
 
 
-def send_message(client: Client, queue: str, message: object, keywords: RunKeywords) -> Run:
+def send_message(
+    client: Client, queue: str, message: object, keywords: RunKeywords, *, is_from_app: bool = True
+) -> Run:
     """Enqueue a run of the queue's consumer, which may be in another app."""
     queue = validators.parse_value("queue", queue, validators.name)
     alias = consumer_alias(queue)
     # The consumer may be sensitive, so the message stays hidden until a worker says otherwise.
     unknown = JobInfo(alias, (), _ONE_MESSAGE, JobOptions(sensitive=True))
+    consumer = client.catalog.jobs.get(alias, unknown)
     options = RunOptions().updated(keywords | {"queue": queue})
-    return enqueue(client, client.catalog.jobs.get(alias, unknown), options, [([message], {})])[0]
+    return enqueue(client, consumer, options, [([message], {})], is_from_app=is_from_app)[0]
 
 
-def _draft(
-    job: JobInfo, given: RunOptions, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> _Draft:
+def _draft(job: JobInfo, given: RunOptions, call: Call, meta: str | None) -> _Draft:
+    shape = job.stored_shape(job.parameters.check(job.name, *call))
+    arguments = job.encode_call(*call)
     return _Draft(
-        new_id(),
-        job.parameters.check(job.name, args, kwargs),
-        codec.encode_call(job.name, args, kwargs, job.parameters.positional),
-        _fingerprint(job, given, args, kwargs) if given.unique else None,
+        new_id(), shape, arguments, meta, _identity(job, arguments) if given.unique else None
     )
 
 
@@ -97,7 +120,9 @@ def _records(
         run_at += given.delay.total_seconds()
     stage = waiting_stage(run_at, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
-    return [
+    # A worker gives a message its consumer's `keep`, unless the sender has chosen one.
+    has_own_keep = given.keep is not None and job.name.startswith("@")
+    records = [
         RunRecord(
             draft.id,
             job.name,
@@ -112,23 +137,26 @@ def _records(
             name=given.name,
             category=given.category or options.category,
             key=given.key,
-            meta=given.meta,
+            meta=draft.meta,
             site=site,
             sensitive=options.sensitive,
-            fingerprint=draft.fingerprint,
+            options=codec.encode({"keep": keep}, "keep") if has_own_keep else None,
         )
         for draft in drafts
     ]
+    if not given.unique:
+        return records
+    after = [run.id for run in given.after]
+    return [
+        run._replace(fingerprint=uniqueness.fingerprint(run, draft.identity or "", after))
+        for run, draft in zip(records, drafts, strict=True)
+    ]
 
 
-def _fingerprint(
-    job: JobInfo, given: RunOptions, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> str:
-    """The same for equal calls, whether an argument is given by position or by name."""
-    place = [given.queue or job.options.queue, given.key]
+def _identity(job: JobInfo, arguments: str) -> str:
+    args, kwargs = codec.decode(arguments)
     bound = job.parameters.signature.bind(*args, **kwargs)
-    call = codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))
-    return hashlib.sha256(f"{job.name}\n{place}\n{call}".encode()).hexdigest()[:32]
+    return codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))
 
 
 def _site_of_request(client: Client) -> str | None:

@@ -11,6 +11,7 @@ from flask_jobs.client.run_options import RunKeywords, RunOptions
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.registry import Registry
+from flask_jobs.shared_loop import off_the_loop
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -54,6 +55,10 @@ class Job(Generic[P, R]):
             if stray := (kwargs.keys() - takes.keys()) & RunKeywords.__annotations__.keys():
                 error.add_note(f"Options go before the call: using({min(stray)}=...).enqueue(...).")
             raise
+
+    async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
+        """`enqueue`, without blocking the event loop."""
+        return await off_the_loop(self.enqueue, *args, **kwargs)
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Run]:
         """Store one run for each tuple of arguments: all of them, or none."""

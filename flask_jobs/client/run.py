@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any, Self, cast
@@ -15,7 +15,8 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Progress, message_from
 from flask_jobs.client.signals import RunSignal, send_signal, signals_for
 from flask_jobs.model import codec, limits, validators
-from flask_jobs.model.errors import JobsError, NotFound
+from flask_jobs.model.annotations import Call
+from flask_jobs.model.errors import InvalidArguments, JobsError, NotFound, Refused
 from flask_jobs.model.runs import Ending, RunRecord, Stage, State, to_datetime
 from flask_jobs.store import changes, pruning, runs
 from flask_jobs.timing import Duration, parse_duration
@@ -67,15 +68,18 @@ class Run:
 
     @property
     def args(self) -> tuple[Any, ...]:
-        return tuple(codec.decode(self.record.arguments)[0])
+        return tuple(self._call()[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return dict(codec.decode(self.record.arguments)[1])
+        return self._call()[1]
 
     @property
     def result(self) -> Any:
         """What the job returned, once it has succeeded."""
+        if job := self._client.catalog.jobs.get(self.record.job):
+            with suppress(InvalidArguments):  # As in `_call`.
+                return job.parameters.annotations.result.decode(self.record.result, "the result")
         return codec.decode(self.record.result)
 
     @property
@@ -223,17 +227,35 @@ class Run:
         """Queue it again if it ended without success, or now if it waits for later."""
         if self._take_change(self._client.database.write(changes.retry, [self.id])):
             return True
-        if self.record.stage in changes.RETRYABLE and self.name:
-            raise_if_name_held(self._client, self.name)
+        if self.record.stage in changes.RETRYABLE:
+            self._explain_refused_retry()
         return False
 
     def discard(self) -> bool:
-        """Delete it, with its messages and history. False if it has not finished."""
+        """Delete it, with all its history. False while it, or a run that needs it, is unfinished."""
         return bool(self._client.database.write(pruning.delete, [self.id]))
 
     def status_url(self, expires_in: Duration = "24h", *, external: bool = False) -> str:
         """A signed link to its state, progress and typed messages, for the app's pages to poll."""
         return status_links.url(self._client.app, self.id, parse_duration(expires_in), external)
+
+    def _explain_refused_retry(self) -> None:
+        database = self._client.database
+        if parent := database.read(changes.discarded_parent, self.id):
+            raise Refused(
+                f"Run {self.id} is to start after run {parent}, which did not succeed and has been "
+                "deleted. Enqueue both again."
+            )
+        if holder := self.name and database.read(runs.holder_of, self.name):
+            raise NameInUse(Run(self._client, holder))
+
+    def _call(self) -> Call:
+        """Plain data, if the job's code is elsewhere or its types have changed since."""
+        if job := self._client.catalog.jobs.get(self.record.job):
+            with suppress(InvalidArguments):
+                return job.decode_call(self.record.arguments)
+        args, kwargs = codec.decode(self.record.arguments)
+        return args, kwargs
 
     def _take_change(self, changed: list[RunRecord]) -> bool:
         after_commit(self._client, changed)
@@ -261,11 +283,6 @@ class NameInUse(JobsError):
 def _unpickle_name_in_use(record: RunRecord) -> NameInUse:
     # An app cannot be pickled, so the run belongs to whichever is current when it is used.
     return NameInUse(Run(cast(Client, LocalProxy(lambda: current_app.extensions["jobs"])), record))
-
-
-def raise_if_name_held(client: Client, name: str) -> None:
-    if holder := client.database.read(runs.holder_of, name):
-        raise NameInUse(Run(client, holder))
 
 
 def after_commit(

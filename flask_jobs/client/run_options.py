@@ -42,7 +42,7 @@ class RunOptions:
     category: str | None = None
     key: str | None = None
     keep: timedelta | None = None
-    meta: str | None = None
+    meta: dict[str, Any] | None = None
     name: str | None = None
     unique: bool = False
     after: tuple[Run, ...] = ()
@@ -50,7 +50,12 @@ class RunOptions:
     site: str | None = None
 
     def updated(self, keywords: RunKeywords) -> Self:
+        if of_the_job := keywords.keys() & JOB_OPTIONS.keys() - _PARSERS.keys():
+            option = min(of_the_job)
+            raise InvalidValue(option, f"it holds for all runs, so write @jobs.job({option}=...).")
         given = validators.without_none(validators.parse_fields(keywords, _PARSERS))
+        if "meta" in given:
+            given["meta"] = (self.meta or {}) | given["meta"]
         if "at" in given and "delay" in given:
             raise InvalidValue("at", "give either at or delay, not both.")
         if "at" in given or "delay" in given:
@@ -87,7 +92,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "delay": parse_duration,
     "at": _moment,
     "key": _key,
-    "meta": lambda value: codec.encode(validators.mapping(value), "meta"),
+    "meta": lambda value: codec.decode(codec.encode(validators.mapping(value), "meta")),
     "name": validators.name,
     "unique": validators.flag,
     "site": validators.base_url,

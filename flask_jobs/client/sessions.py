@@ -15,7 +15,7 @@ from flask_jobs.client.commit_hooks import before_commit, on_commit, unwrap
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import NameInUse, Run, after_commit
 from flask_jobs.model.errors import DatabaseError, InvalidValue
-from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.store import enqueuing, migrations, runs
 from flask_jobs.store import outbox as table
 from flask_jobs.store.location import remember_engine
@@ -74,7 +74,10 @@ def _through_outbox(
 ) -> list[Run]:
     def preview(db: Transaction) -> tuple[str, Enqueued]:
         made = make(db)
-        others = (runs.duplicate_of(db, r) or (r.name and runs.holder_of(db, r.name)) for r in made)
+        as_due = [run._replace(stage=Stage.BLOCKED.value) for run in made] if after else made
+        others = (
+            runs.duplicate_of(db, r) or (r.name and runs.holder_of(db, r.name)) for r in as_due
+        )
         expected = [other or run for other, run in zip(others, made, strict=True)]
         return migrations.database_id(db), Enqueued(made, expected)
 

@@ -1,18 +1,15 @@
 """Which signals a change calls for, and sending them safely."""
 
 import asyncio
-import contextvars
 import inspect
-import sys
-from collections.abc import Callable, Sequence
-from concurrent import futures
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
-from flask_jobs import signals
+from flask_jobs import shared_loop, signals
 from flask_jobs.log import logger
 from flask_jobs.model.runs import MessageRecord, RunRecord, Stage
 
@@ -58,26 +55,17 @@ def send_signal(app: Flask, signal: Signal, /, **arguments: Any) -> None:
         try:
             with nullcontext() if is_current else app.app_context():
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
-                    outside_a_loop(asyncio.run, result)
+                    _finish(result)
         except (Exception, SystemExit):
             logger.exception("The receiver %r of %s failed.", receiver, getattr(signal, "name", ""))
 
 
-def outside_a_loop(function: Callable[..., Any], *args: Any) -> Any:
-    """Call what may start a loop of its own, which takes another thread if this one has a loop."""
-    if not _has_running_loop():
-        return function(*args)
-    # Under gevent, only its own pool has real threads.
-    with sys.modules.get("gevent.threadpool", futures).ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, function, *args).result()
-
-
-def _has_running_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+def _finish(receiving: Coroutine[Any, Any, Any]) -> None:
+    """An async receiver runs on the jobs' loop, and so can share their clients."""
+    if shared_loop.is_current():  # An async job has called `enqueue`, and holds up that loop.
+        shared_loop.outside_a_loop(asyncio.run, receiving)
+    else:
+        shared_loop.get().run(receiving)
 
 
 def _wanted(receiver: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:

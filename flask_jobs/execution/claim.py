@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 
-from flask_jobs import signals
+from flask_jobs import shared_loop, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import RunSignal
@@ -57,11 +57,16 @@ class Claim:
         self.on_wait: Callable[[], object] = _nothing
         """Called when `awaited` has changed."""
         self.may_wait = True
-        self.has_own_thread = False
+        self.has_skipped_work = False
+        """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
+        self._reason: str | None = None
         self._reports: Reports | None = None  # Most jobs report nothing.
 
     @property
     def reports(self) -> Reports:
+        return self._reports or self.begin_reports()
+
+    def begin_reports(self) -> Reports:
         if self._reports is None:
             self._reports = Reports(self.run)
         return self._reports
@@ -86,10 +91,10 @@ class Claim:
             return None
         return now - self.started_at - timeout.total_seconds()
 
-    def stop(self, ending: Ending) -> None:
+    def stop(self, ending: Ending, reason: str | None = None) -> None:
         """Have the job's next `current_run` call or `await` raise `Cancelled`."""
         if self.stopped_as is None:
-            self.stopped_as = ending
+            self._reason, self.stopped_as = reason, ending
             if on_stop := self.on_stop:
                 on_stop()
             for sleeper in self.sleepers.copy():
@@ -116,6 +121,12 @@ class Claim:
     @contextmanager
     def waiting_for(self, awaited: Run) -> Iterator[Callable[[float], None]]:
         """Lend the job's place in the pool. Yields the way to sleep meanwhile."""
+        job = self.client.catalog.jobs.get(awaited.record.job)
+        if job and job.uses_loop and self.job.uses_loop and shared_loop.is_current():
+            raise JobsError(
+                f"run.wait() would block the event loop that {job.name} needs. "
+                "Write `await asyncio.to_thread(run.wait)`."
+            )
         if not self.may_wait:
             raise JobsError(
                 "Too many jobs of this worker are waiting for other runs already. To gather their "
@@ -142,7 +153,7 @@ class Claim:
     def reason_for(self, ending: Ending) -> str:
         if ending is Ending.TIMED_OUT:
             return f"It timed out after {format_duration(self.job.options.timeout or timedelta())}."
-        return _REASONS[ending]
+        return self._reason or _REASONS[ending]
 
     def conclude(
         self,

@@ -2,19 +2,25 @@
 
 import math
 import time
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from flask_jobs.client.details import LOG
 from flask_jobs.error_log import ErrorLog
-from flask_jobs.execution.claim import current_claim
+from flask_jobs.execution import job_threads
+from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.log import Logger
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidValue
 from flask_jobs.model.runs import Ending, RunRecord, to_datetime
 from flask_jobs.model.text import storable, storable_data
+from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import claims
 from flask_jobs.timing import Duration, parse_duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 job_logger = Logger("flask_jobs.job")
 
@@ -81,7 +87,7 @@ class CurrentRun:
 
     def save_checkpoint(self, value: Any) -> None:
         """Store, before returning, a value from which a later attempt can go on."""
-        if claim := current_claim.get():
+        if claim := _reporting_to("save_checkpoint"):
             claim.checkpoint = codec.encode(value, "the checkpoint")
             run = claim.run._replace(checkpoint=claim.checkpoint)
             try:
@@ -93,10 +99,18 @@ class CurrentRun:
                 _checkpoint_errors.report(error)  # It is stored with the outcome instead.
             claim.raise_if_stopped()
 
+    async def save_checkpoint_async(self, value: Any) -> None:
+        """`save_checkpoint`, without blocking the event loop."""
+        await off_the_loop(self.save_checkpoint, value)
+
+    def carry(self, function: Callable[P, R]) -> Callable[P, R]:
+        """`function` for another thread, where it has this run and an app context of its own."""
+        return job_threads.carry(function)
+
     def log(self, text: object) -> None:
         """Add a line to the run's messages."""
         line = storable(str(text), limits.MESSAGE_LENGTH)
-        claim = current_claim.get()
+        claim = _reporting_to("log")
         if claim is None:
             job_logger.info("%s", line)
             return
@@ -111,7 +125,7 @@ class CurrentRun:
         if kind == LOG:
             raise InvalidValue("kind", f"{LOG!r} is the kind of log lines. Use current_run.log.")
         encoded = storable_data(data, f"the message {kind!r}")
-        if claim := current_claim.get():
+        if claim := _reporting_to("message"):
             claim.reports.add(kind, "INFO", "", encoded)
             claim.raise_if_stopped()
         else:
@@ -120,14 +134,14 @@ class CurrentRun:
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the job has come. It may be called millions of times."""
         progress = (_amount("done", done), None if total is None else _amount("total", total))
-        if claim := current_claim.get():
+        if claim := _reporting_to("progress"):
             claim.reports.progress = progress
             claim.raise_if_stopped()
 
     def sleep(self, duration: Duration) -> None:
         """Like `time.sleep`, but a cancel, timeout or shutdown ends it at once."""
         seconds = parse_duration(duration).total_seconds()
-        if (claim := current_claim.get()) is None:
+        if (claim := _reporting_to("sleep")) is None:
             time.sleep(seconds)
         elif claim.client.under_test:
             # A test passes over the sleep, which still counts towards the timeout.
@@ -135,6 +149,12 @@ class CurrentRun:
             claim.raise_if_stopped()
         else:
             claim.sleep(seconds)
+
+
+def _reporting_to(method: str) -> Claim | None:
+    if (claim := current_claim.get()) is None:
+        job_threads.warn_if_stray(method)
+    return claim
 
 
 def _amount(name: str, value: Any) -> float:

@@ -1,40 +1,109 @@
-"""Runs an `async def` job on its own loop, where a stop raises `Cancelled` at an `await`."""
+"""The executor for `async def` jobs: a task on the shared loop. A stop raises at an `await`."""
 
 import asyncio
 import contextvars
-import importlib
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Coroutine, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
 from typing import Any
 
-from flask_jobs.execution import greenlets
+from flask_jobs import shared_loop
+from flask_jobs.client.run import Run
+from flask_jobs.execution import attempt
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.failures import outcome_of_error
 from flask_jobs.model.errors import Cancelled
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.shared_loop import LoopAbandoned
+
+_BEHIND_A_BLOCKER = "Another job blocked the event loop, so this one begins again on a new loop."
 
 
-def run_coroutine(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
-    main = _supervise(coroutine, claim)
-    if greenlets.are_threads():
-        # Greenlets share one real thread, and a real thread can run only one loop.
-        # The hub's own pool is small, and requests need it to look up host names.
-        pool = importlib.import_module("gevent.threadpool").ThreadPool(1)
-        try:
-            return pool.apply(contextvars.copy_context().run, (_run_quietly, main))()
-        finally:
-            pool.kill()
-    return asyncio.run(main)
+def start(claim: Claim) -> Future[Outcome]:
+    """Begin the attempt, in a context of its own. Read the future with `outcome_of`."""
+    return shared_loop.get().submit(_attempt(claim), contextvars.Context())
 
 
-def _run_quietly(main: Coroutine[Any, Any, Any]) -> Callable[[], Any]:
-    """Returns a function that gives the result or raises the error, which gevent would print."""
-    future = Future[Any]()
+def outcome_of(claim: Claim, future: Future[Outcome]) -> Outcome:
     try:
-        future.set_result(asyncio.run(main))
-    except BaseException as error:  # noqa: BLE001  It is raised again in the attempt's greenlet.
-        future.set_exception(error)
-    return future.result
+        return future.result()
+    except LoopAbandoned as error:
+        claim.stop(Ending.INTERRUPTED, _BEHIND_A_BLOCKER)
+        if claim.started_at is None:
+            return claim.conclude(Ending.UNSTARTED)
+        return claim.outcome or outcome_of_error(claim, error)
+
+
+def finish(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
+    """For a job on a thread: have the loop run a coroutine, and wait for its result."""
+    try:
+        return shared_loop.get().run(_supervise(coroutine, claim))
+    except LoopAbandoned:
+        claim.stop(Ending.INTERRUPTED, _BEHIND_A_BLOCKER)
+        raise
+
+
+@contextmanager
+def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
+    """For a job on a thread: have one task enter an async wrapper now, and leave it afterwards."""
+
+    async def hold(entered: asyncio.Future[Any], left: asyncio.Future[Any]) -> BaseException | None:
+        try:
+            async with manager:
+                entered.set_result(contextvars.copy_context())
+                if error := await left:
+                    raise error
+        except BaseException as error:  # noqa: BLE001  It is raised on the job's thread.
+            return error
+        return None
+
+    async def enter() -> tuple[asyncio.Future[Any], ...]:
+        entered, left = asyncio.Future[Any](), asyncio.Future[Any]()
+        holding = asyncio.create_task(hold(entered, left))
+        await asyncio.wait([entered, holding], return_when=asyncio.FIRST_COMPLETED)
+        return entered, left, holding
+
+    async def leave(error: BaseException | None) -> Any:
+        if not left.done():
+            left.set_result(error)
+        return await holding
+
+    loop, raised = shared_loop.get(), None
+    entered, left, holding = loop.run(enter())
+    if entered.done():
+        for variable, value in entered.result().items():
+            variable.set(value)
+        try:
+            yield
+        except BaseException as error:  # noqa: BLE001  The wrapper passes it on, or swallows it.
+            raised = error
+    if passed_on := loop.run(leave(raised)):
+        raise passed_on
+
+
+async def _attempt(claim: Claim) -> Outcome:
+    try:
+        with attempt.begin(claim):
+            result = await _supervise(_call_in_wrappers(claim), claim)
+        return attempt.succeeded(claim, result)
+    except BaseException as error:  # noqa: BLE001  It becomes the attempt's outcome.
+        return attempt.failed(claim, error)
+
+
+async def _call_in_wrappers(claim: Claim) -> Any:
+    async with AsyncExitStack() as stack:
+        for wrapper in claim.client.registry.wrappers:
+            manager = wrapper(Run(claim.client, claim.run))
+            if isinstance(manager, AbstractAsyncContextManager):
+                await stack.enter_async_context(manager)
+            else:
+                stack.enter_context(manager)
+        try:
+            return await attempt.call(claim)
+        finally:
+            attempt.exit_if_forked(claim)
+    return None  # A wrapper has swallowed the job's exception.
 
 
 async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
@@ -50,7 +119,7 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
 
     def cancel() -> None:
         # If a `current_run` call has raised it first, what the job awaits now is its clean-up.
-        with suppress(RuntimeError):  # The loop has just closed.
+        with suppress(RuntimeError):  # The loop was abandoned, and has closed.
             loop.call_soon_threadsafe(lambda: has_seen_cancelled or task.cancel())
 
     claim.on_stop, claim.on_cancelled = cancel, note_cancelled

@@ -15,6 +15,7 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import outcome_of_error
 from flask_jobs.model.errors import DatabaseError, Fail
 from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.transitions import NOT_RUN_AGAIN
 from flask_jobs.store import runs
 
 _BOOT = (
@@ -37,6 +38,8 @@ def execute(claim: Claim) -> Outcome:
         if not answer.endswith(b"\n"):
             claim.raise_if_stopped()
             how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
+            if claim.run.at_most_once:
+                raise Fail(f"The job's process {how}. {NOT_RUN_AGAIN}")
             raise ChildDied(f"The job's process {how}.")
         fields = json.loads(answer)
         return claim.conclude(Ending(fields.pop("ending")), **fields)

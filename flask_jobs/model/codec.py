@@ -1,7 +1,7 @@
 """Stores arguments and results as JSON, so that they come back equal and of the same type.
 
 A value that JSON lacks is written as `{"$": tag, "v": data}`. Decoding builds only the types
-listed here: nothing is imported or evaluated.
+listed here: nothing is imported or evaluated. A subclass of one of them is stored as that type.
 """
 
 import base64
@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 
 from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidArguments
+from flask_jobs.model.kinds import is_structured
 
 _SUPPORTED = (
     "JSON values, datetime, date, time, timedelta, UUID, Decimal, bytes, Path, tuples and sets"
@@ -51,6 +52,15 @@ _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     bytes: ("bytes", lambda value: base64.b64encode(value).decode()),
     type(Path()): ("path", str),
 }
+_COPIERS: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    dict: lambda value: dict(value.items()),
+    **{kind: kind for kind in (list, tuple, set, frozenset)},
+}
+"""How to get the plain value of a subclass's instance, whatever its own `__str__` says."""
+_PLAIN = frozenset({*_COPIERS, *_WRITERS})
 _READERS: dict[str, Callable[[Any], Any]] = {
     "datetime": _clock_reader(datetime),
     "time": _clock_reader(time),
@@ -74,35 +84,45 @@ class _Unstorable(Exception):
 class _Flattener:
     """Turns values into JSON values, giving up as soon as they are sure to be too large."""
 
-    __slots__ = ("_size",)
+    __slots__ = ("_is_lenient", "_size")
 
-    def __init__(self) -> None:
+    def __init__(self, is_lenient: bool = False) -> None:
         self._size = 0
+        self._is_lenient = is_lenient
 
     def flatten(self, value: Any, depth: int = 0) -> Any:
-        # Types are matched exactly: a subclass, such as an enum, would come back as its base.
         kind = type(value)
         if kind is int or kind is bool or value is None:
             return value
+        if kind not in _PLAIN:
+            kind, value = self._as_base_type(value)
         if kind in _SIZED and (size := self._size + len(value)):
             if size > limits.VALUE_BYTES:
                 raise _Unstorable(_TOO_LARGE)
             self._size = size
         if (kind is float and not math.isfinite(value)) or (kind is Decimal and value.is_nan()):
             raise _Unstorable(f"{value!r} is not a finite number")
-        if kind is str or kind is float:
+        if kind is str or kind is float or kind is int:
             return value
         if kind in _WRITERS:
             tag, write = _WRITERS[kind]
             return {"$": tag, "v": write(value)}
-        if kind not in _SIZED:
-            raise _Unstorable(
-                f"a value of type {kind.__name__} cannot be stored. Use {_SUPPORTED}; "
-                "for a database row, pass its id"
-            )
         if depth >= limits.NESTING:
             raise _Unstorable(f"it is nested more than {limits.NESTING} deep, or contains itself")
         return self._flatten_container(value, depth + 1)
+
+    def _as_base_type(self, value: Any) -> tuple[type, Any]:
+        refusal = f"a value of type {type(value).__name__} cannot be stored"
+        base = next((kind for kind in type(value).__mro__ if kind in _PLAIN), None)
+        # An enum or a named tuple may have a plain base, but code reads its attributes.
+        if is_structured(type(value)) and not (base and self._is_lenient):
+            raise _Unstorable(f"{refusal} unless the annotation names that type")
+        if base is None:
+            raise _Unstorable(f"{refusal}. Use {_SUPPORTED}; for a database row, pass its id")
+        plain = _COPIERS[base](value) if base in _COPIERS else value
+        if base is dict and plain != value:  # A MultiDict would lose all but its first values.
+            raise _Unstorable(f"{refusal}, since it is more than a dict. Make a plain one of it")
+        return base, plain
 
     def _flatten_container(self, value: Any, depth: int) -> Any:
         kind, flatten = type(value), self.flatten
@@ -135,10 +155,18 @@ def _dump(flat: Any) -> str:
     return text
 
 
-def encode(value: object, what: str) -> str:
-    """`value` as text; `what` names it in the error if it cannot be stored."""
+def is_plain(value: object) -> bool:
+    """Whether its type is one that can be stored, whatever it holds."""
+    return value is None or not _PLAIN.isdisjoint(type(value).__mro__)
+
+
+def encode(value: object, what: str, *, lenient: bool = False) -> str:
+    """`value` as text; `what` names it in the error if it cannot be stored.
+
+    If `lenient`, a named tuple is stored as a tuple, and an enum of texts or numbers as its value.
+    """
     try:
-        return _dump(_Flattener().flatten(value))
+        return _dump(_Flattener(lenient).flatten(value))
     except _Unstorable as error:
         raise InvalidArguments(f"Cannot store {what}: {error}.") from None
 

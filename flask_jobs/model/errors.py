@@ -32,6 +32,10 @@ class NotFound(JobsError, LookupError):
     """There is no job, schedule or run by that name."""
 
 
+class Refused(JobsError):
+    """A run is in no state for what was asked of it."""
+
+
 class DatabaseError(JobsError):
     """The jobs database could not do what was asked."""
 

@@ -1,13 +1,16 @@
 """What any process may know about a job, even one that lacks its code."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from flask_jobs.model import codec
+from flask_jobs.model.annotations import Call
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.timing import parse_rate
 
-_SHARED = ("queue", "priority", "category", "keep", "sensitive", "concurrency")
+_SHARED = ("queue", "priority", "category", "keep", "sensitive", "concurrency", "ordered")
 
 
 def consumer_alias(queue: str) -> str:
@@ -30,6 +33,20 @@ class JobInfo:
         """Every name that its runs may be stored under."""
         return (self.name, *self.aliases)
 
+    def encode_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """The arguments as they are stored, or `InvalidArguments`."""
+        plain = self.parameters.annotations.to_plain(self.name, args, kwargs)
+        return codec.encode_call(self.name, *plain, self.parameters.positional)
+
+    def decode_call(self, text: str) -> Call:
+        """Stored arguments, as the types that the job's annotations name."""
+        return self.parameters.annotations.rebuild(self.name, *codec.decode(text))
+
+    def stored_shape(self, shape: str) -> str:
+        """A worker of format 1 would pass plain data where the job expects an object."""
+        is_new = self.parameters.annotations.has_structured
+        return self.parameters.needing_format(shape, 2) if is_new else shape
+
     def outline(self) -> dict[str, Any]:
         """What a release publishes about this job."""
         return {
@@ -43,7 +60,7 @@ class JobInfo:
     def from_outline(outline: dict[str, Any]) -> "JobInfo":
         options = JobOptions(
             rate=outline["rate"] and parse_rate(outline["rate"]),
-            **{option: outline[option] for option in _SHARED},
+            **{option: outline[option] for option in _SHARED if option in outline},
         )
         name, *aliases = outline["names"]
         return JobInfo(

@@ -28,6 +28,9 @@ PAGE_SIZE = 100_000
 THREADS = 1000
 """Threads that execute runs in one worker."""
 
+ASYNC_RUNS = 10_000
+"""Runs on the event loop of one worker."""
+
 LATE_AFTER = 60.0
 """Seconds past its time at which a slot or run counts as late."""
 

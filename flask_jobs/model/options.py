@@ -25,6 +25,7 @@ class JobKeywords(TypedDict, total=False):
     timeout: Duration
     isolated: bool
     concurrency: int
+    ordered: bool
     rate: str
     keep: Duration
     sensitive: bool
@@ -43,6 +44,7 @@ class JobOptions:
     timeout: timedelta | None = None
     isolated: bool = False
     concurrency: int | None = None
+    ordered: bool = False
     rate: Rate | None = None
     keep: timedelta = DEFAULT_KEEP
     sensitive: bool = False
@@ -62,6 +64,7 @@ JOB_OPTIONS: dict[str, validators.Parser] = {
     "timeout": validators.positive_duration,
     "isolated": validators.flag,
     "concurrency": validators.whole_number(1),
+    "ordered": validators.flag,
     "rate": parse_rate,
     "keep": parse_duration,
     "sensitive": validators.flag,

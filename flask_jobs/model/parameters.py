@@ -5,10 +5,11 @@ and which are named. A worker claims only shapes that its own code accepts, so i
 a call that uses a new parameter waits for the new code.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import Parameter, Signature, signature
+from collections.abc import Collection, Mapping, Sequence
+from inspect import Parameter, Signature
 from typing import Any, Self
 
+from flask_jobs.model.annotations import Annotations
 from flask_jobs.model.errors import InvalidArguments
 
 FORMAT = 2
@@ -32,10 +33,13 @@ _KINDS = {
 
 
 class Parameters:
-    """The names and kinds of a job's parameters."""
+    """The names, kinds and types of a job's parameters."""
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
-        self.signature = Signature(parameters)
+    def __init__(self, signature: Signature, namespace: dict[str, Any] | None = None) -> None:
+        """`namespace` is where the names in its annotations are looked up."""
+        self.signature = signature
+        self.annotations = Annotations(signature, namespace)
+        parameters = signature.parameters.values()
         self.positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
         self._named = {
             p.name
@@ -46,17 +50,12 @@ class Parameters:
         self._accepted: dict[str, bool] = {ANY_SHAPE: True}
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *, skip_self: bool = False) -> Self:
-        return cls(list(signature(function).parameters.values())[skip_self:])
-
-    @classmethod
     def from_outline(cls, outline: list[list[Any]]) -> Self:
-        return cls(
-            [
-                Parameter(name, _KINDS[kind], default=... if optional else Parameter.empty)
-                for name, kind, optional in outline
-            ]
-        )
+        parameters = [
+            Parameter(name, _KINDS[kind], default=... if optional else Parameter.empty)
+            for name, kind, optional in outline
+        ]
+        return cls(Signature(parameters))
 
     def outline(self) -> list[list[Any]]:
         """JSON values from which `from_outline` rebuilds this, defaults apart."""

@@ -121,6 +121,8 @@ class RunRecord(NamedTuple):
     progress: str | None = None
     checkpoint: str | None = None
     message_count: int = 0
+    options: str | None = None
+    """Those of `using()` that no other field tells, encoded."""
 
     @property
     def claim_id(self) -> "ClaimId":

@@ -23,12 +23,14 @@ from flask_jobs.timing import (
     parse_duration,
     parse_time_of_day,
     parse_zone,
+    stored_zone,
 )
 
 Fields = dict[str, Any]
 
 APPLICATION_START = "application_start"
-TRIGGER_FIELDS = ("every", "starting_at", "delay", "cron", "custom")
+INTERVAL_FIELDS = ("every", "starting_at", "delay")
+TRIGGER_FIELDS = (*INTERVAL_FIELDS, "cron", "custom")
 _TRIGGER_KINDS = ("every", "cron", "custom")
 
 
@@ -55,6 +57,7 @@ def name_of(given: object) -> object:
 class ScheduleKeywords(JobKeywords, total=False):
     """What the decorators that make a schedule accept."""
 
+    schedule_name: str
     title: str
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
@@ -94,14 +97,10 @@ class ScheduleChanges(TypedDict, total=False):
     retry_in: Duration | Sequence[Duration] | None
 
 
-def _storable(parser: validators.Parser) -> validators.Parser:
-    return lambda value: codec.decode(codec.encode(parser(value), "this value"))
-
-
 SCHEDULE_OPTIONS: dict[str, validators.Parser] = {
     "title": validators.name,
-    "args": _storable(validators.sequence),
-    "kwargs": _storable(validators.mapping),
+    "args": validators.sequence,
+    "kwargs": validators.mapping,
     "timezone": lambda value: parse_zone(value).key,
     "enabled": validators.flag,
     "run_on_start": validators.flag,
@@ -129,7 +128,18 @@ def parse_layer(given: Mapping[str, object]) -> Fields:
     layer = validators.parse_fields(given, SCHEDULE_FIELDS)
     if layer.get("every") and layer.get("cron"):
         raise InvalidValue("cron", "give either an interval (every) or cron, not both.")
+    cron = given.get("cron")
+    if cron is not None and (zone := Cron(str(cron)).timezone):  # It begins with CRON_TZ=.
+        return with_trigger(layer, {"timezone": zone.key})
     return layer
+
+
+def with_trigger(options: Fields, trigger: Fields) -> Fields:
+    """A cron line may bring a time zone of its own, which an option must not contradict."""
+    if len({options.get("timezone"), trigger.get("timezone")} - {None}) > 1:
+        problem = f"the cron line is in {trigger['timezone']}. Give only one of the two."
+        raise InvalidValue("timezone", problem)
+    return options | trigger
 
 
 def stack(lower: Fields, upper: Fields) -> Fields:
@@ -137,11 +147,6 @@ def stack(lower: Fields, upper: Fields) -> Fields:
     if any(upper.get(kind) for kind in _TRIGGER_KINDS):
         lower = {name: value for name, value in lower.items() if name not in TRIGGER_FIELDS}
     return lower | upper
-
-
-def amend(layer: Fields, changes: Fields) -> Fields:
-    """`layer` with only the given fields changed, unless they switch the kind of trigger."""
-    return layer | changes if layer.get("every") and changes.get("every") else stack(layer, changes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,17 +216,26 @@ class Rule:
         compared = (*TRIGGER_FIELDS, "timezone") if self.follows_the_wall_clock else TRIGGER_FIELDS
         return all(getattr(self, name) == getattr(other, name) for name in compared)
 
-    def anchor_from(self, now: datetime) -> datetime:
+    def has_anchor_of(self, other: "Rule") -> bool:
+        """Whether both are intervals whose grids go through the same point."""
+        is_same_zone = self.starting_at is None or self.timezone == other.timezone
+        return (
+            bool(self.every and other.every)
+            and self.starting_at == other.starting_at
+            and is_same_zone
+        )
+
+    def anchor_from(self, now: datetime, *, with_delay: bool) -> datetime:
         """Where the grid of an interval begins, if it is set up at `now`."""
-        zone = parse_zone(self.timezone)
-        return first_slot(now, delay=self.delay, starting_at=self.starting_at, timezone=zone)
+        delay, zone = self.delay if with_delay else None, stored_zone(self.timezone)
+        return first_slot(now, delay=delay, starting_at=self.starting_at, timezone=zone)
 
     def trigger(self, anchor: datetime) -> Trigger | None:
         """The trigger that the fields describe. There is none for an event or a custom one."""
         if self.cron:
-            return Cron(self.cron, self.timezone)
+            return Cron.stored(self.cron, stored_zone(self.timezone))
         if self.every:
-            return Interval(self.every, anchor, parse_zone(self.timezone), self.starting_at)
+            return Interval(self.every, anchor, stored_zone(self.timezone), self.starting_at)
         return None
 
 

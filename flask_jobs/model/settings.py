@@ -62,6 +62,7 @@ def _schedules(value: object) -> dict[str, Fields]:
 _PARSERS: dict[str, validators.Parser] = {
     "mode": lambda value: Mode(validators.choice(Mode)(value)),
     "threads": validators.whole_number(1, limits.THREADS),
+    "async_runs": validators.whole_number(1, limits.ASYNC_RUNS),
     "timezone": lambda value: parse_zone(value).key,
     "schedules": _schedules,
     "defaults": _defaults,
@@ -83,6 +84,7 @@ class Settings:
 
     mode: Mode = Mode.TIMER
     threads: int = 4
+    async_runs: int | None = None
     timezone: str = "UTC"
     schedules: dict[str, Fields] = field(default_factory=dict)
     defaults: Fields = field(default_factory=dict)

@@ -7,6 +7,7 @@ from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 KEEP_FAILED = timedelta(days=90)
 CRASHES_BEFORE_ALONE = 2
 CRASHES_BEFORE_FAILURE = 5
+NOT_RUN_AGAIN = "It is not run again, since its job has rerun_interrupted=False."
 
 
 def waiting_stage(run_at: float, now: float) -> str:
@@ -68,8 +69,7 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
 def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
     run = run._replace(crashes=run.crashes + (outcome.ending is Ending.LOST), worker=None)
     if run.at_most_once and outcome.ending is not Ending.UNSTARTED:
-        reason = f"{outcome.error} It is not run again, since its job has rerun_interrupted=False."
-        return finished(run, Stage.FAILED, now, reason)
+        return finished(run, Stage.FAILED, now, f"{outcome.error} {NOT_RUN_AGAIN}")
     if run.crashes >= CRASHES_BEFORE_FAILURE:
         reason = (
             f"Its worker crashed {run.crashes} times while it ran. It may be ending its own "

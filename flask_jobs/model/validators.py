@@ -34,7 +34,7 @@ def parse_fields(given: Mapping[str, object], parsers: Mapping[str, Parser]) -> 
     for field in given:
         if field not in parsers:
             hint = (
-                did_you_mean(_OUR_WORD.get(field, str(field)), parsers)
+                did_you_mean(_OUR_WORD.get(field, str(field)), parsers, 0.7)
                 or f" There are: {', '.join(parsers)}."
             )
             raise InvalidValue(str(field), f"there is no such option.{hint}")

@@ -29,6 +29,7 @@ class WorkerRecord(NamedTuple):
     queues: str | None
     """The queues that it works, encoded. None for all that are not reserved."""
     threads: int
+    """How many runs it executes at once, those under `JOBS_ASYNC_RUNS` included."""
     abandoned: int
     """Threads that ran past a timeout and have still not ended."""
     lease: float
@@ -40,6 +41,8 @@ class WorkerRecord(NamedTuple):
     """The newest format of the database that its release of Flask-Jobs knows."""
     moved_at: float | None = None
     """When it last had room for a run, or one of its runs began, ended or reported."""
+    blocked_by: str | None = None
+    """The async job that is blocking its event loop."""
 
     def is_live(self, now: float) -> bool:
         # A heartbeat far in the future was made before the clock was put back.

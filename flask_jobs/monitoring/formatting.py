@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flask_jobs.client.details import LOG
-from flask_jobs.timing import parse_zone
+from flask_jobs.timing import stored_zone
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 _LONGEST_SHOWN = 20_000
@@ -48,7 +48,7 @@ def relative(moment: str | None) -> str:
 def clock(moment: str, zone: str, pattern: str = "%a %d %b %Y, %H:%M:%S %Z") -> str:
     found = datetime.fromisoformat(moment)
     try:
-        return found.astimezone(parse_zone(zone)).strftime(pattern)
+        return found.astimezone(stored_zone(zone)).strftime(pattern)
     except OverflowError:  # At the very end of the calendar.
         return found.astimezone(UTC).strftime(pattern)
 

@@ -83,6 +83,10 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
             Problem(Fault.BAD_CONFIG, text, "Correct the entry.")
             for text in client.catalog.mistakes
         ),
+        *(
+            Problem(Fault.SKIPPED_DECORATOR, text, "Change the order of the decorators.")
+            for text in client.catalog.skipped_decorators
+        ),
     ]
     if not (client.catalog.jobs or fleet.has_jobs):
         advice = "Import the module that declares them when the app is made, as in create_app."
@@ -111,6 +115,17 @@ def _worker_problems(
         )
         for worker in fleet.workers
         if worker.abandoned
+    ]
+    problems += [
+        Problem(
+            Fault.BLOCKED_LOOP,
+            f"The async job {worker.blocked_by!r} is blocking the event loop of worker "
+            f"{worker.id}, so no other async job there can go on.",
+            "Have it await the slow call, or make it a plain def. The log names the line.",
+            job=worker.blocked_by,
+        )
+        for worker in fleet.workers
+        if worker.blocked_by
     ]
     problems += [
         Problem(

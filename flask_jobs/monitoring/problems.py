@@ -16,9 +16,17 @@ class Fault(StrEnum):
     FAILED_RUNS = "failed_runs"
     OLD_WORKER = "old_worker"
     HELD_EVENTS = "held_events"
+    BLOCKED_LOOP = "blocked_loop"
+    SKIPPED_DECORATOR = "skipped_decorator"
 
 
-_STOP_NOTHING = (Fault.FAILED_RUNS, Fault.NO_JOBS, Fault.OLD_WORKER, Fault.HELD_EVENTS)
+_STOP_NOTHING = (
+    Fault.FAILED_RUNS,
+    Fault.NO_JOBS,
+    Fault.OLD_WORKER,
+    Fault.HELD_EVENTS,
+    Fault.SKIPPED_DECORATOR,
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message
 from flask_jobs.client.run import Run
+from flask_jobs.model import codec
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.schedules.schedule import Schedule
@@ -124,14 +125,15 @@ class Presenter:
     def run_in_full(self, run: Run) -> dict[str, Any]:
         return self.run(run) | {
             **self.arguments(run),
-            "result": self._unless_sensitive(run, run.result),
+            "result": self._unless_sensitive(run, codec.decode(run.record.result)),
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
             "history": [self._attempt(run, attempt) for attempt in run.history()],
         }
 
     def arguments(self, run: Run) -> dict[str, Any]:
-        return self._call(run.record.job, run.args, run.kwargs, self.is_sensitive(run))
+        args, kwargs = codec.decode(run.record.arguments)
+        return self._call(run.record.job, args, kwargs, self.is_sensitive(run))
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from flask_jobs.client.client import Client
-from flask_jobs.model import validators
+from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
 from flask_jobs.monitoring.serializers import HIDDEN, Presenter, in_order, plain
@@ -12,10 +12,11 @@ from flask_jobs.secrets import MASK
 
 
 def with_real_arguments(client: Client, changes: Fields, known: Schedule | None) -> Fields:
-    """`changes`, with the stored value put back wherever an argument is still as it was shown."""
+    """`changes`, with each argument as its type, or as it is stored if that was not changed."""
     changes = dict(changes)
     shown = Presenter(client).schedule(known) if known else {}
     is_same_job = known is None or changes.get("job", known.job) == known.job
+    job_name = str(changes.get("job") or (known and known.job)).strip()
     for field in ("args", "kwargs"):
         given = changes.get(field)
         if field not in changes or given == HIDDEN:
@@ -30,6 +31,8 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
                 given = _restored(given, shown[field], real, is_in_place=is_same_job)
             if _has_mask(given):
                 raise InvalidValue(field, f"type the real value in place of {MASK}.")
+            if job := client.catalog.jobs.get(job_name):
+                given = typed_input.from_json(job.parameters.annotations, field, given)
             changes[field] = given
     return changes
 

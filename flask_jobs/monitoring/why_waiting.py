@@ -10,7 +10,7 @@ from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.eligibility import Eligibility, Fleet
 from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
-from flask_jobs.store import changes, limits, runs, schedules
+from flask_jobs.store import changes, limits, runs, schedules, search
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -51,12 +51,7 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
             return Reason(f"No live worker has its job, {run.job!r}. It is kept for {days} days.")
         return Reason(f"Its listener, {run.schedule!r}, is paused. It starts when that is resumed.")
     if run.stage == Stage.BLOCKED:
-        others = (
-            "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
-        )
-        return Reason(
-            f"It starts once {others} succeeded.", changes.parents_of(db, run.id, _RUNS_NAMED)
-        )
+        return _parents(db, run)
     if run.run_at > db.now and run.stage == Stage.LATER:
         wait = format_duration(timedelta(seconds=max(1, round(run.run_at - db.now))))
         return Reason(f"{'Its next attempt' if run.attempt else 'It'} is due in {wait}.")
@@ -73,6 +68,15 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")
+
+
+def _parents(db: Transaction, run: RunRecord) -> Reason:
+    others = "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
+    text = f"It starts once {others} succeeded."
+    parents = changes.parents_of(db, run.id, _RUNS_NAMED)
+    if ended := next((p for p in search.in_full(db, parents) if p.finished_at), None):
+        text += f" Run {ended.id} is {ended.state}, so retry that one too."
+    return Reason(text, parents)
 
 
 def held_back(
@@ -99,11 +103,17 @@ def _limit(
 ) -> Reason | None:
     scope = f"{job.name!r}" + (f" with the key {run.key!r}" if run.key else "")
     rivals = [other.id for other in running if other.job in job.names and other.key == run.key]
+    key = run.key or ""
+    if job.options.ordered:
+        holder, _ = limits.key_holders(db, job, [key]).get(key, (run.id, ""))
+        if holder != run.id:
+            return Reason(
+                f"The job {scope} is ordered, and an earlier run has not finished.", [holder]
+            )
     if (limit := job.options.concurrency) and len(rivals) >= limit:
         return Reason(
             f"The job {scope} is at its concurrency limit of {limit}.", rivals[:_RUNS_NAMED]
         )
-    key = run.key or ""
     if (rate := job.options.rate) and limits.recent_starts(db, job, [key])[key] >= rate.count:
         return Reason(f"The job {scope} is at its rate limit of {rate}.")
     return None

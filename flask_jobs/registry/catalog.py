@@ -1,6 +1,7 @@
 """The jobs and declared schedules of one app: the registry with that app's settings applied."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import replace
 
 from flask_jobs.log import logger
@@ -12,6 +13,7 @@ from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import APPLICATION_START, Fields, Rule, ScheduleRecord, stack
 from flask_jobs.model.settings import Settings
 from flask_jobs.model.workers import ReleaseRecord
+from flask_jobs.registry import schedule_names
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import workers
@@ -22,28 +24,27 @@ from flask_jobs.timing import Trigger
 class Catalog:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.version = registry.version
-        self.jobs: dict[str, Definition] = {}
+        self._settings = settings
+        self._definitions = [_with_defaults(d, settings) for d in registry.definitions.values()]
+        self.jobs = {name: job for job in self._definitions for name in job.names}
         """By every name, former ones included."""
-        self.declarations: dict[str, Declaration] = {}
-        self.mistakes: list[str] = []
-        """Entries of `JOBS_SCHEDULES` that had to be left out."""
-        for definition in registry.definitions.values():
-            self._add_job(definition, settings)
-        for name, layer in settings.schedules.items():
-            self._configure(name, layer, settings)
-
-        self.declared = {
-            name: codec.encode(dict(sorted(declaration.fields.items())), f"the schedule {name}")
-            for name, declaration in self.declarations.items()
-        }
-        self.fireable = [*self.jobs, *(needs_for(n, text) for n, text in self.declared.items())]
-        """The values of `ScheduleRecord.needs` that this process can fire."""
+        self.skipped_decorators = [b.mistake for b in registry.bindings.values() if b.mistake]
+        self._declare([])
         jobs = codec.encode({n: job.outline() for n, job in sorted(self.jobs.items())}, "the jobs")
-        self.release = ReleaseRecord(
-            id=_digest(jobs, *sorted(self.fireable)),
-            jobs=jobs,
-            schedules=codec.encode(sorted(self.declared), "the schedules"),
-        )
+        # The id must not depend on what is stored, so it goes by the names of a new database.
+        self._release = ReleaseRecord(_digest(jobs, *sorted(self.fireable)), jobs, "[]")
+        self._logged: set[str] = set()
+
+    @property
+    def release(self) -> ReleaseRecord:
+        return self._release._replace(schedules=codec.encode(sorted(self.declared), "schedules"))
+
+    def recognise(self, stored: list[ScheduleRecord]) -> None:
+        """Have the declarations go by the names that they are stored under."""
+        self._declare(stored)
+        for mistake in [m for m in self.mistakes if m not in self._logged]:
+            self._logged.add(mistake)
+            logger.error(mistake)
 
     def job(self, name: str) -> Definition:
         try:
@@ -64,10 +65,10 @@ class Catalog:
 
     def is_as_decorated(self, schedule: str, rule: Rule) -> bool:
         """Whether a decorator in this process says which call the schedule makes, and for what."""
-        job = self.jobs.get(rule.job)
-        if job is None or (declaration := job.schedules().get(schedule)) is None:
+        if (declaration := self._decorated.get(schedule)) is None:
             return False
-        given = Rule.of(declaration.fields | {"job": rule.job})
+        if (given := Rule.of(declaration.fields)).job not in self.names_of(rule.job):
+            return False
         return (given.on, given.args, given.kwargs) == (rule.on, rule.args, rule.kwargs)
 
     def trigger(self, schedule: ScheduleRecord, rule: Rule) -> Trigger | None:
@@ -76,27 +77,67 @@ class Catalog:
             return self.declarations[schedule.name].custom
         return rule.trigger(to_datetime(schedule.anchor))
 
-    def _add_job(self, definition: Definition, settings: Settings) -> None:
-        job = replace(definition, options=JobOptions(**settings.defaults | definition.given))
-        self.jobs |= dict.fromkeys(job.names, job)
-        for name, declaration in definition.schedules().items():
-            fields = {"job": job.name, "timezone": settings.timezone} | declaration.fields
-            self.declarations[name] = replace(declaration, fields=fields)
+    def _declare(self, stored: list[ScheduleRecord]) -> None:
+        settings, by_job = self._settings, defaultdict(list)
+        for schedule in stored:
+            if schedule.declared and (job := self.jobs.get(codec.decode(schedule.declared)["job"])):
+                by_job[job.name].append(schedule)
+        decorated: dict[str, Declaration] = {}
+        former_names: dict[str, str] = {}
+        for job in self._definitions:
+            defaults = {"job": job.name, "timezone": settings.timezone}
+            fields = [defaults | declaration.fields for declaration in job.declarations]
+            names = schedule_names.recognise(job, fields, by_job[job.name], settings.schedules)
+            for declaration, its_fields, (name, former) in zip(
+                job.declarations, fields, names, strict=True
+            ):
+                decorated[name] = replace(declaration, fields=its_fields)
+                former_names |= {name: former} if former else {}
+        declarations, mistakes = dict(decorated), []
+        for name, layer in settings.schedules.items():
+            base = decorated.get(name) or Declaration({"job": name, "timezone": settings.timezone})
+            try:
+                declarations[name] = self._configured(base, layer)
+            except (InvalidValue, NotFound) as error:  # It must not stop the other schedules.
+                mistakes.append(f"JOBS_SCHEDULES[{name!r}] is ignored: {error}")
 
-    def _configure(self, name: str, layer: Fields, settings: Settings) -> None:
-        """Lay config over code. A bad entry must not stop the other schedules, so it is logged."""
-        base = self.declarations.get(name) or Declaration(
-            {"job": name, "timezone": settings.timezone}
-        )
-        fields = stack(base.fields, layer)
-        try:
-            rule = Rule.checked(fields)
-            check_arguments(self.job(rule.job), rule)
-        except (InvalidValue, NotFound) as error:
-            self.mistakes.append(f"JOBS_SCHEDULES[{name!r}] is ignored: {error}")
-            logger.error(self.mistakes[-1])
-        else:
-            self.declarations[name] = replace(base, fields=fields)
+        self._decorated = decorated
+        self.declarations = declarations
+        self.former_names = former_names
+        """The stored names of schedules that have just been given a `schedule_name`."""
+        self.mistakes = mistakes
+        """Entries of `JOBS_SCHEDULES` that had to be left out."""
+        self.declared = {
+            name: codec.encode(dict(sorted(declaration.fields.items())), f"the schedule {name}")
+            for name, declaration in declarations.items()
+        }
+        self.fireable = [*self.jobs, *(needs_for(n, text) for n, text in self.declared.items())]
+        """The values of `ScheduleRecord.needs` that this process can fire."""
+
+    def _configured(self, base: Declaration, layer: Fields) -> Declaration:
+        rule = Rule.checked(fields := stack(base.fields, layer))
+        check_arguments(job := self.job(rule.job), rule)
+        return replace(base, fields=with_plain_arguments(job, fields))
+
+
+def _with_defaults(definition: Definition, settings: Settings) -> Definition:
+    options = JobOptions(**settings.defaults | definition.given)
+    return replace(
+        definition, options=replace(options, concurrency=1) if options.ordered else options
+    )
+
+
+def with_plain_arguments(job: JobInfo, layer: Fields) -> Fields:
+    """A layer of a schedule, with its arguments as they are stored."""
+    plain = dict(layer)
+    for field in layer.keys() & {"args", "kwargs"}:
+        if given := layer[field]:
+            try:
+                text = job.encode_call(*((given, {}) if field == "args" else ((), given)))
+            except InvalidArguments as error:
+                raise InvalidValue(field, str(error)) from None
+            plain[field] = codec.decode(text)[field == "kwargs"]
+    return plain
 
 
 def check_arguments(job: JobInfo, rule: Rule) -> None:
@@ -106,6 +147,7 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
             job.parameters.check(job.name, rule.args, rule.kwargs)
         else:
             job.parameters.check_part(job.name, rule.args, rule.kwargs)
+        job.parameters.annotations.to_plain(job.name, rule.args, rule.kwargs)
     except InvalidArguments as error:
         raise InvalidValue("kwargs" if rule.kwargs else "args", str(error)) from None
 

@@ -1,6 +1,8 @@
 """A job whose code is in this process, as its decorators declare it."""
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,6 +13,8 @@ from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.schedules import Fields
+from flask_jobs.registry.call_site import CallSite
+from flask_jobs.registry.signatures import signature_of, without_first
 from flask_jobs.timing import Trigger
 
 
@@ -20,23 +24,28 @@ class Declaration:
 
     fields: Fields
     custom: Trigger | None = None
-    place: str = ""
-    """The line of the app that made it."""
-    apps_made: int = 0
-    """How many apps had been set up by then."""
+    name: str | None = None
+    """Its `schedule_name`."""
+    site: CallSite = field(default_factory=CallSite)
 
     def repeats(self, earlier: "Declaration") -> bool:
-        """Whether an app factory has come to the same line again."""
-        return self.place == earlier.place and self.apps_made != earlier.apps_made
+        """Whether it is made again for another app, and so takes the earlier one's place."""
+        is_same = (self.fields, self.name) == (earlier.fields, earlier.name)
+        return self.site.repeats(earlier.site) or (
+            is_same and self.site.is_same_line_for_another_app(earlier.site)
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Definition(JobInfo):
     target: Callable[..., Any]
     """The function, bound method or class that was decorated."""
+    is_async: bool = False
     given: Fields = field(default_factory=dict)
     """The options that the decorators set. A `Catalog` lays them over an app's defaults."""
     declarations: tuple[Declaration, ...] = ()
+    apps_made: int = 0
+    """How many apps had been set up when it was last decorated."""
 
     @classmethod
     def of(cls, target: Any, name: str | None) -> Self:
@@ -48,7 +57,7 @@ class Definition(JobInfo):
             )
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{target!r} is a generator: calling it would not run its body.")
-        is_plain = not inspect.ismethod(function)
+        signature, is_plain = signature_of(function), not inspect.ismethod(function)
         takes_self = next(iter(inspect.signature(function).parameters), None) == "self" and is_plain
         if takes_self and not inspect.isclass(target):
             raise TypeError(
@@ -61,9 +70,12 @@ class Definition(JobInfo):
         return cls(
             name=validators.parse_value("name", name, validators.name),
             aliases=(),
-            parameters=Parameters.of(function, skip_self=takes_self),
+            parameters=Parameters(
+                without_first(signature) if takes_self else signature, _globals_of(function)
+            ),
             options=JobOptions(),
             target=target,
+            is_async=inspect.iscoroutinefunction(function),
         )
 
     @property
@@ -80,20 +92,32 @@ class Definition(JobInfo):
 
     @property
     def module_globals(self) -> object:
-        return getattr(inspect.unwrap(_function_of(self.target)), "__globals__", None)
+        return _globals_of(_function_of(self.target))
+
+    @property
+    def uses_loop(self) -> bool:
+        """Whether its runs are tasks on the worker's event loop, and take no thread."""
+        return self.is_async and not self.options.isolated
 
     def call(self, args: Any, kwargs: Any) -> Any:
         if isinstance(self.target, type):
             return self.target().do_work(*args, **kwargs)
         return self.target(*args, **kwargs)
 
-    def schedules(self) -> dict[str, Declaration]:
-        """Its schedules by name: the job's own, then with `-2` and so on, innermost first."""
-        return {
-            self.name if number == 1 else f"{self.name}-{number}": declaration
-            for number, declaration in enumerate(self.declarations, start=1)
-        }
+    def schedule_names(self) -> list[str]:
+        """The names that its declarations get in a new database."""
+        unnamed = (numbered(self.name, number) for number in itertools.count(1))
+        return [declaration.name or next(unnamed) for declaration in self.declarations]
+
+
+def numbered(job: str, number: int) -> str:
+    return job if number == 1 else f"{job}-{number}"
 
 
 def _function_of(target: Any) -> Any:
     return getattr(target, "do_work", None) if inspect.isclass(target) else target
+
+
+def _globals_of(function: Any) -> dict[str, Any] | None:
+    inner = function.func if isinstance(function, functools.partial) else function
+    return getattr(inspect.unwrap(inner), "__globals__", None)

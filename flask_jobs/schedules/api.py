@@ -10,17 +10,17 @@ from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.schedules import (
-    TRIGGER_FIELDS,
+    INTERVAL_FIELDS,
     Fields,
     Named,
     Rule,
     ScheduleChanges,
     ScheduleRecord,
-    amend,
     name_of,
     parse_layer,
+    stack,
 )
-from flask_jobs.registry.catalog import check_arguments
+from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
 from flask_jobs.schedules import firing, held_events
 from flask_jobs.schedules.next_slot import with_next_slot
 from flask_jobs.schedules.schedule import Schedule
@@ -144,19 +144,20 @@ class Schedules:
             inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
             edits = codec.encode(inherited, "the schedule")
             schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)
-        if changes.keys() & {"starting_at", "delay"} and not changes.keys() & {"every", "cron"}:
-            # The edit takes the whole trigger with it, so that it survives a change in the code.
-            changes = {k: v for k, v in schedule.fields().items() if k in TRIGGER_FIELDS} | changes
+        is_interval = changes.get("every", True) and not changes.get("cron")
+        if is_interval and changes.keys() & INTERVAL_FIELDS:
+            # The edit takes the whole interval with it, since a trigger is replaced as a whole.
+            changes = {k: v for k, v in schedule.fields().items() if k in INTERVAL_FIELDS} | changes
         if "timezone" in changes or not known:
             changes["timezone"] = changes.get("timezone") or self._client.settings.timezone
-        edits = codec.encode(amend(codec.decode(schedule.edits), changes), "the schedule")
-        schedule = schedule._replace(edits=edits)
 
-        rule = Rule.checked(schedule.fields())
+        rule = Rule.checked(stack(schedule.fields(), changes))
         if (job := catalog.find(db, rule.job)) is None:
             hint = did_you_mean(rule.job, catalog.jobs)
             raise InvalidValue("job", f"there is no job called {rule.job!r}.{hint}")
         check_arguments(job, rule)
+        layer = stack(codec.decode(schedule.edits), with_plain_arguments(job, changes))
+        schedule = schedule._replace(edits=codec.encode(layer, "the schedule"))
         return with_next_slot(schedule, known.rule() if known else None, catalog, db.now)
 
     def _revise(

@@ -11,11 +11,11 @@ from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client, client_of, current_client
-from flask_jobs.client.enqueuing import store_runs
+from flask_jobs.client.enqueuing import meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
 from flask_jobs.log import logger
-from flask_jobs.model import codec, limits, validators
+from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
 from flask_jobs.model.parameters import ANY_SHAPE
 from flask_jobs.model.runs import RunRecord, Stage
@@ -44,7 +44,6 @@ def emit(
 ) -> list[Run]:
     """Make a run for each schedule that listens to `event`. A signal has a `sender`."""
     event = validators.parse_value("event", event, validators.name)
-    catalog = client.catalog
     unmarked: list[str] = []
 
     def make(db: Transaction) -> list[RunRecord]:
@@ -52,7 +51,7 @@ def emit(
         unmarked[:] = [listener.name for listener in listeners if not listener.untrimmed]
         if session is None:
             schedules.mark_untrimmed(db, unmarked)
-        made = (_run_for(db, catalog, listener, data, sender) for listener in listeners)
+        made = (_run_for(db, client, listener, data, sender) for listener in listeners)
         return [run for run in made if run]
 
     def emitted() -> None:
@@ -94,12 +93,13 @@ def _ensure_synced_beside(client: Client, connection: Any) -> None:
 
 def _run_for(
     db: Transaction,
-    catalog: Catalog,
+    client: Client,
     listener: ScheduleRecord,
     data: Mapping[str, Any],
     sender: object,
 ) -> RunRecord | None:
     """Each event gets its run, whatever `overlap` says: an event never comes round again."""
+    catalog = client.catalog
     if (stage := held_events.stage_for_event(db, catalog, listener)) is None:
         return None
     rule = listener.rule()
@@ -112,10 +112,14 @@ def _run_for(
         {"sender": sender, **data} if takes_sender else data
     )
     run = firing.draft(listener, rule, job, db.now)._replace(
-        shape=ANY_SHAPE, event=rule.on, serial=False, stage=stage.value
+        shape=job.stored_shape(ANY_SHAPE),
+        event=rule.on,
+        serial=False,
+        stage=stage.value,
+        meta=meta_for(job, None, client.registry.enqueue_hooks),
     )
     try:
-        run = run._replace(arguments=codec.encode_call(job.name, rule.args, kwargs))
+        run = run._replace(arguments=job.encode_call(rule.args, kwargs))
         job.parameters.check(job.name, rule.args, kwargs)
     except InvalidArguments as error:
         if stage is Stage.READY and catalog.is_as_decorated(listener.name, rule):

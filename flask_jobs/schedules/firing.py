@@ -37,7 +37,7 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         new_id(),
         job.name,
         arguments=codec.encode_call(job.name, rule.args, rule.kwargs),
-        shape=job.parameters.shape(len(rule.args), rule.kwargs),
+        shape=job.stored_shape(job.parameters.shape(len(rule.args), rule.kwargs)),
         queue=job.options.queue,
         priority=job.options.priority,
         enqueued_at=now,

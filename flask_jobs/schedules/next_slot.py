@@ -14,8 +14,17 @@ def with_next_slot(
     """`schedule`, ready to save. `before` is its former rule, or None if it is new."""
     rule = schedule.rule()
     moment = to_datetime(now)
+    was_interval = bool(before and before.every)
+    has_begun = schedule.last_slot is not None or (was_interval and schedule.anchor <= now)
     if before is None or not rule.has_slots_of(before):
-        schedule = schedule._replace(anchor=rule.anchor_from(moment).timestamp(), next_at=None)
+        schedule = schedule._replace(next_at=None)
+        if not (
+            before and rule.has_anchor_of(before) and (has_begun or rule.delay == before.delay)
+        ):
+            anchor = rule.anchor_from(moment, with_delay=not (has_begun and was_interval))
+            schedule = schedule._replace(anchor=anchor.timestamp())
+            has_begun &= was_interval or not rule.delay
+
     if not (rule.enabled and rule.is_timed):
         schedule = schedule._replace(next_at=None)
     elif schedule.next_at is None:
@@ -23,7 +32,8 @@ def with_next_slot(
         last = schedule.last_slot or now
         after = to_datetime(last) if now < last <= now + limits.CLOCK_CORRECTION else moment
         # Only a new interval runs at once: resuming and editing never catch up.
-        starts = rule.every and (before is None or to_datetime(schedule.anchor) > after)
+        is_ahead = not has_begun and to_datetime(schedule.anchor) > after
+        starts = rule.every and (before is None or is_ahead)
         next_at = (
             schedule.anchor if starts else next_slot(schedule, rule, catalog, after.timestamp())
         )

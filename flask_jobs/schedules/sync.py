@@ -27,8 +27,9 @@ def ensure_synced(client: Client) -> None:
 
 
 def _is_stored_as_declared(db: Transaction, catalog: Catalog) -> bool:
+    catalog.recognise(stored := schedules.declared(db))
     release = catalog.release.id
-    ours = [s for s in schedules.declared(db) if s.job in catalog.jobs and not s.retired]
+    ours = [s for s in stored if s.job in catalog.jobs and not s.retired]
     return (
         bool(workers.releases(db, [release]))
         and {schedule.name for schedule in ours} == catalog.declared.keys()
@@ -39,13 +40,15 @@ def _is_stored_as_declared(db: Transaction, catalog: Catalog) -> bool:
 def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> bool:
     """Returns whether a decision was put off, so that this should be called again."""
     db.lock("declarations")
+    stored = {schedule.name: schedule for schedule in schedules.declared(db)}
+    catalog.recognise(list(stored.values()))
     workers.add_release(db, catalog.release)
     releases = workers.releases(db)
     mine = releases[catalog.release.id]
     rivals = {w.release for w in workers.live(db)} & releases.keys() - {mine.id}
-    stored = {schedule.name: schedule for schedule in schedules.declared(db)}
     newer = {rival for rival in rivals if releases[rival].born_at > mine.born_at}
     renamed = _renamed(catalog, stored, releases)
+    renamed |= {n: stored[was] for n, was in catalog.former_names.items() if was in stored}
     for name in catalog.declared:
         holder = renamed.get(name) or stored.get(name)
         if holder and holder.retired:
@@ -81,7 +84,7 @@ def _renamed(
         for alias in info.names if info else [schedule.job]:
             if (job := catalog.jobs.get(alias)) and schedule.name.startswith(schedule.job):
                 name = job.name + schedule.name.removeprefix(schedule.job)
-                if name in job.schedules() and not (schedule.retired and name in stored):
+                if name in catalog.declared and not (schedule.retired and name in stored):
                     found[name] = schedule
     return found
 
@@ -104,7 +107,7 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
     schedules.save(db, schedule)
     if former:
         schedules.save(db, former._replace(retired=True, next_at=None, needs=""))
-        held_events.rename(db, former.name, name)
+        schedules.move_history(db, former.name, name)
     return True
 
 

@@ -96,7 +96,8 @@ def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
 def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Queue again those that did not succeed, unless their name is now another run's.
 
-    A run that waits for a later time is brought forward. One with unfinished parents waits again.
+    A run that waits for a later time is brought forward. One that follows others waits again,
+    also for those that have failed and may yet be retried.
     """
     found = runs.lock(db, ids)
     for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
@@ -105,7 +106,7 @@ def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     names = set()
     for run in found:
         if run.stage == Stage.LATER:
-            changed.append(run._replace(stage=Stage.READY.value, run_at=db.now))
+            changed.append(run._replace(stage=Stage.READY.value, run_at=db.now, fingerprint=None))
         elif run.stage in RETRYABLE:
             if run.name and (run.name in names or runs.holder_of(db, run.name)):
                 continue
@@ -115,30 +116,32 @@ def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     return save(db, _behind_their_parents(db, changed))
 
 
+def discarded_parent(db: Transaction, run_id: str) -> str | None:
+    """A run that this one is to start after, which never succeeded and has been deleted."""
+    return next((parent for parent, _, exists in _links(db, [run_id]) if not exists), None)
+
+
 def _behind_their_parents(db: Transaction, queued: list[RunRecord]) -> list[RunRecord]:
-    """Block those that have a parent which is unfinished or among them, and drop other links."""
-    ids = {run.id for run in queued}
-    waiting_for = Counter[str]()
-    ended = defaultdict(list)
-    for parent, child, is_unfinished in db.rows(
-        """SELECT parent, child,
-            (SELECT finished_at IS NULL FROM flask_jobs.runs WHERE id = parent)
-        FROM flask_jobs.dependencies WHERE child = ANY(:ids)""",
-        ids=list(ids),
-    ):
-        if is_unfinished or parent in ids:
-            waiting_for[child] += 1
-        else:
-            ended[child].append(parent)
-    for child, parents in ended.items():
-        statement = "DELETE FROM flask_jobs.dependencies WHERE child = :id AND parent = ANY(:ids)"
-        db.rows(statement, id=child, ids=parents)
+    """Block those that have a parent which has not succeeded. Leave out those that never could."""
+    links = _links(db, [run.id for run in queued])
+    waiting_for = Counter(child for _, child, _ in links)
+    orphans = {child for _, child, exists in links if not exists}
     return [
         run._replace(stage=Stage.BLOCKED.value, waiting_for=waiting_for[run.id])
         if waiting_for[run.id]
         else run
         for run in queued
+        if run.id not in orphans
     ]
+
+
+def _links(db: Transaction, ids: list[str]) -> list[Row]:
+    """The parents that these runs still need, each with its child and whether it exists."""
+    return db.rows(
+        """SELECT link.parent, child, EXISTS (SELECT 1 FROM flask_jobs.runs WHERE id = link.parent)
+        FROM flask_jobs.dependencies AS link WHERE child = ANY(:ids)""",
+        ids=ids,
+    )
 
 
 def promote(db: Transaction, limit: int) -> None:

@@ -55,7 +55,8 @@ def assign_consumer(
     db.rows(
         """UPDATE flask_jobs.runs SET
             job = :job, category = coalesce(category, :category), sensitive = false,
-            keep = CASE WHEN keep = :default THEN :keep ELSE keep END
+            keep = CASE WHEN keep = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
+                THEN :keep ELSE keep END
         WHERE id = ANY(:ids)""",
         ids=ids,
         job=job,

@@ -40,8 +40,3 @@ def hold_ready(db: Transaction, schedule: str) -> None:
         AND finished_at IS NULL AND stage || '' = 'ready' AND event IS NOT NULL AND claims = 0""",
         schedule=schedule,
     )
-
-
-def rename(db: Transaction, former: str, schedule: str) -> None:
-    statement = f"UPDATE flask_jobs.runs SET schedule = :schedule WHERE {_HELD}"
-    db.rows(f"{statement} AND schedule = :former", former=former, schedule=schedule)

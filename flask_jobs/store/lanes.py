@@ -75,6 +75,15 @@ def front(db: Transaction, lane: str, limit: int, key: str | None = None) -> lis
     return [Candidate._make(row) for row in rows]
 
 
+def first_of(db: Transaction, in_lanes: list[Lane], key: str | None) -> str | None:
+    """The first run of a key in any of these lanes, even if somebody else has it locked."""
+    statement = f"""SELECT -priority, run_at, id FROM flask_jobs.runs
+        WHERE lane = :lane {"AND key = :key" if key else ""} ORDER BY {_ORDER} LIMIT 1"""
+    fitting = [lane.lane for lane in in_lanes if bool(lane.first_key) == bool(key)]
+    firsts = [row for lane in fitting for row in db.rows(statement, lane=lane, key=key)]
+    return min(firsts)[-1] if firsts else None
+
+
 def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[Candidate]:
     """Lock those of these runs that are still ready, and that nobody else has."""
     rows = db.rows(

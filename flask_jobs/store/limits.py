@@ -37,3 +37,20 @@ def record_starts(db: Transaction, job: str, keys: Sequence[str], period: float)
 def prune(db: Transaction) -> None:
     if db.lock("rate uses", wait=False):
         db.rows("DELETE FROM flask_jobs.rate_uses WHERE expires_at <= :now", now=db.now)
+
+
+def hold_keys(db: Transaction, ids: list[str]) -> None:
+    """From their first attempt until they finish, no other run of an `ordered` job passes these."""
+    db.rows("UPDATE flask_jobs.runs SET holds_key = true WHERE id = ANY(:ids)", ids=ids)
+
+
+def key_holders(db: Transaction, job: JobInfo, keys: Collection[str]) -> dict[str, tuple[str, str]]:
+    """The id and stage of the run that holds each key. After a retry by hand it is the oldest."""
+    holding = """SELECT coalesce(key, ''), id, stage FROM flask_jobs.runs
+        WHERE holds_key AND finished_at IS NULL AND job || '' = ANY(:jobs)"""
+    rows = db.rows(
+        f"{holding} AND key = ANY(:keys) UNION ALL {holding} AND key IS NULL",
+        jobs=list(job.names),
+        keys=list(keys),
+    )
+    return {key: (run_id, stage) for key, run_id, stage in sorted(rows, reverse=True)}

@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from flask_jobs.store.transaction import Transaction
 
 BATCH = 500
+_LOOK_AGAIN_AFTER = 86400
+# A run that was retried may be waiting for one that has failed.
+_IS_NEEDED = """(followed AND EXISTS (
+    SELECT 1 FROM flask_jobs.dependencies AS link
+    JOIN flask_jobs.runs AS follower ON follower.id = link.child
+    WHERE link.parent = run.id AND follower.finished_at IS NULL))"""
 
 
 def delete(db: Transaction, ids: Sequence[str]) -> int:
-    """Delete those of these runs that are finished, with all that belongs to them."""
+    """Delete those that are finished and no longer needed, with all that belongs to them."""
     rows = db.rows(
-        """DELETE FROM flask_jobs.runs WHERE id = ANY(:ids) AND finished_at IS NOT NULL
-        RETURNING id""",
+        f"""DELETE FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
+        AND NOT {_IS_NEEDED} RETURNING id""",
         ids=list(ids),
     )
     if deleted := [run_id for (run_id,) in rows]:
@@ -33,7 +39,9 @@ def delete_expired(db: Transaction) -> bool:
         ids.append(run_id)
         if (weight := weight + message_count) > 20 * BATCH:
             break
-    delete(db, ids)
+    if delete(db, ids) < len(ids):
+        statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"
+        db.rows(statement, ids=ids, later=db.now + _LOOK_AGAIN_AFTER)
     return len(ids) == BATCH or len(ids) < len(rows)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from flask_jobs.model import limits
 from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
+from flask_jobs.model.uniqueness import can_stand_for
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
@@ -53,18 +54,22 @@ def duplicate_of(
     if run.fingerprint is None:
         return None
     lock = "FOR KEY SHARE" * lock_duplicate
-    # Other calls have no fingerprint, which would cost every enqueue an index.
-    found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint) or select(
-        db,
-        f"""id IN (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
-        AND claims = 0 AND finished_at IS NULL AND arguments = :arguments
-        AND queue || '' = :queue AND coalesce(key, '') = :key LIMIT 1 {lock}""",
-        job=run.job,
-        latest=limits.PLAIN_CALLS_COMPARED,
-        arguments=run.arguments,
-        queue=run.queue,
-        key=run.key or "",
-    )
+    found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)
+    if not found and run.stage != Stage.BLOCKED:
+        # Other calls have no fingerprint, which would cost every enqueue an index.
+        similar = select(
+            db,
+            """id IN
+            (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
+            AND arguments = :arguments AND claims = 0 AND schedule IS NULL
+            AND stage || '' IN ('ready', 'later')""",
+            job=run.job,
+            latest=limits.PLAIN_CALLS_COMPARED,
+            arguments=run.arguments,
+        )
+        if twin := next((other for other in similar if can_stand_for(other, run)), None):
+            still_waiting = f"id = :id AND claims = 0 AND finished_at IS NULL {lock}"
+            found = select(db, still_waiting, id=twin.id)
     return found[0]._replace(fingerprint=run.fingerprint) if found else None
 
 

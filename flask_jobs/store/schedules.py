@@ -54,6 +54,11 @@ def mark_trimmed(db: Transaction, names: list[str]) -> None:
     db.rows(statement, names=names)
 
 
+def move_history(db: Transaction, former: str, name: str) -> None:
+    statement = "UPDATE flask_jobs.runs SET schedule = :name WHERE schedule = :former"
+    db.rows(statement, former=former, name=name)
+
+
 def delete(db: Transaction, name: str) -> None:
     db.rows("DELETE FROM flask_jobs.schedules WHERE name = :name", name=name)
 

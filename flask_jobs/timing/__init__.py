@@ -11,7 +11,7 @@ from flask_jobs.timing.presets import daily, hourly, monthly, weekly
 from flask_jobs.timing.rates import Rate, parse_rate
 from flask_jobs.timing.time_of_day import parse_time_of_day
 from flask_jobs.timing.triggers import Trigger, upcoming
-from flask_jobs.timing.zones import parse_zone
+from flask_jobs.timing.zones import parse_zone, stored_zone
 
 __all__ = [
     "CatchUp",
@@ -31,6 +31,7 @@ __all__ = [
     "parse_time_of_day",
     "parse_zone",
     "plan_slots",
+    "stored_zone",
     "upcoming",
     "weekly",
 ]

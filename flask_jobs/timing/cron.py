@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
+from typing import Self
 from zoneinfo import ZoneInfo
 
-from flask_jobs.timing.cron_syntax import CRON, CronFields, parse_cron
+from flask_jobs.timing.cron_syntax import CRON, CronFields, parse_cron, read_line
 from flask_jobs.timing.cron_words import describe_cron
 from flask_jobs.timing.wall_clock import (
     SECOND,
@@ -30,9 +31,23 @@ class Cron:
     _fields: CronFields = field(repr=False, compare=False)
 
     def __init__(self, expression: str, timezone: str | tzinfo | None = None) -> None:
-        object.__setattr__(self, "expression", CRON.text(expression))
-        object.__setattr__(self, "timezone", None if timezone is None else parse_zone(timezone))
-        object.__setattr__(self, "_fields", parse_cron(self.expression))
+        line, own_zone = read_line(expression)
+        zones = {parse_zone(zone) for zone in (own_zone, timezone) if zone is not None}
+        if len(zones) > 1:
+            raise CRON.refuse(expression, f"it names another time zone than {timezone}")
+        self._set(line, next(iter(zones), None))
+
+    @classmethod
+    def stored(cls, expression: str, timezone: ZoneInfo) -> Self:
+        """For a line that an earlier release accepted, which keeps its meaning."""
+        cron = cls.__new__(cls)
+        cron._set(expression, timezone)
+        return cron
+
+    def _set(self, line: str, timezone: ZoneInfo | None) -> None:
+        object.__setattr__(self, "expression", line)
+        object.__setattr__(self, "timezone", timezone)
+        object.__setattr__(self, "_fields", parse_cron(line))
 
     def next_after(self, after: datetime, /) -> datetime | None:
         """The first slot strictly later than `after`, in UTC. None past the year 9999."""

@@ -35,6 +35,9 @@ _ALIASES = {
 }
 _RANGE = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>[0-9]+))?", re.ASCII)
 _NTH_WEEKDAY = re.compile(r"(?P<day>[0-9]+|[A-Z]+)(?P<which>L|#[1-5])")
+_WEEKDAY_NUMBER = re.compile(r"(?<![/#0-9])[0-9]")
+_ZONE_PREFIX = re.compile(r"(?:CRON_)?TZ ?= ?([\"']?)(?P<zone>[^ \"']+)\1 ", re.IGNORECASE)
+_QUARTZ_DAY = re.compile(r"L-[0-9]+W?|[0-9]+W")
 _ANY_START = datetime(2000, 1, 1)  # noqa: DTZ001 (a wall time)
 
 
@@ -78,6 +81,11 @@ class _Field:
     def _rewrite_term(self, term: str) -> str:
         if self is _DAY and term in ("L", "LW"):
             return term
+        if self is _DAY and _QUARTZ_DAY.fullmatch(term):
+            raise _FieldError(
+                f"Quartz's {term} is not supported (there are L and LW, and jobs.schedule takes a"
+                " trigger of your own)"
+            )
         if self is _WEEKDAY and (nth := _NTH_WEEKDAY.fullmatch(term)):
             return f"{self._number(nth['day'])}{nth['which']}"
         form = _RANGE.fullmatch(term)
@@ -137,6 +145,21 @@ def position_of_name(word: str, names: tuple[str, ...]) -> int | None:
         if len(word) >= 3 and name.lower().startswith(word.lower()):
             return position
     return None
+
+
+def read_line(expression: object) -> tuple[str, str | None]:
+    """A line as people type it, tidied, and the time zone that `CRON_TZ=` gives it."""
+    line, zone = re.sub(" ?([,/-]) ?", r"\1", CRON.text(expression)), None
+    if prefix := _ZONE_PREFIX.match(line):
+        line, zone = line[prefix.end() :], prefix["zone"]
+    texts = line.upper().split()
+    if len(texts) in (5, 6) and texts[-3] == "?" and _WEEKDAY_NUMBER.search(texts[-1]):
+        raise CRON.refuse(
+            line,
+            "with a ? it may come from Quartz, where weekday 1 is Sunday and not Monday"
+            " (write the weekdays as names, such as MON-FRI)",
+        )
+    return line, zone
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import re
 import struct
 from datetime import UTC
 from functools import cache
@@ -10,6 +11,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from flask_jobs.timing.refusals import Expected
 
 _ZONE = Expected("a time zone", 'an IANA name like "Europe/Berlin" or "UTC"')
+
+_NO_ABBREVIATIONS = "an abbreviation does not say when daylight saving applies"
+_FIXED_ABBREVIATIONS = ("EST", "MST", "HST")
+"""IANA has these, but "EST" stays at UTC-5 in summer, which few who write it expect."""
+_OFFSET = re.compile(r"(?:gmt|utc)?(?P<hours>[+-][0-9]{1,2})(?::?(?P<minutes>[0-9]{2}))?")
 
 # A TZif file (RFC 8536) with no transitions and one local time type, at offset zero.
 _UTC_FILE = struct.pack(">4s16x6l lBB 4s", b"TZif", 0, 0, 0, 0, 1, 4, 0, 0, 0, b"UTC")
@@ -21,11 +27,19 @@ def parse_zone(value: object) -> ZoneInfo:
         if value.key is None:
             raise _ZONE.refuse(value, "it has no name to be stored under")
         return value
-    name = "utc" if value is UTC else _ZONE.text(value).lower().replace(" ", "_")
+    zone = stored_zone("UTC" if value is UTC else _ZONE.text(value))
+    if zone.key in _FIXED_ABBREVIATIONS:
+        raise _ZONE.refuse(value, _NO_ABBREVIATIONS)
+    return zone
+
+
+def stored_zone(text: str) -> ZoneInfo:
+    """The zone of a name that has been accepted before, perhaps by an earlier release."""
+    name = text.lower().replace(" ", "_")
     if name == "utc":
         return _utc()
     if name not in _names():
-        raise _ZONE.refuse(value, _advice(name))
+        raise _ZONE.refuse(text, _advice(name))
     return ZoneInfo(_names()[name])
 
 
@@ -48,7 +62,15 @@ def _advice(name: str) -> str:
     if not _names():
         return "this machine has no time zone database (pip install tzdata)"
     if len(name) <= 4 and name.endswith("t"):  # The nearest spelling may be a continent away.
-        return "an abbreviation does not say when daylight saving applies"
+        return _NO_ABBREVIATIONS
+    if offset := _OFFSET.fullmatch(name.replace("_", "")):
+        advice = "an offset does not say when daylight saving applies"
+        fixed = f"etc/gmt{-int(offset['hours']):+}"
+        if fixed in _names() and not int(offset["minutes"] or 0):
+            advice += (
+                f" (for that offset all year there is {_names()[fixed]}, whose sign is reversed)"
+            )
+        return advice
     cities = {key.rpartition("/")[2]: full_name for key, full_name in sorted(_names().items())}
     known = cities | _names()
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)

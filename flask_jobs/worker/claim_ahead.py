@@ -49,7 +49,7 @@ class QuickJobs:
         job, outcome = claim.job, claim.outcome
         if outcome is None or outcome.ending is not Ending.SUCCEEDED or outcome.seconds is None:
             return
-        if job.options.rerun_interrupted and not job.options.limited:
+        if job.options.rerun_interrupted and not (job.options.limited or job.is_async):
             earlier = self._average.get(job.name, outcome.seconds)
             self._average[job.name] = 0.8 * earlier + 0.2 * outcome.seconds
 

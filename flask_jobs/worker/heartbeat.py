@@ -67,8 +67,9 @@ class Heartbeat:
         listed = None if queues is None else codec.encode(list(queues), "the queues")
         record = self.record
         is_changed = (kind, activity, listed) != (record.kind, record.activity, record.queues)
-        if is_changed or not self.is_fresh:
-            self.beat(kind=kind, activity=activity.value, queues=listed)
+        blocked_by = self._pool.blocked_by if self._pool else None
+        if is_changed or blocked_by != record.blocked_by or not self.is_fresh:
+            self.beat(kind=kind, activity=activity.value, queues=listed, blocked_by=blocked_by)
 
     def beat(self, **changes: Any) -> None:
         began = time.monotonic()
@@ -109,5 +110,5 @@ class Heartbeat:
         )
         if pool := self._pool:
             moved_at = db.now - (time.monotonic() - pool.moved_at)
-            record = record._replace(abandoned=pool.count_abandoned(), moved_at=moved_at)
+            record = record._replace(abandoned=pool.abandoned, moved_at=moved_at)
         return db.now, workers.beat(db, record)

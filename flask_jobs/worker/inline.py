@@ -1,9 +1,9 @@
 """A worker's steps taken one at a time on the calling thread, for `job_tester`."""
 
-from flask_jobs import signals
+from flask_jobs import shared_loop, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import after_commit, send_run_signals
-from flask_jobs.client.signals import RunSignal, outside_a_loop
+from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution import thread
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
@@ -49,7 +49,7 @@ class InlineWorker:
             return None
         claim = Claim(client, claimed[0])
         send_run_signals(client, [RunSignal(signals.job_started, claim.run)])
-        claim.outcome = outside_a_loop(thread.execute, claim)  # The test may be async.
+        claim.outcome = shared_loop.outside_a_loop(thread.execute, claim)  # The test may be async.
         batch = Batch([claim])
         database.write(batch.store)
         send_run_signals(client, batch.confirm())

@@ -1,11 +1,11 @@
-"""Finds the runs of a job that its `concurrency` and `rate` let start."""
+"""Finds the runs of a job that its `concurrency`, `rate` and `ordered` let start."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.runs import Candidate, Lane
+from flask_jobs.model.runs import Candidate, Lane, Stage
 from flask_jobs.store import lanes, limits
 from flask_jobs.store.transaction import Transaction
 
@@ -18,17 +18,19 @@ _KEYS_COMPARED = 8
 class Vacancies:
     """How many more runs of one job may start, for each key."""
 
-    def __init__(self, db: Transaction, job: JobInfo) -> None:
+    def __init__(self, db: Transaction, job: JobInfo, its_lanes: list[Lane]) -> None:
         self._db = db
+        self._lanes = its_lanes
         self._job = job
         self._running = limits.running(db, job.names) if job.options.concurrency else Counter[str]()
         self._left: dict[str, int] = {}
+        self._holders: dict[str, tuple[str, str]] = {}
 
     @classmethod
-    def lock(cls, db: Transaction, job: JobInfo) -> "Vacancies | None":
+    def lock(cls, db: Transaction, job: JobInfo, its_lanes: list[Lane]) -> "Vacancies | None":
         """Counting and then claiming would race, so this is None while another worker is at it."""
         is_ours = all(db.lock(f"job {name}", wait=False) for name in job.names)
-        return cls(db, job) if is_ours else None
+        return cls(db, job, its_lanes) if is_ours else None
 
     def of(self, keys: Iterable[str]) -> dict[str, int]:
         options = self._job.options
@@ -39,6 +41,9 @@ class Vacancies:
                     options.concurrency - self._running[key] if options.concurrency else 2**31,
                     options.rate.count - started[key] if options.rate else 2**31,
                 )
+            if options.ordered:
+                self._holders |= (held := limits.key_holders(self._db, self._job, new))
+                self._left |= {key: 0 for key, (_, stage) in held.items() if stage != Stage.READY}
         return self._left
 
     def fitting(self, candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -52,6 +57,20 @@ class Vacancies:
                 fitting.append(candidate)
         return fitting
 
+    def startable(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Like `fitting`, but for an `ordered` job, the run whose turn it is in each such key."""
+        fitting = self.fitting(candidates)
+        if not (self._job.options.ordered and fitting):
+            return fitting
+        turns = [
+            self._holders[key or ""][0]
+            if (key or "") in self._holders
+            else lanes.first_of(self._db, self._lanes, key)
+            for key in (candidate.key for candidate in fitting)
+        ]
+        found = lanes.among(self._db, list(filter(None, turns)), even_alone=True)
+        return [turn for turn in found if turn.lane in (lane.lane for lane in self._lanes)]
+
 
 class Limiter:
     def __init__(self) -> None:
@@ -63,7 +82,7 @@ class Limiter:
         self, db: Transaction, job: JobInfo, its_lanes: list[Lane], wanted: int
     ) -> list[Candidate]:
         """Lock the first runs of a limited job that may start now."""
-        if (vacancies := Vacancies.lock(db, job)) is None:
+        if (vacancies := Vacancies.lock(db, job, its_lanes)) is None:
             return []
         found: list[Candidate] = []
         for lane in its_lanes:
@@ -71,7 +90,7 @@ class Limiter:
                 found += self._keyed(db, lane, vacancies, wanted)
             elif (left := vacancies.of([""])[""]) > 0:
                 found += lanes.front(db, lane.lane, min(wanted, left))
-        return vacancies.fitting(found)
+        return vacancies.startable(found)
 
     def _keyed(
         self, db: Transaction, lane: Lane, vacancies: Vacancies, wanted: int

@@ -27,8 +27,8 @@ class WorkerOptions:
     """The id of the one run that it may take. It then fires no slots."""
     only_what_is_due: bool = False
     """Whether to ignore slots and delayed runs that come due after its first poll."""
-    has_spare: bool = True
-    """Whether it keeps a thread for schedules, beyond `threads`."""
+    has_extra_places: bool = True
+    """Whether it goes beyond `threads`: for a schedule's run, and for `JOBS_ASYNC_RUNS`."""
     rescues: bool = True
     """Whether it takes back the runs of silent workers, and those left in an outbox."""
 

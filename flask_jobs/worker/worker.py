@@ -56,9 +56,13 @@ class Worker:
         self._activity = Activity.WORKING
 
         threads = options.threads or client.settings.threads
+        async_runs = client.settings.async_runs if options.has_extra_places else None
         self._signals = SignalSender(client)
-        self._pool = Pool(threads, self._signals, self.wake, has_spare=options.has_spare)
-        self._heartbeat = Heartbeat(client, options.kind, threads, self._pool, options.label)
+        self._pool = Pool(
+            threads, async_runs, self._signals, self.wake, has_spare=options.has_extra_places
+        )
+        places = threads + (async_runs or 0)
+        self._heartbeat = Heartbeat(client, options.kind, places, self._pool, options.label)
         worker_id = self._heartbeat.record.id
         self._claimer = Claimer(
             client,
@@ -132,7 +136,7 @@ class Worker:
 
     @property
     def has_abandoned_threads(self) -> bool:
-        return self._pool.count_abandoned() > 0
+        return self._pool.abandoned > 0
 
     def _turn(self, stays: bool) -> None:
         if self.is_stopping:
@@ -194,25 +198,27 @@ class Worker:
         may_find_runs = self._poller.expects_runs or has_outcomes
         self._poller.expects_runs = False
         claimed = []
-        if (capacity := self._capacity()) and may_find_runs:
-            claimed = self._outcomes.store(and_claim=lambda db: self._claimer.claim(db, capacity))
+        if (capacities := self._capacities()) and may_find_runs:
+            claimed = self._outcomes.store(
+                and_claim=lambda db: self._claimer.claim(db, *capacities)
+            )
         else:
             self._outcomes.store()
         self._pool.execute([Claim(self._client, run) for run in claimed])
         if claimed or has_outcomes:
             self._poller.poll_soon()
 
-    def _capacity(self) -> Capacity | None:
+    def _capacities(self) -> list[Capacity]:
         now = time.monotonic()
         self._claiming_since = min(self._claiming_since, now)
-        if self.is_stopping or self._signals.is_behind or not (capacity := self._pool.capacity()):
-            return None
+        if self.is_stopping or self._signals.is_behind:
+            return []
+        capacities = self._pool.capacities()
         if now - self._claiming_since >= self._options.claim_for:
             # A job that waits for another run could not finish without it.
-            return Capacity(0, awaited=capacity.awaited) if capacity.awaited else None
-        if capacity.free and not capacity.shunned:
-            self._pool.moved_at = now
-        return capacity
+            return [Capacity(0, awaited=c.awaited) for c in capacities if c.awaited]
+        self._pool.note_room(capacities)
+        return capacities
 
     def _try_turn(self, stays: bool) -> None:
         try:

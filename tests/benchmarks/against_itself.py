@@ -3,7 +3,7 @@
 from functools import partial
 
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
-from tests.benchmarks.experiments import growth, recovery, throughput, web
+from tests.benchmarks.experiments import async_runs, growth, recovery, throughput, web
 from tests.benchmarks.model import Figure, Measure, Row, at_least, under
 from tests.benchmarks.systems import OURS
 
@@ -101,7 +101,21 @@ def _recovery(kind):
     )
 
 
+def _async_runs(kind, count=500):
+    label = f"{kind}, {count} async runs that each await a 1 s call"
+    bounds = {"seconds": ("s", 3), "threads": ("threads", 20), "memory": ("MiB", 100)}
+    return Measure(
+        f"async-{_SUFFIXES[kind]}",
+        {"at once": partial(async_runs.awaiting, kind=kind, count=count, seconds=1)},
+        [
+            Row(f"{label}: {name}", unit, Figure("at once", name), target=under(bound))
+            for name, (unit, bound) in bounds.items()
+        ],
+    )
+
+
 MEASURES = [
+    *map(_async_runs, _SUFFIXES),
     *map(_recovery, _SUFFIXES),
     _processes(),
     _request_cost(),

@@ -20,15 +20,15 @@ class Target:
 
 
 def at_least(bound):
-    return Target(f"≥ {bound:.2g}", lambda found: found >= bound)
+    return Target(f"≥ {round(bound, 2):g}", lambda found: found >= bound)
 
 
 def at_most(bound):
-    return Target(f"≤ {bound:.2g}", lambda found: found <= bound)
+    return Target(f"≤ {round(bound, 2):g}", lambda found: found <= bound)
 
 
 def under(bound):
-    return Target(f"< {bound:.2g}", lambda found: found < bound)
+    return Target(f"< {round(bound, 2):g}", lambda found: found < bound)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Asks each system's database whether the work is finished."""
 
+import re
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks.databases import value
@@ -51,3 +53,9 @@ def time_of_finish(database, connection, probe):
 def check_succeeded(database, probe, count):
     if probe.succeeded and (found := value(database, probe.succeeded)) != count:
         raise SampleFailed(f"{found} of {count} runs succeeded.")
+
+
+def peak_memory(remote):
+    """The most MiB that a process has had resident."""
+    status = Path(f"/proc/{remote.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024

@@ -94,7 +94,7 @@ def test_a_chain_that_is_retried_keeps_its_order(jobs, step, order, drain, at_on
     assert (count, order) == (3, [0, 1, 2])
 
 
-def test_a_child_retried_without_its_failed_parent_waits_only_for_the_others(step, order, drain):
+def test_a_child_that_is_retried_first_waits_for_all_its_parents(step, order, drain):
     lost, slow = step.enqueue("lost"), step.using(delay="1h").enqueue("slow")
     child = step.using(after=[lost, slow]).enqueue("child")
     lost.cancel()

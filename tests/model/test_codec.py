@@ -1,5 +1,5 @@
 import enum
-from collections import OrderedDict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markupsafe import Markup
+from werkzeug.datastructures import MultiDict
 
 from flask_jobs import InvalidArguments
 from flask_jobs.model import codec, limits
@@ -75,6 +76,24 @@ def test_look_alikes_are_kept_apart(value):
     assert typed(codec.decode(codec.encode(value, "it"))) == typed(value)
 
 
+class Day(date):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("value", "plain"),
+    [
+        (Markup("<b>"), "<b>"),
+        (Counter("aab"), {"a": 2, "b": 1}),
+        (defaultdict(list, {Markup("a"): [1]}), {"a": [1]}),
+        (OrderedDict(b=1, a=2), {"b": 1, "a": 2}),
+        (Day(2030, 1, 1), date(2030, 1, 1)),
+    ],
+)
+def test_a_subclass_of_a_plain_type_is_stored_as_that_type(value, plain):
+    assert typed(codec.decode(codec.encode(value, "it"))) == typed(plain)
+
+
 class Colour(enum.StrEnum):
     RED = "red"
 
@@ -87,8 +106,7 @@ class Colour(enum.StrEnum):
         (Decimal("NaN"), "not a finite number"),
         (object(), "type object cannot be stored"),
         (Colour.RED, "type Colour"),
-        (Markup("<b>"), "type Markup"),
-        (OrderedDict(), "type OrderedDict"),
+        (MultiDict([("a", 1), ("a", 2)]), "more than a dict"),
         (namedtuple("Point", "x")(1), "type Point"),
         ("\ud800", "surrogates"),
         pytest.param(10**5000, "digits", id="huge integer"),

@@ -237,3 +237,15 @@ def test_jobs_app_says_where_the_app_is(project, setting, error):
         assert "JOBS_APP" in finished.error
     else:
         assert project.notes("where", shop="named")
+
+
+def test_a_killed_child_is_not_run_again_if_its_job_says_so(project):
+    project.write("""
+        @jobs.job(isolated=True, rerun_interrupted=False, retry_in=0)
+        def pay():
+            os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    project.worker()
+    run = project.app.pay.enqueue().wait(30)
+    assert (run.state, run.attempts) == ("failed", 1)
+    assert "killed by signal 9. It is not run again" in run.error

@@ -1,7 +1,5 @@
 """What `around_run` takes, and what it says about the rest."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 from flask import g, request
 
@@ -24,15 +22,15 @@ def test_only_a_parameter_that_is_meant_for_the_run_gets_it(jobs, shop, drain):
     assert run.refresh().result == ["/", "de", run.id]
 
 
-def test_an_async_wrapper_is_refused_where_it_is_registered(jobs):
-    async def yields():
-        yield
+def test_a_hook_that_would_never_run_is_refused_where_it_is_registered(jobs):
+    async def returns(job, meta): ...
 
-    async def returns(): ...
-
-    for wrapper in (yields, returns, asynccontextmanager(yields)):
-        with pytest.raises(TypeError, match="which is async"):
-            jobs.around_run(wrapper)
+    with pytest.raises(TypeError, match="to yield"):
+        jobs.around_run(returns)
+    with pytest.raises(TypeError, match="needs a plain def"):
+        jobs.before_enqueue(returns)
+    with pytest.raises(TypeError, match=r"to take \(job, meta\)"):
+        jobs.before_enqueue(lambda meta: None)
 
 
 def test_a_wrapper_that_forgot_to_yield_is_named_in_the_error(jobs, drain):

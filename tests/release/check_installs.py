@@ -100,7 +100,7 @@ def test_the_lowest_declared_versions_pass_the_tests(wheel, tmp_path):
     lowest = [line.replace(">=", "==") for line in declared]
     tools = ["pytest", "pytest-flask", "pytest-timeout", "pytest-xdist", "hypothesis", "redis"]
     tools += ["Flask-Login", "Flask-SQLAlchemy", "Flask-WTF", "gunicorn", "psycopg2-binary"]
-    tools += ["gevent", "PyMySQL"]
+    tools += ["gevent", "PyMySQL", "Flask-Babel"]
     programs = environment(tmp_path, wheel, *lowest, *tools)
     suites = ["timing", "model", "client", "secrets", "admin", "hosts/test_celery.py"]
     report = call(

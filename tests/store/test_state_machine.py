@@ -80,6 +80,9 @@ class Store(RuleBasedStateMachine):
             if child.stage == "blocked" and not child.waits_for:
                 self.wait(child, max(child.run_at, self.now))
 
+    def is_needed(self, run):
+        return bool(self.find(lambda child: run.id in child.waits_for and child.stage not in ENDED))
+
     def holder(self, name):
         return self.find(lambda run: name and run.name == name and run.stage not in ENDED)
 
@@ -92,6 +95,8 @@ class Store(RuleBasedStateMachine):
     )
     def enqueue(self, delay, priority, keep, identity, after):
         name, unique = "x" if identity == "named" else None, identity == "unique"
+        if unique:  # Only calls with the same options are the same work.
+            delay, priority, keep, after = 0, 0, DAY, []
         parents = {self.pick(self.model, number) for number in after if self.model}
         run = Plain(f"{len(self.made):04}", "", 0, priority, keep, name, unique)
         self.made.append(run.id)
@@ -110,7 +115,7 @@ class Store(RuleBasedStateMachine):
         stages = {parent: self.model[parent].stage for parent in parents}
         is_doomed = {"failed", "cancelled"} & set(stages.values())
         twins = self.find(lambda other: unique and other.unique and other.stage not in ENDED)
-        if taken := self.holder(name) or (not is_doomed and twins):
+        if taken := self.holder(name) or twins:
             assert stored.id in [other.id for other in taken]
             return
         run.waits_for = {parent for parent in parents if stages[parent] != "succeeded"}
@@ -222,9 +227,10 @@ class Store(RuleBasedStateMachine):
         if run.stage == "later":
             self.wait(run, self.now)
         elif run.stage in ("failed", "cancelled") and not self.holder(run.name):
+            if run.waits_for - self.model.keys():
+                return  # A parent that it needs has been deleted.
             self.wait(run, self.now)
             run.crashes, run.asked_to_stop, run.expires_at = 0, False, None
-            run.waits_for &= {other.id for other in self.find(lambda r: r.stage not in ENDED)}
             if run.waits_for:
                 run.stage = "blocked"
 
@@ -232,8 +238,9 @@ class Store(RuleBasedStateMachine):
     @rule(number=PICK)
     def discard(self, number):
         run = self.pick(self.model.values(), number)
-        assert self.write(pruning.delete, [run.id]) == (run.stage in ENDED)
-        if run.stage in ENDED:
+        may_go = run.stage in ENDED and not self.is_needed(run)
+        assert self.write(pruning.delete, [run.id]) == may_go
+        if may_go:
             del self.model[run.id]
 
     @precondition(lambda self: self.model)
@@ -246,7 +253,10 @@ class Store(RuleBasedStateMachine):
         for run in self.find(lambda run: run.stage == "later"):
             self.wait(run, run.run_at)
         for run in self.find(lambda run: run.expires_at and run.expires_at <= self.now):
-            del self.model[run.id]
+            if self.is_needed(run):
+                run.expires_at = self.now + DAY
+            else:
+                del self.model[run.id]
 
     @invariant()
     def the_store_agrees_with_the_model(self):

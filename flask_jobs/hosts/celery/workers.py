@@ -85,7 +85,7 @@ class Workers:
             "celery",
             queues=[queue],
             threads=1,
-            has_spare=False,
+            has_extra_places=False,
             claim_for=_CLAIM_FOR,
             rescues=False,  # It cannot know of an outage that has just ended.
             should_stop=self.stop_flag.is_set,

@@ -9,7 +9,10 @@ MIGRATION = Migration(
         "ALTER TABLE flask_jobs.workers ADD COLUMN reserved_queues text NOT NULL DEFAULT '[]'",
         "ALTER TABLE flask_jobs.workers ADD COLUMN format integer NOT NULL DEFAULT 1",
         "ALTER TABLE flask_jobs.workers ADD COLUMN moved_at double precision",
+        "ALTER TABLE flask_jobs.workers ADD COLUMN blocked_by text",
         "ALTER TABLE flask_jobs.runs ADD COLUMN reported_at double precision",
+        "ALTER TABLE flask_jobs.runs ADD COLUMN options text",
+        "ALTER TABLE flask_jobs.runs ADD COLUMN holds_key boolean",
         """CREATE INDEX flask_jobs_schedules_expected ON flask_jobs.schedules (name)
         WHERE coalesce(declared, '') || edits LIKE '%"expect_within":%'""",
         # Listeners that are paused, which have no `event`.
@@ -18,6 +21,9 @@ MIGRATION = Migration(
     ],
     usable_from=1,
     indexes=[
+        Index(
+            "runs_holding_key", "flask_jobs.runs (key, id) WHERE holds_key AND finished_at IS NULL"
+        ),
         Index(
             "runs_held",
             "flask_jobs.runs (stage, schedule, id) WHERE stage = 'blocked' AND event IS NOT NULL",

@@ -5,6 +5,7 @@ import time
 from flask import Flask
 
 from flask_jobs import JobScheduler, current_run
+from flask_jobs.model.settings import Settings
 from tests.benchmarks import workload
 from tests.benchmarks.systems import THREADS, Base
 
@@ -28,7 +29,7 @@ class System(Base):
         self.perform = self.jobs.job(workload.perform)
         self.limited = self.jobs.job(name="limited", concurrency=1)(workload.perform)
         self.jobs.job(queue="slots")(tick)
-        assert self.app.extensions["jobs"].settings.threads == THREADS
+        assert Settings.read(self.app.config).threads == THREADS
 
     def install(self):
         with self.app.app_context():
@@ -48,6 +49,26 @@ class System(Base):
 
     def enqueue_with_keys(self, calls):
         runs = [self.limited.using(key=f"key-{n:07}").enqueue(*c) for n, c in enumerate(calls)]
+        return runs[0].id, runs[-1].id
+
+    def prepare_calls(self, at_once):
+        """Declare an async job, whose runs share one HTTP client."""
+        import httpx  # Only this measure pays for its import.
+
+        client = httpx.AsyncClient(limits=httpx.Limits(), timeout=60, trust_env=False)
+        self.app.config["JOBS_ASYNC_RUNS"] = at_once
+
+        @self.jobs.job(attempts=1)
+        async def call(url, is_last):
+            if is_last:
+                workload.notes.send(None)
+            (await client.get(url)).raise_for_status()
+
+        self.call = call
+
+    def enqueue_calls_to(self, url, count):
+        self.prepare_calls(count)
+        runs = self.call.enqueue_many([(url, n == count - 1) for n in range(count)])
         return runs[0].id, runs[-1].id
 
     def add_schedules(self, starts):

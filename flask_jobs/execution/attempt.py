@@ -1,0 +1,112 @@
+"""What every attempt does around its job, on a thread or on the event loop."""
+
+import os
+import sys
+import time
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from flask.ctx import AppContext
+
+from flask_jobs.client.details import LOG
+from flask_jobs.client.run import way_to_wait
+from flask_jobs.execution import stop_signals
+from flask_jobs.execution.claim import Claim, current_claim
+from flask_jobs.execution.failures import outcome_of_error
+from flask_jobs.log import logger
+from flask_jobs.model import limits
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.text import storable
+
+executing: set[Claim] = set()
+"""The claims whose jobs are running in this process."""
+_forked_by: Claim | None = None
+"""In a process that a job has forked, the claim of that job."""
+_without_results: set[str] = set()
+"""The jobs that have been logged for returning what cannot be stored."""
+
+
+def begin(claim: Claim) -> AppContext:
+    """Make the claim current. Returns the app context for the job."""
+    claim.started_at = time.monotonic()
+    executing.add(claim)
+    current_claim.set(claim)
+    way_to_wait.set(claim.waiting_for)
+    claim.raise_if_stopped()
+    return app_context(claim)
+
+
+def call(claim: Claim) -> Any:
+    args, kwargs = claim.job.decode_call(claim.run.arguments)
+    if claim.run.event:
+        kwargs = claim.job.parameters.narrow(kwargs)
+    return claim.job.call(args, kwargs)
+
+
+def succeeded(claim: Claim, result: Any) -> Outcome:
+    if claim.has_skipped_work:
+        claim.raise_if_stopped()
+    executing.discard(claim)
+    return claim.conclude(Ending.SUCCEEDED, result=_encode(claim, result))
+
+
+def failed(claim: Claim, error: BaseException) -> Outcome:
+    executing.discard(claim)
+    current_claim.set(None)
+    return outcome_of_error(claim, error)
+
+
+def _encode(claim: Claim, result: Any) -> str | None:
+    """The work is done, so a result that cannot be stored is left out and fails nothing."""
+    try:
+        return claim.job.parameters.annotations.result.encode(result, "the result", lenient=True)
+    except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
+        text = storable(f"{error} The run has succeeded without a result.", limits.MESSAGE_LENGTH)
+    claim.reports.add(LOG, "WARNING", text)
+    if claim.job.name not in _without_results:
+        _without_results.add(claim.job.name)
+        logger.warning("Run %s of %s: %s", claim.run.id, claim.job.name, text)
+    return None
+
+
+def app_context(claim: Claim) -> AppContext:
+    """A fresh one, in which `url_for` knows the site."""
+    app = claim.client.app
+    context = app.app_context()
+    if site := claim.run.site or claim.client.settings.base_url:
+        url = urlsplit(site)
+        context.url_adapter = app.url_map.bind(
+            url.netloc, script_name=url.path or "/", url_scheme=url.scheme
+        )
+    elif context.url_adapter is None:
+        context.url_adapter = _NoSite()  # type: ignore[assignment]
+    return context
+
+
+class _NoSite:
+    """Stands in for the URL adapter, so that the error names our setting."""
+
+    def build(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError(
+            "url_for in a job needs the site's address. Set JOBS_BASE_URL, such as "
+            "'https://example.com', or enqueue with using(site=...)."
+        )
+
+
+def exit_if_forked(claim: Claim) -> None:
+    """If the job forked and its copy has returned too, that copy must not go on as a worker."""
+    if claim is _forked_by:
+        error = sys.exception()
+        code = error.code if isinstance(error, SystemExit) else error
+        os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _after_fork() -> None:
+    global _forked_by
+    executing.clear()
+    if _forked_by := current_claim.get():
+        stop_signals.restore_defaults()  # With the worker's handlers it could not be terminated.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,70 @@
+"""The threads that a job starts itself, which do not inherit its run or its app context."""
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from flask import current_app, g, has_app_context, has_request_context
+
+from flask_jobs.execution import attempt
+from flask_jobs.execution.claim import current_claim
+from flask_jobs.log import logger
+from flask_jobs.model.errors import Cancelled
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_warned_about: set[str] = set()
+
+
+def carry(function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, with the caller's context variables and a new app context for each call."""
+    if not has_app_context():
+        return function
+    claim, variables, inherited = current_claim.get(), contextvars.copy_context(), dict(vars(g))
+    if claim:
+        claim.begin_reports()  # Or several threads might each be the first.
+    new_context = (
+        functools.partial(attempt.app_context, claim) if claim else current_app.app_context
+    )
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with new_context():
+            vars(g).update(inherited)
+            try:
+                if claim:
+                    claim.raise_if_stopped()
+                return function(*args, **kwargs)
+            except Cancelled:
+                if claim:
+                    claim.has_skipped_work = True
+                raise
+            finally:  # The app's teardown must not close what the job is still using.
+                for name in [n for n, value in inherited.items() if g.get(n) is value]:
+                    g.pop(name, None)
+
+    @functools.wraps(function)
+    def carried(*args: P.args, **kwargs: P.kwargs) -> R:
+        return variables.copy().run(call, *args, **kwargs)
+
+    return carried
+
+
+def warn_if_stray(method: str) -> None:
+    """For a report with no run. It is a direct call, unless a job's own thread has made it."""
+    if not attempt.executing or has_request_context():
+        return
+    thread = threading.current_thread()
+    jobs = {claim.job.name for claim in attempt.executing.copy()}
+    if thread is not threading.main_thread() and not jobs <= _warned_about:
+        _warned_about.update(jobs)
+        logger.warning(
+            "current_run.%s was called on the thread %s, which has no run, so nothing is stored "
+            "and it cannot be cancelled. If %s started that thread, give it "
+            "current_run.carry(function) instead of the function.",
+            method,
+            thread.name,
+            " or ".join(sorted(jobs)),
+        )

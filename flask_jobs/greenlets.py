@@ -1,0 +1,105 @@
+"""What is different once gevent has turned threads into greenlets."""
+
+import functools
+import importlib
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+_THREAD_PREFIX = "jobs-"
+
+_worker_threads: set[int | None] = set()
+
+
+def are_threads() -> bool:
+    """Whether this process's threads are greenlets."""
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def start_real_thread(target: Callable[[], None], name: str) -> None:
+    """Greenlets share one real thread, in which an event loop would be running for all of them."""
+    if are_threads():
+        sys.modules["gevent.monkey"].get_original("_thread", "start_new_thread")(target, ())
+    else:
+        threading.Thread(target=target, name=name, daemon=True).start()
+
+
+def real_threads(count: int | None) -> ThreadPoolExecutor:
+    """None is Python's default number."""
+    return (_GeventExecutor if are_threads() else ThreadPoolExecutor)(count, "flask-jobs")
+
+
+class _GeventExecutor(ThreadPoolExecutor):
+    """Python's own would start greenlets, which it cannot join at exit from another real thread."""
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        return importlib.import_module("gevent.threadpool").ThreadPool(self._max_workers)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future, call_back = Future[Any](), way_back()
+
+        def work() -> None:
+            try:
+                call_back(future.set_result, function(*args, **kwargs))
+            except BaseException as error:  # noqa: BLE001  The future passes it on.
+                call_back(future.set_exception, error)
+
+        future.set_running_or_notify_cancel()
+        sys.modules["gevent"].spawn(self._pool.apply, work)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.kill()
+
+
+def real_thread_id() -> int:
+    if are_threads():
+        return int(sys.modules["gevent.monkey"].get_original("_thread", "get_ident")())
+    return threading.get_ident()
+
+
+def way_back() -> Callable[..., object]:
+    """Returns `call(function, *args)`, by which a real thread may reach this thread's objects."""
+    if not are_threads():
+        return operator.call
+    gevent = sys.modules["gevent"]
+    return functools.partial(gevent.get_hub().loop.run_callback_threadsafe, gevent.spawn)
+
+
+def _note_worker_threads() -> None:
+    global _worker_threads
+    if are_threads():
+        named = (t for t in threading.enumerate() if t.name.startswith(_THREAD_PREFIX))
+        _worker_threads = {thread.ident for thread in named}
+
+
+def _park_worker_threads() -> None:
+    """Real threads do not survive a fork, but greenlets do.
+
+    The copy would claim runs in its parent's name, repeat running jobs, and read from its parent's
+    connections. Killing the greenlets would run their `finally` blocks, which is no better, so each
+    is sent back to the hub for good when it is next switched to.
+    """
+    if not are_threads():
+        return
+    gevent, greenlet = sys.modules["gevent"], sys.modules["greenlet"]
+    inherited = _worker_threads - {threading.get_ident()}  # gevent's ident is the greenlet's id.
+    earlier = greenlet.gettrace()
+
+    def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        if earlier:
+            earlier(event, greenlets)
+        while id(greenlets[1]) in inherited:
+            gevent.get_hub().switch()
+
+    greenlet.settrace(on_switch)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_note_worker_threads, after_in_child=_park_worker_threads)

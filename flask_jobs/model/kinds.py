@@ -1,0 +1,32 @@
+"""Tells apart the classes that need an annotation to be stored, and those that never are."""
+
+import dataclasses
+import sys
+from enum import Enum
+
+
+def is_structured(kind: object) -> bool:
+    """Whether it is an enum, a dataclass, a named tuple or a pydantic model, and no row."""
+    if not isinstance(kind, type) or is_row(kind):
+        return False
+    return (
+        issubclass(kind, Enum)
+        or dataclasses.is_dataclass(kind)
+        or is_named_tuple(kind)
+        or is_model(kind)
+    )
+
+
+def is_row(kind: type) -> bool:
+    """A class that SQLAlchemy maps may be a dataclass or, with SQLModel, a pydantic model."""
+    return hasattr(kind, "__mapper__")
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def is_model(kind: type) -> bool:
+    """An app that has not loaded pydantic has no model, and need not pay for loading it."""
+    pydantic = sys.modules.get("pydantic.main")
+    return pydantic is not None and issubclass(kind, pydantic.BaseModel)

@@ -1,0 +1,112 @@
+"""Reads the arguments that people type, on the command line, in the API or the form, by type."""
+
+import base64
+import json
+import types
+import typing
+from collections import abc
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from enum import Enum
+from functools import partial
+from typing import Annotated, Any
+
+from flask_jobs.model import validators
+from flask_jobs.model.annotations import Annotation, Annotations, converter
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.timing import parse_duration, parse_time_of_day
+
+_OWN_FORMS: dict[object, tuple[validators.Parser, str]] = {
+    bool: (validators.flag, "true or false"),
+    date: (date.fromisoformat, "a date, such as 2030-01-31"),
+    datetime: (datetime.fromisoformat, "a date and time, such as 2030-01-31T09:00Z"),
+    time: (parse_time_of_day, "a time of day, such as 02:30"),
+    timedelta: (parse_duration, "a duration, such as 90s"),
+    bytes: (partial(base64.b64decode, validate=True), "bytes in Base64"),
+}
+"""Types that are written as elsewhere in Flask-Jobs. pydantic would read "2030" as a timestamp."""
+_UNIONS = (typing.Union, types.UnionType)
+
+
+def from_json(annotations: Annotations, field: str, given: Any) -> Any:
+    """The `args` or the `kwargs` of a schedule, as the types of its job."""
+
+    def read(place: int | str, value: Any) -> Any:
+        name, annotation = annotations.of(place)
+        try:
+            return None if value is None else _reader(annotation.hint)(value)
+        except ValueError as error:
+            raise InvalidValue(field, f"the value for {name!r} does not fit: {error}.") from None
+
+    if isinstance(given, dict):
+        return {name: read(name, value) for name, value in given.items()}
+    return [read(place, value) for place, value in enumerate(given)]
+
+
+def from_word(annotation: Annotation, text: str) -> Any:
+    """A word of a command line as the first of its annotation's types that it fits."""
+    hint = annotation.hint
+    choices = typing.get_args(hint) if typing.get_origin(hint) in _UNIONS else (hint,)
+    if types.NoneType in choices and text.strip() in ("null", "None"):
+        return None
+    problems = []
+    for choice in choices:
+        for value in _meanings(choice, text) if choice is not types.NoneType else ():
+            try:
+                return _reader(choice)(value)
+            except ValueError as error:
+                problems.append(str(error))
+    raise ValueError(f"{text!r:.60} does not fit: {problems[0]}.")
+
+
+def _meanings(hint: Any, text: str) -> list[Any]:
+    """What a word may stand for, likeliest first."""
+    meanings = [text, text.strip()]
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(text)
+        if hint is not str:
+            meanings.insert(0 if isinstance(parsed, list | dict) else len(meanings), parsed)
+    return meanings
+
+
+def _reader(hint: Any) -> Callable[[Any], Any]:
+    from pydantic import PydanticUserError
+
+    try:
+        return converter(_with_own_forms(hint))
+    except PydanticUserError:  # A class of the app's own, or a protocol, says nothing of the form.
+        return lambda value: value
+
+
+def _with_own_forms(hint: Any) -> Any:
+    from pydantic import BeforeValidator
+
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return Annotated[_with_own_forms(parts[0]), *parts[1:]]
+    if origin and parts and origin is not typing.Literal:
+        origin = list if origin in (abc.Iterable, abc.Collection) else origin
+        generic: Any = typing.Union if origin in _UNIONS else origin
+        return generic[tuple(map(_with_own_forms, parts))]
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return Annotated[hint, BeforeValidator(partial(_member, hint))]
+    if isinstance(hint, type) and hint in _OWN_FORMS:
+        return Annotated[hint, BeforeValidator(partial(_parse, hint))]
+    return dict if typing.is_typeddict(hint) else hint
+
+
+def _member(kind: type[Enum], given: Any) -> Any:
+    """By its value or, failing that, by its name in any letter case."""
+    with suppress(ValueError):
+        return kind(given)
+    by_name = {name.casefold(): member for name, member in kind.__members__.items()}
+    return by_name.get(str(given).strip().casefold(), given)
+
+
+def _parse(kind: type, given: Any) -> Any:
+    parse, description = _OWN_FORMS[kind]
+    try:
+        return given if isinstance(given, kind) else parse(str(given).strip())
+    except ValueError:
+        raise ValueError(f"it is not {description}") from None

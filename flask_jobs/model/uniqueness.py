@@ -1,0 +1,32 @@
+"""When two calls are the same work, so that `unique=True` may make one run of them.
+
+A merge must not make work run later, sooner, in another context, or not at all. So all that says
+when, where and for whom a run executes has to be equal.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+from flask_jobs.model import codec
+from flask_jobs.model.runs import RunRecord, Stage
+
+
+def fingerprint(run: RunRecord, call: str, after: Iterable[str]) -> str:
+    """`call` is the arguments in a form that does not depend on how they were passed."""
+    identity = repr([run.job, call, run.name, sorted(set(after)), _circumstances(run)])
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+def can_stand_for(waiting: RunRecord, new: RunRecord) -> bool:
+    """For a run with the same job and arguments, which has no fingerprint to compare."""
+    return new.name in (None, waiting.name) and _circumstances(waiting) == _circumstances(new)
+
+
+def _circumstances(run: RunRecord) -> list[object]:
+    # A key of `meta` that begins with _ describes the caller, as a request id does.
+    meta = {k: v for k, v in (codec.decode(run.meta) or {}).items() if not k.startswith("_")}
+    return [
+        None if run.stage == Stage.READY else run.run_at,
+        codec.canonical(codec.encode(meta, "meta")),
+        *(run.queue, run.key, run.priority, run.category, run.keep, run.site, run.options),
+    ]

@@ -1,0 +1,193 @@
+"""The one event loop on which a process runs its async jobs, wrappers and receivers.
+
+A module's HTTP client or connection pool belongs to the loop that first used it, so the loop lasts
+as long as the process, whichever workers come and go in it.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent import futures
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from flask_jobs import greenlets, stack
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LONGEST_GAP = 0.25
+"""Seconds that count between two looks. In a longer gap the whole process may have stood still."""
+_DATABASE_THREADS = 4
+
+
+class LoopAbandoned(Exception):
+    """The loop stayed blocked, so nobody waits any longer for what was running on it."""
+
+
+@dataclass
+class Blocker:
+    """What has kept the loop from all else."""
+
+    task: "asyncio.Task[Any] | None"
+    context: contextvars.Context
+    seen_at: float
+    seconds: float = 0
+
+
+class SharedLoop:
+    def __init__(self) -> None:
+        self._contexts: dict[asyncio.Task[Any] | None, contextvars.Context] = {}
+        self._awaited: set[futures.Future[Any]] = set()
+        self._blocker: Blocker | None = None
+        self._is_abandoned = False
+        self._started: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
+        greenlets.start_real_thread(partial(self._run, greenlets.way_back()), "jobs-event-loop")
+        self._loop = _result_of(self._started)
+
+    @property
+    def is_current(self) -> bool:
+        return _running_loop() is self._loop
+
+    def submit(
+        self, coroutine: Coroutine[Any, Any, T], context: contextvars.Context
+    ) -> futures.Future[T]:
+        """Start a task. Its future's callbacks are safe to use under gevent too."""
+        future, call_back = futures.Future[T](), greenlets.way_back()
+
+        async def to_the_end() -> None:
+            try:
+                call_back(_settle, future.set_result, await coroutine)
+            except BaseException as error:  # noqa: BLE001  The future passes it on.
+                call_back(_settle, future.set_exception, error)
+            self._awaited.discard(future)
+            if self._is_abandoned and not self._awaited:
+                self._loop.stop()
+
+        if self._is_abandoned:
+            coroutine.close()
+            raise LoopAbandoned
+        self._awaited.add(future)
+        self._loop.call_soon_threadsafe(
+            lambda: self._loop.create_task(to_the_end(), context=context)
+        )
+        return future
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Wait for it, on another thread. It sees that thread's context variables."""
+        return _result_of(self.submit(coroutine, contextvars.copy_context()))
+
+    def blocker(self) -> Blocker:
+        """Call this often: it times what is running by whether the loop answers in between."""
+        now, task = time.monotonic(), asyncio.current_task(self._loop)
+        if (blocker := self._blocker) and blocker.task is task:
+            blocker.seconds += min(now - blocker.seen_at, _LONGEST_GAP)
+            blocker.seen_at = now
+        else:
+            context = self._contexts.get(task) or contextvars.Context()
+            self._blocker = blocker = Blocker(task, context, now)
+            self._loop.call_soon_threadsafe(setattr, self, "_blocker", None)
+        return blocker
+
+    def blocking_line(self) -> str:
+        """The line of the innermost coroutine that is running."""
+        frames = stack.of_all_threads().get(self._thread_id, [])
+        frame = next((f for f in frames if f.f_code.co_flags & inspect.CO_COROUTINE), None)
+        return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "a callback"
+
+    def abandon(self) -> None:
+        """Later work gets a new loop. This one ends if it ever gets through what it has."""
+        self._is_abandoned = True
+        _loops.pop(os.getpid(), None)
+        for future in list(self._awaited):
+            _settle(future.set_exception, LoopAbandoned())
+
+    def _run(self, call_back: Callable[..., object]) -> None:
+        self._thread_id = greenlets.real_thread_id()
+        try:
+            loop = asyncio.new_event_loop()
+        except OSError as error:  # Out of descriptors.
+            call_back(self._started.set_exception, error)
+            return
+        loop.set_default_executor(greenlets.real_threads(None))
+        loop.set_task_factory(self._make_task)
+        asyncio.set_event_loop(loop)
+        call_back(self._started.set_result, loop)
+        while not self._is_abandoned or self._awaited:  # A job may call `loop.stop()`.
+            with suppress(SystemExit, KeyboardInterrupt):  # Its task has got the exception too.
+                loop.run_forever()
+        loop.close()
+
+    def _make_task(self, loop: Any, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
+        """Note each task's context, by which the job that started it can be named."""
+        context = options.get("context")
+        options["context"] = context = contextvars.copy_context() if context is None else context
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        self._contexts[task] = context
+        task.add_done_callback(self._contexts.pop)
+        return task
+
+
+_loops: dict[int, SharedLoop] = {}
+"""By process, since a fork does not inherit the thread."""
+_starting: dict[int, threading.Lock] = {}
+_database_threads: weakref.WeakKeyDictionary[object, futures.Executor] = weakref.WeakKeyDictionary()
+
+
+def get() -> SharedLoop:
+    """This process's loop, which starts on first use."""
+    if (loop := if_started()) is None:
+        with _starting.setdefault(os.getpid(), threading.Lock()):
+            loop = _loops[os.getpid()] = if_started() or SharedLoop()
+    return loop
+
+
+def if_started() -> SharedLoop | None:
+    return _loops.get(os.getpid()) if _loops else None
+
+
+def is_current() -> bool:
+    """Whether the caller is on the shared loop, and would hold it up by waiting."""
+    return bool((loop := if_started()) and loop.is_current)
+
+
+def outside_a_loop(function: Callable[..., T], *args: Any) -> T:
+    """Call what may start a loop of its own, which takes another thread if this one has a loop."""
+    if _running_loop() is None:
+        return function(*args)
+    with greenlets.real_threads(1) as pool:
+        return _result_of(pool.submit(contextvars.copy_context().run, function, *args))
+
+
+async def off_the_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, on threads that the app's own slow calls cannot use up."""
+    loop = asyncio.get_running_loop()
+    if loop not in _database_threads:
+        _database_threads[loop] = greenlets.real_threads(_DATABASE_THREADS)
+    call = partial(contextvars.copy_context().run, function, *args, **kwargs)
+    return await loop.run_in_executor(_database_threads[loop], call)
+
+
+def _settle(set_outcome: Callable[[Any], None], outcome: object) -> None:
+    with suppress(futures.InvalidStateError):  # The loop was abandoned meanwhile.
+        set_outcome(outcome)
+
+
+def _result_of(future: futures.Future[T]) -> T:
+    while not futures.wait([future], 60).done:  # gevent calls a wait with no end a deadlock.
+        pass
+    return future.result()
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -1,0 +1,193 @@
+"""Async jobs share one loop."""
+
+import asyncio
+import contextvars
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+from flask import g
+from flask_sqlalchemy import SQLAlchemy
+
+from flask_jobs import current_run, job_enqueued, job_finished
+from flask_jobs.monitoring.health import read_status
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def database_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+
+
+@pytest.fixture
+def site():
+    class KeepsAlive(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response_only(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), KeepsAlive) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_jobs_and_receivers_share_a_modules_client(jobs, shop, start_worker, site):
+    client, heard = httpx.AsyncClient(trust_env=False), []
+
+    @jobs.job(attempts=1)
+    async def fetch():
+        return (await client.get(site)).status_code
+
+    async def receive(app, run):
+        heard.append(await fetch())
+
+    behind_a_decorator = jobs.job(lambda: fetch(), name="decorated", attempts=1)
+    with job_finished.connected_to(receive, shop):
+        for job in (fetch, behind_a_decorator):
+            stop = start_worker()  # The loop outlasts a worker, as it must in request mode.
+            assert [job.enqueue().wait(30).result for _ in range(2)] == [204, 204]
+            stop()
+    assert heard == [204] * 4
+    jobs.job(client.aclose, name="close").enqueue()
+    start_worker()
+    wait_until(lambda: client.is_closed)
+
+
+def test_async_runs_have_their_own_limit_contexts_and_sessions(
+    jobs, make_app, database_url, start_worker
+):
+    app = make_app(database_url, JOBS_THREADS=1, JOBS_ASYNC_RUNS=50)
+    app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"
+    db, sessions, go = SQLAlchemy(app), [], threading.Event()
+
+    @jobs.job
+    async def hold(number):
+        g.number = number
+        sessions.append(db.session())
+        await current_run.save_checkpoint_async(number)
+        while not go.is_set():
+            await asyncio.sleep(0.02)
+        return [g.number, current_run.checkpoint]
+
+    with app.app_context():
+        runs, before = hold.enqueue_many([(n,) for n in range(51)]), threading.active_count()
+        start_worker(app)
+        wait_until(lambda: len(set(sessions)) == 50)
+        assert jobs.job(lambda: "done", name="plain").enqueue().wait(30).result == "done"
+        assert runs[-1].refresh().state == "queued"
+        assert threading.active_count() - before < 20
+        go.set()
+        assert [run.wait(30).result for run in runs] == [[n, n] for n in range(51)]
+
+
+def test_by_default_async_runs_count_against_the_threads(jobs, start_worker):
+    going, most = set(), []
+
+    @jobs.job
+    async def nap(number):
+        going.add(number)
+        await asyncio.sleep(0.02)
+        most.append(len(going))
+        going.remove(number)
+
+    runs = nap.enqueue_many([(n,) for n in range(6)])
+    start_worker(threads=2)
+    assert {run.wait(30).state for run in runs} == {"succeeded"}
+    assert max(most) <= 2
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_async_wrapper_wraps_both_kinds_of_job(jobs, drain, is_async):
+    tenant, seen = contextvars.ContextVar("tenant"), []
+
+    @jobs.around_run
+    async def as_tenant(run):
+        token = tenant.set(await asyncio.sleep(0, run.meta["tenant"]))
+        try:
+            yield
+        except KeyError as error:
+            seen.append(f"swallowed {error}")
+        finally:
+            tenant.reset(token)
+
+    def work(error):
+        seen.append(tenant.get())
+        raise {"key": KeyError(1), "value": ValueError(2)}[error]
+
+    async def work_async(error):
+        work(error)
+
+    job = jobs.job(work_async if is_async else work, attempts=1).using(meta={"tenant": "acme"})
+    runs = job.enqueue_many([("key",), ("value",)])
+    drain()
+    assert seen == ["acme", "swallowed 1", "acme"]
+    assert [run.refresh().error for run in runs] == [None, "ValueError: 2"]
+
+
+def test_awaitable_forms_leave_the_loop_free_while_the_database_is_locked(jobs, shop, start_worker):
+    locked, turned = threading.Event(), threading.Event()
+
+    @jobs.job
+    async def child(): ...
+
+    @jobs.job
+    async def parent():
+        await asyncio.to_thread(locked.wait)
+        both = asyncio.gather(child.enqueue_async(), current_run.save_checkpoint_async(1))
+        await asyncio.sleep(0.05)
+        turned.set()
+        run, _ = await both
+        with pytest.raises(Exception, match="would block the event loop"):
+            child.using(delay="1h").enqueue().wait()
+        return (await asyncio.to_thread(run.wait)).state
+
+    async def receive(app, run): ...
+
+    run = parent.enqueue()
+    start_worker(threads=1)
+    wait_until(lambda: run.refresh().state == "running")
+    with job_enqueued.connected_to(receive, shop):
+        assert shop.extensions["jobs"].database.write(lambda db: locked.set() or turned.wait(10))
+        assert run.wait(30).result == "succeeded"
+
+
+def test_a_job_that_blocks_the_loop_is_named_and_later_runs_get_a_new_one(project):
+    project.write("""
+        from flask_jobs.worker import pool, tasks
+        pool.ABANDON_AFTER, tasks._LOGGED_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.2, 0.3
+
+        @jobs.job
+        async def bystander():
+            note("bystander", loop=id(asyncio.get_running_loop()))
+            while not os.path.exists("end.open"):
+                await asyncio.sleep(0.02)
+
+        @jobs.job(timeout=2)
+        async def blocker():
+            wait_for("unblocked")
+    """)
+    bystander, worker = project.app.bystander.enqueue(), project.worker()
+    project.wait("bystander")
+    blocker = project.app.blocker.enqueue()
+
+    def faults():
+        problems = read_status(project.app.app.extensions["jobs"]).problems
+        return {(problem.fault, problem.job) for problem in problems if problem.is_outage}
+
+    wait_until(lambda: ("blocked_loop", "blocker") in faults())
+    assert f"blocked by blocker, at {project.folder / 'app.py'}:" in worker.output
+    assert "its task was abandoned" in blocker.wait(30).error
+    first, second = project.wait("bystander", 2)
+    assert first.loop != second.loop
+    wait_until(lambda: faults() == {("abandoned_thread", None)})
+    project.open("unblocked")
+    project.open("end")
+    assert [attempt.ending for attempt in bystander.wait(30).history()] == [
+        "interrupted",
+        "succeeded",
+    ]
+    assert worker.terminate() == 0
