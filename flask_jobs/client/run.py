@@ -232,7 +232,7 @@ class Run:
         return False
 
     def discard(self) -> bool:
-        """Delete it, with all its history. False while it, or a run that needs it, is unfinished."""
+        """Delete it, with its history. False while it, or a run that needs it, is unfinished."""
         return bool(self._client.database.write(pruning.delete, [self.id]))
 
     def status_url(self, expires_in: Duration = "24h", *, external: bool = False) -> str:
