@@ -25,6 +25,8 @@ nav:
       - events.md
       - queues.md
       - retries.md
+      - steps.md
+      - batches.md
       - progress.md
       - cancelling.md
       - limits.md

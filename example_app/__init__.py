@@ -8,7 +8,7 @@ from flask import Flask
 
 from example_app import activity, sample_data, settings, views
 from example_app.extensions import db, jobs
-from example_app.work import catalog, housekeeping, newsletter, orders  # noqa: F401  Declares jobs.
+from example_app.work import billing, catalog, housekeeping, newsletter, orders  # noqa: F401
 from flask_jobs import job_finished
 
 

@@ -1,8 +1,9 @@
 """Scheduled and background jobs that live inside a Flask app."""
 
-from flask_jobs.client.details import Attempt, Message, Progress
-from flask_jobs.client.job import Job
+from flask_jobs.client.details import Attempt, Message, Progress, Step
+from flask_jobs.client.job import Job, Prepared
 from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.current_run import current_run
 from flask_jobs.extension import JobScheduler
 from flask_jobs.model.errors import (
@@ -14,6 +15,9 @@ from flask_jobs.model.errors import (
     JobsError,
     NotFound,
     Retry,
+    RunFailed,
+    Snooze,
+    StepFailed,
 )
 from flask_jobs.model.runs import Ending, State
 from flask_jobs.schedules.schedule import Schedule
@@ -44,6 +48,7 @@ __all__ = [
     "DatabaseError",
     "Ending",
     "Fail",
+    "Gathered",
     "InvalidArguments",
     "InvalidValue",
     "Job",
@@ -52,11 +57,16 @@ __all__ = [
     "Message",
     "NameInUse",
     "NotFound",
+    "Prepared",
     "Progress",
     "Retry",
     "Run",
+    "RunFailed",
     "Schedule",
+    "Snooze",
     "State",
+    "Step",
+    "StepFailed",
     "Trigger",
     "current_run",
     "event_emitted",

@@ -56,7 +56,7 @@ class JobScheduler(Decorators):
         settings = Settings.read(app.config)
         if not app.testing:
             choose_database(app, settings)  # Refuses a bad choice now.
-        client = app.extensions["jobs"] = Client(app, self._registry)
+        client = app.extensions["jobs"] = Client(app, self._registry, Run)
         origin.remember(app)
         for engine in self._registry.engines:
             remember_engine(app, engine)
@@ -82,7 +82,7 @@ class JobScheduler(Decorators):
         Only `True` lets in. A response is returned as it is, and anything else is a 403.
         With several guards, each of them must let in.
         """
-        binding = self._registry.note_binding(guard, "@jobs.admin_guard")
+        binding = self._registry.note_binding(guard, "@jobs.admin_guard", is_strict=True)
         self.blueprint.add_guard(guard, binding, self._registry.call_site())
         return guard
 

@@ -25,7 +25,14 @@ T = TypeVar("T")
 
 _LONGEST_GAP = 0.25
 """Seconds that count between two looks. In a longer gap the whole process may have stood still."""
+BLOCKED_AFTER = 0.5
+"""Seconds for which one task must keep the loop to itself."""
 _DATABASE_THREADS = 4
+
+
+started_tasks: contextvars.ContextVar[set["asyncio.Task[Any]"] | None]
+started_tasks = contextvars.ContextVar("flask_jobs.tasks", default=None)
+"""Where this is set, it collects the unfinished tasks that are started on the shared loop."""
 
 
 class LoopAbandoned(Exception):
@@ -49,7 +56,9 @@ class SharedLoop:
         self._blocker: Blocker | None = None
         self._is_abandoned = False
         self._started: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
-        greenlets.start_real_thread(partial(self._run, greenlets.way_back()), "jobs-event-loop")
+        self.way_home = greenlets.way_back()
+        """To the thread that started the loop."""
+        greenlets.start_real_thread(partial(self._run, self.way_home), "jobs-event-loop")
         self._loop = _result_of(self._started)
 
     @property
@@ -83,6 +92,15 @@ class SharedLoop:
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Wait for it, on another thread. It sees that thread's context variables."""
         return _result_of(self.submit(coroutine, contextvars.copy_context()))
+
+    def run_unless_blocked(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Like `run`, but while something else blocks the loop the caller goes on without it."""
+        future = self.submit(coroutine, context := contextvars.copy_context())
+        while not futures.wait([future], 0.1).done:
+            if (
+                blocker := self.blocker()
+            ).seconds >= BLOCKED_AFTER and blocker.context is not context:
+                return
 
     def blocker(self) -> Blocker:
         """Call this often: it times what is running by whether the loop answers in between."""
@@ -132,13 +150,18 @@ class SharedLoop:
         task = asyncio.Task(coroutine, loop=loop, **options)
         self._contexts[task] = context
         task.add_done_callback(self._contexts.pop)
+        if (tasks := context.get(started_tasks)) is not None:
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
         return task
 
 
 _loops: dict[int, SharedLoop] = {}
 """By process, since a fork does not inherit the thread."""
 _starting: dict[int, threading.Lock] = {}
-_database_threads: weakref.WeakKeyDictionary[object, futures.Executor] = weakref.WeakKeyDictionary()
+_database_threads: weakref.WeakKeyDictionary[object, Callable[..., object]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def get() -> SharedLoop:
@@ -169,14 +192,30 @@ def outside_a_loop(function: Callable[..., T], *args: Any) -> T:
 async def off_the_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, on threads that the app's own slow calls cannot use up."""
     loop = asyncio.get_running_loop()
-    if loop not in _database_threads:
-        _database_threads[loop] = greenlets.real_threads(_DATABASE_THREADS)
-    call = partial(contextvars.copy_context().run, function, *args, **kwargs)
-    return await loop.run_in_executor(_database_threads[loop], call)
+    if greenlets.are_threads():  # gevent's locks can lose a wake-up between real threads.
+        start = get().way_home if is_current() else greenlets.way_back()
+    elif loop in _database_threads:
+        start = _database_threads[loop]
+    else:
+        start = _database_threads[loop] = greenlets.real_threads(_DATABASE_THREADS).submit
+    done: asyncio.Future[T] = loop.create_future()
+    start(_call_for, done, partial(contextvars.copy_context().run, function, *args, **kwargs))
+    return await done
+
+
+def current_task() -> "asyncio.Task[Any] | None":
+    return asyncio.current_task() if _running_loop() else None
+
+
+def _call_for(done: "asyncio.Future[T]", call: Callable[[], T]) -> None:
+    try:
+        done.get_loop().call_soon_threadsafe(_settle, done.set_result, call())
+    except BaseException as error:  # noqa: BLE001  The future passes it on.
+        done.get_loop().call_soon_threadsafe(_settle, done.set_exception, error)
 
 
 def _settle(set_outcome: Callable[[Any], None], outcome: object) -> None:
-    with suppress(futures.InvalidStateError):  # The loop was abandoned meanwhile.
+    with suppress(futures.InvalidStateError, asyncio.InvalidStateError):  # Nobody waits any more.
         set_outcome(outcome)
 
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from flask import Flask
 
+from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run, after_commit
+from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.hosts import servers
 from flask_jobs.model import limits

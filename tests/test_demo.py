@@ -14,11 +14,14 @@ WORK = [
     "Receipt sent for order 9",
     "Packing slip written for order 9",
     "Reordered House blend",
+    "Members billed: 7",
+    "Order 9 is charged, shipped as parcel 0009",
 ]
 
 
 def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn, tmp_path):
     folders = {"SHOP_INSTANCE": tmp_path / "instance", "JOBS_KEYS_DIR": tmp_path / "keys"}
+    folders["FLASK_REVIEW_AFTER"] = "0.1s"
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
 
     def page(url):
@@ -32,6 +35,6 @@ def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn,
     assert shop.startswith("http://127.0.0.1:")
     demo.wait_until(lambda: all(map(page(shop).__contains__, WORK)), what="the jobs' work")
     assert "purge_carts" in page(admin)
-    assert len(list((tmp_path / "instance" / "outbox").glob("*.eml"))) == 6
+    assert len(list((tmp_path / "instance" / "outbox").glob("*.eml"))) == 8
     assert any((tmp_path / "keys").iterdir())
     assert "Traceback" not in demo.output

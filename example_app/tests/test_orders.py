@@ -2,7 +2,8 @@ import pytest
 
 from example_app import outbox
 from example_app.extensions import db
-from example_app.work.orders import send_receipt
+from example_app.work.billing import bill_members
+from example_app.work.orders import follow_order, send_receipt
 
 
 def test_an_order_brings_a_receipt_a_packing_slip_and_more_stock(job_tester, client):
@@ -40,3 +41,21 @@ def test_another_site_cannot_place_an_order(job_tester, client):
 
     assert response.status_code == 403
     assert job_tester.enqueued() == []
+
+
+def test_a_review_is_asked_for_a_while_after_the_order_is_shipped(job_tester, client):
+    client.post("/products/TEA-00/buy")
+    job_tester.drain()
+    [flow] = job_tester.enqueued(follow_order)
+    assert [step.result for step in flow.steps()][::2] == ["Charged $5.50", "parcel 0009"]
+
+    job_tester.advance("1m")
+
+    assert flow.refresh().state == "succeeded"
+    assert "How is your House blend?" in [mail["Subject"] for mail in outbox.newest(10)]
+
+
+def test_a_declined_bill_does_not_cost_the_summary(job_tester):
+    run = bill_members.enqueue()
+    job_tester.drain()
+    assert run.refresh().result == "Members billed: 7, for $84.00. Declined: 1"

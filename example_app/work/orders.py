@@ -1,10 +1,12 @@
-"""What an order sets off: an enqueued job, a message on a queue, and an event."""
+"""What an order sets off: a workflow, an enqueued job, a message on a queue, and an event."""
 
+from flask import current_app
 from sqlalchemy import update
 
 from example_app import outbox
 from example_app.extensions import db, jobs
 from example_app.models import Customer, Order, Product, money, now
+from flask_jobs import current_run
 
 LOW_STOCK = 5
 
@@ -21,11 +23,37 @@ def place_order(customer: Customer, product: Product) -> Order | None:
 
     # With `session=`, these runs exist only if the order is committed.
     send_receipt.using(session=db.session).enqueue(order.id)
-    jobs.send("warehouse", order.id, session=db.session)
+    follow_order.using(name=f"Order {order.id}", session=db.session).enqueue(order.id)
     if left < LOW_STOCK:
         jobs.emit("stock.low", sku=product.sku, session=db.session)
     db.session.commit()
     return order
+
+
+@jobs.job
+def follow_order(order_id: int) -> str:
+    """Each step is done once, and the waits hold no thread, however long they last."""
+    current_run.step("charge", charge, order_id)
+    current_run.step("tell the warehouse", lambda: jobs.send("warehouse", order_id).id)
+    parcel = current_run.wait_for("shipped", timeout="14d")
+    current_run.wait("time to try it", current_app.config.get("REVIEW_AFTER", "20s"))
+    current_run.step("ask for a review", ask_for_review, order_id)
+    return f"Order {order_id} is charged, shipped as {parcel}, and its review asked for"
+
+
+def charge(order_id: int) -> str:
+    """Stands in for a payment provider."""
+    return f"Charged {money(db.session.get_one(Order, order_id).price)}"
+
+
+def ask_for_review(order_id: int) -> None:
+    order = db.session.get_one(Order, order_id)
+    outbox.send(
+        f"review-{order.id}",
+        to=order.customer.email,
+        subject=f"How is your {order.product.name}?",
+        text="We would be glad of a few words.",
+    )
 
 
 @jobs.job
@@ -40,7 +68,7 @@ def send_receipt(order_id: int) -> str:
     return f"Receipt sent for order {order.id}"
 
 
-@jobs.consumer("warehouse", concurrency=1)
+@jobs.consumer("warehouse", ordered=True)
 def pack_order(order_id: int) -> str:
     """One at a time, in the order in which they were placed."""
     order = db.session.get_one(Order, order_id)
@@ -50,6 +78,8 @@ def pack_order(order_id: int) -> str:
         subject=f"Packing slip for order {order.id}",
         text=f"Send one {order.sku} to {order.customer.name}.",
     )
+    if flow := jobs.runs.find(f"Order {order.id}"):
+        flow.notify("shipped", f"parcel {order.id:04}")
     return f"Packing slip written for order {order.id}"
 
 

@@ -25,6 +25,8 @@ _TWINNED: list[_Route] = [
     ("POST", f"/runs/all/{_RUN_COMMAND}", runs.steer_all),
     ("GET", "/runs/<run_id>", runs.run),
     ("POST", f"/runs/<run_id>/{_RUN_COMMAND}", runs.steer_run),
+    ("POST", "/runs/<run_id>/notify", runs.notify),
+    ("POST", "/runs/<run_id>/end-wait", runs.end_wait),
     ("GET", "/schedules", schedules.schedules),
     ("GET", "/schedules/<schedule_name>", schedules.schedule),
     ("POST", f"/schedules/<schedule_name>/{_SCHEDULE_COMMAND}", schedules.steer_schedule),

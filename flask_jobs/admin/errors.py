@@ -16,7 +16,7 @@ from flask_jobs.model.errors import (
     NotFound,
     Refused,
 )
-from flask_jobs.monitoring.serializers import plain
+from flask_jobs.monitoring.safe_values import plain
 
 _FOR_OUTSIDERS = ("run_status", "enter", "health", "metrics", "tick")
 

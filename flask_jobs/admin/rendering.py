@@ -14,13 +14,13 @@ from werkzeug import Response
 
 from flask_jobs.admin import chart
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import iso
+from flask_jobs.monitoring.safe_values import iso
 
 STATIC = Path(__file__).with_name("static")
 
 _FILTERS = (
     *("span", "relative", "clock", "capped", "plural", "number"),
-    *("job_label", "stage_label", "one_line", "call", "as_text"),
+    *("job_label", "stage_label", "one_line", "call", "as_text", "children", "step_label"),
 )
 
 

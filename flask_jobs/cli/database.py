@@ -9,7 +9,7 @@ from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client import operations
 from flask_jobs.client.client import Client
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import plain
+from flask_jobs.monitoring.safe_values import plain
 
 
 @click.command()

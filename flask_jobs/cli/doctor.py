@@ -14,7 +14,7 @@ from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import formatting, storage
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
-from flask_jobs.monitoring.serializers import plain
+from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.schedules.api import Schedules
 
 _NAMES_SHOWN = 20

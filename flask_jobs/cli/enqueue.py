@@ -18,7 +18,8 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.timing import stored_zone
@@ -126,7 +127,7 @@ def _enqueue(
 ) -> Run:
     job = client.catalog.job(name)
     given = RunOptions().updated(_keywords(client, options))
-    call = read_call(job, words, from_json=from_json)
+    call = enqueuing.check_call(job, *read_call(job, words, from_json=from_json))
     return enqueuing.enqueue(client, job, given, [call], is_from_app=False)[0]
 
 

@@ -19,7 +19,8 @@ from flask_jobs.client.run import Run
 from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage, State
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.why_waiting import could_take_it_here, has_worker, why_waiting
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
@@ -84,7 +85,7 @@ def _watch(
                 display.note("No live worker can take it, so this process does.")
                 execution.enter_context(_executing(client, run))
                 is_here = True
-        elif run.record.stage == Stage.LATER or now - ready_since > _EXPLAIN_AFTER:
+        elif run.record.stage in (Stage.LATER, Stage.BLOCKED) or now - ready_since > _EXPLAIN_AFTER:
             display.explain()
         time.sleep(_POLL)
 
@@ -150,7 +151,7 @@ class _Display:
     def explain(self) -> None:
         """Say why it waits, once for each wait."""
         run = self._run
-        wait = (run.record.stage, run.attempts)
+        wait = (run.record.stage, run.attempts, run.record.at_step)
         if wait != self._explained and (reason := why_waiting(self._client, run.record)):
             self._explained = wait
             if error := self._presenter.run(run)["error"]:

@@ -3,7 +3,7 @@
 import logging
 
 from flask_jobs.cli import terminal
-from flask_jobs.monitoring.serializers import plain
+from flask_jobs.monitoring.safe_values import plain
 
 logger = logging.getLogger("flask_jobs")
 

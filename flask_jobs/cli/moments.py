@@ -19,6 +19,11 @@ _FORM = re.compile(
 def read_moment(text: str, now: datetime) -> datetime:
     """Without an offset it is in the zone of `now`. A time alone is its next occurrence."""
     form = _FORM.fullmatch(" ".join(text.split()))
+    if not form and re.match(
+        r"\d{4}-?\d\d-?\d\dT\d+(?![.\d])", text := text.strip()
+    ):  # Compact ISO 8601.
+        moment = datetime.fromisoformat(text)
+        return moment if moment.tzinfo else _unambiguous(moment.replace(tzinfo=now.tzinfo), None)
     if not form or not (form["day"] or form["clock"]):
         raise ValueError(f"{text!r:.60} is not a time such as '2030-01-31 09:00' or '09:00'.")
     clock = parse_time_of_day(re.sub(r"\.(?=\d)", ":", form["clock"])) if form["clock"] else time()

@@ -1,4 +1,4 @@
-"""The commands on stored runs: `runs`, `show`, `retry`, `cancel` and `discard`."""
+"""The commands on stored runs: listing, retrying, cancelling, discarding and notifying them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,16 +7,19 @@ from typing import Any
 import click
 
 from flask_jobs.cli import terminal
-from flask_jobs.cli.follow import follow, timeout_option
 from flask_jobs.cli.group import Exit, json_option, pass_client
+from flask_jobs.cli.show import find_run, show
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.model.errors import NotFound
+from flask_jobs.client.selection import Command
+from flask_jobs.model import typed_input, validators
+from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import Presenter, plain
-from flask_jobs.monitoring.why_waiting import why_waiting
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.monitoring.why_waiting import why_refused
 from flask_jobs.schedules.api import Schedules
 
 _FILTERS = {
@@ -26,6 +29,8 @@ _FILTERS = {
     "schedule": "Only runs of this schedule.",
     "category": "Only runs in this category.",
     "name": "Only runs with this name.",
+    "key": "Only runs with this key.",
+    "parent": "Only the children of the run with this id.",
 }
 
 
@@ -52,37 +57,6 @@ def list_runs(client: Client, as_json: bool, **query: Any) -> None:
         terminal.say("No runs match.")
 
 
-@click.command()
-@click.argument("reference", metavar="RUN")
-@click.option("--follow", "follows", is_flag=True, help="Follow it until it has finished.")
-@timeout_option
-@json_option
-@pass_client
-def show(client: Client, reference: str, follows: bool, timeout: float, as_json: bool) -> None:
-    """Show a run, given its id or name, and say why it waits."""
-    run, presenter = find_run(client, reference), Presenter(client)
-    if follows:
-        follow(client, run, timeout=timeout, as_json=as_json)
-    reason = why_waiting(client, run.record)
-    shown = presenter.run_in_full(run) | {
-        "messages": presenter.messages(run, run.messages()),
-        "waiting": reason and plain({"reason": reason.text, "runs": reason.runs}, is_own=True),
-    }
-    if as_json:
-        terminal.print_json(shown)
-    else:
-        _print_run(shown, client.settings.timezone)
-
-
-def find_run(client: Client, reference: str) -> Run:
-    runs = Runs(client)
-    if run := runs.get(reference) or runs.find(reference):
-        return run
-    is_job = reference in client.catalog.jobs
-    hint = f" For the runs of that job, use `flask jobs runs --job {reference}`." if is_job else ""
-    raise NotFound(f"There is no run with the id or name {reference!r}.{hint}")
-
-
 def matching(client: Client, **query: Any) -> list[Run]:
     found = Runs(client).list(**query)
     # History outlives its job and schedule, so a name is a mistake only if it finds nothing.
@@ -100,46 +74,10 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
         **{column: run[column] for column in ("id", "job", "name", "state")},
         "when": formatting.relative(at),
         "took": formatting.span(run["seconds"]),
-        "detail": formatting.progress(run["progress"]) if is_running else run["error"],
+        "detail": formatting.progress(run["progress"])
+        if is_running or run["is_waiting"]
+        else run["error"],
     }
-
-
-def _print_run(run: dict[str, Any], zone: str) -> None:
-    waiting = run["waiting"] or {}
-    terminal.print_fields(
-        {
-            "Run": run["id"],
-            "Job": run["job"],
-            "State": run["state"] + ", and asked to stop" * run["cancel_requested"],
-            "Waiting": "\n".join([waiting.get("reason", ""), *waiting.get("runs", ())]),
-            "Progress": formatting.progress(run["progress"]),
-            **{
-                name.title(): run[name] for name in ("name", "schedule", "queue", "category", "key")
-            },
-            "Priority": run["priority"] or None,
-            "Arguments": formatting.call(run),
-            "Meta": run["meta"] and formatting.one_line(run["meta"]),
-            "Slot": formatting.exact(run["scheduled_for"], zone),
-            "Missed": formatting.plural(run["missed"], "earlier slot") if run["missed"] else None,
-            "Enqueued": formatting.exact(run["enqueued_at"], zone),
-            "Started": formatting.exact(run["started_at"], zone),
-            "Finished": formatting.exact(run["finished_at"], zone),
-            "Result": None if run["result"] is None else formatting.one_line(run["result"]),
-            "Error": run["error"],
-        }
-    )
-    for attempt in run["history"]:
-        ending = attempt["ending"] or "running"
-        took = "" if attempt["seconds"] is None else f" after {formatting.span(attempt['seconds'])}"
-        terminal.heading(f"Attempt {attempt['number']}: {ending}{took}")
-        where = f" on {attempt['worker']}" if attempt["worker"] else ""
-        terminal.say(f"    Started {formatting.exact(attempt['started_at'], zone)}{where}")
-        if problem := attempt["traceback"] or attempt["error"]:
-            terminal.say(f"    {problem}")
-    if run["messages"]:
-        terminal.heading("Messages")
-    for message in run["messages"]:
-        terminal.say(formatting.message(message, zone))
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,11 +128,13 @@ def _command(action: _Action) -> click.Command:
 def _apply(action: _Action, run: Run) -> bool:
     try:
         is_done = action.on_one(run)
-    except NameInUse as error:
+    except (NameInUse, Refused) as error:
         terminal.note(plain(f"Run {run.id} cannot be {action.done}. {error}"))
         return False
     if not is_done:
-        terminal.note(f"Run {run.id} cannot be {action.done}: its state is {run.state}.")
+        terminal.note(
+            f"Run {run.id} cannot be {action.done}: {why_refused(Command(action.name), run)}."
+        )
     elif run.state == State.RUNNING:
         terminal.note(f"Run {run.id} stops at its next current_run call or await.")
     return is_done
@@ -215,7 +155,42 @@ def _apply_to_matching(
     return action.on_all(Runs(client), **filters)
 
 
-COMMANDS = [list_runs, show]
+@click.command()
+@click.argument("reference", metavar="RUN")
+@click.argument("topic")
+@click.argument("value", required=False)
+@json_option
+@pass_client
+def notify(client: Client, reference: str, topic: str, value: str | None, as_json: bool) -> None:
+    """Send a run a notification. VALUE is JSON, or else text."""
+    run = find_run(client, reference)
+    given = (
+        None if value is None else validators.parse_value("value", value, typed_input.json_or_text)
+    )
+    if not run.notify(topic, given):
+        raise Refused(f"Run {run.id} cannot be notified: it has finished.")
+    _report(client, run.refresh(), f"Notified run {run.id}.", as_json)
+
+
+@click.command("end-wait")
+@click.argument("reference", metavar="RUN")
+@json_option
+@pass_client
+def end_wait(client: Client, reference: str, as_json: bool) -> None:
+    """Have the time of a run's wait be up now."""
+    if not (run := find_run(client, reference)).end_wait():
+        raise Refused(f"Run {run.id} is not waiting for a time or a notification.")
+    _report(client, run, f"Ended the wait of run {run.id}.", as_json)
+
+
+def _report(client: Client, run: Run, news: str, as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(Presenter(client).run(run))
+    else:
+        terminal.say(news)
+
+
+COMMANDS = [list_runs, show, notify, end_wait]
 COMMANDS += [
     _command(_Action(*fields))
     for fields in (

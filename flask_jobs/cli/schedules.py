@@ -15,7 +15,8 @@ from flask_jobs.client.runs import Runs
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.serializers import Presenter, plain
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.unmasking import with_real_arguments
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.schedules.schedule import Schedule

@@ -13,7 +13,7 @@ from flask_jobs.hosts import standalone
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import MODE_CHOICES
-from flask_jobs.monitoring.serializers import plain
+from flask_jobs.monitoring.safe_values import plain
 
 
 def _queues(

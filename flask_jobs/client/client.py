@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from flask import Flask, current_app, has_app_context
 
@@ -19,9 +19,11 @@ from flask_jobs.store.location import choose_database, choose_test_database, is_
 
 
 class Client:
-    def __init__(self, app: Flask, registry: Registry) -> None:
+    def __init__(self, app: Flask, registry: Registry, handle_class: Callable[..., object]) -> None:
         self.app = app
         self.registry = registry
+        self.handle = partial(handle_class, self)
+        """Makes the `Run` of a record, for the modules that `Run` itself needs."""
         self.wakers: list[Callable[[], None]] = []
         """The `wake` of each worker that is running in this process."""
         self.synced: Catalog | None = None

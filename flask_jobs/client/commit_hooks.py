@@ -1,10 +1,12 @@
 """Calls functions when a SQLAlchemy session commits, and forgets them when it rolls back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import event
+from sqlalchemy import Connection, event, inspect
+from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from flask_jobs.log import logger
@@ -45,8 +47,8 @@ class _Waiting:
         if transaction is not self.committed:
             if actions and transaction.parent is None and transaction is not self.rolled_back:
                 logger.warning(
-                    "A run was enqueued with session=, and the session was closed without a "
-                    "commit, so the run does not exist. Enqueue first, and then commit."
+                    "A run was enqueued or notified with session=, and the session was closed "
+                    "without a commit, so nothing was stored. Commit after that call."
                 )
             return
         self.committed = None
@@ -75,6 +77,11 @@ def on_commit(given: Any, call: Callable[[], None]) -> None:
     _add(unwrap(given), _Action(call, is_before=False))
 
 
+def has_actions(session: Session) -> bool:
+    """Whether runs or notifications are waiting for its commit."""
+    return _KEY in session.info and any(session.info[_KEY].actions.values())
+
+
 def unwrap(given: Any) -> Session:
     session = given() if isinstance(given, scoped_session) else given
     if not isinstance(session, Session):
@@ -95,3 +102,24 @@ def _add(session: Session, action: _Action) -> None:
 
 def _innermost(session: Session) -> SessionTransaction | None:
     return session.get_nested_transaction() or session.get_transaction()
+
+
+def connection_of(given: Any) -> Connection:
+    """The session's connection. With several databases, one that it is changing a row in."""
+    session = unwrap(given)
+    changed = [inspect(row) for row in (*session.new, *session.dirty)]
+    if transaction := session.get_transaction():  # Only it knows what has been flushed.
+        changed += [*transaction._new, *transaction._dirty]
+    binds = [session.get_bind(mapper) for mapper in dict.fromkeys(s.mapper for s in changed)]
+    with suppress(UnboundExecutionError):
+        if not binds or session.get_bind() in binds:
+            return session.connection()
+    if not binds:
+        raise InvalidValue("session", "it has no default database, and has changed no row yet.")
+    return session.connection(bind_arguments={"bind": binds[0]})
+
+
+def can_roll_back(session: Session, connection: Connection) -> bool:
+    """Python's SQLite driver sends no BEGIN for a savepoint, whose release may therefore commit."""
+    in_sqlite_savepoint = connection.dialect.name == "sqlite" and session.in_nested_transaction()
+    return not (in_sqlite_savepoint or connection._is_autocommit_isolation())

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import Ending, MessageRecord, to_datetime
+from flask_jobs.model.steps import StepRecord
+from flask_jobs.store import steps
+from flask_jobs.store.database import Database
 
 LOG = "log"
 
@@ -60,3 +63,30 @@ class Attempt:
     @property
     def duration(self) -> timedelta | None:
         return self.finished_at - self.started_at if self.finished_at else None
+
+
+class Step:
+    """A step, wait or gather of a run, as it was when read."""
+
+    def __init__(self, database: Database, record: StepRecord) -> None:
+        self._database = database
+        self.record = record
+        self.number = record.number
+        self.name = record.name
+        self.kind = record.kind
+        self.state = record.state
+        self.started_at = to_datetime(record.started_at)
+        self.finished_at = to_datetime(record.finished_at)
+        self.until = to_datetime(record.until)
+        self.error = record.error
+
+    def __repr__(self) -> str:
+        return f"<Step {self.name}: {self.state}>"
+
+    @property
+    def result(self) -> Any:
+        """As plain data. A long one is read only now."""
+        step = self.record
+        if step.result == steps.NOT_LOADED:
+            step = self._database.read(steps.get, step.run, step.number) or step
+        return codec.decode(step.result or None)

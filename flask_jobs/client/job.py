@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from flask_jobs.client.client import current_client
-from flask_jobs.client.enqueuing import Call, enqueue
+from flask_jobs.client.enqueuing import CheckedCall, check_call, enqueue
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
@@ -48,13 +49,11 @@ class Job(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
         """Store a run of this job with these arguments."""
-        try:
-            return self._enqueue([(args, kwargs)])[0]
-        except InvalidArguments as error:
-            takes = self._definition.parameters.narrow(kwargs)
-            if stray := (kwargs.keys() - takes.keys()) & RunKeywords.__annotations__.keys():
-                error.add_note(f"Options go before the call: using({min(stray)}=...).enqueue(...).")
-            raise
+        return self._enqueue([self._check(args, kwargs)])[0]
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> "Prepared[R]":
+        """A call for `current_run.gather`. It is checked now, and not enqueued yet."""
+        return Prepared(self, self._check(args, kwargs))
 
     async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
         """`enqueue`, without blocking the event loop."""
@@ -64,17 +63,41 @@ class Job(Generic[P, R]):
         """Store one run for each tuple of arguments: all of them, or none."""
         if self._options.name:
             raise InvalidValue("name", "it belongs to one run, so it cannot go with enqueue_many.")
-        return self._enqueue(map(_positional, calls))
+        return self._enqueue(self._check(_positional(args), {}) for args in calls)
 
-    def _enqueue(self, calls: Iterable[Call]) -> list[Run]:
+    def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> CheckedCall:
+        try:
+            return check_call(self._definition, args, kwargs)
+        except InvalidArguments as error:
+            takes = self._definition.parameters.narrow(kwargs)
+            if stray := (kwargs.keys() - takes.keys()) & RunKeywords.__annotations__.keys():
+                error.add_note(f"Options go before the call: using({min(stray)}=...).enqueue(...).")
+            raise
+
+    def _enqueue(self, calls: Iterable[CheckedCall]) -> list[Run]:
         client = current_client(self._registry)
         return enqueue(client, client.catalog.job(self._definition.name), self._options, calls)
 
 
-def _positional(args: object) -> Call:
+@dataclass(frozen=True, slots=True)
+class Prepared(Generic[R]):
+    """What `Job.prepare` returns."""
+
+    job: Job[..., R]
+    call: CheckedCall
+
+    @property
+    def options(self) -> RunOptions:
+        return self.job._options
+
+    def enqueue(self) -> Run:
+        return self.job._enqueue([self.call])[0]
+
+
+def _positional(args: object) -> Sequence[Any]:
     if not isinstance(args, tuple | list):
         raise InvalidArguments(
             f"enqueue_many takes a tuple of arguments for each run, as in [(1,), (2,)], "
             f"not a value of type {type(args).__name__}."
         )
-    return args, {}
+    return args

@@ -14,14 +14,15 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import after_commit
 from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
 from flask_jobs.model.transitions import finished
-from flask_jobs.store import enqueuing, key_values, outbox, runs, stats
+from flask_jobs.store import changes, enqueuing, key_values, outbox, runs, stats, steps
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.outbox import Entry
@@ -166,7 +167,11 @@ def _store(
     """Returns the runs that are new. `done` are receipts that need not be kept for long."""
     new = []
     for entry in entries:
-        if key_values.take(db, _receipt(entry), _RECEIPT_LASTS):
+        if not key_values.take(db, _receipt(entry), _RECEIPT_LASTS):
+            continue
+        if entry.notification:
+            _deliver(db, entry.notification, is_last_resort=is_last_resort)
+        else:
             new += _store_entry(db, entry, is_last_resort=is_last_resort)
     if done:
         key_values.expire_in(db, done, _DAY)
@@ -192,6 +197,19 @@ def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list
             reason = f"Run {run.id} took the name {run.name!r} before this one was committed."
             new += _store_cancelled(db, [given], reason)
     return new
+
+
+def _deliver(db: Transaction, notification: Notification, *, is_last_resort: bool) -> None:
+    run_id = _stored_id(db, notification.run)
+    if runs.lock(db, [run_id]):
+        steps.add_notification(db, notification._replace(run=run_id))
+        changes.wake(db, run_id)
+    elif is_last_resort:
+        logger.error(
+            "The notification %r is dropped: there is no run %s.", notification.topic, run_id
+        )
+    else:
+        raise NotFound(f"Run {run_id} is not in the jobs database.")  # It may be in an older row.
 
 
 def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> list[RunRecord]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, Self, TypedDict
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.options import JOB_OPTIONS
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.timing import Duration, parse_duration
 
 
@@ -26,7 +28,8 @@ class RunKeywords(TypedDict, total=False):
     meta: dict[str, Any] | None
     name: str | None
     unique: bool
-    after: Run | Iterable[Run] | None
+    after: Run | str | Iterable[Run | str] | None
+    when: str | None
     session: Any
     site: str | None
 
@@ -45,7 +48,8 @@ class RunOptions:
     meta: dict[str, Any] | None = None
     name: str | None = None
     unique: bool = False
-    after: tuple[Run, ...] = ()
+    after: tuple[RunRecord, ...] = ()
+    when: str = "succeeded"
     session: Any = None
     site: str | None = None
 
@@ -63,39 +67,29 @@ class RunOptions:
         return replace(self, **given)
 
 
-def _moment(value: object) -> datetime:
-    if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise ValueError(
-            f"{value!r} is not a datetime with a time zone, "
-            "such as datetime(2030, 1, 31, 9, 0, tzinfo=UTC)."
-        )
-    if not 1970 <= value.year <= 9000:
-        raise ValueError(f"the year {value.year} is not between 1970 and 9000.")
-    return value
-
-
-def _key(value: object) -> str:
-    return validators.name(str(value) if isinstance(value, int | UUID) else value)
-
-
-def _runs(value: Any) -> tuple[Run, ...]:
-    found = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(isinstance(run, Run) for run in found):
-        raise ValueError("give the runs that enqueue returned, as in after=[first, second].")
+def _runs(value: Any) -> tuple[RunRecord, ...]:
+    is_many = isinstance(value, Iterable) and not isinstance(value, str)
+    found = tuple(islice(value, limits.DEPENDENCIES + 1)) if is_many else (value,)
+    if not all(isinstance(run, Run | str) for run in found):
+        raise ValueError("give runs or their ids, as in after=[first, second].")
     if len(found) > limits.DEPENDENCIES:
-        raise ValueError(f"{len(found):,} runs is over the limit of {limits.DEPENDENCIES:,}.")
-    return found
+        raise ValueError(f"that is over the limit of {limits.DEPENDENCIES:,} runs.")
+    return tuple(
+        run.record if isinstance(run, Run) else RunRecord(validators.name(run).lower(), "", "", "")
+        for run in found
+    )
 
 
 _PARSERS: dict[str, validators.Parser] = {
     **{shared: JOB_OPTIONS[shared] for shared in ("queue", "priority", "category", "keep")},
     "delay": parse_duration,
-    "at": _moment,
-    "key": _key,
+    "at": validators.moment,
+    "key": validators.key,
     "meta": lambda value: codec.decode(codec.encode(validators.mapping(value), "meta")),
     "name": validators.name,
     "unique": validators.flag,
     "site": validators.base_url,
     "after": _runs,
+    "when": validators.choice(["succeeded", "finished"]),
     "session": lambda session: session,
 }

@@ -3,6 +3,7 @@
 import builtins
 import math
 from typing import TypedDict, Unpack
+from uuid import UUID
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
@@ -23,6 +24,9 @@ class Matching(TypedDict, total=False):
     schedule: str | Named | None
     category: str | None
     name: str | None
+    parent: Run | str | None
+    """The run that gathers them, or its id."""
+    key: str | int | UUID | None
 
 
 class Runs:
@@ -51,6 +55,9 @@ class Runs:
         return self._select(matching, before.id if isinstance(before, Run) else before).newest(
             limit
         )
+
+    def count(self, **matching: Unpack[Matching]) -> int:
+        return self._select(matching).size()
 
     def retry_all(self, **matching: Unpack[Matching]) -> int:
         """Retry the matching runs, and count them. With no `state`, that is the failed ones."""

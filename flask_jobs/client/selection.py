@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import chain, islice
 
+from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run, after_commit
+from flask_jobs.client.run import Run
 from flask_jobs.model import validators
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
 from flask_jobs.store import changes, pruning, search
@@ -24,6 +25,8 @@ _NUMBERED_WORD = re.compile(r"\b[^\W\d]*\d\w*")
 FILTERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
     **dict.fromkeys(["job", "queue", "category", "name", "schedule", "failure"], validators.name),
+    "parent": lambda given: validators.name(getattr(given, "id", given)).lower(),
+    "key": validators.key,
 }
 
 
@@ -78,6 +81,9 @@ class Selection:
         """The newest, however far back they have to be looked for."""
         matches = chain.from_iterable(found for found, _ in self._scans(self._where, limit))
         return self._load([match.id for match in islice(matches, limit)])
+
+    def size(self) -> int:
+        return self._client.database.read(search.count, self._where)
 
     def count(self, command: Command, cap: int) -> tuple[int, bool]:
         """How many the command applies to, and whether there may be more."""
@@ -167,7 +173,7 @@ class Selection:
             return self._client.database.write(pruning.delete, ids)
         change = changes.retry if command is Command.RETRY else changes.cancel
         after_commit(self._client, changed := self._client.database.write(change, ids))
-        return len(changed)
+        return len(changed) + finish_fan_outs(self._client, changed)
 
 
 def _digest(group_key: tuple[str, str]) -> str:

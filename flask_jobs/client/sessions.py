@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, inspect
-from sqlalchemy.exc import DBAPIError, UnboundExecutionError
+from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from flask_jobs.client import outbox
+from flask_jobs.client import outbox, outbox_writing
+from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
-from flask_jobs.client.commit_hooks import before_commit, on_commit, unwrap
+from flask_jobs.client.commit_hooks import connection_of, on_commit, unwrap
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
-from flask_jobs.client.run import NameInUse, Run, after_commit
-from flask_jobs.model.errors import DatabaseError, InvalidValue
+from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.store import enqueuing, migrations, runs
 from flask_jobs.store import outbox as table
-from flask_jobs.store.location import remember_engine
 from flask_jobs.store.transaction import Transaction
 
 
@@ -28,21 +26,6 @@ def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRe
     if client.database.is_at(connection.engine.url):
         return _in_jobs_database(client, session, connection, make, after)
     return _through_outbox(client, session, connection, make, after)
-
-
-def connection_of(given: Any) -> Connection:
-    """The session's connection. With several databases, one that it is changing a row in."""
-    session = unwrap(given)
-    changed = [inspect(row) for row in (*session.new, *session.dirty)]
-    if transaction := session.get_transaction():  # Only it knows what has been flushed.
-        changed += [*transaction._new, *transaction._dirty]
-    binds = [session.get_bind(mapper) for mapper in dict.fromkeys(s.mapper for s in changed)]
-    with suppress(UnboundExecutionError):
-        if not binds or session.get_bind() in binds:
-            return session.connection()
-    if not binds:
-        raise InvalidValue("session", "it has no default database, and has changed no row yet.")
-    return session.connection(bind_arguments={"bind": binds[0]})
 
 
 def _in_jobs_database(
@@ -83,47 +66,22 @@ def _through_outbox(
 
     database_id, enqueued = client.database.read(preview)
     handles = enqueued.handles(client)
-    entries = list(table.entries_for(enqueued.made, after))
-    engine = connection.engine
-    is_test = client.app.testing or client.under_test
-    if uses_outbox := bool(entries) and table.is_lasting(engine) and not is_test:
-        remember_engine(client.app, engine)
-        write = partial(_write_rows, client, connection, database_id, entries)
-        if _can_roll_back(session, connection):
-            write()
-        else:
-            before_commit(session, write)
 
-    def committed() -> None:
-        if not uses_outbox:
-            outbox.store_without_outbox(client, entries)
-        elif not outbox.move_committed(client, engine, database_id, [e.id for e in entries]):
-            return
+    def update_handles() -> None:
         if after or any(run.name or run.fingerprint for run in enqueued.made):
             with suppress(DatabaseError):  # The runs are stored. Only the handles stay as they are.
                 client.database.read(_update_handles, handles, enqueued.made)
 
-    on_commit(session, committed)
+    outbox_writing.write(
+        client,
+        session,
+        connection,
+        database_id,
+        list(table.entries_for(enqueued.made, after)),
+        check=lambda entry: _refuse_name_in_outbox(client, connection, database_id, entry.runs[0]),
+        on_moved=update_handles,
+    )
     return handles
-
-
-def _can_roll_back(session: Session, connection: Connection) -> bool:
-    """Python's SQLite driver sends no BEGIN for a savepoint, whose release may therefore commit."""
-    in_sqlite_savepoint = connection.dialect.name == "sqlite" and session.in_nested_transaction()
-    return not (in_sqlite_savepoint or connection._is_autocommit_isolation())
-
-
-def _write_rows(
-    client: Client, connection: Connection, database_id: str, entries: list[table.Entry]
-) -> None:
-    table.ensure_table(connection, may_create=client.settings.auto_migrate)
-    try:
-        for entry in entries:
-            _refuse_name_in_outbox(client, connection, database_id, entry.runs[0])
-            table.add(connection, database_id, entry)
-    except DBAPIError:
-        table.forget(connection.engine)  # The table may have been dropped.
-        raise
 
 
 def _refuse_name_in_outbox(

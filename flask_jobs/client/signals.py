@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from blinker import Signal
@@ -34,8 +34,8 @@ def signals_for(changed: Sequence[RunRecord], new: Sequence[RunRecord] = ()) -> 
     """The signals, among those that have receivers, for runs that have just been stored."""
     found = []
     for run in changed:
-        # A run that its parents have released, or that was handed back unstarted, is no retry.
-        if run.finished_at or run.started_at:
+        # A run that waits, that its parents have released, or that was handed back, is no retry.
+        if run.finished_at or (run.started_at and run.at_step is None):
             found += [RunSignal(s, run) for s in _BY_STAGE.get(run.stage, ()) if s.receivers]
     if signals.slot_skipped.receivers:
         found += [RunSignal(signals.slot_skipped, r) for r in (*changed, *new) if r.is_skipped_slot]
@@ -55,17 +55,25 @@ def send_signal(app: Flask, signal: Signal, /, **arguments: Any) -> None:
         try:
             with nullcontext() if is_current else app.app_context():
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
-                    _finish(result)
+                    _finish(app, result)
         except (Exception, SystemExit):
             logger.exception("The receiver %r of %s failed.", receiver, getattr(signal, "name", ""))
 
 
-def _finish(receiving: Coroutine[Any, Any, Any]) -> None:
+def _finish(app: Flask, receiving: Coroutine[Any, Any, Any]) -> None:
     """An async receiver runs on the jobs' loop, and so can share their clients."""
-    if shared_loop.is_current():  # An async job has called `enqueue`, and holds up that loop.
-        shared_loop.outside_a_loop(asyncio.run, receiving)
+
+    async def receive(context: AbstractContextManager[object]) -> None:
+        try:
+            with context:
+                await receiving
+        except (Exception, SystemExit):
+            logger.exception("The receiver %r failed.", receiving)
+
+    if shared_loop.is_current():  # An async job has called `enqueue`, and cannot wait here.
+        asyncio.create_task(receive(app.app_context()))  # noqa: RUF006  The loop keeps its tasks.
     else:
-        shared_loop.get().run(receiving)
+        shared_loop.get().run_unless_blocked(receive(nullcontext()))
 
 
 def _wanted(receiver: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What every attempt does around its job, on a thread or on the event loop."""
 
+import inspect
 import os
 import sys
 import time
@@ -10,16 +11,17 @@ from flask.ctx import AppContext
 
 from flask_jobs.client.details import LOG
 from flask_jobs.client.run import way_to_wait
-from flask_jobs.execution import stop_signals
-from flask_jobs.execution.claim import Claim, current_claim
+from flask_jobs.execution import journal, stop_signals, uncommitted
+from flask_jobs.execution.claim import Claim, current_branch, current_claim, executing
 from flask_jobs.execution.failures import outcome_of_error
+from flask_jobs.execution.journal import Waiting, WorkflowError
 from flask_jobs.log import logger
 from flask_jobs.model import limits
+from flask_jobs.model.errors import Fail, Snooze
 from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.steps import SNOOZED
 from flask_jobs.model.text import storable
 
-executing: set[Claim] = set()
-"""The claims whose jobs are running in this process."""
 _forked_by: Claim | None = None
 """In a process that a job has forked, the claim of that job."""
 _without_results: set[str] = set()
@@ -31,6 +33,8 @@ def begin(claim: Claim) -> AppContext:
     claim.started_at = time.monotonic()
     executing.add(claim)
     current_claim.set(claim)
+    claim.main_branch = current_branch()
+    uncommitted.watch(claim.client.app)
     way_to_wait.set(claim.waiting_for)
     claim.raise_if_stopped()
     return app_context(claim)
@@ -44,16 +48,34 @@ def call(claim: Claim) -> Any:
 
 
 def succeeded(claim: Claim, result: Any) -> Outcome:
+    """For a job that has returned. This raises if that was not because its work is done."""
     if claim.has_skipped_work:
         claim.raise_if_stopped()
+    if (steps := journal.close(claim)) and isinstance(steps.unwinding, Waiting):
+        raise WorkflowError(
+            f"The job swallowed the exception by which {steps.unwinding.step.name!r} waits. Catch "
+            "Exception, not BaseException, and do not return from a finally block."
+        )
+    if steps and steps.unwinding:
+        raise steps.unwinding
+    if inspect.isgenerator(result) and claim.job.wraps_generator:
+        raise Fail("The job is a generator, so calling it did not run its body.")
     executing.discard(claim)
     return claim.conclude(Ending.SUCCEEDED, result=_encode(claim, result))
 
 
 def failed(claim: Claim, error: BaseException) -> Outcome:
+    """For a job that has raised, which it also does in order to wait."""
     executing.discard(claim)
     current_claim.set(None)
-    return outcome_of_error(claim, error)
+    steps = journal.close(claim)
+    if isinstance(error, BaseExceptionGroup) and not error.split(Waiting)[1]:  # From a TaskGroup.
+        error = steps.unwinding if steps and steps.unwinding else error
+    if isinstance(error, Waiting):
+        return claim.conclude(Ending.WAITING, at_step=error.step.number)
+    if isinstance(error, Snooze):
+        return claim.conclude(Ending.WAITING, retry_in=error.after.total_seconds(), at_step=SNOOZED)
+    return outcome_of_error(claim, error, steps.step_blamed_for(error) if steps else None)
 
 
 def _encode(claim: Claim, result: Any) -> str | None:

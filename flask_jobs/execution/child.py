@@ -9,8 +9,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import send_run_signals
 from flask_jobs.execution import stop_signals, thread
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome
@@ -23,7 +23,7 @@ from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error
 from flask_jobs.store import claims
 
-_ANSWER = ("ending", "result", "error", "traceback", "retry_in")
+_ANSWER = ("ending", "result", "error", "traceback", "retry_in", "at_step")
 
 is_child = False
 

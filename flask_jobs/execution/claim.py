@@ -21,12 +21,21 @@ from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
 
 current_claim: ContextVar["Claim | None"] = ContextVar("flask_jobs.claim", default=None)
+carried_call: ContextVar[object] = ContextVar("flask_jobs.carried_call", default=None)
+"""Stands for one call of a function that `current_run.carry` has wrapped."""
+executing: set["Claim"] = set()
+"""The claims whose jobs are running in this process."""
 
 _REASONS = {
     Ending.CANCELLED: "It was cancelled.",
     Ending.INTERRUPTED: "Its worker was told to stop.",
     Ending.LOST: "Its worker had fallen silent, and the run went to another.",
 }
+
+
+def current_branch() -> object:
+    """Tells apart the tasks and threads of one job."""
+    return shared_loop.current_task() or carried_call.get() or threading.current_thread()
 
 
 def _nothing() -> None:
@@ -57,6 +66,12 @@ class Claim:
         self.on_wait: Callable[[], object] = _nothing
         """Called when `awaited` has changed."""
         self.may_wait = True
+        self.main_branch: object = None
+        """The `current_branch` of the job's own function."""
+        self.forgiven = run.forgiven
+        """See `RunRecord.forgiven`. A new step raises it."""
+        self.held_up_for = 0.0
+        """Seconds for which another job blocked the loop. They do not count towards the timeout."""
         self.has_skipped_work = False
         """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
         self._reason: str | None = None
@@ -81,6 +96,9 @@ class Claim:
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
 
+    def note_new_step(self) -> None:
+        self.forgiven, self.moved_at = self.run.attempt - 1, time.monotonic()
+
     def drop_reports(self) -> None:
         self._reports = None
 
@@ -89,7 +107,7 @@ class Claim:
         timeout = self.job.options.timeout
         if timeout is None or self.started_at is None:
             return None
-        return now - self.started_at - timeout.total_seconds()
+        return now - self.started_at - self.held_up_for - timeout.total_seconds()
 
     def stop(self, ending: Ending, reason: str | None = None) -> None:
         """Have the job's next `current_run` call or `await` raise `Cancelled`."""
@@ -121,21 +139,21 @@ class Claim:
     @contextmanager
     def waiting_for(self, awaited: Run) -> Iterator[Callable[[float], None]]:
         """Lend the job's place in the pool. Yields the way to sleep meanwhile."""
-        job = self.client.catalog.jobs.get(awaited.record.job)
-        if job and job.uses_loop and self.job.uses_loop and shared_loop.is_current():
-            raise JobsError(
-                f"run.wait() would block the event loop that {job.name} needs. "
-                "Write `await asyncio.to_thread(run.wait)`."
-            )
         if not self.may_wait:
             raise JobsError(
-                "Too many jobs of this worker are waiting for other runs already. To gather their "
-                "results without holding a thread, enqueue the rest with using(after=runs)."
+                "Too many jobs of this worker are waiting for other runs already. To wait without "
+                "holding a thread, use current_run.gather."
             )
         seen = awaited.record
 
         def sleep(seconds: float) -> None:
             nonlocal seen
+            job = self.client.catalog.jobs.get(awaited.record.job)
+            if job and job.uses_loop and self.job.uses_loop and shared_loop.is_current():
+                raise JobsError(
+                    f"run.wait() would block the event loop that {job.name} needs. "
+                    "Write `await run.wait_async()`."
+                )
             # When the run moves, so does the job that waits for it.
             if awaited.record != seen and time.monotonic() - self.moved_at > 1:
                 seen, self.moved_at = awaited.record, time.monotonic()
@@ -163,8 +181,13 @@ class Claim:
         error: str | None = None,
         traceback: str | None = None,
         retry_in: float | None = None,
+        at_step: int | None = None,
     ) -> Outcome:
         """The outcome of an attempt that ends now."""
+        if ending is Ending.WAITING:  # A worker of format 1 would run the job from the top.
+            self.run = self.run._replace(
+                shape=self.job.parameters.needing_format(self.run.shape, 2)
+            )
         now = time.monotonic()
         seconds = now - (self.started_at or now)
-        return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds)
+        return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds, at_step)

@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 from flask_jobs.client.details import LOG
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import job_threads
-from flask_jobs.execution.claim import Claim, current_claim
+from flask_jobs.execution.claim import current_claim
+from flask_jobs.execution.workflow import Workflow
 from flask_jobs.log import Logger
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidValue
@@ -28,7 +29,7 @@ _NO_RUN = RunRecord("", "", "", "", attempt=1)
 _checkpoint_errors = ErrorLog("Saving checkpoints")
 
 
-class CurrentRun:
+class CurrentRun(Workflow):
     """The run that this thread or task is executing. In a direct call it only logs.
 
     Every method raises `Cancelled` once the run has been cancelled, has timed out, or its worker
@@ -87,7 +88,7 @@ class CurrentRun:
 
     def save_checkpoint(self, value: Any) -> None:
         """Store, before returning, a value from which a later attempt can go on."""
-        if claim := _reporting_to("save_checkpoint"):
+        if claim := job_threads.claim_for("save_checkpoint"):
             claim.checkpoint = codec.encode(value, "the checkpoint")
             run = claim.run._replace(checkpoint=claim.checkpoint)
             try:
@@ -110,7 +111,7 @@ class CurrentRun:
     def log(self, text: object) -> None:
         """Add a line to the run's messages."""
         line = storable(str(text), limits.MESSAGE_LENGTH)
-        claim = _reporting_to("log")
+        claim = job_threads.claim_for("log")
         if claim is None:
             job_logger.info("%s", line)
             return
@@ -125,7 +126,7 @@ class CurrentRun:
         if kind == LOG:
             raise InvalidValue("kind", f"{LOG!r} is the kind of log lines. Use current_run.log.")
         encoded = storable_data(data, f"the message {kind!r}")
-        if claim := _reporting_to("message"):
+        if claim := job_threads.claim_for("message"):
             claim.reports.add(kind, "INFO", "", encoded)
             claim.raise_if_stopped()
         else:
@@ -134,14 +135,14 @@ class CurrentRun:
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the job has come. It may be called millions of times."""
         progress = (_amount("done", done), None if total is None else _amount("total", total))
-        if claim := _reporting_to("progress"):
+        if claim := job_threads.claim_for("progress"):
             claim.reports.progress = progress
             claim.raise_if_stopped()
 
     def sleep(self, duration: Duration) -> None:
         """Like `time.sleep`, but a cancel, timeout or shutdown ends it at once."""
         seconds = parse_duration(duration).total_seconds()
-        if (claim := _reporting_to("sleep")) is None:
+        if (claim := job_threads.claim_for("sleep")) is None:
             time.sleep(seconds)
         elif claim.client.under_test:
             # A test passes over the sleep, which still counts towards the timeout.
@@ -149,12 +150,6 @@ class CurrentRun:
             claim.raise_if_stopped()
         else:
             claim.sleep(seconds)
-
-
-def _reporting_to(method: str) -> Claim | None:
-    if (claim := current_claim.get()) is None:
-        job_threads.warn_if_stray(method)
-    return claim
 
 
 def _amount(name: str, value: Any) -> float:

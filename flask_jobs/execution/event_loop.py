@@ -10,9 +10,10 @@ from typing import Any
 
 from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt
+from flask_jobs.execution import attempt, job_tasks, task_sessions
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import outcome_of_error
+from flask_jobs.log import logger
 from flask_jobs.model.errors import Cancelled
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.shared_loop import LoopAbandoned
@@ -38,7 +39,7 @@ def outcome_of(claim: Claim, future: Future[Outcome]) -> Outcome:
 def finish(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     """For a job on a thread: have the loop run a coroutine, and wait for its result."""
     try:
-        return shared_loop.get().run(_supervise(coroutine, claim))
+        return shared_loop.get().run(_supervise(job_tasks.to_the_end(coroutine, claim), claim))
     except LoopAbandoned:
         claim.stop(Ending.INTERRUPTED, _BEHIND_A_BLOCKER)
         raise
@@ -78,11 +79,18 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
             yield
         except BaseException as error:  # noqa: BLE001  The wrapper passes it on, or swallows it.
             raised = error
-    if passed_on := loop.run(leave(raised)):
-        raise passed_on
+    try:
+        raised = loop.run(leave(raised))
+    except LoopAbandoned:
+        if not entered.done():
+            raise
+        logger.error("%r cannot be left, since another job has blocked its event loop.", manager)
+    if raised:
+        raise raised
 
 
 async def _attempt(claim: Claim) -> Outcome:
+    task_sessions.isolate()
     try:
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)
@@ -100,7 +108,7 @@ async def _call_in_wrappers(claim: Claim) -> Any:
             else:
                 stack.enter_context(manager)
         try:
-            return await attempt.call(claim)
+            return await job_tasks.to_the_end(attempt.call(claim), claim)
         finally:
             attempt.exit_if_forked(claim)
     return None  # A wrapper has swallowed the job's exception.
@@ -109,6 +117,7 @@ async def _call_in_wrappers(claim: Claim) -> Any:
 async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
+    claim.main_branch = task
 
     has_seen_cancelled = False
 

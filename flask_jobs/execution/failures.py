@@ -7,11 +7,11 @@ from datetime import timedelta
 from flask import Flask
 
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.journal import WorkflowError
 from flask_jobs.log import logger
 from flask_jobs.model import codec
-from flask_jobs.model.errors import Fail, Retry
-from flask_jobs.model.options import JobOptions
-from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.errors import Fail, Retry, RunFailed
+from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.text import describe_error
 from flask_jobs.timing import format_duration
 
@@ -21,7 +21,7 @@ _GROWTH = 4
 _LONGEST_WAIT = 3600
 
 
-def outcome_of_error(claim: Claim, error: BaseException) -> Outcome:
+def outcome_of_error(claim: Claim, error: BaseException, at_step: int | None = None) -> Outcome:
     """The outcome, already logged, of an attempt that raised."""
     summary, traceback = describe_error(error)
     ending = claim.stopped_as or Ending.FAILED
@@ -29,20 +29,23 @@ def outcome_of_error(claim: Claim, error: BaseException) -> Outcome:
         summary = claim.reason_for(claim.stopped_as)
     retry_in = None
     if ending in (Ending.FAILED, Ending.TIMED_OUT):
-        retry_in = _seconds_to_retry(claim.run, claim.job.options, error)
-    outcome = claim.conclude(ending, error=summary, traceback=traceback, retry_in=retry_in)
+        retry_in = _seconds_to_retry(claim, error)
+    outcome = claim.conclude(
+        ending, error=summary, traceback=traceback, retry_in=retry_in, at_step=at_step
+    )
     log_outcome(claim.client.app, outcome, error)
     return outcome
 
 
-def _seconds_to_retry(run: RunRecord, options: JobOptions, error: BaseException) -> float | None:
+def _seconds_to_retry(claim: Claim, error: BaseException) -> float | None:
     """The wait before the next attempt, or None if this was the last."""
+    run, options = claim.run, claim.job.options
     attempts, waits = codec.decode(run.retry) or (None, None)
     waits = waits or options.retry_in
     # A schedule's next slot is its retry, unless the job asks for more.
     tries_once = run.schedule and not (run.event or waits or isinstance(error, Retry))
-    made = run.attempt - run.forgiven
-    if isinstance(error, Fail):
+    made = run.attempt - claim.forgiven
+    if isinstance(error, Fail | RunFailed | WorkflowError):  # A replay would end the same way.
         return None
     if made >= (attempts or options.attempts or (1 if tries_once else DEFAULT_ATTEMPTS)):
         return None

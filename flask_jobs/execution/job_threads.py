@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -9,7 +10,7 @@ from typing import ParamSpec, TypeVar
 from flask import current_app, g, has_app_context, has_request_context
 
 from flask_jobs.execution import attempt
-from flask_jobs.execution.claim import current_claim
+from flask_jobs.execution.claim import Claim, carried_call, current_claim, executing
 from flask_jobs.log import logger
 from flask_jobs.model.errors import Cancelled
 
@@ -21,6 +22,11 @@ _warned_about: set[str] = set()
 
 def carry(function: Callable[P, R]) -> Callable[P, R]:
     """`function`, with the caller's context variables and a new app context for each call."""
+    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(is_lazy(function) for is_lazy in lazy):
+        raise TypeError(
+            f"carry needs a plain function: the body of {function!r} runs after its call."
+        )
     if not has_app_context():
         return function
     claim, variables, inherited = current_claim.get(), contextvars.copy_context(), dict(vars(g))
@@ -31,6 +37,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     )
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        carried_call.set(object())
         with new_context():
             vars(g).update(inherited)
             try:
@@ -52,12 +59,16 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     return carried
 
 
-def warn_if_stray(method: str) -> None:
-    """For a report with no run. It is a direct call, unless a job's own thread has made it."""
-    if not attempt.executing or has_request_context():
-        return
+def claim_for(method: str) -> Claim | None:
+    """The caller's claim. With none it is a direct call, unless a job's own thread has made it."""
+    if (claim := current_claim.get()) is None and executing and not has_request_context():
+        _warn(method)
+    return claim
+
+
+def _warn(method: str) -> None:
     thread = threading.current_thread()
-    jobs = {claim.job.name for claim in attempt.executing.copy()}
+    jobs = {claim.job.name for claim in executing.copy()}
     if thread is not threading.main_thread() and not jobs <= _warned_about:
         _warned_about.update(jobs)
         logger.warning(

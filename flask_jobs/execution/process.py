@@ -107,7 +107,7 @@ def _read_back_reports(claim: Claim) -> None:
     """The child has stored its own reports, which the outcome must not undo."""
     with suppress(DatabaseError):
         stored = claim.client.database.read(runs.get, claim.run.id) or claim.run
-        claim.checkpoint = stored.checkpoint
+        claim.checkpoint, claim.forgiven = stored.checkpoint, stored.forgiven
         claim.run = claim.run._replace(
             progress=stored.progress,
             message_count=stored.message_count,

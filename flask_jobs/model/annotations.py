@@ -4,11 +4,14 @@ The type always comes from the code, never from the database. pydantic does the 
 loaded only for an annotation that needs it.
 """
 
+import inspect
 import types
 import typing
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -40,14 +43,22 @@ class Annotation:
         """Whether it names, at any depth, a type that is stored as plain data and rebuilt."""
         return _names_structured(self.hint)
 
-    def to_plain(self, value: Any, what: str) -> Any:
-        """The value to store. One that would not come back the same is refused."""
-        if not self.is_structured:
-            is_its_base = isinstance(value, Enum) and self.hint in (str, int)
-            return value.value if is_its_base and isinstance(value, self.hint) else value
+    def to_plain(self, value: Any, what: str, *, may_convert: bool = True) -> Any:
+        """The value to store. One that would not come back the same is refused.
+
+        If `may_convert`, plain data may stand for the type that it will be rebuilt as.
+        """
+        if self.hint is Any:
+            return value
+        if not self.is_structured:  # The job has asked for no more than a named tuple's base type.
+            return codec.decode(codec.encode(value, what, lenient=True))
         try:
             plain = plain_data.to_plain(value)
-            problem = plain_data.difference(value, self._rebuild(plain))
+            rebuilt = self._exact(plain) if plain is not None else None
+            problem = plain_data.difference(value, rebuilt)
+            if not problem and plain_data.difference(rebuilt, value):
+                is_meant_as_it_is = not may_convert or self._fits_as_it_is(value)
+                problem = "it would come back as another type" if is_meant_as_it_is else None
         except RecursionError:
             problem = "it contains itself"
         except (ValueError, TypeError) as error:
@@ -66,16 +77,32 @@ class Annotation:
     def encode(self, value: Any, what: str, *, lenient: bool = False) -> str | None:
         if value is None:
             return None
-        return codec.encode(self.to_plain(value, what), what, lenient=lenient)
+        plain = self.to_plain(value, what) if self.is_structured else value
+        return codec.encode(plain, what, lenient=lenient or self.hint is not Any)
 
     def decode(self, text: str | None, what: str) -> Any:
         return self.rebuild(codec.decode(text), what)
 
     def _rebuild(self, plain: Any) -> Any:
-        return None if plain is None else self._convert(plain)  # `item: Item = None` is common.
+        if plain is None:  # `item: Item = None` is common.
+            return None
+        with suppress(ValueError):
+            return self._exact(plain)
+        return self._tolerant(plain)  # The code may have dropped a field since.
+
+    def _fits_as_it_is(self, value: Any) -> bool:
+        try:
+            self._exact(value, strict=True)
+        except ValueError:
+            return False
+        return True
 
     @cached_property
-    def _convert(self) -> Callable[[Any], Any]:
+    def _exact(self) -> Callable[..., Any]:
+        return converter(self.hint, arbitrary_types_allowed=True, extra="forbid")
+
+    @cached_property
+    def _tolerant(self) -> Callable[..., Any]:
         return converter(self.hint, arbitrary_types_allowed=True)
 
 
@@ -104,9 +131,17 @@ class Annotations:
         return place, self._by_name.get(place) or self._by_name.get(further, _ANY)
 
     def to_plain(self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        if self.has_structured or any(isinstance(v, Enum) for v in (*args, *kwargs.values())):
+        # Behind a wrapper, a parameter that is left out may be one that it puts in front.
+        left_out = [self._parameters[name] for name in self._positional[len(args) :]]
+        if not (args and any(p.default is ... and p.name not in kwargs for p in left_out)):
             return self._each(Annotation.to_plain, job, args, kwargs)
-        return list(args), dict(kwargs)
+        try:
+            exact = self._each(partial(Annotation.to_plain, may_convert=False), job, args, {})
+        except InvalidArguments as error:
+            raise InvalidArguments(
+                f"{error} Behind its decorator, pass that one by name."
+            ) from None
+        return exact[0], self._each(Annotation.to_plain, job, (), kwargs)[1]
 
     def rebuild(self, job: str, args: list[Any], kwargs: dict[str, Any]) -> Call:
         if self.has_structured:
@@ -130,16 +165,48 @@ class Annotations:
         )
 
 
-def converter(hint: Any, **config: Any) -> Callable[[Any], Any]:
+def result_of(function: Callable[..., Any]) -> Annotation:
+    """The annotation of what a function, a partial, a job, a class or an instance returns."""
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if isinstance(function, type):
+        return Annotation(function)
+    function = getattr(
+        function if inspect.isroutine(function) else function.__call__, "__func__", function
+    )
+    if not inspect.isfunction(function):
+        return _ANY
+    if function not in _results:
+        hint = Any
+        with suppress(NameError):  # From Python 3.14, annotations are evaluated only now.
+            hint = function.__annotations__.get("return", Any)
+        _results[function] = Annotation(hint, function.__globals__)
+    return _results[function]
+
+
+def rewritten(hint: Any, rewrite: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
+    """`hint` with each type in it rewritten, and lists where pydantic would give an iterator."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:
+        return typing.Annotated[rewritten(parts[0], rewrite), *parts[1:]]
+    if not (origin and parts) or origin in (typing.Literal, Callable):
+        return rewrite(hint)
+    generic: Any = {types.UnionType: typing.Union, Iterable: list, Collection: list}.get(
+        origin, origin
+    )
+    return generic[tuple(rewritten(part, rewrite) for part in parts)]
+
+
+def converter(hint: Any, **config: Any) -> Callable[..., Any]:
     """Turns plain data into that type, or raises a `ValueError` that does not quote the data."""
     import pydantic
 
     # In a list, because a dataclass or a model would refuse the config.
-    adapter = pydantic.TypeAdapter(list[hint], config=pydantic.ConfigDict(**config))  # type: ignore[typeddict-item]
+    listed: Any = types.GenericAlias(list, rewritten(hint))
+    adapter = pydantic.TypeAdapter(listed, config=typing.cast(pydantic.ConfigDict, config))
 
-    def convert(plain: Any) -> Any:
+    def convert(plain: Any, *, strict: bool = False) -> Any:
         try:
-            return adapter.validate_python([plain], strict=False, by_name=True)[0]
+            return adapter.validate_python([plain], strict=strict, by_name=True)[0]
         except pydantic.ValidationError as error:
             raise ValueError("; ".join(map(_describe, error.errors()[:3]))) from None
 
@@ -168,6 +235,8 @@ def _names_structured(hint: Any, depth: int = 0) -> bool:
         return any(isinstance(part, Enum) for part in parts)
     if origin is typing.Annotated:
         parts = parts[:1]
+    elif isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__"):
+        parts = tuple(hint.__annotations__.values())  # A TypedDict.
     elif isinstance(hint, typing.NewType):
         parts = (hint.__supertype__,)
     elif type(hint).__name__ == "TypeAliasType":  # `type Pet = Cat | Dog`, which may name itself.
@@ -178,3 +247,4 @@ def _names_structured(hint: Any, depth: int = 0) -> bool:
 
 
 _ANY = Annotation()
+_results: weakref.WeakKeyDictionary[object, Annotation] = weakref.WeakKeyDictionary()

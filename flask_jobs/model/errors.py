@@ -66,6 +66,30 @@ class Fail(Exception):
     """Raise in a job to fail its run now, whatever attempts are left."""
 
 
+class Snooze(Exception):
+    """Raise in a job to have it called again `after` a while. That uses no attempt."""
+
+    def __init__(self, after: Duration) -> None:
+        super().__init__(after)
+        self.after = parse_duration(after)
+
+
+class StepFailed(JobsError):
+    """The function of a step raised. `error` is that exception as text, as in a replay too."""
+
+    def __init__(self, step: str, error: str) -> None:
+        super().__init__(step, error)
+        self.step = step
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"The step {self.step!r} failed with {self.error}"
+
+
+class RunFailed(JobsError):
+    """The results of a gather were asked for, and not all of its children have succeeded."""
+
+
 class Cancelled(asyncio.CancelledError):
     """Raised inside a job that is cancelled, out of time, or whose worker must stop.
 

@@ -1,11 +1,13 @@
 """What any process may know about a job, even one that lacks its code."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from flask_jobs.model import codec
 from flask_jobs.model.annotations import Call
+from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.timing import parse_rate
@@ -35,8 +37,11 @@ class JobInfo:
 
     def encode_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """The arguments as they are stored, or `InvalidArguments`."""
-        plain = self.parameters.annotations.to_plain(self.name, args, kwargs)
-        return codec.encode_call(self.name, *plain, self.parameters.positional)
+        annotations, names = self.parameters.annotations, self.parameters.positional
+        if not annotations.has_structured:
+            with suppress(InvalidArguments):  # The usual call needs no look at its annotations.
+                return codec.encode_call(self.name, args, kwargs, names)
+        return codec.encode_call(self.name, *annotations.to_plain(self.name, args, kwargs), names)
 
     def decode_call(self, text: str) -> Call:
         """Stored arguments, as the types that the job's annotations name."""

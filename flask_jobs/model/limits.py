@@ -19,6 +19,12 @@ TRACEBACK_LENGTH = 32_000
 DEPENDENCIES = 10_000
 """Runs in one `after=`."""
 
+STEPS = 20_000
+"""Steps, waits and gathers of one run, and its unread notifications."""
+
+CHILDREN = 200_000
+"""Runs in one gather."""
+
 PLAIN_CALLS_COMPARED = 200
 """A `unique` call is compared with all other `unique` ones, and with its job's latest runs."""
 

@@ -78,7 +78,8 @@ class Parameters:
         Format 1 knows no such mark. It reads this as a call with too many arguments, an unknown
         keyword and the first parameter twice, which fits no job but a bare `(*args, **kwargs)`.
         """
-        return f"{_FORMAT_MARK}{version},{''.join(self.positional[:1])},{shape}"
+        needed, call = split_shape(shape)
+        return f"{_FORMAT_MARK}{max(needed, version)},{''.join(self.positional[:1])},{call}"
 
     def accepts(self, shape: str) -> bool:
         if shape not in self._accepted:

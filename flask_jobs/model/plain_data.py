@@ -33,6 +33,8 @@ def to_plain(value: Any) -> Any:
 def difference(given: Any, rebuilt: Any) -> str | None:
     """How `rebuilt` differs from `given`, if it does. A plain value may gain its annotated type."""
     kind = type(given)
+    if isinstance(given, Enum) and isinstance(given, str | int) and given == rebuilt:
+        return None  # The annotation allows its base type too.
     if (kinds.is_structured(kind) or not codec.is_plain(given)) and kind is not type(rebuilt):
         return f"a value of type {kind.__name__} would come back as {type(rebuilt).__name__}"
     if kinds.is_structured(kind) and not isinstance(given, Enum):
@@ -43,13 +45,27 @@ def difference(given: Any, rebuilt: Any) -> str | None:
             is_changed = name not in stored or not _holds_structured(again.get(name))
             if is_changed and item != again.get(name):
                 return f"the field {name!r} of {kind.__name__} would come back changed"
-        return None
+        return _hidden_difference(given, rebuilt)
     if isinstance(given, dict) and isinstance(rebuilt, dict):
         return difference([*given.items()], [*rebuilt.items()])
     if isinstance(given, set | frozenset) and _holds_structured(given) and given != rebuilt:
         return "a set would come back changed"
     if isinstance(given, list | tuple) and isinstance(rebuilt, list | tuple):
         return next(filter(None, map(difference, given, rebuilt)), None)
+    return None
+
+
+def _hidden_difference(given: Any, rebuilt: Any) -> str | None:
+    """In what is no field: a model's private attributes, or what an `InitVar` has set."""
+    fields = _fields(given)
+    ours, theirs = (
+        getattr(value, "__dict__", {}) | (getattr(value, "__pydantic_private__", None) or {})
+        for value in (given, rebuilt)
+    )
+    private = getattr(given, "__pydantic_private__", None) or {}
+    for name in (theirs.keys() | private.keys()) - fields.keys():
+        if ours.get(name) != theirs.get(name):
+            return f"{name!r} of {type(given).__name__} is no field, and would come back changed"
     return None
 
 

@@ -4,7 +4,9 @@ import os
 import time
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
+
+from flask_jobs.model import codec
 
 
 class State(StrEnum):
@@ -25,7 +27,7 @@ class Stage(StrEnum):
     LATER = "later"
     """Its time has not come."""
     BLOCKED = "blocked"
-    """It waits for other runs or, if an event made it, for its listener to be back."""
+    """It waits for other runs, for a notification, or for its event's listener to be back."""
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -56,6 +58,8 @@ class Ending(StrEnum):
     """Its worker fell silent for a lease."""
     UNSTARTED = "unstarted"
     """It was claimed and handed back."""
+    WAITING = "waiting"
+    """It reached a wait, or raised `Snooze`."""
     UNKNOWN = "unknown"
     """A later release stored an ending that this one does not have."""
 
@@ -103,7 +107,7 @@ class RunRecord(NamedTuple):
 
     attempt: int = 0
     forgiven: int = 0
-    """Attempts made before the last retry by hand. They do not count towards `attempts`."""
+    """Attempts before its last new step or retry by hand. They do not count towards `attempts`."""
     claims: int = 0
     """Goes up with every claim and never down, so it tells whose claim is the current one."""
     crashes: int = 0
@@ -123,6 +127,11 @@ class RunRecord(NamedTuple):
     message_count: int = 0
     options: str | None = None
     """Those of `using()` that no other field tells, encoded."""
+    parent: str | None = None
+    parent_step: int | None = None
+    """The run that gathers it, and the number of that gather."""
+    at_step: int | None = None
+    """The step that it waits at, until it is next claimed, or that it has failed at."""
 
     @property
     def claim_id(self) -> "ClaimId":
@@ -131,6 +140,14 @@ class RunRecord(NamedTuple):
     @property
     def state(self) -> State:
         return state_at(self.stage, self.finished_at)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has begun, and waits for a time, a notification or its children."""
+        return bool(self.at_step) and self.stage in (Stage.LATER, Stage.BLOCKED)
+
+    def option(self, name: str) -> Any:
+        return codec.decode(self.options).get(name) if self.options else None
 
     @property
     def is_skipped_slot(self) -> bool:
@@ -154,6 +171,7 @@ class Outcome(NamedTuple):
     ended: float | None = None
     """By `time.monotonic()`, since an outcome may wait through an outage to be stored."""
     seconds: float | None = None
+    at_step: int | None = None
 
 
 class AttemptRecord(NamedTuple):

@@ -32,6 +32,7 @@ def finished(
         result=result,
         fingerprint=None,
         waiting_for=0,
+        at_step=None,
     )
 
 
@@ -46,6 +47,7 @@ def retried(run: RunRecord, now: float) -> RunRecord:
         forgiven=run.attempt,
         crashes=0,
         cancel_requested=False,
+        at_step=None,
     )
 
 
@@ -60,8 +62,18 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
         return finished(run, Stage.CANCELLED, now, outcome.error)
     if ending in (Ending.UNSTARTED, Ending.INTERRUPTED, Ending.LOST):
         return _after_interruption(run, outcome, now)
+    if ending is Ending.WAITING:  # The store works out when a wait at a step is over.
+        run_at = now + (outcome.retry_in or 0)
+        return run._replace(
+            stage=waiting_stage(run_at, now),
+            run_at=run_at,
+            at_step=outcome.at_step,
+            attempt=run.attempt - 1,
+            crashes=0,
+            error=None,
+        )
     if outcome.retry_in is None:
-        return finished(run, Stage.FAILED, now, outcome.error)
+        return finished(run, Stage.FAILED, now, outcome.error)._replace(at_step=outcome.at_step)
     run_at = now + outcome.retry_in
     return run._replace(stage=waiting_stage(run_at, now), run_at=run_at, error=outcome.error)
 

@@ -4,7 +4,6 @@ import base64
 import json
 import types
 import typing
-from collections import abc
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -13,7 +12,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from flask_jobs.model import validators
-from flask_jobs.model.annotations import Annotation, Annotations, converter
+from flask_jobs.model.annotations import Annotation, Annotations, converter, rewritten
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.timing import parse_duration, parse_time_of_day
 
@@ -74,21 +73,14 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
     from pydantic import PydanticUserError
 
     try:
-        return converter(_with_own_forms(hint))
+        return converter(rewritten(hint, _with_own_form), extra="forbid")
     except PydanticUserError:  # A class of the app's own, or a protocol, says nothing of the form.
         return lambda value: value
 
 
-def _with_own_forms(hint: Any) -> Any:
+def _with_own_form(hint: Any) -> Any:
     from pydantic import BeforeValidator
 
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        return Annotated[_with_own_forms(parts[0]), *parts[1:]]
-    if origin and parts and origin is not typing.Literal:
-        origin = list if origin in (abc.Iterable, abc.Collection) else origin
-        generic: Any = typing.Union if origin in _UNIONS else origin
-        return generic[tuple(map(_with_own_forms, parts))]
     if isinstance(hint, type) and issubclass(hint, Enum):
         return Annotated[hint, BeforeValidator(partial(_member, hint))]
     if isinstance(hint, type) and hint in _OWN_FORMS:
@@ -110,3 +102,13 @@ def _parse(kind: type, given: Any) -> Any:
         return given if isinstance(given, kind) else parse(str(given).strip())
     except ValueError:
         raise ValueError(f"it is not {description}") from None
+
+
+def json_or_text(text: str) -> Any:
+    """For a value that has no annotation to go by, as a notification's."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise ValueError(f"{text!r:.60} begins like JSON, but is not valid JSON.") from None
+        return text

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue, did_you_mean
@@ -67,6 +68,10 @@ def lookup_key(field: str, given: object) -> str | None:
         raise InvalidValue(field, f"{given!r:.60} is not text.")
     text = given.strip()
     return text if 0 < len(text) <= limits.NAME_LENGTH and not _UNPRINTABLE.search(text) else None
+
+
+def key(value: object) -> str:
+    return name(str(value) if isinstance(value, int | UUID) else value)
 
 
 def names(value: object) -> tuple[str, ...]:
@@ -155,3 +160,14 @@ def base_url(value: object) -> str:
     if not re.fullmatch(r"https?://[^/\s?#@]+(/[^\s?#]*)?", url, re.IGNORECASE):
         raise ValueError(f"{value!r} is not a base URL, such as 'https://example.com/shop'.")
     return url
+
+
+def moment(value: object) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ValueError(
+            f"{value!r} is not a datetime with a time zone, "
+            "such as datetime(2030, 1, 31, 9, 0, tzinfo=UTC)."
+        )
+    if not 1970 <= value.year <= 9000:
+        raise ValueError(f"the year {value.year} is not between 1970 and 9000.")
+    return value

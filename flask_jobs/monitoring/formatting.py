@@ -124,3 +124,15 @@ def message(shown: Mapping[str, Any], zone: str) -> str:
         return f"{at}  {shown['kind']} {one_line(shown['data'])}"
     level = "" if shown["level"] == "INFO" else f"{shown['level']}: "
     return f"{at}  {level}{shown['text']}"
+
+
+def children(counts: Mapping[str, int]) -> str:
+    ended = [f"{counts[s]:,} {s}" for s in ("succeeded", "failed", "cancelled") if counts[s]]
+    return ", ".join(
+        [f"{counts['total']:,} {'child' if counts['total'] == 1 else 'children'}", *ended]
+    )
+
+
+def step_label(step: Mapping[str, Any]) -> str:
+    verbs = {"wait": "Wait: ", "wait_for": "Wait for: ", "gather": "Gather: "}
+    return f"{verbs.get(step['kind'], '')}{step['name']}"

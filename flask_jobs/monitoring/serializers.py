@@ -3,87 +3,27 @@
 The admin pages, their JSON twin and the command line all show only what these return.
 """
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, time, timedelta
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.details import Attempt, Message
+from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec
-from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
+from flask_jobs.model.steps import Kind
+from flask_jobs.monitoring.safe_values import iso, masked_text, own_fields, plain, under_name
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.secrets import MASK, mask
-from flask_jobs.store import workers
-from flask_jobs.timing import format_duration
+from flask_jobs.store import steps, workers
 
 HIDDEN = "(hidden: this job is sensitive)"
+_LONG = "(too long to show here)"
+_STEPS_SHOWN, _UNREAD_SHOWN = 200, 10
 
-_SECRET_NAME = re.compile(
-    r"passw|passphrase|pwd|secret|token|credential|authori[sz]ation|cookie"
-    r"|(api|private|access|signing|encryption)[\W_]?key",
-    re.IGNORECASE,
-)
-# A password may hold an unquoted "@" or "/", but a port with a path after it is no password.
-_URL_PASSWORD = re.compile(r"(?<=://)([^/\s:\[]*):(?:[^/\s]+|(?!\d+\b|/)[^\s@]{1,200})@")
-_NAMED_PASSWORD = re.compile(r"([?&;](?:password|passwd|pwd)=)[^\s&;'\"]+", re.IGNORECASE)
 _SCHEDULE_FIELDS = (
     *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
     *("next_at", "last_slot", "declared", "retired"),
 )
-
-
-def iso(seconds: float | None) -> str | None:
-    """A stored time as it is shown."""
-    return None if seconds is None else to_datetime(seconds).isoformat()
-
-
-def plain(value: Any, *, is_own: bool = False) -> Any:
-    """`value` as JSON values, with whatever looks like a secret masked.
-
-    In what Flask-Jobs itself has put together, numbers and keys need no mask, and code reads them.
-    """
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        return _masked(str(value))
-    if isinstance(value, int | float):
-        return masked if not is_own and (masked := mask(str(value))) != str(value) else value
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item, is_own=is_own) for item in in_order(value)]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, Mapping):
-        if is_own:
-            return {str(k): plain(item, is_own=True) for k, item in value.items()}
-        return {str(plain(k)): _under(str(k), item) for k, item in value.items()}
-    if isinstance(value, timedelta) and timedelta() <= value < timedelta(days=36_500):
-        return format_duration(value)
-    if isinstance(value, bytes):
-        return f"({len(value):,} bytes)"
-    return _masked(str(value))
-
-
-def in_order(items: Iterable[Any]) -> list[Any]:
-    """A set's own order differs from one process to the next."""
-    return sorted(items, key=repr) if isinstance(items, set | frozenset) else list(items)
-
-
-def _masked(text: str) -> str:
-    text = mask(text)
-    text = _URL_PASSWORD.sub(rf"\1:{MASK}@", text) if "://" in text else text
-    return _NAMED_PASSWORD.sub(rf"\1{MASK}", text) if "=" in text else text
-
-
-def _under(name: str, value: Any) -> Any:
-    return MASK if _SECRET_NAME.search(name) else plain(value)
-
-
-def _own(source: object, *fields: str) -> dict[str, Any]:
-    """Fields that hold no data of a job's."""
-    return {name: plain(getattr(source, name), is_own=True) for name in fields}
 
 
 class Presenter:
@@ -98,10 +38,10 @@ class Presenter:
         record, progress, duration = run.record, run.progress, run.duration
         return {
             "id": record.id,
-            "job": _masked(run.job),
+            "job": masked_text(run.job),
             "state": record.state.value,
             "name": plain(record.name),
-            "queue": _masked(record.queue),
+            "queue": masked_text(record.queue),
             "priority": record.priority,
             "category": plain(record.category),
             "key": plain(record.key),
@@ -114,6 +54,8 @@ class Presenter:
             "started_at": iso(record.started_at),
             "finished_at": iso(record.finished_at),
             "stage": record.stage,
+            "is_waiting": record.is_waiting,
+            "parent": record.parent,
             "worker": record.worker,
             "seconds": None if duration is None else duration.total_seconds(),
             "progress": progress and progress._asdict() | {"percent": progress.percent},
@@ -129,7 +71,15 @@ class Presenter:
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
             "history": [self._attempt(run, attempt) for attempt in run.history()],
+            "steps": self.steps(run),
+            "failed_at_step": run.record.at_step if run.finished else None,
+            "waits_at_step": run.record.at_step if run.record.is_waiting else None,
+            "notifications": self._notifications(run),
         }
+
+    def steps(self, run: Run) -> list[dict[str, Any]]:
+        """The latest of them."""
+        return [self._step(run, step) for step in run.steps(_STEPS_SHOWN)]
 
     def arguments(self, run: Run) -> dict[str, Any]:
         args, kwargs = codec.decode(run.record.arguments)
@@ -139,12 +89,12 @@ class Presenter:
         """Nothing, for a sensitive run."""
         fields = ("id", "at", "kind", "text")
         shown = () if self.is_sensitive(run) else messages
-        return [_own(m, *fields) | {"level": m.level, "data": plain(m.data)} for m in shown]
+        return [own_fields(m, *fields) | {"level": m.level, "data": plain(m.data)} for m in shown]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
         return {
             "name": schedule.name,
-            **_own(schedule, *_SCHEDULE_FIELDS),
+            **own_fields(schedule, *_SCHEDULE_FIELDS),
             **self._call(schedule.job, schedule.args, schedule.kwargs, self._hides(schedule)),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
@@ -154,7 +104,7 @@ class Presenter:
         """What a list shows of a schedule."""
         return {
             "name": schedule.name,
-            **_own(schedule, "title", "job", "on", "enabled", "retired", "next_at"),
+            **own_fields(schedule, "title", "job", "on", "enabled", "retired", "next_at"),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
         }
@@ -179,7 +129,7 @@ class Presenter:
         parameters = info.parameters.signature.parameters.values() if info else ()
         further = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
         names = [*(info.parameters.positional if info else ()), *[further] * len(args)]
-        return {"args": list(map(_under, names, args)), "kwargs": plain(kwargs)}
+        return {"args": list(map(under_name, names, args)), "kwargs": plain(kwargs)}
 
     def _job(self, name: str) -> Any:
         if name in (local := self._client.catalog.jobs):
@@ -189,9 +139,42 @@ class Presenter:
             self._published = {n: job for r in releases for n, job in r.job_infos().items()}
         return self._published.get(name)
 
+    def _step(self, run: Run, step: Step) -> dict[str, Any]:
+        record, is_gather = step.record, step.kind == Kind.GATHER
+        result = _LONG if record.result == steps.NOT_LOADED else None if is_gather else step.result
+        return own_fields(
+            step, "number", "name", "kind", "state", "started_at", "finished_at", "until"
+        ) | {
+            "seconds": record.finished_at and record.finished_at - record.started_at,
+            "result": self._under_unless_sensitive(run, step.name, result),
+            "error": self._unless_sensitive(run, step.error),
+            "children": {"total": record.children}
+            | own_fields(record, "succeeded", "failed", "cancelled")
+            if is_gather
+            else None,
+        }
+
+    def _notifications(self, run: Run) -> list[dict[str, Any]]:
+        """Those that it has not read."""
+        return [
+            {
+                "topic": plain(unread.topic),
+                "at": iso(unread.at),
+                "value": self._under_unless_sensitive(
+                    run, unread.topic, codec.decode(unread.value)
+                ),
+            }
+            for unread in self._client.database.read(steps.unread, run.id, _UNREAD_SHOWN)
+        ]
+
+    def _under_unless_sensitive(self, run: Run, name: str, value: Any) -> Any:
+        return (
+            None if value is None else HIDDEN if self.is_sensitive(run) else under_name(name, value)
+        )
+
     def _attempt(self, run: Run, attempt: Attempt) -> dict[str, Any]:
         fields = ("number", "worker", "started_at", "finished_at", "ending")
-        return _own(attempt, *fields) | {
+        return own_fields(attempt, *fields) | {
             "seconds": None if attempt.duration is None else attempt.duration.total_seconds(),
             "error": self._unless_sensitive(run, attempt.error),
             "traceback": self._unless_sensitive(run, attempt.traceback),

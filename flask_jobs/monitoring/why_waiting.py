@@ -4,13 +4,16 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
+from flask_jobs.client.run import Run
+from flask_jobs.client.selection import Command
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
+from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.eligibility import Eligibility, Fleet
 from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
-from flask_jobs.store import changes, limits, runs, schedules, search
+from flask_jobs.store import dependencies, limits, runs, schedules, search, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -29,6 +32,15 @@ def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     return client.database.read(_reason, run) if run.state == State.QUEUED else None
 
 
+def why_refused(command: Command, run: Run) -> str:
+    """Why a command has not applied to a run."""
+    if command is Command.DISCARD and run.finished:
+        return "a run that has not finished gathers it, or waits for it"
+    if command is Command.RETRY and run.record.is_waiting:
+        return "it is at a wait, which has a command of its own to end it"
+    return f"its state is {run.state}"
+
+
 def has_worker(client: Client, run: RunRecord) -> bool:
     """Whether a worker that may take the run is at work, and not resting between requests."""
     eligible = client.database.read(Fleet).eligible(run)
@@ -44,6 +56,10 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
 def _reason(db: Transaction, run: RunRecord) -> Reason:
     if run.stage not in QUEUED_STAGES:
         return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
+    if run.is_waiting and (step := steps.get(db, run.id, run.at_step or 0)):
+        return Reason(_wait(step, db.now))
+    if run.parent and run.stage == Stage.BLOCKED and not dependencies.parents_of(db, run.id, 1):
+        return Reason("It starts once all the children of its parent are stored.", [run.parent])
     if run.stage == Stage.BLOCKED and run.event:
         listener = schedules.get(db, run.schedule or "")
         if listener and listener.retired:
@@ -53,8 +69,9 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     if run.stage == Stage.BLOCKED:
         return _parents(db, run)
     if run.run_at > db.now and run.stage == Stage.LATER:
-        wait = format_duration(timedelta(seconds=max(1, round(run.run_at - db.now))))
-        return Reason(f"{'Its next attempt' if run.attempt else 'It'} is due in {wait}.")
+        subject = "Its next attempt" if run.attempt else "It"
+        subject = "It has snoozed, and" if run.at_step == SNOOZED else subject
+        return Reason(f"{subject} is due in {_time_left(run.run_at, db.now)}.")
     fleet = Fleet(db)
     if text := fleet.why_none_is_eligible(run):
         return Reason(text)
@@ -70,10 +87,25 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     return Reason("It is ready, and a worker will take it in its turn.")
 
 
+def _wait(step: StepRecord, now: float) -> str:
+    left = step.until and _time_left(step.until, now)
+    if step.kind == Kind.GATHER:
+        counts = f"{step.ended:,} of {step.children:,} have ended"
+        return f"It waits for the children of {step.name!r}: {counts}."
+    if step.kind == Kind.WAIT:
+        return f"It waits at {step.name!r} for another {left}."
+    limit = f", for another {left} at most" if left else ""
+    return f"It waits for the notification {step.name!r}{limit}."
+
+
+def _time_left(until: float, now: float) -> str:
+    return format_duration(timedelta(seconds=max(1, round(until - now))))
+
+
 def _parents(db: Transaction, run: RunRecord) -> Reason:
     others = "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
     text = f"It starts once {others} succeeded."
-    parents = changes.parents_of(db, run.id, _RUNS_NAMED)
+    parents = dependencies.parents_of(db, run.id, _RUNS_NAMED)
     if ended := next((p for p in search.in_full(db, parents) if p.finished_at), None):
         text += f" Run {ended.id} is {ended.state}, so retry that one too."
     return Reason(text, parents)

@@ -1,5 +1,6 @@
 """Where in the app a declaration was made, and what became of the name that it declared."""
 
+import dis
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -53,12 +54,14 @@ class Binding:
     That one wraps what ours returned, and so takes no part when Flask-Jobs calls the function.
     """
 
-    def __init__(self, returned: Callable[..., Any], decorator: str) -> None:
+    def __init__(self, returned: Callable[..., Any], decorator: str, *, is_strict: bool) -> None:
+        """If `is_strict`, any decorator above ours counts, even if it may be harmless."""
         self._returned = returned
         self._name = getattr(returned, "__name__", "")
         frame = next(_frames_of_the_app())
         self._place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         self._decorator = decorator
+        self._is_passed_on = is_strict and _is_result_passed_to_a_call(frame)
         # A function's variables can be read only through its frame, which keeps its callers alive.
         self._scope: FrameType | dict[str, Any]
         self._scope = frame.f_globals if frame.f_code.co_name == "<module>" else frame
@@ -68,10 +71,7 @@ class Binding:
         """Read this once the app has loaded. A mistake is logged, once."""
         scope, self._scope = self._scope, {}
         bound = (scope.f_locals if isinstance(scope, FrameType) else scope).get(self._name)
-        is_ours = any(bound is inner for inner in _inside(self._returned, through_closures=False))
-        if is_ours or isinstance(bound, click.Command):  # A command is a use, not a wrapper.
-            return None
-        if not any(inner is self._returned for inner in _inside(bound, through_closures=True)):
+        if not (self._is_passed_on or self._is_wrapped_by(bound)):
             return None
         text = (
             f"A decorator above {self._decorator} on {self._name} ({self._place}) is skipped when "
@@ -79,6 +79,18 @@ class Binding:
         )
         logger.error(text)
         return text
+
+    def _is_wrapped_by(self, bound: object) -> bool:
+        is_ours = any(bound is inner for inner in _inside(self._returned, through_closures=False))
+        if is_ours or isinstance(bound, click.Command):  # A command is a use, not a wrapper.
+            return False
+        return any(inner is self._returned for inner in _inside(bound, through_closures=True))
+
+
+def _is_result_passed_to_a_call(frame: FrameType) -> bool:
+    """Whether the frame hands what its present call returns straight on, as to a decorator."""
+    following = (i for i in dis.get_instructions(frame.f_code) if i.offset > frame.f_lasti)
+    return next(following).opname in ("PRECALL", "CALL")
 
 
 def _frames_of_the_app() -> Iterator[FrameType]:

@@ -95,6 +95,10 @@ class Definition(JobInfo):
         return _globals_of(_function_of(self.target))
 
     @property
+    def wraps_generator(self) -> bool:
+        return inspect.isgeneratorfunction(inspect.unwrap(_function_of(self.target)))
+
+    @property
     def uses_loop(self) -> bool:
         """Whether its runs are tasks on the worker's event loop, and take no thread."""
         return self.is_async and not self.options.isolated

@@ -39,10 +39,14 @@ class Registry:
     def call_site(self) -> CallSite:
         return CallSite(lines_of_the_app(), self.apps_made, self._factories)
 
-    def note_binding(self, returned: Callable[..., Any], decorator: str) -> Binding:
+    def note_binding(
+        self, returned: Callable[..., Any], decorator: str, *, is_strict: bool = False
+    ) -> Binding:
         """Have the catalog look for a decorator that was put above this one."""
         line = lines_of_the_app()[0]
-        self.bindings = self.bindings | {line: (binding := Binding(returned, decorator))}
+        self.bindings = self.bindings | {
+            line: (binding := Binding(returned, decorator, is_strict=is_strict))
+        }
         return binding
 
     def earlier(self, fresh: Definition) -> Definition | None:

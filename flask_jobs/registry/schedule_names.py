@@ -5,6 +5,7 @@ them to the next. So a declaration is recognised by what it says, and only a new
 """
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
@@ -14,6 +15,7 @@ from flask_jobs.model.schedules import Fields, ScheduleRecord
 from flask_jobs.registry.definition import Definition, numbered
 
 K = TypeVar("K")
+_Marks = Callable[[Fields], list[Hashable]]
 _CALL = ("args", "kwargs", "on")
 
 
@@ -32,24 +34,30 @@ def recognise(
     found = {n: d.name for n, d in enumerate(job.declarations) if d.name and d.name in known}
 
     def pair(numbers: Iterable[int], names: Iterable[str]) -> None:
-        unnamed = [number for number in numbers if number not in found]
-        claimed = set(found.values()) if unnamed else ()
-        found.update(zip(unnamed, (n for n in names if n not in claimed), strict=False))
+        left = [number for number in numbers if number not in found]
+        claimed = set(found.values()) if left else ()
+        found.update(zip(left, (n for n in names if n not in claimed), strict=False))
 
-    def match(marks: Callable[[Fields], list[Hashable]], among: list[str], *, alone: bool) -> None:
+    def match(marks: _Marks, ours: Iterable[int], among: list[str], *, alone: bool) -> None:
         """Pair those that share a mark. If `alone`, only where no other has it too."""
         theirs = _by_mark({name: fields[name] for name in among}, marks)
-        for mark, numbers in _by_mark(dict(enumerate(declared)), marks).items():
+        for mark, numbers in _by_mark({n: declared[n] for n in ours}, marks).items():
             if not alone or len(numbers) == len(theirs[mark]) == 1:
                 pair(numbers, theirs[mark])
 
-    match(_everything, active, alone=False)
-    match(_each_argument, active, alone=True)
-    match(_each_field, active, alone=True)
-    match(_whole_call, active, alone=False)
-    match(_everything, list(known), alone=False)
+    # A name that somebody chose passes only to the very same call, as does a new `schedule_name`.
+    numbered_ones = [name for name in active if _number_in(name, job.name)]
+    unnamed = [number for number, d in enumerate(job.declarations) if not d.name]
+    everyone = range(len(declared))
+    match(_everything, everyone, active, alone=False)
+    match(_each_argument, unnamed, numbered_ones, alone=True)
+    match(_each_field, unnamed, numbered_ones, alone=True)
+    match(_whole_call, everyone, active, alone=False)
+    if len(declared) == len(active) == 1:
+        pair(unnamed, numbered_ones)
+    match(_everything, everyone, list(known), alone=False)
     # What config lays over a declaration hides what the declaration said.
-    pair(range(len(declared)), [name for name in active if config.get(name, {}).keys() & _CALL])
+    pair(unnamed, [name for name in numbered_ones if config.get(name, {}).keys() & _CALL])
 
     taken = {*known, *(declaration.name for declaration in job.declarations)}
     free = (name for n in itertools.count(1) if (name := numbered(job.name, n)) not in taken)
@@ -67,18 +75,19 @@ def _by_present_name(
     """The job's schedules, numbered ones first. Those from before a rename get its new name."""
     by_number, others = {}, {}
     for schedule in sorted(stored, key=lambda schedule: not schedule.retired):
-        its_job = codec.decode(schedule.declared)["job"]
-        suffix = schedule.name.removeprefix(f"{its_job}-")
-        if schedule.name == its_job or (suffix != schedule.name and suffix.isdecimal()):
-            by_number[1 if schedule.name == its_job else int(suffix)] = schedule
+        if number := _number_in(schedule.name, codec.decode(schedule.declared)["job"]):
+            by_number[number] = schedule
         elif "job" not in config.get(schedule.name, {}):  # Otherwise config has added it.
             others[schedule.name] = schedule
     return {numbered(job.name, n): by_number[n] for n in sorted(by_number)} | others
 
 
-def _by_mark(
-    owners: Mapping[K, Fields], marks: Callable[[Fields], list[Hashable]]
-) -> defaultdict[Hashable, list[K]]:
+def _number_in(name: str, job: str) -> int | None:
+    found = re.fullmatch(rf"{re.escape(job)}(?:-([1-9][0-9]*))?", name)
+    return int(found[1] or 1) if found else None
+
+
+def _by_mark(owners: Mapping[K, Fields], marks: _Marks) -> defaultdict[Hashable, list[K]]:
     found = defaultdict(list)
     for owner, fields in owners.items():
         for mark in marks(fields):
@@ -91,7 +100,9 @@ def _everything(fields: Fields) -> list[Hashable]:
 
 
 def _each_field(fields: Fields) -> list[Hashable]:
-    return [(name, _text(value)) for name, value in fields.items()]
+    """With other positional arguments it is another schedule, although at the same time."""
+    args = _text(fields.get("args") or [])
+    return [(args, name, _text(value)) for name, value in fields.items()]
 
 
 def _each_argument(fields: Fields) -> list[Hashable]:

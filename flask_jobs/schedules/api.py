@@ -4,8 +4,9 @@ import builtins
 from collections.abc import Callable
 from typing import Any, Unpack
 
+from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run, after_commit
+from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP

@@ -63,7 +63,7 @@ def emit(
         emitted()
         return runs
 
-    from flask_jobs.client import commit_hooks, sessions  # Loads SQLAlchemy.
+    from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
 
     def committed() -> None:
         if unmarked:  # Not in the app's transaction, which would lock the schedules until it ends.
@@ -71,7 +71,7 @@ def emit(
                 client.database.write_within(0.1, lambda db: schedules.mark_untrimmed(db, unmarked))
         emitted()
 
-    _ensure_synced_beside(client, sessions.connection_of(session))
+    _ensure_synced_beside(client, commit_hooks.connection_of(session))
     runs = store_runs(client, make, (), session)
     commit_hooks.on_commit(session, committed)
     return runs

@@ -10,7 +10,7 @@ from flask_jobs.model.schedules import Overlap, Rule, ScheduleRecord
 from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import changes, enqueuing, runs
+from flask_jobs.store import changes, enqueuing, runs, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
 
@@ -81,6 +81,8 @@ def _superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecor
     """`earlier` as ended, if it is a waiting retry or would hold up its schedule for good."""
     if earlier.stage not in (Stage.READY, Stage.LATER):
         return None
+    if earlier.claims and steps.latest(db, earlier.id, 1):
+        return None  # It is partly done, and a new run would not know which part.
     if earlier.error:
         return finished(earlier, Stage.FAILED, db.now, earlier.error)
     is_same_lane = (earlier.job, earlier.queue, earlier.shape) == (new.job, new.queue, new.shape)

@@ -14,16 +14,14 @@ def with_next_slot(
     """`schedule`, ready to save. `before` is its former rule, or None if it is new."""
     rule = schedule.rule()
     moment = to_datetime(now)
-    was_interval = bool(before and before.every)
-    has_begun = schedule.last_slot is not None or (was_interval and schedule.anchor <= now)
+    has_begun = schedule.last_slot is not None or bool(
+        before and before.every and schedule.anchor <= now
+    )
     if before is None or not rule.has_slots_of(before):
-        schedule = schedule._replace(next_at=None)
-        if not (
-            before and rule.has_anchor_of(before) and (has_begun or rule.delay == before.delay)
-        ):
-            anchor = rule.anchor_from(moment, with_delay=not (has_begun and was_interval))
-            schedule = schedule._replace(anchor=anchor.timestamp())
-            has_begun &= was_interval or not rule.delay
+        anchor = schedule.anchor
+        if not (before and _keeps_anchor(before, rule, has_begun=has_begun)):
+            anchor = rule.anchor_from(moment, with_delay=not has_begun).timestamp()
+        schedule = schedule._replace(anchor=anchor, next_at=None)
 
     if not (rule.enabled and rule.is_timed):
         schedule = schedule._replace(next_at=None)
@@ -54,3 +52,8 @@ def next_slot(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, after: flo
             "trigger", f"only a process that declares {schedule.name!r} can work out its slots."
         )
     return to_seconds(next(iter(upcoming(trigger, to_datetime(after), 1)), None))
+
+
+def _keeps_anchor(before: Rule, rule: Rule, *, has_begun: bool) -> bool:
+    """`delay` only places the first slot, so after that a change to it moves nothing."""
+    return rule.has_anchor_of(before) and (has_begun or rule.delay == before.delay)

@@ -1,84 +1,63 @@
 """Saving a run's move to another stage, with all that follows from it."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
+from flask_jobs.model import codec
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
-from flask_jobs.model.transitions import finished, retried, waiting_stage
-from flask_jobs.store import runs, stats
-from flask_jobs.store.enqueuing import not_after
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.model.steps import Kind, StepState
+from flask_jobs.model.transitions import finished, retried
+from flask_jobs.store import dependencies, fan_outs, runs, stats, steps, waits
+from flask_jobs.store.fan_outs import Action
+from flask_jobs.store.transaction import Transaction
 
 RETRYABLE = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
 
 _MOVING = (
     *("id", "stage", "run_at", "started_at", "finished_at", "expires_at", "result", "error"),
     *("attempt", "forgiven", "crashes", "worker", "cancel_requested", "fingerprint", "waiting_for"),
+    "at_step",
 )
 _moving = attrgetter(*_MOVING)
 
 
 def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
-    """Write runs that the caller has locked. Returns them, and the runs cancelled with them."""
+    """Write runs that the caller has locked. Returns them, and the runs that changed with them."""
     saved: list[RunRecord] = []
+    most = 2 * len(changed) + fan_outs.BATCH
     while changed:
         db.update("runs", _MOVING, list(map(_moving, changed)))
         saved += changed
-        parents = {run.id: run.stage for run in changed if run.followed and run.finished_at}
-        changed = _release_children(db, parents) if parents else []
-        if changed:
-            db.wake_workers()
-    if ended := [run.stage for run in saved if run.finished_at]:
-        stats.add(db, ended)
+        ended = [run for run in changed if run.finished_at]
+        _cancel_orphans(db, ended)
+        changed = _followers(db, ended, most - len(saved))
+        changed += waits.woken(db, waits.count_children(db, ended, +1))
+    if stages := [run.stage for run in saved if run.finished_at]:
+        stats.add(db, stages)
     return saved
 
 
-def _release_children(db: Transaction, ended: dict[str, str]) -> list[RunRecord]:
-    """The runs that waited for these, as they must now be saved."""
-    parents_of = defaultdict(list)
-    for parent, child in _take_links(db, ended):
-        parents_of[child].append(parent)
-    changed = []
-    for child in runs.lock(db, list(parents_of)):
-        if child.stage != Stage.BLOCKED:
-            continue
-        parents = parents_of[child.id]
-        if lost := next((parent for parent in parents if ended[parent] != Stage.SUCCEEDED), None):
-            changed.append(finished(child, Stage.CANCELLED, db.now, not_after(lost, ended[lost])))
-        elif left := child.waiting_for - len(parents):
-            changed.append(child._replace(waiting_for=left))
-        else:
-            run_at = max(child.run_at, db.now)
-            stage = waiting_stage(run_at, db.now)
-            changed.append(child._replace(stage=stage, run_at=run_at, waiting_for=0))
-    return changed
+def _followers(db: Transaction, ended: list[RunRecord], most: int) -> list[RunRecord]:
+    """The runs that waited for these, as they must be saved. Too many are left to a fan-out."""
+    if not (stages := {run.id: run.stage for run in ended if run.followed}):
+        return []
+    links = dependencies.links_from(db, list(stages), max(0, most) + 1)
+    if len(links) <= max(0, most):
+        return dependencies.settle(db, links, stages)
+    for run_id in stages:
+        fan_outs.add(db, run_id, Action.SETTLE_FOLLOWERS)
+    return []
 
 
-def _take_links(db: Transaction, ended: dict[str, str]) -> list[Row]:
-    """Their links to children. Only success removes one, so a retried pair keeps its order."""
-    links = "FROM flask_jobs.dependencies WHERE parent = ANY(:ids)"
-    found = []
-    if succeeded := [parent for parent, stage in ended.items() if stage == Stage.SUCCEEDED]:
-        found += db.rows(f"DELETE {links} RETURNING parent, child", ids=succeeded)
-    if others := [parent for parent, stage in ended.items() if stage != Stage.SUCCEEDED]:
-        found += db.rows(f"SELECT parent, child {links}", ids=others)
-    return found
-
-
-def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
-    """The runs that this one still waits for."""
-    statement = "SELECT parent FROM flask_jobs.dependencies WHERE child = :id LIMIT :limit"
-    return db.column(statement, id=run_id, limit=limit)
-
-
-def with_ancestors(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
-    """These runs, and up to `limit` that they still wait for, directly or through others."""
-    statement = """WITH RECURSIVE above (id) AS (
-        SELECT parent FROM flask_jobs.dependencies WHERE child = ANY(:ids)
-        UNION SELECT parent FROM above JOIN flask_jobs.dependencies ON child = above.id
-    ) SELECT id FROM above LIMIT :limit"""
-    return [*ids, *db.column(statement, ids=list(ids), limit=limit)]
+def _cancel_orphans(db: Transaction, ended: list[RunRecord]) -> None:
+    """The children of a run that ends while it gathers are cancelled, unless it has succeeded."""
+    # One that has succeeded on its first claim cannot have left a gather open.
+    stages = {run.id: run.stage for run in ended if run.claims > (run.stage == "succeeded")}
+    for gather in steps.gathers(db, list(stages)) if stages else ():
+        if gather.state == StepState.PREPARING:
+            fan_outs.add(db, gather.run, Action.DELETE_CHILDREN, gather.number)
+        elif gather.state == StepState.WAITING and stages[gather.run] != Stage.SUCCEEDED:
+            fan_outs.add(db, gather.run, Action.CANCEL_CHILDREN, gather.number)
 
 
 def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
@@ -93,55 +72,57 @@ def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     return save(db, changed)
 
 
-def retry(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> list[RunRecord]:
     """Queue again those that did not succeed, unless their name is now another run's.
 
-    A run that waits for a later time is brought forward. One that follows others waits again,
-    also for those that have failed and may yet be retried.
+    A run that is due later is brought forward, but not out of a wait. One that follows others waits
+    again, also for those that have failed and may yet be retried.
     """
-    found = runs.lock(db, ids)
-    for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
+    found = {run.id: run for run in runs.lock(db, ids)}
+    for schedule in sorted({r.schedule for r in found.values() if r.schedule and r.serial}):
         runs.lock_unfinished(db, schedule)  # Lets a claim that is under way be seen first.
-    changed = []
-    names = set()
-    for run in found:
-        if run.stage == Stage.LATER:
-            changed.append(run._replace(stage=Stage.READY.value, run_at=db.now, fingerprint=None))
+    sooner, again, names = [], [], set()
+    for run in found.values():
+        if run.stage == Stage.LATER and not (run.is_waiting or ended_only):
+            sooner.append(run._replace(stage=Stage.READY.value, run_at=db.now, fingerprint=None))
         elif run.stage in RETRYABLE:
             if run.name and (run.name in names or runs.holder_of(db, run.name)):
                 continue
             names.add(run.name)
-            changed.append(retried(run, db.now))
+            again.append(retried(run, db.now))
+    again = dependencies.behind_their_parents(db, again)
+    _reopen(db, [found[run.id] for run in again])
     db.wake_workers()
-    return save(db, _behind_their_parents(db, changed))
+    return save(db, sooner + again)
 
 
-def discarded_parent(db: Transaction, run_id: str) -> str | None:
-    """A run that this one is to start after, which never succeeded and has been deleted."""
-    return next((parent for parent, _, exists in _links(db, [run_id]) if not exists), None)
+def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
+    """For runs that are retried by hand: the step that failed, and the children that did."""
+    waits.count_children(db, ended, -1)
+    for run in ended:
+        if run.at_step:  # The job may have gone past it, so that a replay would only raise again.
+            steps.delete(db, run.id, run.at_step)
+    for gather in steps.gathers(db, [run.id for run in ended]):
+        succeeded, *_ = codec.decode(gather.result) or [0]  # As the job was told, if it was.
+        if succeeded < gather.children and gather.state != StepState.PREPARING:
+            state = StepState.WAITING.value
+            steps.save(db, gather._replace(state=state, finished_at=None, result=None))
+            fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)
 
 
-def _behind_their_parents(db: Transaction, queued: list[RunRecord]) -> list[RunRecord]:
-    """Block those that have a parent which has not succeeded. Leave out those that never could."""
-    links = _links(db, [run.id for run in queued])
-    waiting_for = Counter(child for _, child, _ in links)
-    orphans = {child for _, child, exists in links if not exists}
-    return [
-        run._replace(stage=Stage.BLOCKED.value, waiting_for=waiting_for[run.id])
-        if waiting_for[run.id]
-        else run
-        for run in queued
-        if run.id not in orphans
-    ]
+def wake(db: Transaction, run_id: str) -> list[RunRecord]:
+    """Make a run ready if its wait is over."""
+    return save(db, waits.woken(db, [run_id]))
 
 
-def _links(db: Transaction, ids: list[str]) -> list[Row]:
-    """The parents that these runs still need, each with its child and whether it exists."""
-    return db.rows(
-        """SELECT link.parent, child, EXISTS (SELECT 1 FROM flask_jobs.runs WHERE id = link.parent)
-        FROM flask_jobs.dependencies AS link WHERE child = ANY(:ids)""",
-        ids=ids,
-    )
+def end_wait(db: Transaction, run_id: str, number: int | None) -> list[RunRecord]:
+    """Have the time of a run's `wait` or `wait_for` be up now."""
+    for run in runs.lock(db, [run_id]):
+        step = steps.get(db, run.id, run.at_step or 0) if run.is_waiting else None
+        if step and step.kind != Kind.GATHER and number in (None, step.number):
+            steps.save(db, step._replace(until=db.now))
+            return wake(db, run_id)
+    return []
 
 
 def promote(db: Transaction, limit: int) -> None:

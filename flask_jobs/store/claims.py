@@ -16,10 +16,12 @@ from flask_jobs.model.runs import (
     RunRecord,
 )
 from flask_jobs.model.transitions import after_attempt
-from flask_jobs.store import changes, runs
+from flask_jobs.store import changes, runs, waits
 from flask_jobs.store.transaction import Transaction
 
-_NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED)  # A success is described by its run's row.
+_CHANGING = ("followed", "cancel_requested", "keep", "forgiven", "crashes")
+_NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED, Ending.WAITING)
+"""A success is described by its run's row, and a wait by its step."""
 
 
 def take(
@@ -35,6 +37,7 @@ def take(
     rows = db.rows(
         f"""UPDATE flask_jobs.runs SET
             stage = 'running', worker = :worker, started_at = :now, fingerprint = NULL,
+            at_step = NULL,
             claims = claims + 1, attempt = attempt + 1, ahead = NOT (id = ANY(:starting)),
             at_most_once = :at_most_once, sensitive = sensitive OR :sensitive
         WHERE id = ANY(:ids) RETURNING {runs.COLUMNS}""",
@@ -87,15 +90,15 @@ def last_reports(db: Transaction) -> dict[str, float | None]:
 
 
 def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
-    """Lock these runs, and find the claims that stand, with what others may have changed since."""
+    """Lock these runs, and find the claims that stand, with what may have changed since."""
     rows = db.rows(
-        """SELECT id, claims, stage, followed, cancel_requested, keep FROM flask_jobs.runs
-        WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
+        f"""SELECT id, claims, stage, {", ".join(_CHANGING)}
+        FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
         ids=[run.id for run in claimed],
     )
     return {
-        (run_id, number): {"followed": followed, "cancel_requested": cancel, "keep": keep}
-        for run_id, number, stage, followed, cancel, keep in rows
+        (run_id, number): dict(zip(_CHANGING, values, strict=True))
+        for run_id, number, stage, *values in rows
         if stage == "running"
     }
 
@@ -126,15 +129,26 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
 
 
 def note_movement(db: Transaction, run: RunRecord) -> None:
-    if run.claim_id in _still_held(db, [run]):
+    if holds(db, run):
         db.update("runs", ("id", "reported_at"), [(run.id, db.now)])
 
 
 def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
     """Store the run's checkpoint. False if the claim no longer stands."""
-    if held := run.claim_id in _still_held(db, [run]):
+    if held := holds(db, run):
         db.update("runs", ("id", "checkpoint", "reported_at"), [(run.id, run.checkpoint, db.now)])
     return held
+
+
+def holds(db: Transaction, run: RunRecord) -> bool:
+    """Lock the run, and say whether this claim on it stands."""
+    return run.claim_id in _still_held(db, [run])
+
+
+def note_new_step(db: Transaction, run: RunRecord) -> None:
+    """The run has got further, so its earlier failures and crashes no longer count."""
+    columns = ("id", "forgiven", "crashes", "reported_at")
+    db.update("runs", columns, [(run.id, run.attempt - 1, 0, db.now)])
 
 
 def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
@@ -152,7 +166,11 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
             ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
             started_at = max(started_at, ended_at - outcome.seconds)
         run = run._replace(started_at=started_at, **current)
-        changed.append(after_attempt(run, outcome, ended_at))
+        run = after_attempt(run, outcome, ended_at)
+        if outcome.ending is Ending.WAITING and run.at_step:
+            db.update("runs", ("id", "shape"), [(run.id, run.shape)])
+            run = waits.placed(db, run)
+        changed.append(run)
         if outcome.ending not in _NOT_IN_HISTORY:
             attempts.append(_attempt_record(outcome, started_at, ended_at))
     if attempts:

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from flask_jobs.model.errors import NotFound
-from flask_jobs.model.runs import RunRecord, Stage, State, state_at
-from flask_jobs.model.transitions import finished
-from flask_jobs.store import runs, stats
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.store import dependencies, runs, stats
 from flask_jobs.store.transaction import Transaction
 
 # Most runs set only these columns. Sending all of them would take longer than storing such a run.
@@ -41,7 +39,7 @@ def add(
     """
     parents: list[str] = []
     if after:
-        new, parents = _make_wait(db, new, after)
+        new, parents = dependencies.make_wait(db, new, after)
     if any(run.name or run.fingerprint for run in new):
         stored = [_add_unless_taken(db, run, lock_duplicate) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
@@ -65,35 +63,3 @@ def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> 
             return other
         if insert(db, [run], or_ignore=True):
             return run
-
-
-def _make_wait(
-    db: Transaction, new: list[RunRecord], after: Sequence[RunRecord]
-) -> tuple[list[RunRecord], list[str]]:
-    """`new` as they must be stored, and the ids of the parents that have not succeeded."""
-    # This locks the parents, so that each either has finished or will see that it is followed.
-    # A stronger lock would deadlock two transactions that both hold the parent as their duplicate.
-    rows = db.rows(
-        """UPDATE flask_jobs.runs SET followed = true WHERE id IN
-        (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE)
-        RETURNING id, stage, finished_at""",
-        ids=[parent.id for parent in after],
-    )
-    states = {run_id: state_at(stage, finished_at) for run_id, stage, finished_at in rows}
-    for parent in after:
-        if parent.id not in states and parent.finished_at is None:
-            raise NotFound(f"Run {parent.id}, given in after=, is not in the jobs database.")
-        states.setdefault(parent.id, parent.state)
-    parents = [parent_id for parent_id, state in states.items() if state != State.SUCCEEDED]
-    for parent_id in parents:
-        if states[parent_id] not in (State.QUEUED, State.RUNNING):
-            reason = not_after(parent_id, states[parent_id])
-            return [finished(run, Stage.CANCELLED, db.now, reason) for run in new], parents
-    if parents:
-        new = [run._replace(stage=Stage.BLOCKED.value, waiting_for=len(parents)) for run in new]
-    return new, parents
-
-
-def not_after(parent_id: str, stage: str) -> str:
-    """Why a run was cancelled on account of its parent."""
-    return f"It was to start after run {parent_id}, which ended as {stage}."

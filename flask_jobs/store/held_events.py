@@ -11,7 +11,7 @@ from flask_jobs.store.transaction import Transaction
 
 BATCH = 1000
 
-_HELD = "stage = 'blocked' AND event IS NOT NULL"
+_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
 
 
 def listeners(db: Transaction) -> Iterator[str]:

@@ -12,6 +12,7 @@ class NextDue(NamedTuple):
     next_rate_opening: float | None
     mode: str | None
     """The mode that an operator has switched to."""
+    has_fan_outs: bool
 
     @property
     def next_at(self) -> float | None:
@@ -28,7 +29,8 @@ def next_due(db: Transaction, fireable: list[str], postponed: list[str]) -> Next
             AND NOT (name = ANY(:postponed)) ORDER BY next_at LIMIT 1),
         (SELECT min(run_at) FROM flask_jobs.runs WHERE stage = 'later'),
         (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
-        (SELECT value FROM flask_jobs.marks WHERE name = 'mode')""",
+        (SELECT value FROM flask_jobs.marks WHERE name = 'mode'),
+        EXISTS (SELECT 1 FROM flask_jobs.fan_outs)""",
         fireable=fireable,
         postponed=postponed,
         now=db.now,

@@ -18,6 +18,7 @@ from sqlalchemy.dialects import mysql
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
 
 TABLE = "flask_jobs_outbox"
@@ -31,14 +32,15 @@ _with_table: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
 
 
 class Entry(NamedTuple):
-    """A row: some runs, and the runs that they are to start after."""
+    """A row: some runs and the runs that they are to start after, or else a notification."""
 
     runs: list[RunRecord]
     after: Sequence[RunRecord]
+    notification: Notification | None = None
 
     @property
     def id(self) -> str:
-        return self.runs[0].id
+        return (self.notification or self.runs[0]).id
 
 
 def entries_for(runs: list[RunRecord], after: Sequence[RunRecord]) -> Iterator[Entry]:
@@ -123,8 +125,14 @@ def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
         "jobs_database": database_id,
         "format": FORMAT,
         "created_at": int(time.time()),
-        "run_name": _digest(entry.runs[0].name),
-        "payload": json.dumps({"runs": _encode(entry.runs), "after": _encode(parents)}),
+        "run_name": _digest(entry.runs[0].name) if entry.runs else None,
+        "payload": json.dumps(
+            {
+                "runs": _encode(entry.runs),
+                "after": _encode(parents),
+                "notification": entry.notification,
+            }
+        ),
     }
     connection.execute(_table(connection).insert(), row)
 
@@ -179,7 +187,14 @@ def _select(connection: sa.Connection, database_id: str, condition: Any, limit: 
         .limit(limit)
     )
     payloads = map(json.loads, connection.scalars(statement).all())
-    return [Entry(_decode(payload["runs"]), _decode(payload["after"])) for payload in payloads]
+    return [
+        Entry(
+            _decode(p["runs"]),
+            _decode(p["after"]),
+            p["notification"] and Notification(*p["notification"]),
+        )
+        for p in payloads
+    ]
 
 
 def _encode(runs: Sequence[RunRecord]) -> list[dict[str, Any]]:

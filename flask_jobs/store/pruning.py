@@ -7,39 +7,56 @@ from flask_jobs.store.transaction import Transaction
 BATCH = 500
 _LOOK_AGAIN_AFTER = 86400
 # A run that was retried may be waiting for one that has failed.
-_IS_NEEDED = """(followed AND EXISTS (
+_IS_FOLLOWED = """followed AND EXISTS (
     SELECT 1 FROM flask_jobs.dependencies AS link
     JOIN flask_jobs.runs AS follower ON follower.id = link.child
-    WHERE link.parent = run.id AND follower.finished_at IS NULL))"""
+    WHERE link.parent = run.id AND follower.finished_at IS NULL)"""
+_IS_GATHERED = """parent IS NOT NULL AND EXISTS (
+    SELECT 1 FROM flask_jobs.runs AS above WHERE above.id = run.parent AND above.{})"""
+_BELONGINGS = {"attempts": "run", "messages": "run", "steps": "run", "notifications": "run"}
 
 
-def delete(db: Transaction, ids: Sequence[str]) -> int:
-    """Delete those that are finished and no longer needed, with all that belongs to them."""
-    rows = db.rows(
-        f"""DELETE FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
-        AND NOT {_IS_NEEDED} RETURNING id""",
+def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> int:
+    """Delete those that are finished and no longer needed, and count them.
+
+    Age alone does not remove the children of a run that has failed, since it may be retried.
+    """
+    is_gathered = _IS_GATHERED.format("stage <> 'succeeded'" if by_age else "finished_at IS NULL")
+    unneeded = db.column(
+        f"""SELECT id FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
+        AND NOT ({_IS_FOLLOWED}) AND NOT ({is_gathered}) AND NOT EXISTS
+        (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id)
+        ORDER BY id FOR UPDATE""",
         ids=list(ids),
     )
-    if deleted := [run_id for (run_id,) in rows]:
-        for table, column in (("attempts", "run"), ("messages", "run"), ("dependencies", "child")):
-            db.rows(f"DELETE FROM flask_jobs.{table} WHERE {column} = ANY(:ids)", ids=deleted)
-    return len(deleted)
+    remove(db, unneeded)
+    return len(unneeded)
+
+
+def remove(db: Transaction, ids: list[str]) -> None:
+    """Delete runs, with all that belongs to them."""
+    for table, column in (
+        {"runs": "id", "dependencies": "child", **_BELONGINGS}.items() if ids else ()
+    ):
+        db.rows(f"DELETE FROM flask_jobs.{table} WHERE {column} = ANY(:ids)", ids=ids)
 
 
 def delete_expired(db: Transaction) -> bool:
     """Delete a batch of runs that are past their time. True if there may be more."""
     rows = db.rows(
-        """SELECT id, message_count FROM flask_jobs.runs WHERE expires_at <= :now
+        """SELECT id, message_count
+            + coalesce((SELECT max(number) FROM flask_jobs.steps WHERE run = runs.id), 0)
+        FROM flask_jobs.runs AS runs WHERE expires_at <= :now
         ORDER BY expires_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
         now=db.now,
         limit=BATCH,
     )
     ids, weight = [], 0
-    for run_id, message_count in rows:
+    for run_id, belongings in rows:
         ids.append(run_id)
-        if (weight := weight + message_count) > 20 * BATCH:
+        if (weight := weight + belongings) > 20 * BATCH:
             break
-    if delete(db, ids) < len(ids):
+    if delete(db, ids, by_age=True) < len(ids):
         statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"
         db.rows(statement, ids=ids, later=db.now + _LOOK_AGAIN_AFTER)
     return len(ids) == BATCH or len(ids) < len(rows)

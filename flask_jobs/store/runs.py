@@ -25,6 +25,25 @@ def lock(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     return select(db, "id = ANY(:ids) ORDER BY id FOR UPDATE", ids=list(ids))
 
 
+def lock_ending(db: Transaction, run_id: str) -> str | None:
+    """The stage at which a run has ended, if it has."""
+    statement = "SELECT stage FROM flask_jobs.runs WHERE id = :id AND finished_at IS NOT NULL"
+    stage: str | None = db.value(f"{statement} FOR NO KEY UPDATE", id=run_id)
+    return stage
+
+
+def children(db: Transaction, parent: str, step: int, after: str, limit: int) -> list[str]:
+    """The ids of a gather's children, in the order of their calls."""
+    return db.column(
+        """SELECT id FROM flask_jobs.runs WHERE parent_step = :step AND parent = :parent
+        AND id > :after ORDER BY id LIMIT :limit""",
+        parent=parent,
+        step=step,
+        after=after,
+        limit=limit,
+    )
+
+
 def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
 

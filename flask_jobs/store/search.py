@@ -29,6 +29,8 @@ class RunFilter:
     schedule: str | None = None
     category: str | None = None
     name: str | None = None
+    parent: str | None = None
+    key: str | None = None
 
 
 class Match(NamedTuple):
@@ -70,6 +72,16 @@ def scan(
     return found[:limit], found[limit - 1].id if len(found) > limit else floor or None
 
 
+def count(db: Transaction, where: RunFilter) -> int:
+    """Exactly, so it takes longer the more there are."""
+    wanted = _wanted(where)
+    conditions = ["true", *(f"{column} = ANY(:{column})" for column in wanted)]
+    if where.queue not in (None, DEFAULT_QUEUE):
+        conditions.append("queue <> 'default'")  # Admits its index.
+    statement = f"SELECT count(*) FROM flask_jobs.runs WHERE {' AND '.join(conditions)}"
+    return int(db.value(statement, **wanted))
+
+
 def in_full(db: Transaction, ids: list[str]) -> list[RunRecord]:
     """Those of these runs that still exist, newest first."""
     return sorted(select(db, "id = ANY(:ids)", ids=ids), key=lambda run: run.id, reverse=True)
@@ -96,7 +108,7 @@ def running_by_worker(db: Transaction) -> dict[str, int]:
 
 
 def _wanted(where: RunFilter) -> dict[str, list[str]]:
-    single = ("name", "schedule", "category", "queue")
+    single = ("name", "parent", "key", "schedule", "category", "queue")
     wanted = {column: [value] for column in single if (value := getattr(where, column))}
     return wanted | {c: list(v) for c, v in (("job", where.jobs), ("stage", where.stages)) if v}
 

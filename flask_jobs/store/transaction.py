@@ -42,6 +42,10 @@ class Transaction(ABC):
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
         """Set the other columns of the rows whose first column matches."""
 
+    @abstractmethod
+    def delete(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
+        """Delete the rows that have these values."""
+
     def upsert(self, table: str, columns: tuple[str, ...], row: Row) -> None:
         """Insert a row, or overwrite the one whose first column matches."""
         self.rows(

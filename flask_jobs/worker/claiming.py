@@ -11,7 +11,7 @@ from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.store import changes, claims, lanes, limits
+from flask_jobs.store import claims, dependencies, lanes, limits
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.limits import Limiter, Vacancies
@@ -181,7 +181,7 @@ class Claimer:
 def _urgent(ready: _Ready, capacity: Capacity) -> list[Candidate]:
     """A run that a waiting job needs or, when all places are taken, a slot for the spare one."""
     if capacity.awaited:
-        needed = changes.with_ancestors(ready.db, capacity.awaited, _ANCESTORS_TRIED)
+        needed = dependencies.with_ancestors(ready.db, capacity.awaited, _ANCESTORS_TRIED)
         if found := ready.first_startable(needed):
             return found
     if capacity.free or capacity.ahead.runs or not capacity.is_spare_free:

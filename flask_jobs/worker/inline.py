@@ -1,8 +1,8 @@
 """A worker's steps taken one at a time on the calling thread, for `job_tester`."""
 
 from flask_jobs import shared_loop, signals
+from flask_jobs.client.after_commit import after_commit, send_run_signals
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import after_commit, send_run_signals
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution import thread
 from flask_jobs.execution.claim import Claim
@@ -11,7 +11,7 @@ from flask_jobs.model.runs import RunRecord
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
-from flask_jobs.store import changes
+from flask_jobs.store import changes, fan_out_batches
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.worker.claiming import Capacity, Claimer
 from flask_jobs.worker.outcomes import Batch
@@ -43,6 +43,9 @@ class InlineWorker:
             fired = database.write(self._slots.fire, client.catalog)
             after_commit(client, fired.ended, fired.new)
             return fired.ended + fired.new
+        if due.has_fan_outs:
+            after_commit(client, changed := database.write(fan_out_batches.work) or [])
+            return changed
         if due.next_later is not None and due.next_later <= due.now:
             database.write(changes.promote, 10_000)
         if not (claimed := database.write(self._claimer.claim, Capacity(free=1))):

@@ -7,11 +7,11 @@ import math
 import time
 
 from flask_jobs.client.client import Client
-from flask_jobs.model.runs import ClaimId, Lane
+from flask_jobs.model.runs import ClaimId, Lane, RunRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.firing import Fired
-from flask_jobs.store import changes, lanes
+from flask_jobs.store import changes, fan_out_batches, lanes
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claiming import Claimer
@@ -35,11 +35,12 @@ class Poller:
         self._outcomes = outcomes
         self._slots = DueSlots()
         self._interval = _SHORTEST_POLL
-        # These three are by `time.monotonic()`.
-        self._poll_at = 0.0
+        # These four are by `time.monotonic()`.
+        self._poll_at = self._rest_until = 0.0
         self._fire_at = self._promote_at = math.inf
         self._horizon = -math.inf if options.only_run else math.inf
         """What comes due after this time of the database's is left to other workers."""
+        self._has_fan_outs = False
         self.expects_runs = False
         """Whether there has been a sign of ready runs since the worker last tried to claim."""
         self.is_up_to_date = False
@@ -78,6 +79,7 @@ class Poller:
         self._client.wake_celery({lane.queue for lane in ready})
         if held is not None:
             self._outcomes.reconcile(held)
+        self._has_fan_outs = due.has_fan_outs
         self._options.on_mode(Mode.stored(due.mode))
 
     def fire_slots(self) -> Fired:
@@ -92,6 +94,21 @@ class Poller:
             self._client.database.write(changes.promote, _PROMOTED_AT_A_TIME)
             self._promote_at = math.inf
             self.expect_runs()
+
+    def work_on_fan_outs(self) -> list[RunRecord]:
+        """Do a moment's work on them, if there are any. Returns the runs that changed."""
+        if not self._has_fan_outs:
+            return []
+        if time.monotonic() < self._rest_until:
+            self.poll_soon(self._rest_until - time.monotonic())
+            return []
+        began, self._has_fan_outs = time.monotonic(), False
+        changed = self._client.database.write(fan_out_batches.work)
+        rest = (time.monotonic() - began) / 2 if changed is not None else _SHORTEST_POLL
+        self._rest_until = time.monotonic() + rest  # Let other writers in.
+        self.expects_runs = True
+        self.poll_soon(rest)
+        return changed or []
 
     def _read(self, db: Transaction) -> tuple[NextDue, list[Lane], dict[ClaimId, bool] | None]:
         due = self._slots.next_due(db, self._client.catalog)

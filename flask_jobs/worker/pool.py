@@ -7,7 +7,7 @@ from collections.abc import Callable
 from flask_jobs import signals
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.failures import log_outcome, outcome_of_error
+from flask_jobs.execution.failures import log_outcome
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
@@ -48,6 +48,7 @@ class Pool:
         self._threads = Threads(threads, self._announce, self._end)
         self._tasks = Tasks(self._announce, self._end)
         self._quick_jobs = QuickJobs()
+        self._looked_at = time.monotonic()
 
     @property
     def moved_at(self) -> float:
@@ -145,17 +146,16 @@ class Pool:
             self._wake()
 
     def _enforce_timeouts(self, now: float) -> None:
+        elapsed, self._looked_at = now - self._looked_at, now
         for claim in [claim for claim in self.claims if claim.job.options.timeout]:
+            if claim.job.uses_loop and self._tasks.is_blocked and claim is not self._tasks.culprit:
+                claim.held_up_for += elapsed
             if not claim.outcome and (overtime := claim.overtime(now) or 0) > 0:
                 claim.stop(Ending.TIMED_OUT)
                 if overtime > ABANDON_AFTER:
                     self._abandon(claim)
 
     def _abandon(self, claim: Claim) -> None:
-        if claim.job.uses_loop and self._tasks.is_blocked and claim is not self._tasks.culprit:
-            # It stops as soon as it gets the loop again, so it may be retried as usual.
-            self._end(claim, outcome_of_error(claim, TimeoutError("The event loop is blocked.")))
-            return
         reason = (
             f"It timed out, and {ABANDON_AFTER:.0f} s later had not stopped, so its "
             f"{'task' if claim.job.uses_loop else 'thread'} was abandoned. With isolated=True such "

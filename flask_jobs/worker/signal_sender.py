@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from blinker import Signal
 
+from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import send_run_signals
 from flask_jobs.client.signals import RunSignal, send_signal
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.log import logger

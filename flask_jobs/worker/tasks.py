@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 
 from flask_jobs import shared_loop
-from flask_jobs.execution import attempt, event_loop
-from flask_jobs.execution.claim import Claim, current_claim
+from flask_jobs.execution import event_loop
+from flask_jobs.execution.claim import Claim, current_claim, executing
 from flask_jobs.log import logger
 from flask_jobs.model.runs import Ending, Outcome
 
-_LOGGED_AFTER = 0.5
 _UNHEALTHY_AFTER = 2.0
 """Seconds for which one job has kept the loop to itself."""
 _REMIND_AFTER = 60.0
@@ -42,7 +41,7 @@ class Tasks:
     def watch(self) -> None:
         """Look whether the loop is blocked. Call this at each turn."""
         loop = shared_loop.if_started()
-        if loop is None or (blocker := loop.blocker()).seconds < _LOGGED_AFTER:
+        if loop is None or (blocker := loop.blocker()).seconds < shared_loop.BLOCKED_AFTER:
             self.is_blocked, self.culprit, self.blocked_by = False, None, None
             return
         self.is_blocked, self.culprit = True, blocker.context.get(current_claim)
@@ -60,11 +59,11 @@ class Tasks:
     def abandon(self, claim: Claim) -> None:
         """Give up on the claim's task and, if that is what blocks it, on the loop."""
         if claim.job.uses_loop:
-            self._abandoned = (self._abandoned & attempt.executing) | {claim}
+            self._abandoned = (self._abandoned & executing) | {claim}
         if claim is self.culprit and (loop := shared_loop.if_started()):
             text = "%s has blocked the event loop past its timeout. Later runs get a new loop."
             logger.error(text, claim.job.name)
             loop.abandon()
 
     def count_abandoned(self) -> int:
-        return len(self._abandoned & attempt.executing)
+        return len(self._abandoned & executing)

@@ -148,6 +148,7 @@ class Worker:
         self._poller.poll(at_once=not (stays or self.is_busy))
         self._fire_due_slots()
         self._poller.promote_due_runs()
+        self._work_on_fan_outs()
         self._store_outcomes_and_claim()
 
     def _wind_down(self) -> None:
@@ -191,6 +192,10 @@ class Worker:
             fired = self._poller.fire_slots()
             self._skipped_slots.log(fired.ended + fired.new)
             self._signals.send(signals_for(fired.ended, fired.new))
+
+    def _work_on_fan_outs(self) -> None:
+        if not (self.is_stopping or self._signals.is_behind):
+            self._signals.send(signals_for(self._poller.work_on_fan_outs()))
 
     def _store_outcomes_and_claim(self) -> None:
         """Both in one transaction, which halves the commits of a busy worker."""

@@ -6,7 +6,8 @@ from datetime import date
 import pytest
 
 from flask_jobs import JobScheduler
-from flask_jobs.monitoring.serializers import HIDDEN, plain
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import HIDDEN
 from flask_jobs.secrets import MASK, masking
 from flask_jobs.store import workers
 

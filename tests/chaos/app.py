@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from flask import Flask, request
 
 from flask_jobs import Cancelled, JobScheduler, current_run, job_finished, scheduler_started
+from flask_jobs.execution import children
 from tests.chaos import ledger, sabotage, terms
 
 if os.environ.get("CHAOS_BREAK_CLAIM_CHECK"):
     sabotage.break_claim_check()
+
+children._BATCH_RUNS = terms.CHILDREN_AT_A_TIME
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
@@ -93,6 +96,41 @@ def limited(key):
 @jobs.job(rate=f"{terms.RATE}/s")
 def rated():
     return work("rated")
+
+
+@jobs.job
+def flow(count):
+    """Waits for each thing that a run can wait for. It notes each step that it gets past."""
+    execution = os.urandom(6).hex()
+
+    def step(name, function):
+        def recorded_step():
+            ledger.write("step began", run=current_run.id, step=name, id=execution)
+            function()
+            return execution
+
+        source = current_run.step(name, recorded_step)
+        ledger.write("step passed", run=current_run.id, step=name, id=source)
+
+    step("first", lambda: time.sleep(0.05))
+    step("ask", lambda: answer.enqueue(current_run.id))
+    current_run.wait_for("answer")
+    current_run.wait("nap", 0.2)
+    gathered = current_run.gather("parts", map(part.prepare, range(count)))
+    step("last", lambda: None)
+    ledger.write("gathered", run=current_run.id, asked=count, told=len(gathered))
+
+
+@jobs.job
+def answer(run_id):
+    with recorded("answer") as execution:
+        jobs.runs.get(run_id).notify("answer")
+        return execution
+
+
+@jobs.job
+def part(number):
+    return work("part")
 
 
 @jobs.cron("* * * * * *", catch_up="all", keep_last=100_000)

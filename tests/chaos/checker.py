@@ -16,6 +16,7 @@ class Checker:
         self._excuses = Excuses(evidence)
         self._of_run = _grouped(self._ledger.executions, lambda execution: execution.run)
         self._by_id = {execution.id: execution for execution in self._ledger.executions}
+        self._flows_that_ended = {run for run, _, _ in self._ledger.gathered}
         self.repeats = Counter()
         """How many executions were repeats, by what accounts for them."""
         promises = {
@@ -29,6 +30,8 @@ class Checker:
             "a run waits for those before it": self._dependencies,
             "live workers keep to concurrency": self._concurrency,
             "live workers keep to rate": self._rate,
+            "a stored step is not repeated": self._steps,
+            "a child is made once": self._children,
             "no process ends by itself": self._exits,
         }
         self.violations = {promise: list(find()) for promise, find in promises.items()}
@@ -76,6 +79,8 @@ class Checker:
 
     def _fits(self, run, stored):
         executions, error = self._of_run.get(run, []), stored.error or ""
+        if stored.job == "flow":
+            return stored.state == "succeeded" and run in self._flows_that_ended
         if stored.state == "succeeded":
             source = self._by_id.get(stored.result)
             return source in executions and source.ending == "returned"
@@ -113,6 +118,23 @@ class Checker:
                     yield f"{execution} did not wait for {parent}: {success}"
             if success and self._stored[run].state == "cancelled":
                 yield f"{run} was cancelled, though {parent} succeeded"
+
+    def _steps(self):
+        begun = _grouped(self._ledger.steps_begun, lambda note: (note.run, note.step))
+        for step, passed in _grouped(self._ledger.steps_passed, lambda n: (n.run, n.step)).items():
+            if len({note.id for note in passed}) > 1:
+                yield f"{step} has had several results: {passed}"
+            stored_by = min(note.at for note in passed)
+            for note in begun[step]:
+                if note.at > stored_by and not self._excuses.has_just_thawed(note.process, note.at):
+                    yield f"{note} came after the step was stored"
+
+    def _children(self):
+        children = _grouped([s for s in self._stored.values() if s.parent], lambda s: s.parent)
+        for run, asked, told in set(self._ledger.gathered):
+            made = sorted(child.args for child in children.get(run, []))
+            if told != asked or made != [(number,) for number in range(asked)]:
+                yield f"{run} asked for {asked} children, was told of {told}, and has {made}"
 
     def _concurrency(self):
         limits = {"limited": terms.CONCURRENCY} | dict.fromkeys(_ONE_AT_A_TIME, 1)

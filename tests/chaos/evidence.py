@@ -26,6 +26,8 @@ class Stored(NamedTuple):
     error: str | None = None
     slot: float | None = None
     missed: int = 0
+    parent: str | None = None
+    args: tuple = ()
 
 
 @dataclass

@@ -35,9 +35,12 @@ class Excuses:
 
     def is_straggler(self, execution):
         """Whether it may have begun on a claim that had lapsed while its process was frozen."""
+        return self.has_just_thawed(execution.process, execution.start)
+
+    def has_just_thawed(self, process, at):
         return any(
-            fault.name == FROZEN and fault.start < execution.start < fault.end + LAG
-            for fault in self._of_process[execution.process]
+            fault.name == FROZEN and fault.start < at < fault.end + LAG
+            for fault in self._of_process[process]
         )
 
     def is_live(self, execution):

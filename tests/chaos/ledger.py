@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 
 def write(kind, **facts):
@@ -40,6 +41,15 @@ class Execution:
     """"returned", "raised" or "stopped"."""
 
 
+class StepNote(NamedTuple):
+    run: str
+    step: str
+    id: str
+    """The execution that called the step's function."""
+    at: float
+    process: str
+
+
 @dataclass
 class Ledger:
     acknowledged: dict[str, str] = field(default_factory=dict)
@@ -49,6 +59,11 @@ class Ledger:
     """In the order in which they began."""
     announced: list[tuple[str, str, str | None]] = field(default_factory=list)
     """The run, state and result of each `job_finished`."""
+    steps_begun: list[StepNote] = field(default_factory=list)
+    steps_passed: list[StepNote] = field(default_factory=list)
+    """Each time that `current_run.step` returned, which it does only once the step is stored."""
+    gathered: list[tuple[str, int, int]] = field(default_factory=list)
+    """A run, the children that it asked for, and those that it was told had ended."""
 
 
 def read(folder):
@@ -65,6 +80,11 @@ def read(folder):
                 executions[line["id"]] = Execution(process=path.stem, start=at, **line)
             elif kind == "ended":
                 executions[line["id"]].end, executions[line["id"]].ending = at, line["ending"]
+            elif kind.startswith("step"):
+                notes = ledger.steps_begun if kind == "step began" else ledger.steps_passed
+                notes.append(StepNote(at=at, process=path.stem, **line))
+            elif kind == "gathered":
+                ledger.gathered.append((line["run"], line["asked"], line["told"]))
             elif kind == "finished":
                 ledger.announced.append((line["run"], line["state"], line["result"]))
     ledger.executions = sorted(executions.values(), key=lambda execution: execution.start)

@@ -15,6 +15,7 @@ def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
         promise: found for promise, found in Checker(evidence).violations.items() if found
     } == {}
     assert len(evidence.ledger.acknowledged) >= 1500
+    assert len(evidence.ledger.gathered) >= 27
     assert len({run.job for run in evidence.stored.values() if run.slot}) == 3
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.chaos.checker import Checker
 from tests.chaos.evidence import FROZEN, KILLED, TERMINATED, Evidence, Fault, Stored
-from tests.chaos.ledger import Execution
+from tests.chaos.ledger import Execution, StepNote
 
 
 def execute(evidence, run, job="quick", start=10.0, process="web-0", key=None, slot=None):
@@ -41,6 +41,24 @@ def stop_firing(evidence):
     evidence.calm_from = 60
 
 
+def take_a_step(begun_at, results):
+    def add(evidence):
+        evidence.ledger.steps_begun += [StepNote("first", "x", "a", at, "web") for at in begun_at]
+        evidence.ledger.steps_passed += [StepNote("first", "x", r, 2, "web") for r in results]
+
+    return add
+
+
+def gather(*numbers):
+    def add(evidence):
+        evidence.ledger.gathered.append(("first", 2, 2))
+        for place, number in enumerate(numbers):
+            execute(evidence, child := f"child {place}")
+            evidence.stored[child] = evidence.stored[child]._replace(parent="first", args=(number,))
+
+    return add
+
+
 def store(*fields):
     return lambda evidence: evidence.stored.update(first=Stored("quick", *fields))
 
@@ -61,6 +79,10 @@ def store(*fields):
         ("live workers keep to concurrency", several("limited", 3)),
         ("live workers keep to concurrency", several("skipping", 2)),
         ("live workers keep to rate", several("rated", 31, apart=0.04)),
+        ("a stored step is not repeated", take_a_step(begun_at=[1, 3], results="aa")),
+        ("a stored step is not repeated", take_a_step(begun_at=[1], results="ab")),
+        ("a child is made once", gather(0)),
+        ("a child is made once", gather(0, 1, 1)),
         ("no process ends by itself", lambda e: e.exits.update({"web-0": 1})),
     ],
 )

@@ -94,5 +94,6 @@ def _stored(jobs):
     while page:
         for run in page:
             slot = run.scheduled_for and run.scheduled_for.timestamp()
-            yield run.id, Stored(run.job, str(run.state), run.result, run.error, slot, run.missed)
+            facts = run.result, run.error, slot, run.missed, run.record.parent, run.args
+            yield run.id, Stored(run.job, str(run.state), *facts)
         page = jobs.runs.list(limit=5000, before=page[-1])

@@ -18,6 +18,7 @@ def portion(random, number, size):
         {"job": "flaky", "calls": [[random.randint(1, 2)] for _ in range(8)], "followers": 4},
         {"job": "doomed", "calls": [[]], "followers": 2},
         {"job": "limited", "calls": [[key]] * 12, "key": key},
+        {"job": "flow", "calls": [[random.choice([1, 4, 25])] for _ in range(3)]},
         {"job": "once", "calls": [[]] * 3},
         {"job": "reporting", "calls": [[random.randint(1, 6)]]},
     ]

@@ -123,3 +123,30 @@ def test_columns_line_up_with_wide_and_combining_characters(cli, charge):
     assert len({width(start) for start in starts}) == 1
     plain, combining, wide = map(len, starts)
     assert (combining, wide) == (plain + 1, plain - 6)
+
+
+def test_a_workflow_is_shown_notified_and_hurried(jobs, cli, drain):
+    child = jobs.job(lambda: 1 / 0, name="child", attempts=1)
+
+    @jobs.job
+    def flow():
+        current_run.gather("parts", [child.prepare()])
+        parcel = current_run.wait_for("shipped")
+        current_run.wait("a week", "7d")
+        return parcel
+
+    run = flow.using(name="order 7").enqueue()
+    assert "is not waiting" in cli("end-wait 'order 7'", code=1).stderr
+    drain()
+    shown = cli("show 'order 7'").stdout
+    assert f"1 child, 1 failed. See `flask jobs runs --parent {run.id} --state failed`" in shown
+    assert "Wait for: shipped: waiting" in shown
+    assert [found["job"] for found in cli.json(f"runs --parent {run.id}")] == ["child"]
+
+    assert "not valid JSON" in cli("notify 'order 7' shipped [7", code=2).stderr
+    cli("notify 'order 7' shipped [7]")
+    drain()
+    assert "it is at a wait" in cli("retry 'order 7'", code=1).stderr
+    cli("end-wait 'order 7'")
+    drain()
+    assert run.refresh().result == [7]

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -84,6 +85,14 @@ class Login(BaseModel):
     password: SecretStr
 
 
+class Tenanted(BaseModel):
+    _tenant: str = ""
+
+    def of(self, tenant):
+        self._tenant = tenant
+        return self
+
+
 class Base(MappedAsDataclass, DeclarativeBase):
     pass
 
@@ -126,6 +135,8 @@ def echo(jobs, hint, seen):
         (dict[Point, str], {Point(1, 2): "here"}),
         (frozenset[Line], frozenset([LINE])),
         (Line | str, "text"),
+        (Cat | dict, {"name": "Tom", "age": 3}),
+        (Iterable[Line], [LINE]),
         ("Order | None", Order([])),
     ],
 )
@@ -151,6 +162,9 @@ def test_only_plain_data_is_stored_and_a_models_unset_fields_stay_unset(jobs, sh
         (Cat, Kitten("Tom"), "type Kitten would come back as Cat"),
         (Point, Point("1"), "field 'x' of Point would come back changed"),
         (Login, Login(password="hunter2"), "field 'password' of Login would come back changed"),
+        (Cat, {"name": "Tom", "age": 3}, "age: unexpected"),
+        (Cat | dict, {"name": "Tom"}, "would come back as another type"),
+        (Tenanted, Tenanted().of("acme"), "'_tenant' of Tenanted is no field"),
         (User, User(7), "pass its id"),
         (Page[User], Page([User(7)]), "Pass its id"),
     ],

@@ -253,7 +253,6 @@ def test_an_async_receiver_hears_a_signal_that_an_async_job_causes(jobs, shop, d
     @jobs.job
     async def parent():
         jobs.send("mail", "hello")
-        return list(heard)
 
     async def receiver(sender, run):
         await asyncio.sleep(0)
@@ -262,4 +261,4 @@ def test_an_async_receiver_hears_a_signal_that_an_async_job_causes(jobs, shop, d
     run = parent.enqueue()
     with flask_jobs.job_enqueued.connected_to(receiver):
         drain()
-    assert run.refresh().result == [("shop", "mail")]
+    assert (run.refresh().state, heard) == ("succeeded", [("shop", "mail")])

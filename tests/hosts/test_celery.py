@@ -340,3 +340,18 @@ def test_a_pool_that_spawns_stops_within_the_shutdown_timeout(project):
     project.wait("held")
     assert worker.terminate() == 0
     assert [attempt.ending for attempt in run.refresh().history()] == ["interrupted"]
+
+
+def test_a_workflow_and_its_children_go_through_celery(project):
+    project.write("""
+        @jobs.job(queue="heavy")
+        def flow():
+            current_run.wait("nap", 0.1)
+            count = current_run.wait_for("count")
+            return current_run.gather("all", map(quick.prepare, range(count))).succeeded
+    """)
+    project.celery()
+    run = project.app.flow.enqueue()
+    wait_until(lambda: run.refresh().record.at_step == 2)
+    run.notify("count", 3)
+    assert run.wait(30).result == 3

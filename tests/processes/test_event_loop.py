@@ -9,6 +9,7 @@ import httpx
 import pytest
 from flask import g
 from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.orm import scoped_session, sessionmaker
 
 from flask_jobs import current_run, job_enqueued, job_finished
 from flask_jobs.monitoring.health import read_status
@@ -143,7 +144,7 @@ def test_awaitable_forms_leave_the_loop_free_while_the_database_is_locked(jobs, 
         run, _ = await both
         with pytest.raises(Exception, match="would block the event loop"):
             child.using(delay="1h").enqueue().wait()
-        return (await asyncio.to_thread(run.wait)).state
+        return (await run.wait_async()).state
 
     async def receive(app, run): ...
 
@@ -158,7 +159,7 @@ def test_awaitable_forms_leave_the_loop_free_while_the_database_is_locked(jobs, 
 def test_a_job_that_blocks_the_loop_is_named_and_later_runs_get_a_new_one(project):
     project.write("""
         from flask_jobs.worker import pool, tasks
-        pool.ABANDON_AFTER, tasks._LOGGED_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.2, 0.3
+        pool.ABANDON_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.5
 
         @jobs.job
         async def bystander():
@@ -191,3 +192,41 @@ def test_a_job_that_blocks_the_loop_is_named_and_later_runs_get_a_new_one(projec
         "succeeded",
     ]
     assert worker.terminate() == 0
+
+
+def test_each_async_run_has_its_own_session_from_a_thread_scoped_one(jobs, shop, start_worker):
+    sessions, seen = scoped_session(sessionmaker()), []
+    shop.teardown_appcontext(lambda error: sessions.remove())
+
+    @jobs.job
+    async def save(number):
+        seen.append(sessions())
+        sessions().info["number"] = number
+        while len(seen) < 3:
+            await asyncio.sleep(0.01)
+        return sessions().info.get("number")
+
+    runs = save.enqueue_many([(n,) for n in range(3)])
+    start_worker()
+    assert [run.wait(30).result for run in runs] == [0, 1, 2]
+
+
+def test_a_jobs_own_tasks_end_with_it_and_a_librarys_go_on(jobs, drain):
+    ended, tasks = [], []
+
+    async def forever():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(g.tenant)
+
+    @jobs.job
+    async def spawn():
+        g.tenant = "acme"
+        tasks.extend(map(asyncio.create_task, [forever(), asyncio.sleep(60)]))
+        await asyncio.sleep(0)
+
+    spawn.enqueue()
+    drain()
+    assert (ended, [task.done() for task in tasks]) == (["acme"], [True, False])
+    tasks[1].get_loop().call_soon_threadsafe(tasks[1].cancel)

@@ -1,6 +1,7 @@
 """The app's own decorators, above and beneath ours, and declarations that meet."""
 
 import functools
+from enum import Enum
 
 import pytest
 from flask import Flask
@@ -97,8 +98,10 @@ def test_a_guard_with_a_decorator_above_it_lets_nobody_in(jobs, shop, above):
 
         @above
         @jobs.admin_guard
-        def guard():
+        def _():
             return True
+
+        def _(): ...
 
     set_up(shop)
     response = shop.test_client().get("/admin/jobs/api/runs")
@@ -146,3 +149,22 @@ def test_one_decorator_cannot_overrule_anothers_job_option(jobs):
         jobs.daily(sync, args=["europe"], concurrency=2)
     with pytest.raises(InvalidValue, match="sync has two called 'asia'"):
         jobs.daily(sync, args=["europe"], schedule_name="asia")
+
+
+def test_what_a_wrapper_makes_uncertain_is_not_guessed(jobs, drain):
+    class Colour(Enum):
+        RED = "red"
+
+    def in_front(function):
+        return functools.wraps(function)(lambda *args, **kwargs: function("db", *args, **kwargs))
+
+    @jobs.job
+    @in_front
+    def paint(session, colour: Colour, note):
+        yield
+
+    with pytest.raises(InvalidArguments, match="pass that one by name"):
+        paint.enqueue("red", "red")
+    run = paint.enqueue(colour=Colour.RED, note="")
+    drain()
+    assert "is a generator" in run.refresh().error

@@ -56,7 +56,10 @@ def test_removing_adding_and_reordering_leaves_each_with_its_own(deploy):
             [{"timezone": "Asia/Tokyo"}, {"timezone": "Europe/Paris"}],
             [{"timezone": "Europe/Paris"}],
         ),
-        ([{}, {"at": "02:00", "args": ["a"]}], [{"at": "02:00", "args": ["b"]}, {}]),
+        (
+            [{}, {"at": "02:00", "kwargs": {"limit": 1}}],
+            [{"at": "02:00", "kwargs": {"limit": 2}}, {}],
+        ),
     ],
 )
 def test_a_declaration_is_recognised_through_a_change(deploy, before, after):
@@ -64,6 +67,15 @@ def test_a_declaration_is_recognised_through_a_change(deploy, before, after):
     schedule = deploy(*after).schedules.get("sync-2")
     assert (schedule.retired, schedule.enabled) == (False, False)
     assert schedule.args == after[0].get("args", [])
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_declaration_that_takes_anothers_time_does_not_take_its_pause(deploy, is_named):
+    def at_two(region):
+        return {"args": [region], "at": "02:00"} | ({"schedule_name": region} if is_named else {})
+
+    deploy(*regions("asia"), at_two("europe")).schedules.pause("europe" if is_named else "sync-2")
+    assert ("africa", True) in active(deploy(*regions("asia"), at_two("africa"))).values()
 
 
 def test_a_jobs_only_schedule_keeps_its_name_whatever_changes(deploy):
@@ -100,6 +112,10 @@ def test_an_interval_that_has_begun_goes_on_from_its_anchor(jobs, clock, drain, 
     assert shortened.next_at == anchor + timedelta(hours=1, minutes=40)
     assert shortened.starting_at or shortened.delay
     assert jobs.schedules.reset("feed").next_at == anchor + timedelta(hours=6)
+
+    jobs.schedules.save("feed", cron="0 5 * * *")
+    assert jobs.schedules.reset("feed").next_at <= clock.now + timedelta(hours=6)
+    assert jobs.schedules.get("feed").next_at != clock.now + timedelta(hours=1)
 
     jobs.schedules.save("feed", every="10m", starting_at="01:05")
     jobs.schedules.pause("feed")

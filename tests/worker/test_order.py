@@ -81,3 +81,13 @@ def test_a_senders_keep_beats_the_consumers(jobs, shop, make_app, drain, keep, d
         run = sender.send("ledger", 1, keep=keep)
     drain()
     assert run.refresh().record.keep == days * 86400
+
+
+def test_neither_unique_nor_priority_reorders_an_ordered_job(jobs, drain):
+    jobs.consumer("lamp", ordered=True, name="switch")((handled := []).append)
+    for message in ("on", "off", "on"):
+        jobs.send("lamp", message, unique=True)
+    with pytest.raises(InvalidValue, match="switch is ordered"):
+        jobs.send("lamp", "off", priority=5)
+    drain()
+    assert handled == ["on", "off", "on"]

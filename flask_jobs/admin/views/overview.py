@@ -12,7 +12,8 @@ from flask_jobs.model.runs import Stage
 from flask_jobs.monitoring import stats
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
 from flask_jobs.monitoring.problems import Problem
-from flask_jobs.monitoring.serializers import Presenter, iso, plain
+from flask_jobs.monitoring.safe_values import iso, plain
+from flask_jobs.monitoring.serializers import Presenter
 
 _PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
 """The minutes in each bar of the chart, and how many bars there are."""

@@ -38,6 +38,9 @@ def run_status(token: str) -> Response:
             "state": run.state,
             "finished": run.finished,
             "progress": presenter.run(run)["progress"],
+            "children": next(
+                (s["children"] for s in reversed(presenter.steps(run)) if s["children"]), None
+            ),
             "messages": [
                 {name: message[name] for name in ("id", "at", "kind", "data")}
                 for message in messages

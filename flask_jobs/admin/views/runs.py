@@ -11,13 +11,14 @@ from flask_jobs.admin.requests import current_client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.selection import FAILURES_GROUPED, FILTERS, Command, Selection
-from flask_jobs.model import validators
+from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.runs import new_id
 from flask_jobs.monitoring import formatting, stats
 from flask_jobs.monitoring.health import COUNT_CAP
-from flask_jobs.monitoring.serializers import Presenter, plain
-from flask_jobs.monitoring.why_waiting import why_waiting
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.monitoring.why_waiting import why_refused, why_waiting
 
 _GROUPS_SHOWN = 50
 _MESSAGES_SHOWN = 200
@@ -87,14 +88,42 @@ def steer_run(run_id: str, command: str) -> Response:
     act = {Command.RETRY: found.retry, Command.CANCEL: found.cancel, Command.DISCARD: found.discard}
     if not act[chosen]():
         past = _PAST[chosen].lower()
-        raise responses.not_done(f"The run cannot be {past}: its state is now {found.state}.")
-    subject = f"run {found.id} of {formatting.job_label(found.job)}"
+        raise responses.not_done(f"The run cannot be {past}: {why_refused(chosen, found)}.")
+    subject = _subject(found)
     if chosen is Command.DISCARD:
         return responses.done(f"Discarded {subject}.", url_for(".runs"))
     is_stopping = chosen is Command.CANCEL and not found.finished
     news = f"Asked {subject} to stop." if is_stopping else f"{_PAST[chosen]} {subject}."
+    return _changed(found, news)
+
+
+def notify(run_id: str) -> Response:
+    found, body = _require(run_id), requests.body()
+    topic, value = body.get("topic", ""), body.get("value")
+    if not request.is_json:
+        value = validators.parse_value("value", value, typed_input.json_or_text) if value else None
+    if not found.notify(topic, value):
+        raise responses.not_done(
+            f"The run cannot be notified: its state is now {found.refresh().state}."
+        )
+    return _changed(found.refresh(), f"Sent {plain(topic.strip())!r} to {_subject(found)}.")
+
+
+def end_wait(run_id: str) -> Response:
+    found = _require(run_id)
+    # The page may be old, and the run at a later wait, which the operator has not seen.
+    if not found.end_wait(requests.query("step", validators.whole_number(1))):
+        raise responses.not_done("The run is not at that wait now.")
+    return _changed(found, f"Ended the wait of {_subject(found)}.")
+
+
+def _changed(found: Run, news: str) -> Response:
     shown = Presenter(current_client()).run(found)
     return responses.done(news, url_for(".run", run_id=found.id), run=shown)
+
+
+def _subject(found: Run) -> str:
+    return f"run {found.id} of {formatting.job_label(found.job)}"
 
 
 def _require(run_id: str) -> Run:

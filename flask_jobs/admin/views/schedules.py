@@ -15,7 +15,8 @@ from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.runs import RunSummary, State, new_id
 from flask_jobs.model.schedules import Fields
 from flask_jobs.monitoring import stats, unmasking
-from flask_jobs.monitoring.serializers import Presenter, iso, plain
+from flask_jobs.monitoring.safe_values import iso, plain
+from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
 

@@ -9,7 +9,7 @@ from flask_jobs.admin import requests, responses
 from flask_jobs.model import codec, validators
 from flask_jobs.model.settings import MODE_CHOICES
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.serializers import iso, plain
+from flask_jobs.monitoring.safe_values import iso, plain
 
 
 def workers() -> Response:

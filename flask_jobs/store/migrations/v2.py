@@ -13,6 +13,46 @@ MIGRATION = Migration(
         "ALTER TABLE flask_jobs.runs ADD COLUMN reported_at double precision",
         "ALTER TABLE flask_jobs.runs ADD COLUMN options text",
         "ALTER TABLE flask_jobs.runs ADD COLUMN holds_key boolean",
+        'ALTER TABLE flask_jobs.runs ADD COLUMN parent text COLLATE "C"',
+        "ALTER TABLE flask_jobs.runs ADD COLUMN parent_step integer",
+        "ALTER TABLE flask_jobs.runs ADD COLUMN at_step integer",
+        """CREATE TABLE flask_jobs.steps (
+            run text COLLATE "C" NOT NULL,
+            number integer NOT NULL,
+            kind text NOT NULL,
+            name text NOT NULL,
+            turn integer NOT NULL,
+            state text NOT NULL,
+            started_at double precision NOT NULL,
+            finished_at double precision,
+            until double precision,
+            children integer NOT NULL,
+            succeeded integer NOT NULL,
+            failed integer NOT NULL,
+            cancelled integer NOT NULL,
+            error text,
+            result text,
+            PRIMARY KEY (run, number)
+        )""",
+        """CREATE TABLE flask_jobs.notifications (
+            id text COLLATE "C" NOT NULL,
+            run text COLLATE "C" NOT NULL,
+            topic text COLLATE "C" NOT NULL,
+            at double precision NOT NULL,
+            value text,
+            PRIMARY KEY (run, topic, at, id)
+        )""",
+        """CREATE TABLE flask_jobs.fan_outs (
+            id text COLLATE "C" NOT NULL,
+            run text COLLATE "C" NOT NULL,
+            action text NOT NULL,
+            step integer NOT NULL,
+            done_up_to text COLLATE "C" NOT NULL,
+            added_at double precision NOT NULL,
+            moved_at double precision NOT NULL,
+            PRIMARY KEY (run, added_at, id)
+        )""",
+        "CREATE INDEX flask_jobs_fan_outs_by_turn ON flask_jobs.fan_outs (moved_at)",
         """CREATE INDEX flask_jobs_schedules_expected ON flask_jobs.schedules (name)
         WHERE coalesce(declared, '') || edits LIKE '%"expect_within":%'""",
         # Listeners that are paused, which have no `event`.
@@ -21,12 +61,19 @@ MIGRATION = Migration(
     ],
     usable_from=1,
     indexes=[
+        Index("runs_by_key", "flask_jobs.runs (key, id) WHERE key IS NOT NULL"),
+        Index("runs_by_parent", "flask_jobs.runs (parent, id) WHERE parent IS NOT NULL"),
+        Index(
+            "runs_gathered",
+            "flask_jobs.runs (parent_step, parent, id) WHERE parent_step IS NOT NULL",
+        ),
         Index(
             "runs_holding_key", "flask_jobs.runs (key, id) WHERE holds_key AND finished_at IS NULL"
         ),
         Index(
             "runs_held",
-            "flask_jobs.runs (stage, schedule, id) WHERE stage = 'blocked' AND event IS NOT NULL",
+            """flask_jobs.runs (stage, schedule, id)
+            WHERE stage = 'blocked' AND event IS NOT NULL AND claims = 0""",
         ),
         Index(
             "runs_ready_slots",

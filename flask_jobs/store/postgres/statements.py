@@ -49,6 +49,16 @@ class PostgresTransaction(Transaction):
             keys=[row[0] for row in rows],
         )
 
+    def delete(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
+        # Each row is looked up by itself, whatever the planner believes of the table's size.
+        condition = " AND ".join(f"{column} = given.{column}" for column in columns)
+        self.rows(
+            f"""DELETE FROM flask_jobs.{table} WHERE ctid = ANY(ARRAY(
+                SELECT (SELECT ctid FROM flask_jobs.{table} WHERE {condition})
+                FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows) AS given))""",
+            rows=_records(columns, rows),
+        )
+
     def lock(self, name: str, *, wait: bool = True) -> bool:
         function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
         statement = f"SELECT {function}(hashtextextended(:name, 0))"

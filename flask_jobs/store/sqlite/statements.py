@@ -64,6 +64,10 @@ class SQLiteTransaction(Transaction):
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
         self._cursor.executemany(_update(f"{self._schema}_{table}", columns), rows)
 
+    def delete(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
+        condition = " AND ".join(f"{column} = ?" for column in columns)
+        self._cursor.executemany(f"DELETE FROM {self._schema}_{table} WHERE {condition}", rows)
+
     def lock(self, name: str, *, wait: bool = True) -> bool:
         return True
 

@@ -1,0 +1,44 @@
+"""What follows a change to runs, once it is committed: waking workers, signals and fan-outs."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.details import message_from
+from flask_jobs.client.signals import RunSignal, send_signal, signals_for
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.store import fan_out_batches, fan_outs
+
+
+def after_commit(
+    client: Client, changed: Sequence[RunRecord] = (), new: Sequence[RunRecord] = ()
+) -> None:
+    """Wake workers and send the signals for runs that this thread has just stored."""
+    client.wake()
+    if client.registry.reserved_queues:
+        client.wake_celery({run.queue for run in (*changed, *new) if run.stage == Stage.READY})
+    send_run_signals(client, signals_for(changed, new))
+
+
+def send_run_signals(client: Client, run_signals: Iterable[RunSignal]) -> None:
+    for signal, run, message in run_signals:
+        more = {"message": message_from(message)} if message else {}
+        send_signal(client.app, signal, run=client.handle(run), **more)
+
+
+def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> int:
+    """Carry a command on to the followers and children of these runs, and count those.
+
+    Workers help, and do the rest if this process ends first.
+    """
+    database, ids, count = client.database, [run.id for run in changed], 0
+    if not ids:
+        return 0
+    while database.read(fan_outs.any_of, ids):
+        began = time.monotonic()
+        more = database.write(fan_out_batches.work) or []
+        after_commit(client, more)
+        count += len(more)
+        ids += [run.id for run in more if run.followed or run.claims]
+        time.sleep(max(0.002, (time.monotonic() - began) / 2))  # Let other writers in.
+    return count

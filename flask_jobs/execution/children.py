@@ -1,0 +1,190 @@
+"""`current_run.gather`: enqueues children exactly once, and waits until all have ended.
+
+A few children are stored in one transaction. Many are stored in batches, blocked, and released only
+once all are there. An attempt that finds such batches unfinished deletes them and begins again, so
+the calls need not be the same each time.
+"""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from flask_jobs import signals
+from flask_jobs.client import enqueuing
+from flask_jobs.client.after_commit import after_commit, send_run_signals
+from flask_jobs.client.client import Client
+from flask_jobs.client.job import Prepared
+from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.client.signals import signals_for
+from flask_jobs.execution.journal import Journal, Waiting
+from flask_jobs.model import codec, limits
+from flask_jobs.model.errors import RunFailed
+from flask_jobs.model.runs import RunRecord, State
+from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.store import children, steps, waits
+from flask_jobs.store.transaction import Transaction
+
+R = TypeVar("R")
+
+_BATCH_RUNS, _BATCH_CHARACTERS = 500, 4_000_000
+_CHARACTERS_READ_AHEAD = 32_000_000
+"""This much of the calls is read before any is stored, so that too many are refused quickly."""
+_PAGE = 100
+
+
+class Gathered(Generic[R]):
+    """The children of a gather, once all have ended. Iterating gives their runs in call order."""
+
+    def __init__(self, client: Client, step: StepRecord) -> None:
+        self._client = client
+        self._step = step
+        counts: list[int] = codec.decode(step.result)
+        self.succeeded, self.failed, self.cancelled = counts
+
+    def __repr__(self) -> str:
+        return f"<Gathered: {self.succeeded} of {len(self)} succeeded>"
+
+    def __len__(self) -> int:
+        return self.succeeded + self.failed + self.cancelled
+
+    def __iter__(self) -> Iterator[Run]:
+        return (Run(self._client, child) for child in _stored_children(self._client, self._step))
+
+    def results(self) -> list[R]:
+        """What each child returned. Raises `RunFailed` unless all have succeeded."""
+        results = []
+        for child in self:
+            if child.state != State.SUCCEEDED:
+                raise self._failure(f"Run {child.id} of {child.job} is {child.state}.")
+            if self.succeeded == len(self):
+                results.append(child.result)
+        if len(results) != len(self):
+            raise self._failure("Some have since been retried or deleted.")
+        return results
+
+    def _failure(self, example: str) -> RunFailed:
+        counts = f"{self.succeeded:,} of the {len(self):,} children"
+        return RunFailed(f"Only {counts} of {self._step.name!r} succeeded. {example}")
+
+
+def gather(
+    journal: Journal, branch: object, name: str, calls: Iterable[Prepared[R]]
+) -> Gathered[R]:
+    step, is_stored = journal.reach(Kind.GATHER, name, branch)
+    if step.finished_at is None:
+        journal.require_commit(Kind.GATHER, step.name)
+        if step.state == StepState.PREPARING:
+            _delete_children(journal, step)
+            step, is_stored = StepRecord(step.run, step.number, step.kind, step.name), False
+        if not is_stored:
+            try:
+                _make_children(journal, step, calls)
+            except Exception:  # The job may catch it and go on.
+                _delete_children(journal, step)
+                raise
+            _announce(journal.claim.client, step)
+        step = journal.advance(partial(_finish_if_over, known=step))
+    if step.finished_at is None:
+        journal.unwind(Waiting(step))
+    return Gathered(journal.claim.client, step)
+
+
+def _finish_if_over(db: Transaction, known: StepRecord) -> StepRecord:
+    step = steps.get(db, known.run, known.number) or known
+    if step.finished_at is None and waits.is_over(db, step):
+        counts = codec.encode([step.succeeded, step.failed, step.cancelled], "the counts")
+        steps.save(db, step := step.finished(StepState.SUCCEEDED, db.now, counts))
+    return step
+
+
+def _delete_children(journal: Journal, step: StepRecord) -> None:
+    while journal.write(partial(children.delete_some, step=step)):
+        journal.claim.sleep(0.005)  # Let other writers in.
+
+
+def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]) -> None:
+    client = journal.claim.client
+    batches, made = _batches(_read_ahead(_checked(journal, step, calls))), 0
+    batch: list[Prepared[Any]] | None = next(batches, [])
+    while batch is not None:
+        following = next(batches, None)
+        new = _to_store(client, journal.claim.run, batch)
+        began = time.monotonic()
+        try:
+            journal.write(
+                partial(children.add, step=step, made=made, new=new, is_last=not following)
+            )
+        except children.NameTaken as taken:
+            raise NameInUse(Run(client, taken.args[0])) from None
+        made, batch = made + len(batch), following
+        if batch:
+            journal.claim.sleep((time.monotonic() - began) / 2)  # Let other writers in.
+
+
+def _announce(client: Client, step: StepRecord) -> None:
+    after_commit(client)
+    if signals.job_enqueued.receivers:
+        for child in _stored_children(client, step):
+            send_run_signals(client, signals_for([], [child])[:1])
+
+
+def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterator[Prepared[Any]]:
+    for count, call in enumerate(calls, start=1):
+        if not isinstance(call, Prepared):
+            journal.refuse(
+                f"The gather {step.name!r} needs calls from job.prepare(...), "
+                f"not a value of type {type(call).__name__}."
+            )
+        if call.options.unique or call.options.session is not None:
+            journal.refuse(f"A child of {step.name!r} is made once, so drop unique= and session=.")
+        if count > limits.CHILDREN:
+            journal.refuse(
+                f"The gather {step.name!r} is over the limit of {limits.CHILDREN:,} children. "
+                "Give each child more work, or let children gather their own."
+            )
+        yield call
+
+
+def _read_ahead(calls: Iterator[Prepared[Any]]) -> Iterator[Prepared[Any]]:
+    first, size = [], 0
+    for call in calls:
+        first.append(call)
+        if (size := size + len(call.call.arguments)) > _CHARACTERS_READ_AHEAD:
+            break
+    return itertools.chain(first, calls)
+
+
+def _batches(calls: Iterator[Prepared[Any]]) -> Iterator[list[Prepared[Any]]]:
+    batch, size = [], 0
+    for call in calls:
+        batch.append(call)
+        size += len(call.call.arguments)
+        if len(batch) == _BATCH_RUNS or size > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _to_store(
+    client: Client, parent: RunRecord, batch: list[Prepared[Any]]
+) -> list[children.Alike]:
+    found = []
+    for job, alike in itertools.groupby(batch, key=lambda call: call.job):
+        calls = list(alike)
+        options = replace(calls[0].options, site=calls[0].options.site or parent.site)
+        make = enqueuing.runs_for(
+            client, client.catalog.job(job.name), options, [c.call for c in calls]
+        )
+        found.append(children.Alike(make, options.after))
+    return found
+
+
+def _stored_children(client: Client, step: StepRecord) -> Iterator[RunRecord]:
+    after = ""
+    while page := client.database.read(children.page, step, after, _PAGE):
+        yield from page
+        after = page[-1].id

@@ -1,0 +1,214 @@
+"""The steps of one attempt's run: those that earlier attempts stored, and those that it adds."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import NoReturn, TypeVar
+
+from flask_jobs.error_log import ErrorLog
+from flask_jobs.execution import uncommitted
+from flask_jobs.execution.claim import Claim, executing
+from flask_jobs.model import limits, validators
+from flask_jobs.model.errors import Cancelled, DatabaseError, DataRejected
+from flask_jobs.model.runs import Ending
+from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.store import claims, steps
+from flask_jobs.store.transaction import Transaction
+
+T = TypeVar("T")
+
+inside_step: ContextVar[str | None] = ContextVar("flask_jobs.step", default=None)
+"""The name of the step whose function is running."""
+_journals: dict[Claim, "Journal"] = {}
+_errors = ErrorLog("Storing steps")
+
+
+class Waiting(BaseException):
+    """Unwinds a job that has reached a wait. `except Exception` lets it pass."""
+
+    def __init__(self, step: StepRecord) -> None:
+        super().__init__(f"The run waits at {step.name!r}.")
+        self.step = step
+
+
+class WorkflowError(BaseException):
+    """The job's steps cannot work as they are written. It must not go on, and is not retried."""
+
+
+class Journal:
+    """Any of the job's threads and tasks may use it."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        self.unwinding: Waiting | WorkflowError | None = None
+        """What has been raised to end the attempt. Every later step raises it again."""
+        self.executing: set[int] = set()
+        """The numbers of the steps that have been called and are not stored yet."""
+        self._lock = threading.RLock()
+        self._stored: dict[tuple[str, str, int], StepRecord] | None = None
+        self._last_number = 0
+        self._names: set[str] = set()
+        self._turns = Counter[str]()
+        self._failures: list[tuple[object, StepRecord]] = []
+        """Steps that have failed and that the job has not gone past, each with its branch."""
+        self._raised: dict[int, tuple[BaseException, int]] = {}
+
+    def reach(self, kind: Kind, name: str, branch: object) -> tuple[StepRecord, bool]:
+        """The step that the job has come to, and whether it is stored. `branch` is who came."""
+        name = validators.parse_value("name", name, validators.name)
+        self.raise_if_over()
+        if kind is not Kind.STEP and (outer := inside_step.get()):
+            self.refuse(
+                f"The {kind} {name!r} is inside the step {outer!r}. Move it out of the step."
+            )
+        with self._lock:
+            stored, turn = self._load(), self._take_turn(kind, name)
+            self._go_past_failures(branch)
+            if found := stored.get((kind, name, turn)):
+                return found, True
+            if self._last_number >= limits.STEPS:
+                self.refuse(
+                    f"{name!r} is over the limit of {limits.STEPS:,} steps in a run. "
+                    "Gather the work as children, or go on in a new run."
+                )
+            self._last_number += 1
+            return StepRecord(self.claim.run.id, self._last_number, kind.value, name, turn), False
+
+    def write(self, work: Callable[[Transaction], T]) -> T:
+        """Do it if the claim stands, waiting through an outage. It must be safe to repeat."""
+
+        def if_held(db: Transaction) -> list[T]:
+            return [work(db)] if claims.holds(db, self.claim.run) else []
+
+        if not (done := self.persist(lambda: self.claim.client.database.write(if_held))):
+            self.claim.stop(Ending.LOST)
+            self.claim.raise_if_stopped()
+        return done[0]
+
+    def advance(self, work: Callable[[Transaction], StepRecord]) -> StepRecord:
+        """Like `write`. Once the step is finished, earlier failures no longer count."""
+        run = self.claim.run
+
+        def and_note_it(db: Transaction) -> StepRecord:
+            step = work(db)
+            # Most runs have nothing to be forgiven, and no schedule that watches them.
+            if step.finished_at and (run.attempt > run.forgiven + 1 or run.crashes or run.slot):
+                claims.note_new_step(db, run)
+            return step
+
+        if (step := self.write(and_note_it)).finished_at:
+            self.claim.note_new_step()
+        return step
+
+    def persist(self, use_database: Callable[[], T]) -> T:
+        """The job must not go on without it, so it is tried until it works or the run stops."""
+        while True:
+            try:
+                result = use_database()
+            except DataRejected as error:
+                self.refuse(f"A step could not be stored. {error}")
+            except DatabaseError as error:
+                _errors.report(error)
+                self.claim.sleep(_errors.backoff())
+            else:
+                _errors.clear()
+                return result
+
+    def result_of(self, step: StepRecord) -> str | None:
+        if step.result != steps.NOT_LOADED:
+            return step.result
+        read = self.claim.client.database.read
+        return (self.persist(lambda: read(steps.get, step.run, step.number)) or step).result
+
+    def note_failure(self, step: StepRecord, branch: object) -> None:
+        with self._lock:
+            self._failures.append((branch, step))
+
+    def blame(self, step: StepRecord, error: BaseException) -> BaseException:
+        """Note that a step raises this error. If it ends the run, a retry by hand starts there."""
+        self._raised[id(error)] = error, step.number
+        return error
+
+    def step_blamed_for(self, error: BaseException | None) -> int | None:
+        for _ in range(10):
+            if error is None or id(error) in self._raised:
+                break
+            error = (
+                error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+            )
+        return self._raised[id(error)][1] if id(error) in self._raised else None
+
+    def require_commit(self, kind: str, name: str) -> None:
+        """A replay would skip what wrote them, although they had been rolled back."""
+        if uncommitted.has_writes():
+            where = "returned" if kind == Kind.STEP else "was reached"
+            self.refuse(
+                f"The {kind} {name!r} {where} with database writes that are not committed. "
+                "Call db.session.commit() first, inside the step that writes."
+            )
+
+    def refuse(self, problem: str) -> NoReturn:
+        self.unwind(WorkflowError(problem))
+
+    def unwind(self, reason: Waiting | WorkflowError) -> NoReturn:
+        self.unwinding = self.unwinding or reason
+        raise self.unwinding
+
+    def raise_if_over(self) -> None:
+        self.claim.raise_if_stopped()
+        if self.unwinding:
+            raise self.unwinding
+
+    def _load(self) -> dict[tuple[str, str, int], StepRecord]:
+        if self._stored is None:
+            run, read = self.claim.run, self.claim.client.database.read
+            is_first_claim = run.claims == 1
+            found = (
+                []
+                if is_first_claim
+                else self.persist(lambda: read(steps.latest, run.id, limits.STEPS))
+            )
+            self._stored = {(step.kind, step.name, step.turn): step for step in found}
+            self._last_number = found[-1].number if found else 0
+        return self._stored
+
+    def _take_turn(self, kind: Kind, name: str) -> int:
+        if kind is Kind.WAIT_FOR:  # A topic may be waited for again and again.
+            self._turns[name] += 1
+            return self._turns[name]
+        if name in self._names:
+            self.refuse(
+                f"The name {name!r} is used twice in this run. Each step, wait and gather needs "
+                'its own, so in a loop put an id in it, as in f"charge {order_id}".'
+            )
+        self._names.add(name)
+        return 1
+
+    def _go_past_failures(self, branch: object) -> None:
+        """Stored before the next step executes, which may be undoing what the failed one began.
+
+        A step in a task or thread that merely runs beside the failed one has not caught anything.
+        """
+        main = self.claim.main_branch
+        passed = [s for its, s in self._failures if branch is its or main in (branch, its)]
+        for step in passed:
+            self.write(partial(steps.save, step=step._replace(state=StepState.CAUGHT.value)))
+        self._failures = [failure for failure in self._failures if failure[1] not in passed]
+
+
+def of(claim: Claim) -> Journal:
+    """Made on first use, since most jobs have no steps."""
+    if claim not in executing:  # A thread or task has outlived the attempt that started it.
+        raise Cancelled("The attempt has ended.")
+    return _journals.get(claim) or _journals.setdefault(claim, Journal(claim))
+
+
+def close(claim: Claim) -> Journal | None:
+    """The journal of an attempt that has ended, if it had one."""
+    return _journals.pop(claim, None)
+
+
+def is_executing_steps(claim: Claim) -> bool:
+    return claim in _journals and bool(_journals[claim].executing)

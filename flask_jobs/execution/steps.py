@@ -1,0 +1,127 @@
+"""`current_run.step`: a call whose result is stored, so that a later attempt does not repeat it."""
+
+import asyncio
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from flask_jobs.execution.claim import current_branch
+from flask_jobs.execution.journal import Journal, inside_step
+from flask_jobs.model.annotations import result_of
+from flask_jobs.model.errors import Fail, Retry, Snooze, StepFailed
+from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.model.text import describe_error
+from flask_jobs.shared_loop import off_the_loop
+from flask_jobs.store import steps
+from flask_jobs.store.transaction import Transaction
+
+
+def run(journal: Journal, name: str, function: Callable[..., Any], call: Callable[[], Any]) -> Any:
+    step = _Step(journal, name, function, current_branch())
+    if step.is_done:
+        return step.replay()
+    with step.executing():
+        try:
+            result = call()
+        except Exception as error:  # noqa: BLE001  It is stored, and raised again.
+            step.fail(error)
+        if inspect.iscoroutine(result):
+            result.close()
+            journal.refuse(f"The function of the step {name!r} is async. Use await step_async.")
+        return step.store_result(result)
+
+
+async def run_async(
+    journal: Journal, name: str, function: Callable[..., Any], call: Callable[[], Any]
+) -> Any:
+    step = await off_the_loop(_Step, journal, name, function, current_branch())
+    if step.is_done:
+        return await off_the_loop(step.replay)
+    with step.executing():
+        try:
+            result = await awaited(function, call)
+        except Exception as error:  # noqa: BLE001  It is stored, and raised again.
+            await off_the_loop(step.fail, error)
+        storing = asyncio.ensure_future(off_the_loop(step.store_result, result))
+        try:
+            return await asyncio.shield(storing)
+        except asyncio.CancelledError:  # The work is done, so it is stored all the same.
+            with suppress(asyncio.CancelledError):
+                await storing
+            raise
+
+
+async def awaited(function: Callable[..., Any], call: Callable[[], Any]) -> Any:
+    """A plain function gets a thread, since it would block the loop."""
+    result = call() if inspect.iscoroutinefunction(function) else await asyncio.to_thread(call)
+    return await result if inspect.isawaitable(result) else result
+
+
+class _Step:
+    """One step, from when the job reaches it. Its methods may wait for the database."""
+
+    def __init__(
+        self, journal: Journal, name: str, function: Callable[..., Any], branch: object
+    ) -> None:
+        if not callable(function):
+            journal.refuse(f"The step {name!r} needs a function, as in step(name, send, user_id).")
+        self._journal = journal
+        self._branch = branch
+        self._record, _ = journal.reach(Kind.STEP, name, branch)
+        self._annotation = result_of(function)
+        self._what = f"the result of the step {self._record.name!r}"
+        self._began = time.monotonic()
+        self.is_done = self._record.state in (StepState.SUCCEEDED, StepState.CAUGHT)
+
+    def replay(self) -> Any:
+        record = self._record
+        if record.state == StepState.CAUGHT:
+            raise self._journal.blame(record, StepFailed(record.name, record.error or ""))
+        return self._annotation.decode(self._journal.result_of(record), self._what)
+
+    @contextmanager
+    def executing(self) -> Iterator[None]:
+        token = inside_step.set(self._record.name)
+        self._journal.executing.add(self._record.number)
+        try:
+            self._journal.raise_if_over()
+            yield
+        finally:
+            self._journal.executing.discard(self._record.number)
+            inside_step.reset(token)
+
+    def store_result(self, result: Any) -> Any:
+        """Returns it as a replay would."""
+        journal = self._journal
+        journal.require_commit(Kind.STEP, self._record.name)
+        try:
+            encoded = self._annotation.encode(result, self._what)
+            result = self._annotation.decode(encoded, self._what)
+        except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
+            journal.refuse(str(error))
+        journal.advance(functools.partial(self._save, StepState.SUCCEEDED, encoded, None))
+        journal.claim.raise_if_stopped()
+        return result
+
+    def fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, Snooze):
+            raise error
+        summary, _ = describe_error(error)
+        self._journal.write(functools.partial(self._save, StepState.FAILED, None, summary))
+        if isinstance(error, Retry | Fail):
+            raise error
+        self._journal.note_failure(self._record, self._branch)
+        raise self._journal.blame(self._record, StepFailed(self._record.name, summary)) from error
+
+    def _save(
+        self, state: StepState, result: str | None, error: str | None, db: Transaction
+    ) -> StepRecord:
+        started_at = db.now - (time.monotonic() - self._began)
+        self._record = self._record.finished(state, db.now, result)._replace(
+            started_at=started_at, error=error
+        )
+        steps.save(db, self._record)
+        return self._record

@@ -1,0 +1,72 @@
+"""`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its place."""
+
+from datetime import datetime
+from typing import Any
+
+from flask_jobs.execution.journal import Journal, Waiting
+from flask_jobs.model import codec, validators
+from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.store import steps
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import Duration, parse_duration
+
+
+def wait(journal: Journal, branch: object, name: str, until: Duration | datetime) -> None:
+    _wait_at(journal, branch, Kind.WAIT, name, _Limit("until", until))
+
+
+def wait_for(
+    journal: Journal, branch: object, topic: str, timeout: Duration | datetime | None
+) -> Any:
+    limit = None if timeout is None else _Limit("timeout", timeout)
+    step = _wait_at(journal, branch, Kind.WAIT_FOR, topic, limit)
+    if step.state == StepState.TIMED_OUT:
+        raise journal.blame(step, TimeoutError(f"No notification {step.name!r} came in time."))
+    return codec.decode(journal.result_of(step))
+
+
+class _Limit:
+    """A duration or a moment. A duration counts from when the wait is first reached."""
+
+    def __init__(self, field: str, given: Duration | datetime) -> None:
+        parser = validators.moment if isinstance(given, datetime) else parse_duration
+        self._value = validators.parse_value(field, given, parser)
+
+    def after(self, now: float) -> float:
+        is_moment = isinstance(self._value, datetime)
+        return float(self._value.timestamp() if is_moment else now + self._value.total_seconds())
+
+
+def _wait_at(
+    journal: Journal, branch: object, kind: Kind, name: str, limit: _Limit | None
+) -> StepRecord:
+    """Returns the step once it has finished."""
+    known, _ = journal.reach(kind, name, branch)
+    if known.finished_at is not None:
+        return known
+    journal.require_commit(kind, known.name)
+
+    def look(db: Transaction) -> StepRecord:
+        # Read again, since this may be a repeat of a commit that seemed to fail.
+        step = steps.get(db, known.run, known.number)
+        step = step or known._replace(
+            started_at=db.now, until=limit.after(db.now) if limit else None
+        )
+        if step.finished_at is None:
+            steps.save(db, step := _if_over(db, step))
+        return step
+
+    step = journal.advance(look)
+    if step.finished_at is None:
+        journal.unwind(Waiting(step))
+    return step
+
+
+def _if_over(db: Transaction, step: StepRecord) -> StepRecord:
+    if step.kind == Kind.WAIT_FOR and (unread := steps.unread(db, step.run, 1, step.name)):
+        steps.mark_read(db, unread[0])
+        return step.finished(StepState.SUCCEEDED, db.now, unread[0].value)
+    if step.until is not None and step.until <= db.now:
+        state = StepState.SUCCEEDED if step.kind == Kind.WAIT else StepState.TIMED_OUT
+        return step.finished(state, db.now)
+    return step

@@ -1,0 +1,77 @@
+"""The methods of `current_run` for steps, waits and children."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, overload
+
+from flask_jobs.client.job import Prepared
+from flask_jobs.execution import children, job_threads, journal, steps, waits
+from flask_jobs.execution.children import Gathered
+from flask_jobs.execution.claim import current_branch, current_claim
+from flask_jobs.execution.journal import Journal
+from flask_jobs.model.errors import JobsError
+from flask_jobs.shared_loop import off_the_loop
+from flask_jobs.timing import Duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Workflow:
+    """A later attempt runs the job from the top. Each call that had finished returns the same."""
+
+    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function and store its result, or raise `StepFailed`. Outside a run, call it."""
+        if (claim := job_threads.claim_for("step")) is None:
+            return function(*args, **kwargs)
+        result: R = steps.run(journal.of(claim), name, function, lambda: function(*args, **kwargs))
+        return result
+
+    def wait(self, name: str, until: Duration | datetime) -> None:
+        """Wait for a duration, or until a moment, without holding a thread."""
+        waits.wait(_journal("wait"), current_branch(), name, until)
+
+    def wait_for(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
+        """The value of the oldest unread `run.notify(topic)`, or `TimeoutError`."""
+        return waits.wait_for(_journal("wait_for"), current_branch(), topic, timeout)
+
+    def gather(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
+        """Enqueue the calls as children, and wait until all have ended, however they end."""
+        return children.gather(_journal("gather"), current_branch(), name, calls)
+
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    async def step_async(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = partial(function, *args, **kwargs)
+        if (claim := current_claim.get()) is None:
+            return await steps.awaited(function, call)
+        return await steps.run_async(journal.of(claim), name, function, call)
+
+    async def wait_async(self, name: str, until: Duration | datetime) -> None:
+        await off_the_loop(waits.wait, _journal("wait"), current_branch(), name, until)
+
+    async def wait_for_async(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
+        return await off_the_loop(
+            waits.wait_for, _journal("wait_for"), current_branch(), topic, timeout
+        )
+
+    async def gather_async(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
+        return await off_the_loop(
+            children.gather, _journal("gather"), current_branch(), name, calls
+        )
+
+
+def _journal(method: str) -> Journal:
+    if (claim := current_claim.get()) is None:
+        raise JobsError(
+            f"current_run.{method} needs a run, and this function was called directly. Enqueue the "
+            "job, or in a test use job_tester."
+        )
+    return journal.of(claim)

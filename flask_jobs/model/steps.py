@@ -1,0 +1,67 @@
+"""The records of a run's steps and notifications. Times are seconds since the epoch."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+SNOOZED = 0
+"""The `at_step` of a run that has raised `Snooze`. Steps count from 1."""
+
+
+class Kind(StrEnum):
+    """Which method of `current_run` made a step."""
+
+    STEP = "step"
+    WAIT = "wait"
+    WAIT_FOR = "wait_for"
+    GATHER = "gather"
+
+
+class StepState(StrEnum):
+    PREPARING = "preparing"
+    """A gather whose children are still being stored. None of them can start yet."""
+    WAITING = "waiting"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    """The next attempt calls it again."""
+    CAUGHT = "caught"
+    """It failed and the job went on, so a replay raises its error again."""
+    TIMED_OUT = "timed out"
+
+
+class StepRecord(NamedTuple):
+    """A row of the steps table."""
+
+    run: str
+    number: int
+    kind: str
+    name: str
+    turn: int = 1
+    """Tells apart the waits of a run for one topic."""
+    state: str = StepState.WAITING.value
+    started_at: float = 0.0
+    finished_at: float | None = None
+    until: float | None = None
+    children: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    """These three count a gather's children as they are now, also after a retry by hand."""
+    error: str | None = None
+    result: str | None = None
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.cancelled
+
+    def finished(self, state: StepState, now: float, result: str | None = None) -> "StepRecord":
+        return self._replace(state=state.value, finished_at=now, result=result)
+
+
+class Notification(NamedTuple):
+    """A row of the notifications table, which holds those that are unread."""
+
+    id: str
+    run: str
+    topic: str
+    at: float
+    value: str | None

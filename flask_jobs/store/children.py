@@ -1,0 +1,60 @@
+"""Storing and reading the children of a gather. Whoever writes holds the parent's lock."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.steps import StepRecord, StepState
+from flask_jobs.store import dependencies, enqueuing, fan_outs, pruning, runs, steps, waits
+from flask_jobs.store.transaction import Transaction
+
+
+class Alike(NamedTuple):
+    """Children that have the same job and options."""
+
+    make: Callable[[Transaction], list[RunRecord]]
+    after: Sequence[RunRecord]
+
+
+class NameTaken(Exception):
+    """An unfinished run, `args[0]`, has the name of a child."""
+
+
+def add(db: Transaction, step: StepRecord, made: int, new: list[Alike], *, is_last: bool) -> None:
+    """Store the next children of a gather that has `made` so far. This is safe to repeat.
+
+    Unless they all come at once, they are blocked until the last are there.
+    """
+    step = steps.get(db, step.run, step.number) or step._replace(started_at=db.now)
+    if step.children > made:
+        return
+    is_held, stored = bool(made) or not is_last, []
+    independent = [run for alike in new if not alike.after for run in alike.make(db)]
+    for drafts, after in [(independent, ()), *((a.make(db), a.after) for a in new if a.after)]:
+        children = [
+            dependencies.blocked(run, is_held)._replace(parent=step.run, parent_step=step.number)
+            for run in drafts
+        ]
+        stored += (added := enqueuing.add(db, children, after))
+        if holder := next((a for a, c in zip(added, children, strict=True) if a.id != c.id), None):
+            raise NameTaken(holder)
+    state = StepState.WAITING if is_last else StepState.PREPARING
+    steps.save(db, step._replace(state=state.value, children=made + len(stored)))
+    waits.count_children(db, [run for run in stored if run.finished_at], +1)
+    if is_held and is_last:
+        fan_outs.add(db, step.run, fan_outs.Action.START_CHILDREN, step.number)
+
+
+def delete_some(db: Transaction, step: StepRecord) -> bool:
+    """For a gather that an earlier attempt left unfinished. True if there may be more."""
+    if ids := runs.children(db, step.run, step.number, "", pruning.BATCH):
+        pruning.remove(db, ids)
+    else:
+        fan_outs.remove_all(db, step.run, step.number)
+        steps.delete(db, step.run, step.number)
+    return bool(ids)
+
+
+def page(db: Transaction, step: StepRecord, after: str, limit: int) -> list[RunRecord]:
+    ids = runs.children(db, step.run, step.number, after, limit)
+    return runs.select(db, "id = ANY(:ids) ORDER BY id", ids=ids)

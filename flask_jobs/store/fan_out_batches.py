@@ -1,0 +1,58 @@
+"""Works through fan-outs, for a moment at a time."""
+
+import time
+
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.store import changes, dependencies, fan_outs, pruning, runs
+from flask_jobs.store.fan_outs import Action, FanOut
+from flask_jobs.store.transaction import Transaction
+
+_MOMENT = 0.03
+"""Seconds after which the transaction ends, so that other writers get their turn."""
+
+
+def work(db: Transaction) -> list[RunRecord] | None:
+    """Returns the runs that changed, or None if there was nothing for this process to do."""
+    if (fan_out := fan_outs.lock_next(db)) is None:
+        return None
+    deadline, changed = time.monotonic() + _MOMENT, []
+    while fan_out:
+        ids = _next_runs(db, fan_out)
+        changed += _apply(db, fan_out, ids) if ids else []
+        is_time_up = time.monotonic() > deadline
+        if len(ids) < fan_outs.BATCH:
+            fan_outs.remove(db, fan_out)
+            changed += changes.wake(db, fan_out.run)
+            fan_out = None if is_time_up else fan_outs.lock_next(db)
+        elif is_time_up:
+            fan_outs.advance(db, fan_out, ids[-1])
+            break
+        else:
+            fan_out = fan_out._replace(done_up_to=ids[-1])
+    return changed
+
+
+def _next_runs(db: Transaction, fan_out: FanOut) -> list[str]:
+    if fan_out.action == Action.SETTLE_FOLLOWERS:
+        links = dependencies.links_from(db, [fan_out.run], fan_outs.BATCH, fan_out.done_up_to)
+        return [follower for _, follower in links]
+    return runs.children(db, fan_out.run, fan_out.step, fan_out.done_up_to, fan_outs.BATCH)
+
+
+def _apply(db: Transaction, fan_out: FanOut, ids: list[str]) -> list[RunRecord]:
+    match fan_out.action:
+        # If the run has been retried meanwhile, its followers go on waiting for it.
+        case Action.SETTLE_FOLLOWERS if stage := runs.lock_ending(db, fan_out.run):
+            links = [(fan_out.run, follower) for follower in ids]
+            return changes.save(db, dependencies.settle(db, links, {fan_out.run: stage}))
+        case Action.START_CHILDREN:
+            held = [run for run in runs.lock(db, ids) if run.stage == Stage.BLOCKED]
+            db.wake_workers()
+            return changes.save(db, [dependencies.unblocked(db, run, 1) for run in held])
+        case Action.CANCEL_CHILDREN:
+            return changes.cancel(db, ids)
+        case Action.DELETE_CHILDREN:
+            pruning.remove(db, ids)
+        case Action.RETRY_CHILDREN:
+            return changes.retry(db, ids, ended_only=True)
+    return []

@@ -1,0 +1,77 @@
+"""What a change to one run still has to do to others, when they are too many for one transaction.
+
+The row is stored with the change. Whoever made it, or any worker, then works through the others in
+short batches: see `fan_out_batches`.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from flask_jobs.model.runs import new_id
+from flask_jobs.store.transaction import Transaction
+
+BATCH = 50
+"""Runs that are loaded at a time. Each may have a MiB of arguments."""
+
+
+class Action(StrEnum):
+    SETTLE_FOLLOWERS = "settle followers"
+    START_CHILDREN = "start children"
+    CANCEL_CHILDREN = "cancel children"
+    DELETE_CHILDREN = "delete children"
+    RETRY_CHILDREN = "retry children"
+    WAKE = "wake"
+    """Only look whether the run's wait is over, as is done after each of the others too."""
+
+
+class FanOut(NamedTuple):
+    id: str
+    run: str
+    action: str
+    step: int
+    """The gather whose children it is about."""
+    done_up_to: str
+    added_at: float
+    moved_at: float
+
+
+_IS_THIS_ONE = "run = :run AND added_at = :added_at AND id = :id"
+
+
+def add(db: Transaction, run_id: str, action: Action, step: int = 0) -> None:
+    row = FanOut(new_id(), run_id, action.value, step, "", db.now, db.now)
+    db.insert("fan_outs", FanOut._fields, [row])
+    db.wake_workers()
+
+
+def lock_next(db: Transaction) -> FanOut | None:
+    """Runs take turns, and the fan-outs of one run go in order."""
+    rows = db.rows(
+        f"""SELECT {", ".join(FanOut._fields)} FROM flask_jobs.fan_outs AS this WHERE NOT EXISTS (
+            SELECT 1 FROM flask_jobs.fan_outs
+            WHERE run = this.run AND (added_at, id) < (this.added_at, this.id))
+        ORDER BY moved_at LIMIT 1 FOR UPDATE SKIP LOCKED"""
+    )
+    return FanOut._make(rows[0]) if rows else None
+
+
+def advance(db: Transaction, fan_out: FanOut, done_up_to: str) -> None:
+    db.rows(
+        f"""UPDATE flask_jobs.fan_outs SET done_up_to = :done_up_to, moved_at = :moved_at
+        WHERE {_IS_THIS_ONE}""",
+        **fan_out._replace(done_up_to=done_up_to, moved_at=db.now)._asdict(),
+    )
+
+
+def remove(db: Transaction, fan_out: FanOut) -> None:
+    db.rows(f"DELETE FROM flask_jobs.fan_outs WHERE {_IS_THIS_ONE}", **fan_out._asdict())
+
+
+def remove_all(db: Transaction, run_id: str, step: int) -> None:
+    statement = "DELETE FROM flask_jobs.fan_outs WHERE run = :run AND step = :step"
+    db.rows(statement, run=run_id, step=step)
+
+
+def any_of(db: Transaction, run_ids: list[str]) -> bool:
+    statement = "SELECT 1 FROM flask_jobs.fan_outs WHERE run = ANY(:runs) LIMIT 1"
+    return bool(db.rows(statement, runs=run_ids))

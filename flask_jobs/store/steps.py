@@ -1,0 +1,93 @@
+"""The steps of runs, and their unread notifications. Whoever writes holds the run's lock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flask_jobs.model.steps import Notification, StepRecord
+from flask_jobs.store.transaction import Transaction
+
+NOT_LOADED = ""
+"""Stands for a long result in a list of steps."""
+_FIELDS = StepRecord._fields
+_COLUMNS = ", ".join(_FIELDS)
+_BRIEF = _COLUMNS.replace("result", "CASE WHEN length(result) > 2000 THEN '' ELSE result END")
+_SAVE = f"""INSERT INTO flask_jobs.steps ({_COLUMNS}) VALUES ({", ".join(f":{f}" for f in _FIELDS)})
+    ON CONFLICT (run, number) DO UPDATE
+    SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
+_NOTIFICATION = ", ".join(Notification._fields)
+
+
+def _select(db: Transaction, columns: str, condition: str, /, **values: Any) -> list[StepRecord]:
+    rows = db.rows(f"SELECT {columns} FROM flask_jobs.steps WHERE {condition}", **values)
+    return [StepRecord._make(row) for row in rows]
+
+
+def get(db: Transaction, run_id: str, number: int) -> StepRecord | None:
+    found = _select(db, _COLUMNS, "run = :run AND number = :number", run=run_id, number=number)
+    return found[0] if found else None
+
+
+def latest(db: Transaction, run_id: str, limit: int) -> list[StepRecord]:
+    """The last steps of a run, oldest first. A long result is `NOT_LOADED`."""
+    condition = "run = :run ORDER BY number DESC LIMIT :limit"
+    return _select(db, _BRIEF, condition, run=run_id, limit=limit)[::-1]
+
+
+def gathers(db: Transaction, run_ids: Sequence[str]) -> list[StepRecord]:
+    return _select(db, _COLUMNS, "run = ANY(:runs) AND kind = 'gather'", runs=list(run_ids))
+
+
+def save(db: Transaction, step: StepRecord) -> None:
+    db.rows(_SAVE, **step._asdict())
+
+
+def count_children(
+    db: Transaction, run_id: str, number: int, *, succeeded: int, failed: int, cancelled: int
+) -> StepRecord | None:
+    """Add to the counts of a gather, and return it."""
+    rows = db.rows(
+        f"""UPDATE flask_jobs.steps SET succeeded = succeeded + :succeeded,
+            failed = failed + :failed, cancelled = cancelled + :cancelled
+        WHERE run = :run AND number = :number RETURNING {_COLUMNS}""",
+        run=run_id,
+        number=number,
+        succeeded=succeeded,
+        failed=failed,
+        cancelled=cancelled,
+    )
+    return StepRecord._make(rows[0]) if rows else None
+
+
+def delete(db: Transaction, run_id: str, number: int) -> None:
+    statement = "DELETE FROM flask_jobs.steps WHERE run = :run AND number = :number"
+    db.rows(statement, run=run_id, number=number)
+
+
+def add_notification(db: Transaction, notification: Notification) -> None:
+    db.insert("notifications", Notification._fields, [notification._replace(at=db.now)])
+
+
+def unread(
+    db: Transaction, run_id: str, limit: int, topic: str | None = None
+) -> list[Notification]:
+    """Oldest first within each topic."""
+    rows = db.rows(
+        f"""SELECT {_NOTIFICATION} FROM flask_jobs.notifications
+        WHERE run = :run {"AND topic = :topic" if topic else ""}
+        ORDER BY topic, at, id LIMIT :limit""",
+        run=run_id,
+        topic=topic,
+        limit=limit,
+    )
+    return [Notification._make(row) for row in rows]
+
+
+def count_unread(db: Transaction, run_id: str) -> int:
+    statement = "SELECT count(*) FROM flask_jobs.notifications WHERE run = :run"
+    return int(db.value(statement, run=run_id))
+
+
+def mark_read(db: Transaction, notification: Notification) -> None:
+    statement = """DELETE FROM flask_jobs.notifications
+        WHERE run = :run AND topic = :topic AND at = :at AND id = :id"""
+    db.rows(statement, **notification._asdict())

@@ -1,0 +1,68 @@
+"""When a run that waits at a step may go on.
+
+Whatever can end a wait first locks the run, and so does the worker that puts the run to wait.
+Whichever comes second sees what the first has done, so no wake-up is lost.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from flask_jobs.model import codec
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.steps import Kind, StepRecord
+from flask_jobs.store import fan_outs, runs, steps
+from flask_jobs.store.transaction import Transaction
+
+
+def is_over(db: Transaction, step: StepRecord) -> bool:
+    if step.kind == Kind.GATHER:  # Children that are about to be retried still count as ended.
+        return step.ended >= step.children and not fan_outs.any_of(db, [step.run])
+    if step.until is not None and step.until <= db.now:
+        return True
+    return step.kind == Kind.WAIT_FOR and bool(steps.unread(db, step.run, 1, step.name))
+
+
+def placed(db: Transaction, run: RunRecord) -> RunRecord:
+    """A locked run that is at a wait, with the stage that the wait now calls for."""
+    step = steps.get(db, run.id, run.at_step or 0)
+    if step and not is_over(db, step):
+        stage = Stage.BLOCKED if step.until is None else Stage.LATER
+        return run._replace(stage=stage.value, run_at=step.until or db.now)
+    if step and step.kind == Kind.GATHER:
+        progress = codec.encode([step.children, step.children], "progress")
+        db.update("runs", ("id", "progress"), [(run.id, progress)])
+    return run._replace(stage=Stage.READY.value, run_at=db.now)
+
+
+def woken(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+    """Lock these runs, and return those whose wait is over, as they must be saved."""
+    found = (placed(db, run) for run in runs.lock(db, ids) if run.is_waiting) if ids else ()
+    if ready := [run for run in found if run.stage == Stage.READY]:
+        db.wake_workers()
+    return ready
+
+
+def count_children(db: Transaction, children: Sequence[RunRecord], change: int) -> list[str]:
+    """Count finished children in (+1) or out (-1). Returns the parents that have none left."""
+    counts: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for child in children:
+        if child.parent and child.parent_step:
+            counts[child.parent, child.parent_step][child.stage] += change
+    if not counts:
+        return []
+    # Not the whole rows, whose arguments may be large.
+    statement = "SELECT 1 FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE"
+    db.rows(statement, ids=[parent for parent, _ in counts])
+    done = []
+    for (parent, number), count in counts.items():
+        step = steps.count_children(
+            db,
+            parent,
+            number,
+            succeeded=count[Stage.SUCCEEDED],
+            failed=count[Stage.FAILED],
+            cancelled=count[Stage.CANCELLED] + count[Stage.SKIPPED],
+        )
+        if step and step.ended >= step.children:
+            done.append(parent)
+    return done

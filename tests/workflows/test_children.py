@@ -1,0 +1,193 @@
+"""`gather` and wide `after=`, on both databases."""
+
+import itertools
+from datetime import timedelta
+
+import pytest
+
+from flask_jobs import Ending, Fail, current_run, job_enqueued
+from flask_jobs.execution import children
+from flask_jobs.execution.claim import current_claim
+from flask_jobs.model import limits
+from flask_jobs.store import changes, fan_outs, pruning
+from flask_jobs.worker.rescue import rescue
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(children, "_BATCH_RUNS", 3)
+    monkeypatch.setattr(children, "_CHARACTERS_READ_AHEAD", 0)
+    monkeypatch.setattr(children, "_PAGE", 2)
+    monkeypatch.setattr(fan_outs, "BATCH", 2)
+
+
+@pytest.fixture
+def declined():
+    return set()
+
+
+@pytest.fixture
+def billed():
+    return []
+
+
+@pytest.fixture
+def bill(jobs, declined, billed):
+    @jobs.job(keep=0)
+    def bill(number):
+        billed.append(number)
+        if number in declined:
+            raise Fail("declined")
+        return number * 10
+
+    return bill
+
+
+@pytest.mark.parametrize("count", [0, 2, 7])
+def test_results_come_in_call_order(jobs, bill, drain, count):
+    @jobs.job
+    async def billing():
+        calls = (bill.using(priority=n, key="acme").prepare(n) for n in range(count))
+        return (await current_run.gather_async("bills", calls)).results()
+
+    run, enqueued = billing.enqueue(), []
+    with job_enqueued.connected_to(lambda app, run: enqueued.append(run.parent)):
+        drain()
+    assert run.refresh().result == [n * 10 for n in range(count)]
+    assert enqueued == [run] * count
+    assert jobs.runs.count(parent=run, key="acme", state="succeeded") == count
+    assert (jobs.runs.count(), jobs.runs.count(key=7)) == (count + 1, 0)
+
+
+def test_the_summary_runs_however_the_children_end(jobs, bill, declined, drain, clock):
+    @jobs.job
+    def billing():
+        calls = [bill.using(delay=n // 3 * 60).prepare(n) for n in range(5)]
+        bills = current_run.gather("bills", calls)
+        return [bills.succeeded, bills.failed, bills.cancelled, [b.state for b in bills]]
+
+    declined.add(1)
+    run = billing.enqueue()
+    drain()
+    assert (run.refresh().state, run.progress) == ("queued", (3, 5))
+    jobs.runs.list(parent=run.id)[0].cancel()
+    clock.now += timedelta(minutes=1)
+    drain()
+    states = ["succeeded", "failed", "succeeded", "succeeded", "cancelled"]
+    assert (run.refresh().result, run.progress) == ([3, 1, 1, states], (5, 5))
+
+
+def test_a_retry_by_hand_retries_the_children_that_did_not_succeed(
+    jobs, shop, bill, billed, declined, drain, clock
+):
+    billing = jobs.job(
+        lambda: current_run.gather("bills", map(bill.prepare, range(7))).results(), name="billing"
+    )
+    declined.update([1, 5, 6])
+    run = billing.enqueue()
+    drain()
+    assert run.refresh().attempts == 1
+    assert run.error.startswith("RunFailed: Only 4 of the 7 children of 'bills' succeeded.")
+
+    clock.now += timedelta(days=30)
+    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    declined.clear()
+    jobs.runs.list(parent=run)[0].retry()
+    drain()
+    assert run.retry()
+    drain()
+    assert (run.refresh().result, billed[7:]) == ([n * 10 for n in range(7)], [6, 1, 5])
+
+
+def test_cancelling_reaches_children_and_theirs_and_a_retry_brings_them_back(
+    jobs, bill, drain, clock
+):
+    @jobs.job
+    def region(depth):
+        calls = [region.prepare(0)] * 3 if depth else [bill.using(delay=60).prepare(1)] * 3
+        return sum(current_run.gather("parts", calls).results())
+
+    run = region.enqueue(1)
+    drain()
+    assert run.cancel()
+    assert jobs.runs.count(state="cancelled") == jobs.runs.count() == 13
+    assert run.retry()
+    drain()
+    assert run.refresh().result == 90
+
+
+def test_a_child_is_kept_while_its_parent_is_unfinished(jobs, bill, drain):
+    @jobs.job
+    def billing():
+        current_run.gather("bills", [bill.prepare(1)])
+        current_run.wait_for("approval")
+
+    run = billing.enqueue()
+    drain()
+    [child] = jobs.runs.list(parent=run)
+    assert not child.discard()
+    run.cancel()
+    assert child.discard()
+
+
+@pytest.mark.parametrize("trouble", ["crash", "error", "cancel"])
+def test_children_are_made_once_although_the_calls_differ_next_time(
+    jobs, shop, bill, billed, drain, trouble
+):
+    tries, database = itertools.count(100, 100), shop.extensions["jobs"].database
+
+    def calls(base):
+        for number in range(8):
+            if (base, number) == (100, 7):
+                assert jobs.runs.count(job=bill, state="blocked") == 3
+                if trouble == "error":
+                    raise ConnectionError
+                if trouble == "cancel":
+                    run.cancel()
+                    current_claim.get().stop(Ending.CANCELLED)
+                else:
+                    database.write(rescue)
+            yield bill.prepare(base + number)
+
+    @jobs.job(retry_in=0)
+    def billing():
+        return len(current_run.gather("bills", calls(next(tries))))
+
+    run = billing.enqueue()
+    drain()
+    if trouble == "cancel":
+        assert jobs.runs.list() == [run]
+        run.retry()
+        drain()
+    assert (run.refresh().result, billed) == (8, list(range(200, 208)))
+    assert jobs.runs.count() == 9
+
+
+def test_too_many_children_are_refused_and_none_runs(jobs, bill, billed, drain, monkeypatch):
+    monkeypatch.setattr(limits, "CHILDREN", 10)
+    endless = map(bill.prepare, itertools.count())
+    run = jobs.job(lambda: current_run.gather("bills", endless), name="billing").enqueue()
+    drain()
+    assert "over the limit of 10 children" in run.refresh().error
+    assert (billed, jobs.runs.list()) == ([], [run])
+
+
+def test_a_follower_may_start_however_the_others_end(jobs, bill, declined, billed, drain):
+    declined.update([1, 2])
+    early = bill.enqueue(1)
+    drain()
+    others = [early.id, bill.enqueue(2).id.upper(), bill.enqueue(3)]
+    bill.using(after=others, when="finished", priority=9).enqueue(4)
+    drain()
+    assert billed == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("ending", ["succeeded", "cancelled"])
+def test_many_followers_are_settled_in_batches_by_whoever_comes(jobs, shop, bill, drain, ending):
+    first = bill.enqueue(0)
+    followers = bill.using(after=first).enqueue_many([(n,) for n in range(9)])
+    last = bill.using(after=followers).enqueue(10)
+    if ending == "cancelled":  # By a process that ends straight after its commit.
+        assert len(shop.extensions["jobs"].database.write(changes.cancel, [first.id])) == 1
+    drain()
+    assert {run.refresh().state for run in (*followers, last)} == {ending}

@@ -1,0 +1,248 @@
+"""`current_run.step`, on both databases."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+
+import pytest
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import text
+
+from flask_jobs import Fail, JobsError, Retry, Snooze, StepFailed, current_run
+from flask_jobs.execution.claim import current_claim
+from flask_jobs.model import limits
+from flask_jobs.worker.rescue import rescue
+
+
+@dataclass
+class Receipt:
+    total: int
+
+
+def test_a_stored_step_is_not_executed_again_and_gives_the_same_value(jobs, drain):
+    calls, seen = [], []
+
+    def charge(total) -> Receipt:
+        calls.append(total)
+        return Receipt(total)
+
+    @jobs.job(retry_in=0)
+    def order():
+        seen.append(
+            [current_run.step("charge", charge, total=5), current_run.step("long", list, "x" * 999)]
+        )
+        if len(seen) == 1:
+            raise ConnectionError
+
+    run = order.enqueue()
+    drain()
+
+    assert (calls, seen) == ([5], [[Receipt(5), ["x"] * 999]] * 2)
+    charged, long = run.steps()
+    assert (charged.name, charged.result, len(long.result)) == ("charge", {"total": 5}, 999)
+    assert charged.started_at <= charged.finished_at <= long.finished_at
+    assert order() is None  # Called directly, a step just calls.
+    assert calls == [5, 5]
+
+
+def test_attempts_count_the_failures_since_the_last_new_step(jobs, drain):
+    calls = []
+
+    def flaky(name):
+        calls.append(name)
+        if calls.count(name) < 2 or name == "c":
+            raise ConnectionError(name)
+
+    @jobs.job(attempts=2, retry_in=0)
+    def flow():
+        for name in "abc":
+            current_run.step(name, flaky, name)
+
+    run = flow.enqueue()
+    drain()
+    assert calls == [*"aabbcc"]
+    assert run.refresh().error == "StepFailed: The step 'c' failed with ConnectionError: c"
+    assert "in flaky" in run.history()[-1].traceback
+
+
+def test_a_failure_that_was_caught_is_raised_again_until_a_retry_by_hand(jobs, drain):
+    calls, broken = [], ["ship"]
+
+    def call(name):
+        calls.append(name)
+        if name in ("coupon", *broken):
+            raise ValueError(name)
+
+    @jobs.job(attempts=3, retry_in=0)
+    def order():
+        with pytest.raises(StepFailed, match="'coupon' failed with ValueError: coupon"):
+            current_run.step("coupon", call, "coupon")
+        try:
+            current_run.step("ship", call, "ship")
+        except StepFailed:
+            current_run.step("apologise", call, "apologise")
+            raise
+
+    run = order.enqueue()
+    drain()
+    assert (run.refresh().state, calls) == ("failed", ["coupon", "ship", "apologise"])
+
+    broken.clear()
+    run.retry()
+    drain()
+    assert (run.refresh().state, calls[3:]) == ("succeeded", ["ship"])
+
+
+def test_steps_are_matched_by_name_when_the_code_changes(jobs, drain, clock):
+    names = ["a", "b", "pause"]
+
+    @jobs.job
+    def flow():
+        return [current_run.step(n, str, f"{n} {len(names)}") for n in names] + [
+            current_run.wait("end", 5)
+        ]
+
+    run = flow.enqueue()
+    drain()
+    names[:] = ["new", "b", "a", "more"]
+    clock.now += timedelta(seconds=5)
+    drain()
+    assert run.refresh().result == ["new 4", "b 3", "a 3", "more 4", None]
+
+
+@pytest.mark.parametrize(
+    ("raised", "stage", "attempts"),
+    [(Retry(after="1h"), "later", 1), (Fail("no"), "failed", 1), (Snooze("1h"), "later", 0)],
+)
+def test_the_jobs_own_exceptions_pass_through_a_step(jobs, drain, raised, stage, attempts):
+    def throw():
+        raise raised
+
+    run = jobs.job(lambda: current_run.step("one", throw), name="flow").enqueue()
+    drain()
+    assert (run.refresh().record.stage, run.attempts) == (stage, attempts)
+
+
+def swallowing():
+    try:
+        current_run.wait("nap", "1h")
+    except BaseException:  # noqa: BLE001
+        return
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: [current_run.step("a", int) for _ in "12"], "The name 'a' is used twice"),
+        (lambda: current_run.step("a", object), "Cannot store the result of the step 'a'"),
+        (
+            lambda: current_run.step("a", current_run.wait, "b", 1),
+            "wait 'b' is inside the step 'a'",
+        ),
+        (lambda: current_run.step("a", asyncio.sleep, 0), "Use await step_async"),
+        (lambda: current_run.gather("a", [1]), "needs calls from job.prepare"),
+        (lambda: [current_run.step(str(n), int) for n in range(4)], "over the limit of 3 steps"),
+        (swallowing, "swallowed the exception by which 'nap' waits"),
+    ],
+)
+def test_a_mistake_fails_the_run_at_once_and_is_named(jobs, drain, monkeypatch, misuse, message):
+    monkeypatch.setattr(limits, "STEPS", 3)
+
+    @jobs.job
+    def flow():
+        try:
+            misuse()
+        except Exception:  # noqa: BLE001
+            return "went past it"
+
+    run = flow.enqueue()
+    drain()
+    assert (run.refresh().state, run.attempts) == ("failed", 1)
+    assert message in run.error
+
+
+def test_a_wait_in_a_direct_call_is_refused():
+    with pytest.raises(JobsError, match="needs a run"):
+        current_run.wait("nap", "1h")
+
+
+def test_a_worker_that_has_lost_the_run_stores_no_step_and_goes_no_further(jobs, shop, drain):
+    reached = []
+
+    def work():
+        if (claims := current_claim.get().run.claims) == 1:
+            shop.extensions["jobs"].database.write(rescue)
+        return claims
+
+    run = jobs.job(lambda: reached.append(current_run.step("one", work)), name="flow").enqueue()
+    drain()
+    assert (reached, [step.result for step in run.steps()]) == ([2], [2])
+
+
+def test_steps_side_by_side_are_stored_or_tried_again_each_by_itself(jobs, drain):
+    calls = []
+
+    async def fetch(name, seconds):
+        calls.append(name)
+        await asyncio.sleep(seconds)
+        if calls == ["slow", "flaky"] or calls == ["flaky", "slow"]:
+            assert name == "slow"
+        return name
+
+    @jobs.job(retry_in=0)
+    async def flow():
+        async def chain():
+            await current_run.step_async("slow", fetch, "slow", 0.1)
+            return await current_run.step_async("plain", str, "after")
+
+        return await asyncio.gather(chain(), current_run.step_async("flaky", fetch, "flaky", 0.02))
+
+    run = flow.enqueue()
+    drain()
+    assert (run.refresh().result, sorted(calls)) == (["after", "flaky"], ["flaky", "flaky", "slow"])
+
+
+@pytest.mark.parametrize("how", ["add", "flush", "statement", "enqueue", "before a wait"])
+def test_uncommitted_writes_fail_the_run_and_name_the_step(
+    jobs, make_app, tmp_path, drain, database_url, how
+):
+    app = make_app(database_url, SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path / 'app.sqlite3'}")
+    db = SQLAlchemy(app)
+
+    class Row(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+
+    def harmless():
+        db.session.add(Row())
+        db.session.commit()
+        savepoint = db.session.begin_nested()
+        db.session.execute(text("UPDATE row SET id = id"))
+        savepoint.rollback()
+        return db.session.get(Row, 1).id
+
+    def write():
+        if how == "statement":
+            db.session.execute(text(" delete FROM row"))
+        elif how == "enqueue":
+            flow.using(session=db.session).enqueue()
+        else:
+            db.session.add(Row())
+        if how == "flush":
+            db.session.flush()
+
+    @jobs.job
+    def flow():
+        current_run.step("harmless", harmless)
+        if how == "before a wait":
+            write()
+            current_run.wait("careless", "1h")
+        current_run.step("careless", write)
+
+    with app.app_context():
+        db.create_all()
+        run = flow.enqueue()
+        drain(app)
+        db.engine.dispose()
+    assert "'careless'" in run.refresh().error
+    assert "not committed" in run.error
+    assert (run.state, [step.name for step in run.steps()]) == ("failed", ["harmless"])
