@@ -2,6 +2,7 @@
 
 from flask_jobs.client.details import Attempt, Message, Progress, Step
 from flask_jobs.client.job import Job, Prepared
+from flask_jobs.client.queues import Queue
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.current_run import current_run
@@ -59,6 +60,7 @@ __all__ = [
     "NotFound",
     "Prepared",
     "Progress",
+    "Queue",
     "Retry",
     "Run",
     "RunFailed",

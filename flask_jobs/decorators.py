@@ -14,14 +14,8 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.model.options import JOB_IDENTITY, JOB_OPTIONS, JobKeywords
-from flask_jobs.model.schedules import (
-    SCHEDULE_OPTIONS,
-    Fields,
-    Rule,
-    ScheduleKeywords,
-    parse_layer,
-    with_trigger,
-)
+from flask_jobs.model.schedule_keywords import ScheduleKeywords
+from flask_jobs.model.schedules import SCHEDULE_OPTIONS, Fields, Rule, parse_layer, with_trigger
 from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry
@@ -169,9 +163,15 @@ class Decorators:
     ) -> Decorator:
         parsers = JOB_IDENTITY | JOB_OPTIONS | (_SCHEDULE_KEYWORDS if trigger else {})
         options = validators.without_none(validators.parse_fields(given, parsers))
-        fields = {name: value for name, value in options.items() if name in SCHEDULE_OPTIONS}
+        fields = {
+            name: value for name, value in options.items() if trigger and name in SCHEDULE_OPTIONS
+        }
         fields = with_trigger(fields, validators.without_none(trigger or {}))
-        job_options = {name: value for name, value in options.items() if name in JOB_OPTIONS}
+        job_options = {
+            name: value
+            for name, value in options.items()
+            if name in JOB_OPTIONS and name not in fields
+        }
         aliases = options.get("aliases", ())
         if consumer_of:
             aliases += (consumer_alias(consumer_of),)

@@ -13,6 +13,7 @@ from flask_jobs.cli import jobs_command
 from flask_jobs.client import operations
 from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import send_message
+from flask_jobs.client.queues import Queues
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
@@ -90,6 +91,11 @@ class JobScheduler(Decorators):
     def runs(self) -> Runs:
         """The current app's runs."""
         return Runs(current_client(self._registry))
+
+    @property
+    def queues(self) -> Queues:
+        """The current app's queues."""
+        return Queues(current_client(self._registry))
 
     @property
     def schedules(self) -> Schedules:

@@ -37,4 +37,6 @@ def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn,
     assert "purge_carts" in page(admin)
     assert len(list((tmp_path / "instance" / "outbox").glob("*.eml"))) == 8
     assert any((tmp_path / "keys").iterdir())
-    assert "Traceback" not in demo.output
+    assert (
+        demo.output.count("Traceback") == demo.output.count("bill (run") == 1
+    )  # The declined card.

@@ -7,7 +7,16 @@ from typing import Any
 from flask import Blueprint
 
 from flask_jobs.admin import auth, csrf, errors, requests, responses
-from flask_jobs.admin.views import access, config, overview, probes, runs, schedules, workers
+from flask_jobs.admin.views import (
+    access,
+    config,
+    overview,
+    probes,
+    queues,
+    runs,
+    schedules,
+    workers,
+)
 from flask_jobs.model.errors import JobsError
 from flask_jobs.registry.call_site import Binding, CallSite
 from flask_jobs.registry.hooks import Hooks
@@ -27,6 +36,8 @@ _TWINNED: list[_Route] = [
     ("POST", f"/runs/<run_id>/{_RUN_COMMAND}", runs.steer_run),
     ("POST", "/runs/<run_id>/notify", runs.notify),
     ("POST", "/runs/<run_id>/end-wait", runs.end_wait),
+    ("GET", "/queues", queues.queues),
+    ("POST", "/queues/<any(pause, resume):command>", queues.steer_queues),
     ("GET", "/schedules", schedules.schedules),
     ("GET", "/schedules/<schedule_name>", schedules.schedule),
     ("POST", f"/schedules/<schedule_name>/{_SCHEDULE_COMMAND}", schedules.steer_schedule),

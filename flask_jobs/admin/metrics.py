@@ -40,10 +40,16 @@ class _Reading:
         yield _by("queue", "queue_depth", f"Ready runs, counted up to {COUNT_CAP}.", depths)
         waits = {queue.name: queue.waiting for queue in status.queues}
         yield _by("queue", "queue_wait_seconds", "How long the front run has been ready.", waits)
+        paused = {queue.name: queue.paused for queue in status.queues}
+        yield _by("queue", "queue_paused", "1 if the queue is paused.", paused)
+        yield _by(
+            "name", "job_paused", "1 for each paused job.", dict.fromkeys(status.pauses.jobs, 1)
+        )
         faults = {str(f): sum(p.fault is f for p in status.problems) for f in Fault}
         yield _by("fault", "problems", "Problems that the overview shows.", faults)
         for name, meaning, value in (
             ("healthy", "1 if work is getting done.", status.is_healthy),
+            ("all_paused", "1 if all queues are paused.", status.pauses.everything),
             ("workers", "Live workers.", len(status.workers)),
             ("threads", "Threads of live workers.", sum(w.threads for w in status.workers)),
         ):

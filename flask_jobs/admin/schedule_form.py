@@ -21,6 +21,7 @@ _REQUIRED = {
 _OTHERS = (
     *("title", "job", "args", "kwargs", "timezone", "on", *_SWITCHES),
     *("attempts", "retry_in", "keep_last", "catch_up", "overlap", "expect_within"),
+    *("start", "end", "queue", "priority", "host"),
 )
 _FIELDS = ("name", "kind", *_TRIGGERS["every"], "cron", *_OTHERS)
 
@@ -100,11 +101,13 @@ class ScheduleForm:
 
 
 def _text(name: str, value: Any) -> str:
+    if name == "priority" and value == 0:
+        return "0"
     if not value:
         return ""
     if name in _SWITCHES:
         return "on"
-    if name == "retry_in":
+    if name in ("retry_in", "host"):
         return ", ".join(value)
     if name == "starting_at":
         return str(value).removesuffix(":00")

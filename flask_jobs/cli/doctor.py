@@ -7,6 +7,7 @@ import click
 
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
+from flask_jobs.cli.queues import queue_row
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec, limits
 from flask_jobs.model.errors import DatabaseError
@@ -53,6 +54,7 @@ def _examine(client: Client) -> dict[str, Any]:
         "workers": [_worker(worker, status.now) for worker in status.workers],
         "queues": list(map(asdict, status.queues)),
         "paused": [s.name for s in schedules if not (s.enabled or s.retired)],
+        "pauses": status.pauses.describe(),
         "retired": [s.name for s in schedules if s.retired],
         "problems": [*map(_finding, findings), *map(asdict, status.problems)],
     }
@@ -80,7 +82,7 @@ def _print(report: dict[str, Any]) -> None:
             "Runs": ", ".join(
                 f"{formatting.capped(n, COUNT_CAP)} {stage}" for stage, n in counts if n
             ),
-            "Paused": _some(report.get("paused", [])),
+            "Paused": _some(report.get("pauses", []) + report.get("paused", [])),
             "No longer declared": _some(report.get("retired", [])),
         }
     )
@@ -89,16 +91,7 @@ def _print(report: dict[str, Any]) -> None:
         terminal.print_table(list(map(_worker_row, workers)))
     if queues := report.get("queues"):
         terminal.say()
-        terminal.print_table(
-            [
-                {
-                    "queue": q["name"],
-                    "ready": formatting.capped(q["depth"], COUNT_CAP),
-                    "for": formatting.span(q["waiting"]),
-                }
-                for q in queues
-            ]
-        )
+        terminal.print_table([queue_row(queue, COUNT_CAP) for queue in queues])
     terminal.heading("Problems" if report["problems"] else "No problems found.")
     for problem in report["problems"]:
         terminal.say(f"  - {problem['text']}\n{problem['advice']}")

@@ -14,7 +14,7 @@ from flask_jobs.cli.terminal import note
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, JobsError, did_you_mean
 from flask_jobs.secrets import mask
 
-_MODULES = ("schedules", "enqueue", "runs", "workers", "doctor", "database", "tokens")
+_MODULES = ("schedules", "enqueue", "runs", "queues", "workers", "doctor", "database", "tokens")
 
 
 class Exit(IntEnum):

@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from flask_jobs.model.limits import LATE_AFTER
-from flask_jobs.timing import parse_time_of_day
+from flask_jobs.timing import parse_duration, parse_time_of_day
 
 # The weekday, the zone's abbreviation and "(in 5m)" are there as our own commands print them.
 _FORM = re.compile(
@@ -34,6 +34,13 @@ def read_moment(text: str, now: datetime) -> datetime:
     if not form["day"] and has_passed(moment, now):
         moment += timedelta(days=1)
     return _unambiguous(moment, form["abbreviation"])
+
+
+def read_since(text: str, now: datetime) -> datetime | timedelta:
+    """A duration, or else a moment. A time alone is its last occurrence."""
+    if not re.search(r"[:-]|[ap]\.?m", text, re.IGNORECASE):
+        return parse_duration(text)
+    return read_moment(text, now - timedelta(days=1, seconds=-LATE_AFTER))
 
 
 def has_passed(moment: datetime, now: datetime) -> bool:

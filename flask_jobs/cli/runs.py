@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import click
 
-from flask_jobs.cli import terminal
+from flask_jobs.cli import moments, terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
 from flask_jobs.cli.show import find_run, show
 from flask_jobs.client.client import Client
@@ -21,6 +22,7 @@ from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.why_waiting import why_refused
 from flask_jobs.schedules.api import Schedules
+from flask_jobs.timing import stored_zone
 
 _FILTERS = {
     "job": "Only runs of this job.",
@@ -30,6 +32,7 @@ _FILTERS = {
     "category": "Only runs in this category.",
     "name": "Only runs with this name.",
     "key": "Only runs with this key.",
+    "since": "Only runs that were enqueued, started or ended since: 2h, 09:00 or 2030-01-31.",
     "parent": "Only the children of the run with this id.",
 }
 
@@ -58,13 +61,24 @@ def list_runs(client: Client, as_json: bool, **query: Any) -> None:
 
 
 def matching(client: Client, **query: Any) -> list[Run]:
-    found = Runs(client).list(**query)
+    found = Runs(client).list(**_typed(client, query))
     # History outlives its job and schedule, so a name is a mistake only if it finds nothing.
     if not found and (job := query["job"]) and not Runs(client).list(job=job, limit=1):
         client.catalog.job(job.strip())
     if not found and (name := query["schedule"]) and not Runs(client).list(schedule=name, limit=1):
         Schedules(client).require(name)
     return found
+
+
+def _typed(client: Client, filters: dict[str, Any]) -> dict[str, Any]:
+    if filters["since"] is None:
+        return filters
+    now = datetime.now(stored_zone(client.settings.timezone))
+    return filters | {
+        "since": validators.parse_value(
+            "since", filters["since"], lambda text: moments.read_since(text, now)
+        )
+    }
 
 
 def _row(run: dict[str, Any]) -> dict[str, object]:
@@ -152,7 +166,7 @@ def _apply_to_matching(
         which = f"{filters['state'] or action.applies_to} run{' with ' * bool(given)}"
         question = f"{action.name.title()} every {which}{' and '.join(given)}?"
         click.confirm(terminal.printable(question), abort=True, err=True)
-    return action.on_all(Runs(client), **filters)
+    return action.on_all(Runs(client), **_typed(client, filters))
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The commands on schedules: `list`, `next`, `pause`, `resume` and `schedule`."""
+"""The commands on schedules: `list`, `next` and `schedule`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from flask_jobs.monitoring.unmasking import with_real_arguments
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.schedules.schedule import Schedule
 
-_OPTIONS_SHOWN = ("catch_up", "overlap", "keep_last", "attempts")
+_OPTIONS_SHOWN = ("catch_up", "overlap", "keep_last", "attempts", "queue", "priority", "host")
 
 
 @click.command("list")
@@ -148,6 +148,11 @@ _FIELDS = {
     "cron": "Five cron fields, or six with seconds first.",
     "on": "An event that makes a run.",
     "title": "What the admin pages call it.",
+    "start": "No run before this date or time, such as '2030-01-31 09:00'.",
+    "end": "No run after it. A date counts in full.",
+    "queue": "Instead of the job's.",
+    "priority": "Instead of the job's.",
+    "host": "Only workers on these hosts, with commas between them.",
     "args": "Positional arguments, as a JSON list.",
     "kwargs": "Keyword arguments, as a JSON object.",
     "timezone": "A zone, such as Asia/Tokyo.",
@@ -162,24 +167,6 @@ _FIELDS = {
     "attempts": "How many attempts each run gets.",
     "retry_in": "The waits between attempts, such as '10s, 5m'.",
 }
-
-
-@click.command()
-@click.argument("name")
-@json_option
-@pass_client
-def pause(client: Client, name: str, as_json: bool) -> None:
-    """Stop a schedule from making runs."""
-    report(client, Schedules(client).pause(name), as_json)
-
-
-@click.command()
-@click.argument("name")
-@json_option
-@pass_client
-def resume(client: Client, name: str, as_json: bool) -> None:
-    """Let a paused schedule go on from its next slot."""
-    report(client, Schedules(client).resume(name), as_json)
 
 
 def _field_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -241,4 +228,4 @@ def schedule(
         terminal.note("Nothing was saved.")
 
 
-COMMANDS = [list_all, next_slots, pause, resume, schedule]
+COMMANDS = [list_all, next_slots, schedule]

@@ -9,7 +9,7 @@ from flask_jobs.cli.follow import follow, timeout_option
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.client.runs import Runs
+from flask_jobs.client.runs import Runs, run_starting_with
 from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.safe_values import plain
@@ -41,7 +41,7 @@ def show(client: Client, reference: str, follows: bool, timeout: float, as_json:
 
 def find_run(client: Client, reference: str) -> Run:
     runs = Runs(client)
-    if run := runs.get(reference) or runs.find(reference):
+    if run := runs.get(reference) or runs.find(reference) or run_starting_with(client, reference):
         return run
     is_job = reference in client.catalog.jobs
     hint = f" For the runs of that job, use `flask jobs runs --job {reference}`." if is_job else ""
@@ -61,6 +61,8 @@ def _print_run(run: dict[str, Any], zone: str) -> None:
                 name.title(): run[name]
                 for name in ("name", "parent", "schedule", "queue", "category", "key")
             },
+            "Host": ", ".join(run["host"]),
+            "Expires": formatting.exact(run["expires"], zone),
             "Priority": run["priority"] or None,
             "Arguments": formatting.call(run),
             "Meta": run["meta"] and formatting.one_line(run["meta"]),

@@ -1,7 +1,7 @@
 """What one app keeps for its jobs, as `app.extensions["jobs"]`: settings, catalog and database."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 
 from flask import Flask, current_app, has_app_context
@@ -12,6 +12,7 @@ from flask_jobs.client.signals import send_signal
 from flask_jobs.model import validators
 from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.registry.catalog import Catalog
+from flask_jobs.registry.eligibility import Eligibility
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import key_values
 from flask_jobs.store.database import Database
@@ -54,6 +55,15 @@ class Client:
         if self._catalog is None or self._catalog.version != self.registry.version:
             self._catalog = Catalog(self.registry, self.settings)
         return self._catalog
+
+    def eligibility(
+        self, queues: Collection[str] | None, reserved_queues: Collection[str]
+    ) -> Eligibility:
+        """What a worker of this process may take, if it works these queues."""
+        settings = self.settings
+        return Eligibility(
+            self.catalog.jobs, queues, reserved_queues, settings.host_name, settings.queue_threads
+        )
 
     def wake(self) -> None:
         """Wake this process's workers."""

@@ -3,22 +3,22 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from inspect import Parameter, Signature
-from typing import Any, NamedTuple
+from typing import Any
 
 from flask import has_request_context, request
 
+from flask_jobs.client import new_runs
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
+from flask_jobs.client.new_runs import CheckedCall
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
-from flask_jobs.model import codec, uniqueness, validators
-from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model import codec, validators
 from flask_jobs.model.jobs import JobInfo, consumer_alias
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.runs import RunRecord, new_id
-from flask_jobs.model.transitions import waiting_stage
 from flask_jobs.registry.hooks import EnqueueHook
 from flask_jobs.store import enqueuing
 from flask_jobs.store.transaction import Transaction
@@ -26,15 +26,8 @@ from flask_jobs.store.transaction import Transaction
 _ONE_MESSAGE = Parameters(Signature([Parameter("message", Parameter.POSITIONAL_ONLY)]))
 
 
-class CheckedCall(NamedTuple):
-    """A call that fits its job, as it is stored."""
-
-    shape: str
-    arguments: str
-
-
 def check_call(job: JobInfo, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
-    shape = job.stored_shape(job.parameters.check(job.name, args, kwargs))
+    shape = job.parameters.check(job.name, args, kwargs)
     return CheckedCall(shape, job.encode_call(args, kwargs))
 
 
@@ -60,12 +53,11 @@ def runs_for(
     is_from_app: bool = True,
 ) -> MakeRuns:
     """Do now all that can be done before the transaction, the app's hooks included."""
-    if job.options.ordered and options.priority not in (None, job.options.priority):
-        raise InvalidValue("priority", f"{job.name} is ordered, so no run of it may pass another.")
+    new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
     hooks = client.registry.enqueue_hooks if is_from_app else ()
     drafts = [(new_id(), call, meta_for(job, options.meta, hooks)) for call in calls]
-    return lambda db: _records(job, options, site, drafts, db.now)
+    return lambda db: new_runs.records(job, options, site, drafts, db.now)
 
 
 def meta_for(
@@ -117,71 +109,6 @@ def send_message(
     return enqueue(
         client, consumer, options, [check_call(consumer, [message], {})], is_from_app=is_from_app
     )[0]
-
-
-def _records(
-    job: JobInfo,
-    given: RunOptions,
-    site: str | None,
-    drafts: list[tuple[str, CheckedCall, str | None]],
-    now: float,
-) -> list[RunRecord]:
-    """The runs as they are to be stored. `now` is the database's time."""
-    options = job.options
-    run_at = now
-    if given.at:
-        run_at = max(now, given.at.timestamp())
-    elif given.delay:
-        run_at += given.delay.total_seconds()
-    stage = waiting_stage(run_at, now)
-    keep = (options.keep if given.keep is None else given.keep).total_seconds()
-    further = _further_options(job, given)
-    records = [
-        RunRecord(
-            run_id,
-            job.name,
-            call.arguments,
-            call.shape,
-            queue=given.queue or options.queue,
-            priority=options.priority if given.priority is None else given.priority,
-            stage=stage,
-            enqueued_at=now,
-            run_at=run_at,
-            keep=keep,
-            name=given.name,
-            category=given.category or options.category,
-            key=given.key,
-            meta=meta,
-            site=site,
-            sensitive=options.sensitive,
-            options=further,
-        )
-        for run_id, call, meta in drafts
-    ]
-    if not given.unique or options.ordered:  # A merge would move an ordered run ahead of others.
-        return records
-    after = [run.id for run in given.after]
-    return [
-        run._replace(fingerprint=uniqueness.fingerprint(run, _identity(job, run.arguments), after))
-        for run in records
-    ]
-
-
-def _further_options(job: JobInfo, given: RunOptions) -> str | None:
-    """For `RunRecord.options`."""
-    further: dict[str, Any] = {}
-    if given.keep is not None and job.name.startswith("@"):  # Or the consumer's would apply.
-        further["keep"] = given.keep
-    if given.when == "finished":
-        further["when"] = given.when
-    return codec.encode(further, "the options") if further else None
-
-
-def _identity(job: JobInfo, arguments: str) -> str:
-    """The same for equal calls, whether an argument is given by position or by name."""
-    args, kwargs = codec.decode(arguments)
-    bound = job.parameters.signature.bind(*args, **kwargs)
-    return codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))
 
 
 def _site_of_request(client: Client) -> str | None:

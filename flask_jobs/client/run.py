@@ -37,7 +37,7 @@ class Run(RunFields):
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
         self.duplicate = duplicate
-        """True if `using(unique=True)` found this run waiting, and enqueued nothing."""
+        """True if `unique` or `debounce` found this run waiting, and enqueued nothing."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job}: {self.state}>"

@@ -1,6 +1,6 @@
 """The options of a single run, which `using()` sets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
@@ -22,6 +22,11 @@ class RunKeywords(TypedDict, total=False):
     at: datetime | None
     queue: str | None
     priority: int | None
+    host: str | Sequence[str] | None
+    timeout: Duration | None
+    attempts: int | None
+    expires: Duration | datetime | None
+    debounce: Duration | None
     category: str | None
     key: str | int | UUID | None
     keep: Duration | None
@@ -42,6 +47,11 @@ class RunOptions:
     at: datetime | None = None
     queue: str | None = None
     priority: int | None = None
+    host: tuple[str, ...] | None = None
+    timeout: timedelta | None = None
+    attempts: int | None = None
+    expires: timedelta | datetime | None = None
+    debounce: timedelta | None = None
     category: str | None = None
     key: str | None = None
     keep: timedelta | None = None
@@ -60,10 +70,10 @@ class RunOptions:
         given = validators.without_none(validators.parse_fields(keywords, _PARSERS))
         if "meta" in given:
             given["meta"] = (self.meta or {}) | given["meta"]
-        if "at" in given and "delay" in given:
-            raise InvalidValue("at", "give either at or delay, not both.")
-        if "at" in given or "delay" in given:
-            given = {"at": None, "delay": None} | given
+        if len(starts := [option for option in _STARTS if option in given]) > 1:
+            raise InvalidValue(starts[0], f"give either {starts[0]} or {starts[1]}, not both.")
+        if starts:
+            given = dict.fromkeys(_STARTS) | given
         return replace(self, **given)
 
 
@@ -80,8 +90,12 @@ def _runs(value: Any) -> tuple[RunRecord, ...]:
     )
 
 
+_STARTS = ("at", "delay", "debounce")
+_OF_THE_JOB_TOO = ("queue", "priority", "host", "category", "keep", "timeout", "attempts")
 _PARSERS: dict[str, validators.Parser] = {
-    **{shared: JOB_OPTIONS[shared] for shared in ("queue", "priority", "category", "keep")},
+    **{shared: JOB_OPTIONS[shared] for shared in _OF_THE_JOB_TOO},
+    "expires": validators.duration_or_moment,
+    "debounce": validators.positive_duration,
     "delay": parse_duration,
     "at": validators.moment,
     "key": validators.key,

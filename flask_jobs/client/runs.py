@@ -2,6 +2,8 @@
 
 import builtins
 import math
+import re
+from datetime import datetime
 from typing import TypedDict, Unpack
 from uuid import UUID
 
@@ -9,8 +11,10 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Command, Selection
 from flask_jobs.model import limits, validators
+from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedules import Named, name_of
-from flask_jobs.store import runs
+from flask_jobs.store import runs, search
+from flask_jobs.timing import Duration
 
 
 class Matching(TypedDict, total=False):
@@ -27,6 +31,8 @@ class Matching(TypedDict, total=False):
     parent: Run | str | None
     """The run that gathers them, or its id."""
     key: str | int | UUID | None
+    since: Duration | datetime | None
+    """Those that were enqueued, started or finished within that long, or from then on."""
 
 
 class Runs:
@@ -74,3 +80,13 @@ class Runs:
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
         named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}
         return Selection(self._client, {**matching, **named}, before)
+
+
+def run_starting_with(client: Client, prefix: str) -> Run | None:
+    """For operators. An app's own look-ups need the whole id, which cannot be guessed."""
+    if not re.fullmatch("[0-9a-f]{4,25}", prefix := prefix.strip().lower()):
+        return None
+    found = client.database.read(search.starting_with, prefix, 2)
+    if len(found) > 1:
+        raise InvalidValue("run", f"several ids begin with {prefix}. Give more of it.")
+    return Run(client, found[0]) if found else None

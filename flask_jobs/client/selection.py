@@ -5,8 +5,10 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import chain, islice
+from typing import Any
 
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
@@ -22,11 +24,20 @@ _MOST_SCANS = 5
 """Stretches of an index that one page or count may search."""
 _NUMBERED_WORD = re.compile(r"\b[^\W\d]*\d\w*")
 
+
+def _since(given: object) -> timedelta | datetime:
+    is_date = isinstance(given, str) and re.match(r"\s*\d{4}-", given)
+    return validators.duration_or_moment(
+        datetime.fromisoformat(str(given).strip()) if is_date else given
+    )
+
+
 FILTERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
     **dict.fromkeys(["job", "queue", "category", "name", "schedule", "failure"], validators.name),
     "parent": lambda given: validators.name(getattr(given, "id", given)).lower(),
     "key": validators.key,
+    "since": _since,
 }
 
 
@@ -63,8 +74,11 @@ class Selection:
         self._before = (
             validators.parse_value("before", before, validators.name).lower() if before else None
         )
-        self.filters = validators.without_none(validators.parse_fields(filters, FILTERS))
-        given = dict(self.filters)
+        given = validators.without_none(validators.parse_fields(filters, FILTERS))
+        self.filters: dict[str, Any] = given | (
+            {"since": filters["since"]} if "since" in given else {}
+        )
+        """As they can go into a link."""
         job, state = given.pop("job", None), given.pop("state", None)
         self._failure = given.pop("failure", None)
         stages = QUEUED_STAGES if state == State.QUEUED else [state] if state else []

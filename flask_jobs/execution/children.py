@@ -138,8 +138,10 @@ def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterat
                 f"The gather {step.name!r} needs calls from job.prepare(...), "
                 f"not a value of type {type(call).__name__}."
             )
-        if call.options.unique or call.options.session is not None:
-            journal.refuse(f"A child of {step.name!r} is made once, so drop unique= and session=.")
+        if call.options.unique or call.options.debounce or call.options.session is not None:
+            journal.refuse(
+                f"The children of {step.name!r} cannot have unique, debounce or session."
+            )
         if count > limits.CHILDREN:
             journal.refuse(
                 f"The gather {step.name!r} is over the limit of {limits.CHILDREN:,} children. "

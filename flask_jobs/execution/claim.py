@@ -48,6 +48,7 @@ class Claim:
         self.run = run
         """The record as last stored."""
         self.job = client.catalog.jobs[run.job]
+        self.timeout: timedelta | None = run.option("timeout") or self.job.options.timeout
         self.claimed_at = self.moved_at = time.monotonic()
         """`moved_at` is when the job last reported."""
         self.started_at: float | None = None
@@ -104,7 +105,7 @@ class Claim:
 
     def overtime(self, now: float) -> float | None:
         """Seconds past its timeout, negative before it; None if it has none or has not begun."""
-        timeout = self.job.options.timeout
+        timeout = self.timeout
         if timeout is None or self.started_at is None:
             return None
         return now - self.started_at - self.held_up_for - timeout.total_seconds()
@@ -119,7 +120,7 @@ class Claim:
                 sleeper.set()
 
     def raise_if_stopped(self) -> None:
-        if self.job.options.timeout and (self.overtime(time.monotonic()) or 0) > 0:
+        if self.timeout and (self.overtime(time.monotonic()) or 0) > 0:
             self.stop(Ending.TIMED_OUT)
         if self.stopped_as:
             if self.on_cancelled:
@@ -170,7 +171,7 @@ class Claim:
 
     def reason_for(self, ending: Ending) -> str:
         if ending is Ending.TIMED_OUT:
-            return f"It timed out after {format_duration(self.job.options.timeout or timedelta())}."
+            return f"It timed out after {format_duration(self.timeout or timedelta())}."
         return self._reason or _REASONS[ending]
 
     def conclude(

@@ -1,44 +1,43 @@
 """`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its place."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from flask_jobs.execution.journal import Journal, Waiting
 from flask_jobs.model import codec, validators
+from flask_jobs.model.runs import seconds_at
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.store import steps
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.timing import Duration, parse_duration
+from flask_jobs.timing import Duration
 
 
 def wait(journal: Journal, branch: object, name: str, until: Duration | datetime) -> None:
-    _wait_at(journal, branch, Kind.WAIT, name, _Limit("until", until))
+    _wait_at(
+        journal,
+        branch,
+        Kind.WAIT,
+        name,
+        validators.parse_value("until", until, validators.duration_or_moment),
+    )
 
 
 def wait_for(
     journal: Journal, branch: object, topic: str, timeout: Duration | datetime | None
 ) -> Any:
-    limit = None if timeout is None else _Limit("timeout", timeout)
+    limit = (
+        None
+        if timeout is None
+        else validators.parse_value("timeout", timeout, validators.duration_or_moment)
+    )
     step = _wait_at(journal, branch, Kind.WAIT_FOR, topic, limit)
     if step.state == StepState.TIMED_OUT:
         raise journal.blame(step, TimeoutError(f"No notification {step.name!r} came in time."))
     return codec.decode(journal.result_of(step))
 
 
-class _Limit:
-    """A duration or a moment. A duration counts from when the wait is first reached."""
-
-    def __init__(self, field: str, given: Duration | datetime) -> None:
-        parser = validators.moment if isinstance(given, datetime) else parse_duration
-        self._value = validators.parse_value(field, given, parser)
-
-    def after(self, now: float) -> float:
-        is_moment = isinstance(self._value, datetime)
-        return float(self._value.timestamp() if is_moment else now + self._value.total_seconds())
-
-
 def _wait_at(
-    journal: Journal, branch: object, kind: Kind, name: str, limit: _Limit | None
+    journal: Journal, branch: object, kind: Kind, name: str, limit: timedelta | datetime | None
 ) -> StepRecord:
     """Returns the step once it has finished."""
     known, _ = journal.reach(kind, name, branch)
@@ -49,9 +48,7 @@ def _wait_at(
     def look(db: Transaction) -> StepRecord:
         # Read again, since this may be a repeat of a commit that seemed to fail.
         step = steps.get(db, known.run, known.number)
-        step = step or known._replace(
-            started_at=db.now, until=limit.after(db.now) if limit else None
-        )
+        step = step or known._replace(started_at=db.now, until=seconds_at(limit, db.now))
         if step.finished_at is None:
             steps.save(db, step := _if_over(db, step))
         return step

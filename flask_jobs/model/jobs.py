@@ -9,10 +9,10 @@ from flask_jobs.model import codec
 from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.options import JobOptions
-from flask_jobs.model.parameters import Parameters
+from flask_jobs.model.parameters import Parameters, with_hosts
 from flask_jobs.timing import parse_rate
 
-_SHARED = ("queue", "priority", "category", "keep", "sensitive", "concurrency", "ordered")
+_SHARED = ("queue", "priority", "category", "keep", "sensitive", "concurrency", "ordered", "host")
 
 
 def consumer_alias(queue: str) -> str:
@@ -47,9 +47,12 @@ class JobInfo:
         """Stored arguments, as the types that the job's annotations name."""
         return self.parameters.annotations.rebuild(self.name, *codec.decode(text))
 
-    def stored_shape(self, shape: str) -> str:
-        """A worker of format 1 would pass plain data where the job expects an object."""
-        is_new = self.parameters.annotations.has_structured
+    def stored_shape(
+        self, shape: str, hosts: Sequence[str] | None = None, *, is_new: bool = False
+    ) -> str:
+        """A run's shape, marked if it `is_new` to format 1, as types and hosts are too."""
+        is_new |= self.parameters.annotations.has_structured or bool(hosts or self.options.host)
+        shape = with_hosts(shape, hosts) if hosts else shape
         return self.parameters.needing_format(shape, 2) if is_new else shape
 
     def outline(self) -> dict[str, Any]:

@@ -19,6 +19,10 @@ TRACEBACK_LENGTH = 32_000
 DEPENDENCIES = 10_000
 """Runs in one `after=`."""
 
+BATCH_RUNS = 100_000
+BATCH_BYTES = 64 * VALUE_BYTES
+"""The calls of one `enqueue_many`, and their arguments."""
+
 STEPS = 20_000
 """Steps, waits and gathers of one run, and its unread notifications."""
 

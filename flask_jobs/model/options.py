@@ -19,6 +19,7 @@ class JobKeywords(TypedDict, total=False):
     aliases: Sequence[str]
     queue: str
     priority: int
+    host: str | Sequence[str]
     category: str
     attempts: int
     retry_in: Duration | Sequence[Duration]
@@ -38,6 +39,7 @@ class JobOptions:
 
     queue: str = DEFAULT_QUEUE
     priority: int = 0
+    host: tuple[str, ...] | None = None
     category: str | None = None
     attempts: int | None = None
     retry_in: tuple[timedelta, ...] | None = None
@@ -58,6 +60,7 @@ class JobOptions:
 JOB_OPTIONS: dict[str, validators.Parser] = {
     "queue": validators.name,
     "priority": validators.whole_number(),
+    "host": validators.hosts,
     "category": validators.name,
     "attempts": validators.whole_number(1),
     "retry_in": validators.durations,

@@ -5,9 +5,10 @@ and which are named. A worker claims only shapes that its own code accepts, so i
 a call that uses a new parameter waits for the new code.
 """
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from inspect import Parameter, Signature
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from flask_jobs.model.annotations import Annotations
 from flask_jobs.model.errors import InvalidArguments
@@ -20,6 +21,7 @@ ANY_SHAPE = "*"
 
 _OTHER_KEYWORDS = "**"
 _FORMAT_MARK = "255,format "
+_HOSTS_MARK = ";on "
 _KINDS = {
     kind.name: kind
     for kind in (
@@ -78,7 +80,7 @@ class Parameters:
         Format 1 knows no such mark. It reads this as a call with too many arguments, an unknown
         keyword and the first parameter twice, which fits no job but a bare `(*args, **kwargs)`.
         """
-        needed, call = split_shape(shape)
+        needed, call = _split_format(shape)
         return f"{_FORMAT_MARK}{max(needed, version)},{''.join(self.positional[:1])},{call}"
 
     def accepts(self, shape: str) -> bool:
@@ -121,9 +123,28 @@ class Parameters:
         return None
 
 
-def split_shape(shape: str) -> tuple[int, str]:
-    """The format that a run needs its worker to know, and the shape of its call."""
+class Shape(NamedTuple):
+    format: int
+    """The format that a run needs its worker to know."""
+    call: str
+    hosts: tuple[str, ...]
+    """Those that the run itself is for."""
+
+
+@functools.lru_cache(maxsize=1024)
+def split_shape(shape: str) -> Shape:
+    version, rest = _split_format(shape)
+    call, _, hosts = rest.partition(_HOSTS_MARK)
+    return Shape(version, call, tuple(hosts.split()))
+
+
+def with_hosts(shape: str, hosts: Sequence[str]) -> str:
+    """Hosts are part of the shape, so that the runs for each have lanes of their own."""
+    return f"{shape}{_HOSTS_MARK}{' '.join(hosts)}"
+
+
+def _split_format(shape: str) -> tuple[int, str]:
     if not shape.startswith(_FORMAT_MARK):
         return 1, shape
-    version, _, call = shape.removeprefix(_FORMAT_MARK).split(",", maxsplit=2)
-    return int(version), call
+    version, _, rest = shape.removeprefix(_FORMAT_MARK).split(",", maxsplit=2)
+    return int(version), rest

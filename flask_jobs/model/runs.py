@@ -2,7 +2,7 @@
 
 import os
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple, overload
 
@@ -132,6 +132,8 @@ class RunRecord(NamedTuple):
     """The run that gathers it, and the number of that gather."""
     at_step: int | None = None
     """The step that it waits at, until it is next claimed, or that it has failed at."""
+    start_by: float | None = None
+    """When it expires, if it has not started by then."""
 
     @property
     def claim_id(self) -> "ClaimId":
@@ -220,6 +222,7 @@ class Lane(NamedTuple):
     first_key: str | None
     run_at: float
     crashes: int
+    priority: int
 
 
 class Candidate(NamedTuple):
@@ -278,3 +281,8 @@ def to_datetime(seconds: float | None) -> datetime | None:
 
 def to_seconds(moment: datetime | None) -> float | None:
     return None if moment is None else moment.timestamp()
+
+
+def seconds_at(limit: timedelta | datetime | None, now: float) -> float | None:
+    """A moment, or a duration from now, as a stored time."""
+    return now + limit.total_seconds() if isinstance(limit, timedelta) else to_seconds(limit)

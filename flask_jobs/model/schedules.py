@@ -3,23 +3,24 @@
 A schedule is a stack of layers, each a dict of fields: code, then config, then run-time edits.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol, Self, TypedDict
-from zoneinfo import ZoneInfo
+from typing import Any, NamedTuple, Protocol, Self
 
 from flask_jobs.model import codec, validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.options import JOB_OPTIONS, JobKeywords
+from flask_jobs.model.options import JOB_OPTIONS
 from flask_jobs.timing import (
     CatchUp,
     Cron,
-    Duration,
     Interval,
     Trigger,
     first_slot,
+    moment_of,
+    parse_bound,
     parse_duration,
     parse_time_of_day,
     parse_zone,
@@ -31,6 +32,8 @@ Fields = dict[str, Any]
 APPLICATION_START = "application_start"
 INTERVAL_FIELDS = ("every", "starting_at", "delay")
 TRIGGER_FIELDS = (*INTERVAL_FIELDS, "cron", "custom")
+PLACEMENT = ("queue", "priority", "host")
+"""Options of a job that each of its schedules may set for itself."""
 _TRIGGER_KINDS = ("every", "cron", "custom")
 
 
@@ -54,51 +57,11 @@ def name_of(given: object) -> object:
     return given if isinstance(given, str) else getattr(given, "name", given)
 
 
-class ScheduleKeywords(JobKeywords, total=False):
-    """What the decorators that make a schedule accept."""
-
-    schedule_name: str
-    title: str
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-    timezone: str | ZoneInfo
-    enabled: bool
-    run_on_start: bool
-    keep_last: int
-    catch_up: str
-    catch_up_limit: int
-    grace: Duration
-    overlap: str
-    expect_within: Duration
-
-
-class ScheduleChanges(TypedDict, total=False):
-    """What `jobs.schedules.save` accepts. None clears a field."""
-
-    job: str | Named
-    every: Duration | None
-    starting_at: str | time | None
-    delay: Duration | None
-    cron: str | None
-    on: str | None
-    title: str | None
-    args: Sequence[Any] | None
-    kwargs: Mapping[str, Any] | None
-    timezone: str | ZoneInfo | None
-    enabled: bool | None
-    run_on_start: bool | None
-    keep_last: int | None
-    catch_up: str | None
-    catch_up_limit: int | None
-    grace: Duration | None
-    overlap: str | None
-    expect_within: Duration | None
-    attempts: int | None
-    retry_in: Duration | Sequence[Duration] | None
-
-
 SCHEDULE_OPTIONS: dict[str, validators.Parser] = {
     "title": validators.name,
+    "start": parse_bound,
+    "end": parse_bound,
+    **{option: JOB_OPTIONS[option] for option in PLACEMENT},
     "args": validators.sequence,
     "kwargs": validators.mapping,
     "timezone": lambda value: parse_zone(value).key,
@@ -162,6 +125,11 @@ class Rule:
     """Describes a trigger object, which only the code that declares it can compute."""
     on: str | None = None
     title: str | None = None
+    start: date | None = None
+    end: date | None = None
+    queue: str | None = None
+    priority: int | None = None
+    host: tuple[str, ...] | None = None
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
     timezone: str = "UTC"
@@ -195,7 +163,28 @@ class Rule:
                 )
         if not (rule.is_timed or rule.on):
             raise InvalidValue("every", "say when it runs, with every, cron or on.")
+        if rule.window[1] < rule.window[0]:
+            raise InvalidValue("end", "it is before the start.")
         return rule
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """The first and the last time at which it makes runs."""
+
+        def seconds(bound: date | None, default: float) -> float:
+            if bound is None:
+                return default
+            return moment_of(bound, stored_zone(self.timezone), is_end=default > 0).timestamp()
+
+        return seconds(self.start, -math.inf), seconds(self.end, math.inf)
+
+    def is_open_at(self, moment: float) -> bool:
+        return self.window[0] <= moment <= self.window[1]
+
+    @property
+    def is_new_to_format_1(self) -> bool:
+        """Whether a worker of that format would overlook one of its fields, and fire it wrongly."""
+        return any(getattr(self, name) is not None for name in ("start", "end", *PLACEMENT))
 
     @property
     def is_timed(self) -> bool:
@@ -214,7 +203,8 @@ class Rule:
     def has_slots_of(self, other: "Rule") -> bool:
         """Whether both rules name the same slots."""
         compared = (*TRIGGER_FIELDS, "timezone") if self.follows_the_wall_clock else TRIGGER_FIELDS
-        return all(getattr(self, name) == getattr(other, name) for name in compared)
+        is_same = all(getattr(self, name) == getattr(other, name) for name in compared)
+        return is_same and self.window == other.window
 
     def has_anchor_of(self, other: "Rule") -> bool:
         """Whether both are intervals whose grids go through the same point."""
@@ -228,6 +218,8 @@ class Rule:
     def anchor_from(self, now: datetime, *, with_delay: bool) -> datetime:
         """Where the grid of an interval begins, if it is set up at `now`."""
         delay, zone = self.delay if with_delay else None, stored_zone(self.timezone)
+        if self.window[0] > now.timestamp():
+            now = datetime.fromtimestamp(self.window[0], UTC)
         return first_slot(now, delay=delay, starting_at=self.starting_at, timezone=zone)
 
     def trigger(self, anchor: datetime) -> Trigger | None:

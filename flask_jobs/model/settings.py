@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -46,6 +47,20 @@ def _namespace(value: object) -> str:
     return word
 
 
+def _queue_threads(value: object) -> dict[str, int]:
+    count = validators.whole_number(0, limits.ASYNC_RUNS)
+    given = validators.mapping(value).items()
+    return {
+        validators.name(queue): validators.parse_value(queue, most, count) for queue, most in given
+    }
+
+
+def _host_name(value: object) -> str:
+    if len(names := validators.hosts(value if isinstance(value, list) else str(value))) > 1:
+        raise ValueError(f"{value!r} is several names. A worker has one.")
+    return names[0]
+
+
 def _defaults(value: object) -> Fields:
     return validators.without_none(validators.parse_fields(validators.mapping(value), JOB_OPTIONS))
 
@@ -67,6 +82,8 @@ _PARSERS: dict[str, validators.Parser] = {
     "schedules": _schedules,
     "defaults": _defaults,
     "queues": lambda value: validators.names(value) or None,
+    "queue_threads": _queue_threads,
+    "host_name": _host_name,
     "base_url": validators.base_url,
     "lease": _lease,
     "shutdown_timeout": parse_duration,
@@ -89,6 +106,8 @@ class Settings:
     schedules: dict[str, Fields] = field(default_factory=dict)
     defaults: Fields = field(default_factory=dict)
     queues: tuple[str, ...] | None = None
+    queue_threads: dict[str, int] = field(default_factory=dict)
+    host_name: str = field(default_factory=lambda: socket.gethostname().lower())
     base_url: str | None = None
     lease: timedelta = timedelta(seconds=60)
     shutdown_timeout: timedelta = timedelta(seconds=25)

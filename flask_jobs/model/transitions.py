@@ -47,6 +47,7 @@ def retried(run: RunRecord, now: float) -> RunRecord:
         forgiven=run.attempt,
         crashes=0,
         cancel_requested=False,
+        start_by=None,
         at_step=None,
     )
 

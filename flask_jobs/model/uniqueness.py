@@ -1,4 +1,4 @@
-"""When two calls are the same work, so that `unique=True` may make one run of them.
+"""When two calls are the same work, so that `unique` or `debounce` may make one run of them.
 
 A merge must not make work run later, sooner, in another context, or not at all. So all that says
 when, where and for whom a run executes has to be equal.
@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterable
 
 from flask_jobs.model import codec
+from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.runs import RunRecord, Stage
 
 
@@ -25,8 +26,10 @@ def can_stand_for(waiting: RunRecord, new: RunRecord) -> bool:
 def _circumstances(run: RunRecord) -> list[object]:
     # A key of `meta` that begins with _ describes the caller, as a request id does.
     meta = {k: v for k, v in (codec.decode(run.meta) or {}).items() if not k.startswith("_")}
+    times = [None if run.stage == Stage.READY else run.run_at, run.start_by]
     return [
-        None if run.stage == Stage.READY else run.run_at,
+        None if run.option("debounce") else times,  # Those move with each call.
+        *(split_shape(run.shape).hosts, run.retry),
         codec.canonical(codec.encode(meta, "meta")),
         *(run.queue, run.key, run.priority, run.category, run.keep, run.site, run.options),
     ]

@@ -83,6 +83,18 @@ def names(value: object) -> tuple[str, ...]:
     return tuple(name(item) for item in value)
 
 
+def hosts(value: object) -> tuple[str, ...]:
+    """One name or several. Letter case does not matter in a machine's name."""
+    found = tuple(sorted({host.lower() for host in names(value)}))
+    if not found or not all(re.fullmatch(r"[\w.-]+", host) for host in found):
+        raise ValueError(f"{value!r:.60} is not a host's name or a list of them, such as 'web-1'.")
+    return found
+
+
+def duration_or_moment(value: object) -> timedelta | datetime:
+    return moment(value) if isinstance(value, datetime) else parse_duration(value)
+
+
 def flag(value: object) -> bool:
     try:
         return _WORDS[str(value).strip().lower()]

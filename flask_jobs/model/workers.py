@@ -43,6 +43,8 @@ class WorkerRecord(NamedTuple):
     """When it last had room for a run, or one of its runs began, ended or reported."""
     blocked_by: str | None = None
     """The async job that is blocking its event loop."""
+    queue_threads: str = "{}"
+    """Its `JOBS_QUEUE_THREADS`, encoded."""
 
     def is_live(self, now: float) -> bool:
         # A heartbeat far in the future was made before the clock was put back.

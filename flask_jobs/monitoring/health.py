@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
+from flask_jobs.client.queues import Queue, measure
 from flask_jobs.model.limits import LATE_AFTER
 from flask_jobs.model.parameters import FORMAT
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.settings import Mode
@@ -16,21 +18,12 @@ from flask_jobs.monitoring.formatting import capped, plural
 from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import held_events, key_values, lanes, runs, schedules
+from flask_jobs.store import held_events, key_values, lanes, pauses, runs, schedules
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
 COUNT_CAP = 1000
 _LATE_SHOWN = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Queue:
-    name: str
-    depth: int
-    """Ready runs, counted up to the cap."""
-    waiting: float
-    """Seconds that the run at its front has been ready."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +36,8 @@ class Status:
     counts: dict[Stage, int]
     """A count that equals the cap means at least so many."""
     queues: list[Queue]
+    """Those that have ready runs, or are paused."""
+    pauses: Pauses
     problems: list[Problem]
 
     @property
@@ -71,12 +66,13 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     switched = None if is_off else Mode.stored(key_values.get(db, key_values.MODE))
     mode = switched or client.settings.mode
     counts = runs.counts(db, cap)
-    ready = lanes.lanes(db)
+    all_ready, paused = lanes.lanes(db), pauses.get(db)
+    ready = client.catalog.unpaused(all_ready, paused)
     late = [s for s in schedules.soonest(db, _LATE_SHOWN) if db.now - (s.next_at or 0) > LATE_AFTER]
     problems = [
         *_worker_problems(db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready)),
         *(_late(db, schedule) for schedule in late),
-        *stalls.problems(db, fleet, ready, client.settings.max_wait.total_seconds()),
+        *stalls.problems(db, client, fleet, ready, paused),
         *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
         *(_lanes_without_code(fleet, ready) if fleet.available else ()),
         *(
@@ -95,7 +91,14 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
         text = f"{capped(failed, cap)} {'run has' if failed == 1 else 'runs have'} failed."
         problems.append(Problem(Fault.FAILED_RUNS, text, "Fix the cause, then retry or discard."))
     return Status(
-        db.now, mode, bool(switched), fleet.workers, counts, _queues(db, ready, cap), problems
+        db.now,
+        mode,
+        bool(switched),
+        fleet.workers,
+        counts,
+        measure(db, all_ready, paused, cap, set()),
+        paused,
+        problems,
     )
 
 
@@ -179,12 +182,3 @@ def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:
         if (reason := fleet.why_none_is_eligible(lane))
     }
     return list(found)
-
-
-def _queues(db: Transaction, ready: list[Lane], cap: int) -> list[Queue]:
-    queues: dict[str, Queue] = {}
-    for lane in sorted(ready, key=lambda lane: lane.queue):
-        so_far = queues.get(lane.queue, Queue(lane.queue, 0, 0))
-        depth = so_far.depth + lanes.depth(db, lane.lane, cap - so_far.depth)
-        queues[lane.queue] = Queue(lane.queue, depth, max(so_far.waiting, db.now - lane.run_at))
-    return list(queues.values())

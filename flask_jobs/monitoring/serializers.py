@@ -10,6 +10,8 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec
+from flask_jobs.model.parameters import split_shape
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.steps import Kind
 from flask_jobs.monitoring.safe_values import iso, masked_text, own_fields, plain, under_name
@@ -24,6 +26,10 @@ _SCHEDULE_FIELDS = (
     *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
     *("next_at", "last_slot", "declared", "retired"),
 )
+
+
+def pauses_data(paused: Pauses) -> dict[str, Any]:
+    return {"all": paused.everything, "queues": sorted(paused.queues), "jobs": sorted(paused.jobs)}
 
 
 class Presenter:
@@ -56,6 +62,8 @@ class Presenter:
             "stage": record.stage,
             "is_waiting": record.is_waiting,
             "parent": record.parent,
+            "host": list(split_shape(record.shape).hosts),
+            "expires": None if record.started_at else iso(record.start_by),
             "worker": record.worker,
             "seconds": None if duration is None else duration.total_seconds(),
             "progress": progress and progress._asdict() | {"percent": progress.percent},

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from flask_jobs.client.client import Client
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, RunRecord
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring.formatting import span
 from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.monitoring.why_waiting import held_back
+from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.store import claims, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
@@ -14,33 +17,48 @@ from flask_jobs.store.transaction import Transaction
 _MOST_EXPECTED = 1000
 
 
-def problems(db: Transaction, fleet: Fleet, ready: list[Lane], max_wait: float) -> list[Problem]:
-    running = runs.running(db)
+def problems(
+    db: Transaction, client: Client, fleet: Fleet, ready: list[Lane], paused: Pauses
+) -> list[Problem]:
+    """`ready` are the lanes that are not paused."""
+    running, reported = runs.running(db), claims.last_reports(db)
+    moved_at = {run.id: max(run.started_at or 0, reported.get(run.id) or 0) for run in running}
+    max_wait = client.settings.max_wait.total_seconds()
+    overdue = [lane for lane in ready if db.now - max(lane.run_at, paused.resumed_at) > max_wait]
     return [
-        *_stalled_queues(db, fleet, ready, running, max_wait),
-        *_stalled_schedules(db, fleet, running, max_wait),
-        *_overdue_schedules(db),
+        *_stalled_queues(db, fleet, overdue, running, moved_at, max_wait),
+        *_stalled_schedules(db, fleet, running, moved_at, max_wait),
+        *_overdue_schedules(db, client.catalog, paused),
     ]
 
 
 def _stalled_queues(
-    db: Transaction, fleet: Fleet, ready: list[Lane], running: list[RunRecord], max_wait: float
+    db: Transaction,
+    fleet: Fleet,
+    overdue: list[Lane],
+    running: list[RunRecord],
+    moved_at: dict[str, float],
+    max_wait: float,
 ) -> Iterator[Problem]:
     found = set()
-    for lane in sorted(ready, key=lambda lane: lane.run_at):
-        if lane.queue in found or db.now - lane.run_at <= max_wait:
-            continue
-        if not (eligible := fleet.eligible(lane)):
-            continue  # That is a problem of another kind.
-        still = db.now - max(lane.run_at, _last_moved(db, eligible, lane.queue))
+    for lane in sorted(overdue, key=lambda lane: lane.run_at):
+        if lane.queue in found or not (eligible := fleet.eligible(lane)):
+            continue  # Without a worker, it is a problem of another kind.
+        if holders := fleet.filling_queue(
+            lane, running
+        ):  # Their workers' other threads are no help.
+            last_moved = max(moved_at[run.id] for run in holders)
+        else:
+            last_moved = _last_moved(db, eligible, lane.queue)
+        still = db.now - max(lane.run_at, last_moved)
         if still <= max_wait or (first := runs.get(db, lane.first_id)) is None:
             continue
         if not held_back(db, first, fleet.available[eligible[0]].jobs[lane.job], running):
             found.add(lane.queue)
             yield Problem(
                 Fault.STALLED,
-                f"Runs are waiting in the queue {lane.queue!r}, and for {span(still)} no run of "
-                "the workers that could take them has started, ended or reported.",
+                f"Runs are waiting in the queue {lane.queue!r}, and for {span(still)} no run on "
+                "the threads that could take them has started, ended or reported.",
                 "Cancel what hangs and give its job a timeout, or add threads. A long job can "
                 "report with current_run.progress.",
             )
@@ -53,14 +71,17 @@ def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> fl
 
 
 def _stalled_schedules(
-    db: Transaction, fleet: Fleet, running: list[RunRecord], max_wait: float
+    db: Transaction,
+    fleet: Fleet,
+    running: list[RunRecord],
+    moved_at: dict[str, float],
+    max_wait: float,
 ) -> Iterator[Problem]:
-    reported = claims.last_reports(db)
     noting_reports = {worker.id for worker in fleet.workers if worker.moved_at}
     for run in running:
         if not (run.serial and run.schedule and run.next_slot and run.worker in noting_reports):
             continue
-        still = db.now - max(run.next_slot, run.started_at or 0, reported.get(run.id) or 0)
+        still = db.now - max(run.next_slot, moved_at[run.id])
         if still > max_wait and (schedule := schedules.get(db, run.schedule)) and schedule.next_at:
             yield Problem(
                 Fault.STALLED,
@@ -73,14 +94,18 @@ def _stalled_schedules(
             )
 
 
-def _overdue_schedules(db: Transaction) -> Iterator[Problem]:
+def _overdue_schedules(db: Transaction, catalog: Catalog, paused: Pauses) -> Iterator[Problem]:
     for schedule in schedules.expected(db, _MOST_EXPECTED):
         rule = schedule.rule()
         if not (rule.expect_within and rule.enabled) or schedule.retired:
             continue
+        job = catalog.jobs.get(rule.job)
+        queue = rule.queue or (job.options.queue if job else "")
+        if paused.holding(queue, catalog.names_of(rule.job)) or not rule.is_open_at(db.now):
+            continue
         success = runs.last_success(db, schedule.name)
         # Until its first success, it has that long from when it was set up.
-        age = db.now - ((success and success.finished_at) or schedule.anchor)
+        age = db.now - ((success and success.finished_at) or max(schedule.anchor, rule.window[0]))
         if age > (expected := rule.expect_within.total_seconds()):
             yield Problem(
                 Fault.OVERDUE,

@@ -1,5 +1,6 @@
 """Says in words why a queued run has not started."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -11,9 +12,9 @@ from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
 from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
-from flask_jobs.registry.eligibility import Eligibility, Fleet
+from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
-from flask_jobs.store import dependencies, limits, runs, schedules, search, steps
+from flask_jobs.store import dependencies, limits, pauses, runs, schedules, search, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -29,7 +30,11 @@ class Reason:
 
 def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     """None for a run that is not queued."""
-    return client.database.read(_reason, run) if run.state == State.QUEUED else None
+    return (
+        client.database.read(_reason, run, client.catalog.names_of(run.job))
+        if run.state == State.QUEUED
+        else None
+    )
 
 
 def why_refused(command: Command, run: Run) -> str:
@@ -49,11 +54,11 @@ def has_worker(client: Client, run: RunRecord) -> bool:
 
 def could_take_it_here(client: Client, run: RunRecord) -> bool:
     """Whether a worker in this process, with the app's settings, may take the run."""
-    here = Eligibility(client.catalog.jobs, client.settings.queues, client.registry.reserved_queues)
+    here = client.eligibility(client.settings.queues, client.registry.reserved_queues)
     return not here.obstacle(run)
 
 
-def _reason(db: Transaction, run: RunRecord) -> Reason:
+def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reason:
     if run.stage not in QUEUED_STAGES:
         return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
     if run.is_waiting and (step := steps.get(db, run.id, run.at_step or 0)):
@@ -71,7 +76,14 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     if run.run_at > db.now and run.stage == Stage.LATER:
         subject = "Its next attempt" if run.attempt else "It"
         subject = "It has snoozed, and" if run.at_step == SNOOZED else subject
-        return Reason(f"{subject} is due in {_time_left(run.run_at, db.now)}.")
+        unless = (
+            ", unless the same call comes again"
+            if run.fingerprint and run.option("debounce")
+            else ""
+        )
+        return Reason(f"{subject} is due in {_time_left(run.run_at, db.now)}{unless}.")
+    if text := pauses.get(db).holding(run.queue, job_names):
+        return Reason(text)
     fleet = Fleet(db)
     if text := fleet.why_none_is_eligible(run):
         return Reason(text)
@@ -80,6 +92,9 @@ def _reason(db: Transaction, run: RunRecord) -> Reason:
     job = fleet.available[eligible[0]].jobs[run.job]
     if reason := held_back(db, run, job, running):
         return reason
+    if holders := fleet.filling_queue(run, running):
+        text = f"The queue {run.queue!r} has all the threads that JOBS_QUEUE_THREADS gives it."
+        return Reason(text, [holder.id for holder in holders[:_RUNS_NAMED]])
     if run.crashes >= CRASHES_BEFORE_ALONE:
         return Reason(f"It was in {run.crashes} crashes, so it waits to be kept apart.")
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):

@@ -9,8 +9,16 @@ from flask_jobs.model import codec
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
-from flask_jobs.model.runs import to_datetime
-from flask_jobs.model.schedules import APPLICATION_START, Fields, Rule, ScheduleRecord, stack
+from flask_jobs.model.pauses import Pauses
+from flask_jobs.model.runs import Lane, to_datetime
+from flask_jobs.model.schedules import (
+    APPLICATION_START,
+    PLACEMENT,
+    Fields,
+    Rule,
+    ScheduleRecord,
+    stack,
+)
 from flask_jobs.model.settings import Settings
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
@@ -55,6 +63,11 @@ class Catalog:
 
     def names_of(self, job: str) -> tuple[str, ...]:
         return self.jobs[job].names if job in self.jobs else (job,)
+
+    def unpaused(self, ready: list[Lane], paused: Pauses) -> list[Lane]:
+        if not (paused.everything or paused.queues or paused.jobs):
+            return ready
+        return [lane for lane in ready if not paused.holding(lane.queue, self.names_of(lane.job))]
 
     def find(self, db: Transaction, job: str) -> JobInfo | None:
         """A job of this process or, failing that, of the newest release that has it."""
@@ -111,7 +124,8 @@ class Catalog:
             name: codec.encode(dict(sorted(declaration.fields.items())), f"the schedule {name}")
             for name, declaration in declarations.items()
         }
-        self.fireable = [*self.jobs, *(needs_for(n, text) for n, text in self.declared.items())]
+        needs = [*self.jobs, *(needs_for(name, text) for name, text in self.declared.items())]
+        self.fireable = needs + list(map(needs_format_2, needs))
         """The values of `ScheduleRecord.needs` that this process can fire."""
 
     def _configured(self, base: Declaration, layer: Fields) -> Declaration:
@@ -121,7 +135,10 @@ class Catalog:
 
 
 def _with_defaults(definition: Definition, settings: Settings) -> Definition:
-    options = JobOptions(**settings.defaults | definition.given)
+    """What its schedules' decorators agree on holds for the job too, unless it says otherwise."""
+    said = {o: {d.fields[o] for d in definition.declarations if o in d.fields} for o in PLACEMENT}
+    agreed = {option: values.pop() for option, values in said.items() if len(values) == 1}
+    options = JobOptions(**settings.defaults | agreed | definition.given)
     return replace(
         definition, options=replace(options, concurrency=1) if options.ordered else options
     )
@@ -154,6 +171,10 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
 
 def needs_for(schedule: str, declared: str) -> str:
     return f"#{_digest(schedule, declared)}"
+
+
+def needs_format_2(needs: str) -> str:
+    return f"#2 {needs}"
 
 
 def _digest(*texts: str) -> str:

@@ -4,8 +4,9 @@ This is the only place that decides it. A worker asks before it claims. The heal
 waiting" and a schedule whose run is stranded ask about all live workers.
 """
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from flask_jobs.model import codec
@@ -24,7 +25,8 @@ class Obstacle(IntEnum):
     NO_JOB = 2
     OLD_RELEASE = 3
     OTHER_PARAMETERS = 4
-    OTHER_QUEUE = 5
+    OTHER_HOST = 5
+    OTHER_QUEUE = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,16 +37,22 @@ class Eligibility:
     queues: Collection[str] | None
     """None for every queue that is not reserved."""
     reserved_queues: Collection[str] = ()
+    host: str = ""
+    queue_threads: Mapping[str, int] = field(default_factory=dict)
     format: int = FORMAT
 
     def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
         if (job := self.jobs.get(run.job)) is None:
             return Obstacle.NO_JOB
-        needed_format, call = split_shape(run.shape)
+        needed_format, call, hosts = split_shape(run.shape)
         if needed_format > self.format:
             return Obstacle.OLD_RELEASE
         if not job.parameters.accepts(call):
             return Obstacle.OTHER_PARAMETERS
+        if self.host not in (hosts or job.options.host or [self.host]):
+            return Obstacle.OTHER_HOST
+        if self.queue_threads.get(run.queue) == 0:
+            return Obstacle.OTHER_QUEUE
         if self.queues is None:
             return Obstacle.OTHER_QUEUE if run.queue in self.reserved_queues else None
         return None if run.queue in self.queues else Obstacle.OTHER_QUEUE
@@ -63,6 +71,8 @@ class Fleet:
                 jobs.get(worker.release, {}),
                 codec.decode(worker.queues),
                 codec.decode(worker.reserved_queues),
+                worker.host,
+                codec.decode(worker.queue_threads),
                 worker.format,
             )
             for worker in self.workers
@@ -71,6 +81,21 @@ class Fleet:
 
     def eligible(self, run: RunRecord | Lane) -> list[WorkerRecord]:
         return [worker for worker, its in self.available.items() if not its.obstacle(run)]
+
+    def filling_queue(self, run: RunRecord | Lane, running: list[RunRecord]) -> list[RunRecord]:
+        """If each eligible worker is at its `JOBS_QUEUE_THREADS` for this queue, the runs there."""
+        found = []
+        for worker in self.eligible(run):
+            its = [r for r in running if (r.worker, r.queue) == (worker.id, run.queue)]
+            if len(its) < self.available[worker].queue_threads.get(run.queue, math.inf):
+                return []
+            found += its
+        return found
+
+    def job(self, name: str) -> JobInfo:
+        """As a live worker has it, with a `host` if any of them has."""
+        known = [its.jobs[name] for its in self.available.values() if name in its.jobs]
+        return max(known, key=lambda job: bool(job.options.host))
 
     def why_none_is_eligible(self, run: RunRecord | Lane) -> str | None:
         """In words, or None if some worker may take the run."""
@@ -88,5 +113,8 @@ class Fleet:
                 return f"No live worker has a version of {run.job!r} that takes these arguments."
             case Obstacle.OLD_RELEASE:
                 return f"Every live worker that has {run.job!r} runs too old a Flask-Jobs for this."
+            case Obstacle.OTHER_HOST:
+                hosts = split_shape(run.shape).hosts or self.job(run.job).options.host or ()
+                return f"No live worker that has {run.job!r} is on the host {' or '.join(hosts)}."
             case Obstacle.OTHER_QUEUE:
                 return f"No live worker that has {run.job!r} works the queue {run.queue!r}."

@@ -10,12 +10,12 @@ from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
+from flask_jobs.model.schedule_keywords import ScheduleChanges
 from flask_jobs.model.schedules import (
     INTERVAL_FIELDS,
     Fields,
     Named,
     Rule,
-    ScheduleChanges,
     ScheduleRecord,
     name_of,
     parse_layer,
@@ -145,9 +145,9 @@ class Schedules:
             inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
             edits = codec.encode(inherited, "the schedule")
             schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)
-        is_interval = changes.get("every", True) and not changes.get("cron")
-        if is_interval and changes.keys() & INTERVAL_FIELDS:
-            # The edit takes the whole interval with it, since a trigger is replaced as a whole.
+        if _is_part_of_an_interval(
+            changes
+        ):  # It takes the rest along, as a trigger is replaced whole.
             changes = {k: v for k, v in schedule.fields().items() if k in INTERVAL_FIELDS} | changes
         if "timezone" in changes or not known:
             changes["timezone"] = changes.get("timezone") or self._client.settings.timezone
@@ -201,6 +201,14 @@ class Schedules:
     def _write(self, work: Callable[[Transaction], Any]) -> Any:
         ensure_synced(self._client)
         return self._client.database.write(work)
+
+
+def _is_part_of_an_interval(changes: Fields) -> bool:
+    """`every` by itself, or where the interval begins without it."""
+    given = changes.keys() & INTERVAL_FIELDS
+    if changes.get("cron") or not given:
+        return False
+    return "every" not in given or (given == {"every"} and changes["every"] is not None)
 
 
 def page(

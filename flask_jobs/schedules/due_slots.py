@@ -2,6 +2,8 @@
 
 import math
 import time
+from dataclasses import replace
+from datetime import timedelta
 
 from flask_jobs.log import logger
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
@@ -67,15 +69,18 @@ def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) ->
     trigger = catalog.trigger(schedule, rule)
     assert trigger is not None  # Only a timed schedule that is declared here, or stored, is due.
     assert schedule.next_at is not None
-    return plan_slots(
+    # After its end, only the slots that it missed before then are left.
+    until = min(now, end := rule.window[1])
+    plan = plan_slots(
         trigger,
         due=to_datetime(schedule.next_at),
-        now=to_datetime(now),
+        now=to_datetime(until),
         previous=to_datetime(schedule.last_slot),
         catch_up=CatchUp(rule.catch_up),
         limit=rule.catch_up_limit,
-        grace=rule.grace,
+        grace=rule.grace - timedelta(seconds=now - until),
     )
+    return replace(plan, next_at=None) if plan.next_at and plan.next_at.timestamp() > end else plan
 
 
 def _runs_for(

@@ -102,7 +102,8 @@ def _run_for(
     catalog = client.catalog
     if (stage := held_events.stage_for_event(db, catalog, listener)) is None:
         return None
-    rule = listener.rule()
+    if not (rule := listener.rule()).is_open_at(db.now):
+        return None
     if (job := catalog.find(db, rule.job)) is None:
         text = "The schedule %r made no run for %r: there is no job called %r."
         logger.error(text, listener.name, rule.on, rule.job)
@@ -112,7 +113,7 @@ def _run_for(
         {"sender": sender, **data} if takes_sender else data
     )
     run = firing.draft(listener, rule, job, db.now)._replace(
-        shape=job.stored_shape(ANY_SHAPE),
+        shape=job.stored_shape(ANY_SHAPE, rule.host),
         event=rule.on,
         serial=False,
         stage=stage.value,
@@ -133,7 +134,11 @@ def _run_for(
 def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:
     """Make the runs that go with a start of the server, if no other process of it has."""
     fired = firing.Fired()
-    starting = [s for s in schedules.lock_on_start(db) if s.job in catalog.jobs]
+    starting = [
+        s
+        for s in schedules.lock_on_start(db)
+        if s.job in catalog.jobs and s.rule().is_open_at(db.now)
+    ]
     for schedule in starting:
         if not key_values.take(db, f"start {start_id} {schedule.name}", _START_REMEMBERED):
             continue

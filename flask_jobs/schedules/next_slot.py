@@ -4,7 +4,7 @@ from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.runs import to_datetime, to_seconds
 from flask_jobs.model.schedules import APPLICATION_START, Rule, ScheduleRecord
-from flask_jobs.registry.catalog import Catalog, needs_for
+from flask_jobs.registry.catalog import Catalog, needs_for, needs_format_2
 from flask_jobs.timing import upcoming
 
 
@@ -31,7 +31,7 @@ def with_next_slot(
         after = to_datetime(last) if now < last <= now + limits.CLOCK_CORRECTION else moment
         # Only a new interval runs at once: resuming and editing never catch up.
         is_ahead = not has_begun and to_datetime(schedule.anchor) > after
-        starts = rule.every and (before is None or is_ahead)
+        starts = rule.every and (before is None or is_ahead) and rule.is_open_at(schedule.anchor)
         next_at = (
             schedule.anchor if starts else next_slot(schedule, rule, catalog, after.timestamp())
         )
@@ -41,7 +41,7 @@ def with_next_slot(
         title=rule.title,
         event=rule.on if rule.enabled else None,
         on_start=rule.enabled and (rule.run_on_start or rule.on == APPLICATION_START),
-        needs=needs_for(schedule.name, schedule.declared) if schedule.declared else rule.job,
+        needs=_needs(schedule, rule),
         untrimmed=before is not None,
     )
 
@@ -51,9 +51,17 @@ def next_slot(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, after: flo
         raise InvalidValue(
             "trigger", f"only a process that declares {schedule.name!r} can work out its slots."
         )
-    return to_seconds(next(iter(upcoming(trigger, to_datetime(after), 1)), None))
+    start, end = rule.window
+    slot = to_seconds(next(iter(upcoming(trigger, to_datetime(max(after, start - 1e-3)), 1)), None))
+    return slot if slot is not None and slot <= end else None
+
+
+def _needs(schedule: ScheduleRecord, rule: Rule) -> str:
+    needs = needs_for(schedule.name, schedule.declared) if schedule.declared else rule.job
+    return needs_format_2(needs) if rule.is_new_to_format_1 else needs
 
 
 def _keeps_anchor(before: Rule, rule: Rule, *, has_begun: bool) -> bool:
-    """`delay` only places the first slot, so after that a change to it moves nothing."""
-    return rule.has_anchor_of(before) and (has_begun or rule.delay == before.delay)
+    """`delay` and `start` only place the first slot, so after that a change moves no grid."""
+    is_first_slot_the_same = (rule.delay, rule.window[0]) == (before.delay, before.window[0])
+    return rule.has_anchor_of(before) and (has_begun or is_first_slot_the_same)

@@ -22,6 +22,11 @@ class Schedule:
         self.delay = rule.delay
         self.cron = rule.cron
         self.on = rule.on
+        self.start = rule.start
+        self.end = rule.end
+        self.queue = rule.queue
+        self.priority = rule.priority
+        self.host = rule.host
         self.args = rule.args
         self.kwargs = rule.kwargs
         self.timezone = rule.timezone
@@ -83,7 +88,8 @@ class Schedule:
             trigger = self._catalog.trigger(self.record, self._rule)
         except ValueError:  # `describe` says why.
             return []
-        return [self.next_at, *(upcoming(trigger, self.next_at, count - 1) if trigger else ())]
+        slots = [self.next_at, *(upcoming(trigger, self.next_at, count - 1) if trigger else ())]
+        return [slot for slot in slots if self._rule.is_open_at(slot.timestamp())]
 
     def describe(self) -> str:
         """When it runs, in words."""
@@ -104,4 +110,9 @@ class Schedule:
         if rule.on and rule.on != APPLICATION_START:
             parts.append(f"on the event {rule.on}")
         words = ", and ".join(parts) or "never"
+        for word, bound in (("from", rule.start), ("until", rule.end)):
+            if isinstance(bound, datetime):
+                words += f", {word} {bound:%Y-%m-%d %H:%M %Z}".rstrip()
+            elif bound:
+                words += f", {word} {bound}"
         return words[0].upper() + words[1:]

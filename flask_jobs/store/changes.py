@@ -97,8 +97,10 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
 
 
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
-    """For runs that are retried by hand: the step that failed, and the children that did."""
+    """For runs that are retried by hand: their expiry, the step that failed, and the children."""
     waits.count_children(db, ended, -1)
+    if expiring := [(run.id, None) for run in ended if run.start_by]:
+        db.update("runs", ("id", "start_by"), expiring)
     for run in ended:
         if run.at_step:  # The job may have gone past it, so that a replay would only raise again.
             steps.delete(db, run.id, run.at_step)
@@ -123,27 +125,3 @@ def end_wait(db: Transaction, run_id: str, number: int | None) -> list[RunRecord
             steps.save(db, step._replace(until=db.now))
             return wake(db, run_id)
     return []
-
-
-def promote(db: Transaction, limit: int) -> None:
-    """Make ready the runs whose time has come."""
-    db.rows(
-        """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
-            SELECT id FROM flask_jobs.runs WHERE stage = 'later' AND run_at <= :now
-            ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED)""",
-        now=db.now,
-        limit=limit,
-    )
-    db.wake_workers()
-
-
-def bring_back(db: Transaction, future: float) -> None:
-    """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
-    db.rows(
-        """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,
-            enqueued_at = :now, started_at = started_at * 0 + :now
-        WHERE stage = 'later' AND run_at > :future
-        AND coalesce(started_at, enqueued_at) > :future""",
-        now=db.now,
-        future=future,
-    )

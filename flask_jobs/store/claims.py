@@ -37,7 +37,7 @@ def take(
     rows = db.rows(
         f"""UPDATE flask_jobs.runs SET
             stage = 'running', worker = :worker, started_at = :now, fingerprint = NULL,
-            at_step = NULL,
+            at_step = NULL, start_by = CASE WHEN id = ANY(:starting) THEN NULL ELSE start_by END,
             claims = claims + 1, attempt = attempt + 1, ahead = NOT (id = ANY(:starting)),
             at_most_once = :at_most_once, sensitive = sensitive OR :sensitive
         WHERE id = ANY(:ids) RETURNING {runs.COLUMNS}""",

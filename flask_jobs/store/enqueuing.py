@@ -58,8 +58,25 @@ def add(
 def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> RunRecord:
     # Another process may take or let go between the look and the insert: then look again.
     while True:
-        duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
+        if run.option("debounce"):
+            duplicate = _put_off(db, run)
+        else:
+            duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
         if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):
             return run
+
+
+def _put_off(db: Transaction, run: RunRecord) -> RunRecord | None:
+    """Move the same call, if it has not been claimed, to the time of this one."""
+    rows = db.rows(
+        f"""UPDATE flask_jobs.runs SET start_by = :start_by,
+            run_at = CASE WHEN run_at > :run_at THEN run_at ELSE :run_at END,
+            stage = CASE WHEN stage = 'ready' THEN 'later' ELSE stage END
+        WHERE fingerprint = :fingerprint RETURNING {runs.COLUMNS}""",
+        fingerprint=run.fingerprint,
+        run_at=run.run_at,
+        start_by=run.start_by,
+    )
+    return RunRecord._make(rows[0]) if rows else None

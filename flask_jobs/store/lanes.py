@@ -17,7 +17,7 @@ WITH RECURSIVE firsts (id) AS (
     SELECT (SELECT id FROM flask_jobs.runs WHERE lane > run.lane ORDER BY lane, {_ORDER} LIMIT 1)
     FROM firsts JOIN flask_jobs.runs AS run ON run.id = firsts.id
 )
-SELECT lane, job, queue, shape, id, key, run_at, crashes FROM flask_jobs.runs
+SELECT lane, job, queue, shape, id, key, run_at, crashes, priority FROM flask_jobs.runs
 WHERE id IN (SELECT id FROM firsts)"""
 
 # A schedule's serial run waits while another of its runs is older or running.
@@ -28,7 +28,8 @@ _HAS_ITS_TURN = """(NOT serial OR NOT EXISTS (
         OR other.id || '' < run.id)))"""
 
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
-WHERE {_HAS_ITS_TURN} AND crashes < :crashes"""
+WHERE {_HAS_ITS_TURN} AND crashes < :crashes
+AND (start_by IS NULL OR start_by > :now OR started_at IS NOT NULL)"""
 
 _FIRST_OF_NEXT_KEY = f"""SELECT id FROM flask_jobs.runs WHERE lane = :lane AND key > {{}}
     ORDER BY key, {_ORDER} LIMIT 1"""
@@ -67,6 +68,7 @@ def front(db: Transaction, lane: str, limit: int, key: str | None = None) -> lis
     rows = db.rows(
         f"""{_CANDIDATES} AND lane = :lane {of_key}
         ORDER BY {_ORDER} LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        now=db.now,
         crashes=CRASHES_BEFORE_ALONE,
         lane=lane,
         key=key,
@@ -89,6 +91,7 @@ def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[
     rows = db.rows(
         f"{_CANDIDATES} AND id = ANY(:ids) AND stage || '' = 'ready' FOR UPDATE SKIP LOCKED",
         crashes=2**31 - 1 if even_alone else CRASHES_BEFORE_ALONE,
+        now=db.now,
         ids=ids,
     )
     return [Candidate._make(row) for row in rows]
@@ -108,3 +111,29 @@ def ready_slots(db: Transaction, in_lanes: list[str]) -> list[str]:
 def keys(db: Transaction, lane: str, after: str, limit: int) -> dict[str, str]:
     """The keys of a lane in order, each with the id of its first run, at one index step each."""
     return dict(db.rows(_KEYS, lane=lane, after=after, limit=limit))
+
+
+def last_key(db: Transaction, lane: str) -> str:
+    statement = "SELECT key FROM flask_jobs.runs WHERE lane = :lane AND key IS NOT NULL"
+    return str(db.value(f"{statement} ORDER BY key DESC LIMIT 1", lane=lane) or "")
+
+
+def newest_keys(db: Transaction, lane: str, limit: int) -> list[str]:
+    """Those of the last runs of a lane."""
+    statement = "SELECT key FROM flask_jobs.runs WHERE lane = :lane"
+    order = "priority, run_at DESC, id DESC"
+    return db.column(f"{statement} ORDER BY {order} LIMIT :limit", lane=lane, limit=limit)
+
+
+def firsts_of_keys(db: Transaction, lane: str, of_keys: list[str]) -> list[str]:
+    """The id of the first run of each key that has one."""
+    found = db.column(
+        f"""SELECT (SELECT id FROM flask_jobs.runs
+            WHERE lane = :lane AND key = given.value AND crashes < :crashes
+            ORDER BY {_ORDER} LIMIT 1)
+        FROM unnest(CAST(:keys AS text[])) AS given (value)""",
+        lane=lane,
+        keys=of_keys,
+        crashes=CRASHES_BEFORE_ALONE,
+    )
+    return list(filter(None, found))

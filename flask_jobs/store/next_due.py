@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 
@@ -9,25 +10,32 @@ class NextDue(NamedTuple):
     now: float
     next_slot: float | None
     next_later: float | None
+    next_expiry: float | None
     next_rate_opening: float | None
     mode: str | None
     """The mode that an operator has switched to."""
     has_fan_outs: bool
 
     @property
+    def next_change(self) -> float | None:
+        """When a run comes due or expires."""
+        return min(filter(None, (self.next_later, self.next_expiry)), default=None)
+
+    @property
     def next_at(self) -> float | None:
-        times = (self.next_slot, self.next_later, self.next_rate_opening)
+        times = (self.next_slot, self.next_change, self.next_rate_opening)
         return min((at for at in times if at is not None), default=None)
 
 
 def next_due(db: Transaction, fireable: list[str], postponed: list[str]) -> NextDue:
     """`fireable` are the values of a schedule's `needs` that the caller can fire."""
     [row] = db.rows(
-        """SELECT
+        f"""SELECT
         (SELECT next_at FROM flask_jobs.schedules
             WHERE next_at IS NOT NULL AND NOT retired AND needs = ANY(:fireable)
             AND NOT (name = ANY(:postponed)) ORDER BY next_at LIMIT 1),
         (SELECT min(run_at) FROM flask_jobs.runs WHERE stage = 'later'),
+        (SELECT min(start_by) FROM flask_jobs.runs WHERE {runs.UNSTARTED_WITH_EXPIRY}),
         (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
         (SELECT value FROM flask_jobs.marks WHERE name = 'mode'),
         EXISTS (SELECT 1 FROM flask_jobs.fan_outs)""",

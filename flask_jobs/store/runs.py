@@ -9,6 +9,7 @@ from flask_jobs.model.uniqueness import can_stand_for
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
+UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
 
 
 def select(db: Transaction, condition: str, /, **parameters: Any) -> list[RunRecord]:
@@ -74,7 +75,7 @@ def duplicate_of(
         return None
     lock = "FOR KEY SHARE" * lock_duplicate
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)
-    if not found and run.stage != Stage.BLOCKED:
+    if not (found or run.stage == Stage.BLOCKED or run.option("debounce")):
         # Other calls have no fingerprint, which would cost every enqueue an index.
         similar = select(
             db,

@@ -6,10 +6,11 @@ the caller is told where to go on.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from flask_jobs.model.options import DEFAULT_QUEUE
-from flask_jobs.model.runs import RunRecord, RunSummary
+from flask_jobs.model.runs import RunRecord, RunSummary, seconds_at
 from flask_jobs.store.runs import select
 from flask_jobs.store.transaction import Transaction
 
@@ -17,6 +18,7 @@ STRETCH = 2000
 """Index entries that one scan passes over, for each value of the filter that leads it."""
 
 _TOP = "~"
+_SINCE = "coalesce(finished_at, started_at, enqueued_at) >= :since"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,10 @@ class RunFilter:
     name: str | None = None
     parent: str | None = None
     key: str | None = None
+    since: timedelta | datetime | None = None
+
+    def first_time(self, now: float) -> float | None:
+        return seconds_at(-self.since if isinstance(self.since, timedelta) else self.since, now)
 
 
 class Match(NamedTuple):
@@ -50,13 +56,14 @@ def scan(
     wanted = _wanted(where)
     indexed = [c for c, values in wanted.items() if (c, values) != ("queue", [DEFAULT_QUEUE])]
     lead, floor = next(iter(indexed), ""), ""
-    if wanted.keys() - {lead}:
+    if wanted.keys() - {lead} or where.since is not None:
         floors = {c: _floor(db, c, wanted.get(c, [""]), before) for c in indexed or [""]}
         lead = min(floors, key=floors.__getitem__)
         floor = floors[lead]
     leading = wanted.pop(lead, [""])
     # Concatenation keeps the planner off the other indexes.
     others = "".join(f" AND {column} || '' = ANY(:{column})" for column in wanted)
+    others += f" AND {_SINCE}" * (where.since is not None)
     # An index holds the id, so only a scan with errors has to read the table.
     columns = "id, job, sensitive, substr(error, 1, 300)" if with_errors else "id"
     found = [
@@ -66,6 +73,7 @@ def scan(
             f"""SELECT {columns} FROM flask_jobs.runs
             WHERE {_walk(lead)} AND id >= :floor{others} ORDER BY id DESC LIMIT :limit""",
             **{"value": value, "before": before, "floor": floor, "limit": limit + 1} | wanted,
+            since=where.first_time(db.now),
         )
     ]
     found.sort(reverse=True)
@@ -78,8 +86,14 @@ def count(db: Transaction, where: RunFilter) -> int:
     conditions = ["true", *(f"{column} = ANY(:{column})" for column in wanted)]
     if where.queue not in (None, DEFAULT_QUEUE):
         conditions.append("queue <> 'default'")  # Admits its index.
+    conditions += [_SINCE] * (where.since is not None)
     statement = f"SELECT count(*) FROM flask_jobs.runs WHERE {' AND '.join(conditions)}"
-    return int(db.value(statement, **wanted))
+    return int(db.value(statement, since=where.first_time(db.now), **wanted))
+
+
+def starting_with(db: Transaction, prefix: str, limit: int) -> list[RunRecord]:
+    condition = "id >= :prefix AND id < :beyond ORDER BY id LIMIT :limit"
+    return select(db, condition, prefix=prefix, beyond=prefix + _TOP, limit=limit)
 
 
 def in_full(db: Transaction, ids: list[str]) -> list[RunRecord]:

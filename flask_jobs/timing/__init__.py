@@ -3,6 +3,7 @@
 What reads a user's value raises `ValueError` for a bad one. Every datetime returned is in UTC.
 """
 
+from flask_jobs.timing.bounds import moment_of, parse_bound
 from flask_jobs.timing.catch_up import CatchUp, Plan, plan_slots
 from flask_jobs.timing.cron import Cron
 from flask_jobs.timing.durations import Duration, format_duration, parse_duration
@@ -25,7 +26,9 @@ __all__ = [
     "first_slot",
     "format_duration",
     "hourly",
+    "moment_of",
     "monthly",
+    "parse_bound",
     "parse_duration",
     "parse_rate",
     "parse_time_of_day",

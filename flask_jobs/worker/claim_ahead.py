@@ -5,13 +5,11 @@ is that a crash repeats those that had finished and were not yet stored. A crash
 against a run that was claimed ahead, since it may never have begun.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from itertools import islice, takewhile
+from collections.abc import Collection
 from typing import NamedTuple
 
 from flask_jobs.execution.claim import Claim
-from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.runs import Candidate, Ending
+from flask_jobs.model.runs import Ending
 
 _QUICK = 0.001
 """Seconds. A job that takes longer on average is never claimed ahead."""
@@ -28,15 +26,6 @@ class Ahead(NamedTuple):
     runs: int = 0
     jobs: Collection[str] = ()
 
-    def choose(
-        self, candidates: Iterable[Candidate], job_of_lane: Mapping[str, JobInfo]
-    ) -> Iterable[Candidate]:
-        def qualifies(candidate: Candidate) -> bool:
-            # Only on its first claim, or a run that crashes its worker would never be found out.
-            return not candidate.claims and job_of_lane[candidate.lane].name in self.jobs
-
-        return takewhile(qualifies, islice(candidates, self.runs))
-
 
 class QuickJobs:
     """Learns which jobs are quick, from the attempts of one worker."""
@@ -49,7 +38,9 @@ class QuickJobs:
         job, outcome = claim.job, claim.outcome
         if outcome is None or outcome.ending is not Ending.SUCCEEDED or outcome.seconds is None:
             return
-        if job.options.rerun_interrupted and not (job.options.limited or job.is_async):
+        if job.options.rerun_interrupted and not (
+            job.options.rate or job.options.ordered or job.is_async
+        ):
             earlier = self._average.get(job.name, outcome.seconds)
             self._average[job.name] = 0.8 * earlier + 0.2 * outcome.seconds
 

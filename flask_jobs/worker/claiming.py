@@ -4,69 +4,23 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from itertools import takewhile
 
 from flask_jobs.client.client import Client
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
-from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.store import claims, dependencies, lanes, limits
+from flask_jobs.store import claims, dependencies, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker.claim_ahead import Ahead
-from flask_jobs.worker.limits import Limiter, Vacancies
-
-SETTLING = 10.0
-"""Seconds after which a run that is going is no longer likely to end, or to crash, soon."""
+from flask_jobs.worker.backlog import Backlog
+from flask_jobs.worker.capacity import SETTLING, Capacity
+from flask_jobs.worker.limits import Vacancies
+from flask_jobs.worker.turns import Owner, Turns
 
 _ANCESTORS_TRIED = 1000
-
-
-class Capacity(NamedTuple):
-    """How many runs a worker can take now."""
-
-    free: int
-    """Runs that could begin at once."""
-    ahead: Ahead = Ahead()
-    is_idle: bool = True
-    is_spare_free: bool = False
-    awaited: Sequence[str] = ()
-    """The runs that its jobs are waiting for, if it has room for one."""
-    shunned: Collection[str] = ()
-    """Jobs that would only wait too, if they got the place that a waiting job has lent."""
-    has_threads: bool = True
-    has_loop: bool = True
-    """These two say which jobs it is for: those that take a thread, and async ones."""
-
-    def suits(self, job: Definition) -> bool:
-        return self.has_loop if job.uses_loop else self.has_threads
-
-
-class _Ready:
-    """The lanes that a worker may take runs from, as one transaction sees them."""
-
-    def __init__(self, db: Transaction, eligible: list[Lane], jobs: dict[str, Definition]) -> None:
-        self.db = db
-        self.lanes = eligible
-        self.job_of = {lane.lane: jobs[lane.job] for lane in eligible}
-
-    def lanes_for(self, capacity: Capacity) -> list[Lane]:
-        return [lane for lane in self.lanes if capacity.suits(self.job_of[lane.lane])]
-
-    def lanes_of(self, job: Definition) -> list[Lane]:
-        return [lane for lane in self.lanes if self.job_of[lane.lane] is job]
-
-    def first_startable(self, ids: list[str]) -> list[Candidate]:
-        """The first of these runs that may start now, if any."""
-        for candidate in sorted(lanes.among(self.db, ids, even_alone=True)) if ids else ():
-            if (job := self.job_of.get(candidate.lane)) is None:
-                continue
-            if not job.options.limited:
-                return [candidate]
-            vacancies = Vacancies.lock(self.db, job, self.lanes_of(job))
-            if vacancies and candidate in vacancies.startable([candidate]):
-                return [candidate]
-        return []
+_QUICK_TURN = 32
+"""Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
 
 class Claimer:
@@ -77,6 +31,7 @@ class Claimer:
         queues: Collection[str] | None = None,
         reserved_queues: Collection[str] = (),
         *,
+        turns: Turns | None = None,
         only_run: str | None = None,
         rate_margin: float = 0,
     ) -> None:
@@ -84,107 +39,164 @@ class Claimer:
         self._worker = worker
         self.queues = queues
         self._reserved_queues = reserved_queues
+        self._turns = turns or Turns()
         self._only_run = only_run
         self._rate_margin = rate_margin
-        self._limiter = Limiter()
         self._holding_until = math.inf
+        self.search_goes_on_at = math.inf
+        """When to claim again, if the last claim left keys that it had no time to look through."""
 
-    def eligible(self, ready: list[Lane]) -> list[Lane]:
+    def eligible(self, ready: list[Lane], paused: Pauses) -> list[Lane]:
         """The lanes that this worker may take runs from."""
-        mine = Eligibility(self._client.catalog.jobs, self.queues, self._reserved_queues)
-        return [lane for lane in ready if not mine.obstacle(lane)]
+        mine, catalog = (
+            self._client.eligibility(self.queues, self._reserved_queues),
+            self._client.catalog,
+        )
+        return [lane for lane in catalog.unpaused(ready, paused) if not mine.obstacle(lane)]
 
     def claim(self, db: Transaction, *capacities: Capacity) -> list[RunRecord]:
         """Claim runs, in the order in which they should start."""
-        ready = _Ready(db, self.eligible(lanes.lanes(db)), self._client.catalog.jobs)
+        self.search_goes_on_at = math.inf
+        backlogs = self._backlogs(db)
         if self._only_run:
-            return self._take(ready, ready.first_startable([self._only_run]), 1)
-        suspect = self._suspect(ready, capacities)
+            return self._take_first(db, backlogs, [self._only_run])
+        suspect = self._suspect(db, backlogs, capacities)
         if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
             self._holding_until = math.inf
-            return self._take(ready, suspect, 1)
-        claimed = []
+            return self._take(db, *suspect, starting=1)
+        claimed: list[RunRecord] = []
         for capacity in capacities:
-            if urgent := _urgent(ready, capacity):
-                claimed += self._take(ready, urgent, 1)
+            capacity = capacity.less(claimed)
+            suited = [b for b in backlogs if capacity.suits(b.job, b.queue)]
+            if urgent := self._take_urgent(db, suited, capacity):
+                claimed += urgent
             elif not suspect:
-                claimed += self._take(ready, self._in_order(ready, capacity), capacity.free)
+                claimed += self._take_in_turn(db, suited, capacity)
         return claimed
 
-    def _suspect(self, ready: _Ready, capacities: Sequence[Capacity]) -> list[Candidate]:
+    def _backlogs(self, db: Transaction) -> list[Backlog]:
+        jobs, ready = self._client.catalog.jobs, lanes.lanes(db)
+        found: defaultdict[Owner, list[Lane]] = defaultdict(list)
+        for lane in self.eligible(ready, pauses.get(db)) if ready else ():
+            found[lane.queue, jobs[lane.job].name, lane.first_key is not None].append(lane)
+        return [Backlog(owner, jobs[owner[1]], its_lanes) for owner, its_lanes in found.items()]
+
+    def _suspect(
+        self, db: Transaction, backlogs: list[Backlog], capacities: Sequence[Capacity]
+    ) -> tuple[Definition, list[Candidate]] | None:
         """After two crashes a run starts with no other new one, so a third shows the cause."""
         if not (with_room := [c for c in capacities if c.free or c.ahead.runs]):
-            return []
-        fronts = [lane for capacity in with_room for lane in ready.lanes_for(capacity)]
-        ids = [lane.first_id for lane in fronts if lane.crashes >= CRASHES_BEFORE_ALONE]
-        found = ready.first_startable(ids)
+            return None
+        ids = [
+            lane.first_id
+            for backlog in backlogs
+            for lane in backlog.lanes
+            if lane.crashes >= CRASHES_BEFORE_ALONE
+            and any(capacity.suits(backlog.job, lane.queue) for capacity in with_room)
+        ]
+        found = _first_startable(db, backlogs, ids)
         self._holding_until = (
             min(self._holding_until, time.monotonic() + SETTLING) if found else math.inf
         )
         return found
 
-    def _in_order(self, ready: _Ready, capacity: Capacity) -> list[Candidate]:
-        """The first runs of all lanes, as many as there is room for."""
-        if not ((free := capacity.free) or capacity.ahead.runs):
+    def _take_urgent(
+        self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
+    ) -> list[RunRecord]:
+        """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
+        if capacity.awaited:
+            needed = dependencies.with_ancestors(db, capacity.awaited, _ANCESTORS_TRIED)
+            if taken := self._take_first(db, backlogs, needed):
+                return taken
+        if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
             return []
-        found = []
-        limited = defaultdict(list)
-        for lane in ready.lanes_for(capacity):
-            if (job := ready.job_of[lane.lane]).name in capacity.shunned:
-                continue
-            if job.options.limited:
-                limited[job.name].append(lane)
+        slots = lanes.ready_slots(db, [lane.lane for b in backlogs for lane in b.lanes])
+        return self._take_first(db, backlogs, slots)
+
+    def _take_in_turn(
+        self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
+    ) -> list[RunRecord]:
+        """The highest priority first, and within it whoever was served longest ago."""
+        backlogs = [backlog for backlog in backlogs if backlog.job.name not in capacity.shunned]
+        taken: list[RunRecord] = []
+        while backlogs and (left := capacity.free + capacity.ahead.runs - len(taken)) > 0:
+            rank = min(backlog.rank for backlog in backlogs)
+            rivals = [backlog for backlog in backlogs if backlog.rank == rank]
+            backlog = min(rivals, key=lambda b: (self._turns.place_of(b.owner), b.since))
+            free, room = max(0, capacity.free - len(taken)), capacity.less(taken).queue_room
+            if backlog.job.name in capacity.ahead.jobs and backlog.queue not in room:
+                wanted = min(left, max(_QUICK_TURN, left // len(rivals)))
+            elif free:
+                wanted = min(math.ceil(free / len(rivals)), room.get(backlog.queue, free))
             else:
-                # Read one extra, so that claiming ahead stops at it and does not overtake it.
-                more = capacity.ahead.runs if job.name in capacity.ahead.jobs else 1
-                found += lanes.front(ready.db, lane.lane, free + more)
-        for its_lanes in limited.values():
-            job = ready.job_of[its_lanes[0].lane]
-            found += self._limiter.allowed(ready.db, job, its_lanes, free + 1)
-        found.sort()
-        return [*found[:free], *capacity.ahead.choose(found[free:], ready.job_of)]
+                break  # Claiming ahead must not overtake a slow job whose turn it is.
 
-    def _take(self, ready: _Ready, chosen: list[Candidate], free: int) -> list[RunRecord]:
-        """The first `free` of them start now, and the others are claimed ahead."""
-        by_lane = defaultdict(list)
-        for candidate in chosen:
-            by_lane[candidate.lane].append(candidate)
-        taken = {}
-        for lane, candidates in by_lane.items():
-            job = ready.job_of[lane]
-            self._note_starts(ready.db, job, candidates)
-            for run in claims.take(
-                ready.db,
-                [candidate.id for candidate in candidates],
-                self._worker,
-                starting=[candidate.id for candidate in chosen[:free]],
-                at_most_once=not job.options.rerun_interrupted,
-                sensitive=job.options.sensitive,
-            ):
-                taken[run.id] = run
-        return [taken[candidate.id] for candidate in chosen]
+            found = backlog.first(db, wanted, self._turns) if wanted else []
+            limit = min((b.rank for b in backlogs if b is not backlog), default=math.inf)
+            due = list(takewhile(lambda run: run.rank <= limit, found))  # noqa: B023
+            # Only on its first claim, or a run that crashes its worker would never be found out.
+            chosen = due[:free] + list(takewhile(lambda run: not run.claims, due[free:]))
+            if chosen:
+                taken += self._take(db, backlog.job, chosen, starting=free)
+                self._turns.note_served(backlog.owner)
+            if len(chosen) < len(due):
+                break
+            if len(due) < len(found):
+                backlog.rank = found[len(due)].rank
+            elif not (found and backlog.may_have_more):
+                backlogs.remove(backlog)
+                self._note_unfinished_search(backlog)
+        return taken
 
-    def _note_starts(self, db: Transaction, job: Definition, of_a_lane: list[Candidate]) -> None:
-        options, ids = job.options, [candidate.id for candidate in of_a_lane]
-        if of_a_lane[0].lane.startswith("@"):  # Messages, whose sender did not know their consumer.
+    def _note_unfinished_search(self, backlog: Backlog) -> None:
+        if backlog.lanes[0].first_key is not None:
+            goes_on_at = self._turns.round_of(backlog.owner).goes_on_at
+            self.search_goes_on_at = min(self.search_goes_on_at, goes_on_at)
+
+    def _take_first(
+        self, db: Transaction, backlogs: list[Backlog], ids: list[str]
+    ) -> list[RunRecord]:
+        found = _first_startable(db, backlogs, ids)
+        return self._take(db, *found, starting=1) if found else []
+
+    def _take(
+        self, db: Transaction, job: Definition, chosen: list[Candidate], *, starting: int
+    ) -> list[RunRecord]:
+        """So many of them start now, and the others are claimed ahead."""
+        options, ids = job.options, [candidate.id for candidate in chosen]
+        # Messages, whose sender did not know their consumer.
+        if messages := [candidate.id for candidate in chosen if candidate.lane.startswith("@")]:
             claims.assign_consumer(
-                db, ids, job.name, options.category, options.keep.total_seconds()
+                db, messages, job.name, options.category, options.keep.total_seconds()
             )
         if options.ordered:
             limits.hold_keys(db, ids)
         if options.rate:
-            keys = [candidate.key or "" for candidate in of_a_lane]
+            keys = [candidate.key or "" for candidate in chosen]
             period = options.rate.period.total_seconds()
             limits.record_starts(db, job.name, keys, period + min(self._rate_margin, period / 20))
+        taken = claims.take(
+            db,
+            ids,
+            self._worker,
+            starting=ids[:starting],
+            at_most_once=not options.rerun_interrupted,
+            sensitive=options.sensitive,
+        )
+        by_id = {run.id: run for run in taken}
+        return [by_id[run_id] for run_id in ids]
 
 
-def _urgent(ready: _Ready, capacity: Capacity) -> list[Candidate]:
-    """A run that a waiting job needs or, when all places are taken, a slot for the spare one."""
-    if capacity.awaited:
-        needed = dependencies.with_ancestors(ready.db, capacity.awaited, _ANCESTORS_TRIED)
-        if found := ready.first_startable(needed):
-            return found
-    if capacity.free or capacity.ahead.runs or not capacity.is_spare_free:
-        return []
-    suited = [lane.lane for lane in ready.lanes_for(capacity)]
-    return ready.first_startable(lanes.ready_slots(ready.db, suited))
+def _first_startable(
+    db: Transaction, backlogs: list[Backlog], ids: list[str]
+) -> tuple[Definition, list[Candidate]] | None:
+    """The first of these runs that may start now, if any, with its job."""
+    if not ids:
+        return None
+    by_lane = {lane.lane: backlog for backlog in backlogs for lane in backlog.lanes}
+    for candidate in sorted(lanes.among(db, ids, even_alone=True)):
+        backlog = by_lane.get(candidate.lane)
+        vacancies = backlog and Vacancies.lock(db, backlog.job)
+        if backlog and vacancies and candidate in vacancies.fitting([candidate], backlog.lanes):
+            return backlog.job, [candidate]
+    return None

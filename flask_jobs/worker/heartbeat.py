@@ -1,7 +1,6 @@
 """A worker's proof of life."""
 
 import os
-import socket
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +22,7 @@ class Heartbeat:
         self._client = client
         self.lease = client.settings.lease.total_seconds()
         self.interval = heartbeat_interval(self.lease)
-        host, pid = socket.gethostname(), os.getpid()
+        host, pid = client.settings.host_name, os.getpid()
         self.record = WorkerRecord(
             id=f"{host}:{pid}:{os.urandom(3).hex()}{label}",
             host=host,
@@ -38,6 +37,7 @@ class Heartbeat:
             started_at=0,
             seen_at=0,
             format=FORMAT,
+            queue_threads=codec.encode(client.settings.queue_threads, "JOBS_QUEUE_THREADS"),
         )
         self._pool = pool
         self._lock_file = LockFile(self.record.id)

@@ -1,5 +1,8 @@
 """A worker's steps taken one at a time on the calling thread, for `job_tester`."""
 
+import math
+import time
+
 from flask_jobs import shared_loop, signals
 from flask_jobs.client.after_commit import after_commit, send_run_signals
 from flask_jobs.client.client import Client
@@ -11,9 +14,10 @@ from flask_jobs.model.runs import RunRecord
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
-from flask_jobs.store import changes, fan_out_batches
+from flask_jobs.store import due_runs, fan_out_batches
 from flask_jobs.store.next_due import NextDue
-from flask_jobs.worker.claiming import Capacity, Claimer
+from flask_jobs.worker.capacity import Capacity
+from flask_jobs.worker.claiming import Claimer
 from flask_jobs.worker.outcomes import Batch
 
 
@@ -46,10 +50,14 @@ class InlineWorker:
         if due.has_fan_outs:
             after_commit(client, changed := database.write(fan_out_batches.work) or [])
             return changed
-        if due.next_later is not None and due.next_later <= due.now:
-            database.write(changes.promote, 10_000)
-        if not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
-            return None
+        if due.next_change is not None and due.next_change <= due.now:
+            after_commit(client, expired := database.write(due_runs.expire_and_promote))
+            return expired
+        while not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
+            if self._claimer.search_goes_on_at == math.inf:
+                return None
+            time.sleep(max(0, self._claimer.search_goes_on_at - time.monotonic()))
+
         claim = Claim(client, claimed[0])
         send_run_signals(client, [RunSignal(signals.job_started, claim.run)])
         claim.outcome = shared_loop.outside_a_loop(thread.execute, claim)  # The test may be async.

@@ -15,7 +15,7 @@ from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.signals import health_changed
 from flask_jobs.store import (
-    changes,
+    due_runs,
     key_values,
     limits,
     pruning,
@@ -152,7 +152,7 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
         schedules.save(db, repaired)
     # No index finds such runs, so they are looked for only after another sign of the wrong clock.
     if workers.forget_future(db, future) or stranded:
-        changes.bring_back(db, future)
+        due_runs.bring_back(db, future)
     if stranded:
         logger.warning(
             "The clock has gone back from %s. %d schedules go on from the present time.",

@@ -6,8 +6,8 @@ A job that waits for another run lends its place, and a slot gets a spare one if
 import time
 
 from flask_jobs.execution.claim import Claim
+from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.claim_ahead import Ahead
-from flask_jobs.worker.claiming import SETTLING, Capacity
 
 
 class Places:

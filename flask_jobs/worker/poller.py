@@ -7,11 +7,12 @@ import math
 import time
 
 from flask_jobs.client.client import Client
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import ClaimId, Lane, RunRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.firing import Fired
-from flask_jobs.store import changes, fan_out_batches, lanes
+from flask_jobs.store import due_runs, fan_out_batches, lanes, pauses
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claiming import Claimer
@@ -22,7 +23,6 @@ _SHORTEST_POLL = 0.02
 _POLL_WHILE_LISTENING, _POLL_OTHERWISE = 2.0, 0.5
 _LONGEST_POLL_WHILE_RUNNING = 0.5  # So that a cancel is noticed.
 _POLL_AFTER_LOSING_A_SLOT = 0.01  # Another worker is firing it.
-_PROMOTED_AT_A_TIME = 1000
 
 
 class Poller:
@@ -71,12 +71,14 @@ class Poller:
         """Read what is due and what is ready, if it is time to."""
         if not at_once and time.monotonic() < self._poll_at:
             return
-        due, ready, held = self._client.database.read(self._read)
-        has_work = bool(self._claimer.eligible(ready))
+        due, ready, paused, held = self._client.database.read(self._read)
+        has_work = bool(self._claimer.eligible(ready, paused))
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
-        self._client.wake_celery({lane.queue for lane in ready})
+        self._client.wake_celery(
+            {lane.queue for lane in self._client.catalog.unpaused(ready, paused)}
+        )
         if held is not None:
             self._outcomes.reconcile(held)
         self._has_fan_outs = due.has_fan_outs
@@ -88,12 +90,15 @@ class Poller:
         self.poll_soon(0 if fired.new else _POLL_AFTER_LOSING_A_SLOT)
         return fired
 
-    def promote_due_runs(self) -> None:
-        """Make ready the delayed runs and retries whose time has come."""
-        if time.monotonic() >= self._promote_at:
-            self._client.database.write(changes.promote, _PROMOTED_AT_A_TIME)
-            self._promote_at = math.inf
-            self.expect_runs()
+    def expire_and_promote(self) -> list[RunRecord]:
+        """Returns the runs that have expired, and those that changed with them."""
+        if time.monotonic() < self._promote_at:
+            return []
+        expired = self._client.database.write(due_runs.expire_and_promote)
+        self._promote_at = math.inf
+        self.expect_runs()
+        self.poll_soon(0 if expired else _SHORTEST_POLL)
+        return expired
 
     def work_on_fan_outs(self) -> list[RunRecord]:
         """Do a moment's work on them, if there are any. Returns the runs that changed."""
@@ -110,9 +115,12 @@ class Poller:
         self.poll_soon(rest)
         return changed or []
 
-    def _read(self, db: Transaction) -> tuple[NextDue, list[Lane], dict[ClaimId, bool] | None]:
+    def _read(
+        self, db: Transaction
+    ) -> tuple[NextDue, list[Lane], Pauses, dict[ClaimId, bool] | None]:
         due = self._slots.next_due(db, self._client.catalog)
-        return due, lanes.lanes(db), self._outcomes.read_held(db)
+        ready = lanes.lanes(db)
+        return due, ready, pauses.get(db) if ready else Pauses(), self._outcomes.read_held(db)
 
     def _plan(self, due: NextDue, *, has_work: bool, is_running: bool) -> None:
         now = time.monotonic()
@@ -127,7 +135,7 @@ class Poller:
             longest = setting.total_seconds()
         if is_running:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
-        self._fire_at, self._promote_at = local(due.next_slot), local(due.next_later)
+        self._fire_at, self._promote_at = local(due.next_slot), local(due.next_change)
         self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
         if has_work and due.next_rate_opening:
             self._poll_at = min(self._poll_at, now + due.next_rate_opening - due.now)

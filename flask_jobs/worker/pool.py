@@ -1,8 +1,8 @@
 """The runs that a worker is executing: how many more it can take, and when each has ended."""
 
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
 
 from flask_jobs import signals
 from flask_jobs.client.signals import RunSignal
@@ -10,8 +10,8 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
+from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
-from flask_jobs.worker.claiming import Capacity
 from flask_jobs.worker.places import Places
 from flask_jobs.worker.signal_sender import SignalSender
 from flask_jobs.worker.tasks import Tasks
@@ -30,6 +30,7 @@ class Pool:
         self,
         threads: int,
         async_runs: int | None,
+        queue_threads: Mapping[str, int],
         sender: SignalSender,
         wake: Callable[[], None],
         *,
@@ -39,6 +40,7 @@ class Pool:
         self._places = Places(threads)
         self._async_places = Places(async_runs) if async_runs else self._places
         self._all_places = list(dict.fromkeys([self._places, self._async_places]))
+        self._queue_threads = queue_threads
         self._has_spare = has_spare
         self._signals = sender
         self._wake = wake
@@ -65,7 +67,7 @@ class Pool:
     def capacities(self) -> list[Capacity]:
         """How many more runs it can take under each of its limits. Empty if none."""
         suspect = next((c for c in self.claims if c.run.crashes >= CRASHES_BEFORE_ALONE), None)
-        found = []
+        found, queue_room = [], self._queue_room()
         for places in self._all_places:
             has_threads = places is self._places
             capacity = places.capacity(
@@ -77,7 +79,10 @@ class Pool:
             has_loop = places is self._async_places and not self._tasks.is_blocked
             found.append(
                 capacity._replace(
-                    is_idle=not self.claims, has_threads=has_threads, has_loop=has_loop
+                    is_idle=not self.claims,
+                    has_threads=has_threads,
+                    has_loop=has_loop,
+                    queue_room=queue_room,
                 )
             )
         return [c for c in found if c.free or c.ahead.runs or c.is_spare_free or c.awaited]
@@ -126,6 +131,13 @@ class Pool:
     def end_threads(self) -> None:
         self._threads.end()
 
+    def _queue_room(self) -> dict[str, int]:
+        """A job that waits for another run has lent its place in the queue too."""
+        if not self._queue_threads:
+            return {}
+        used = Counter(claim.run.queue for claim in self.claims if not claim.awaited)
+        return {queue: most - used[queue] for queue, most in self._queue_threads.items()}
+
     def _ahead(self) -> Ahead:
         """Runs in the queue would take threads whose places are held by runs outside it."""
         held = self._places.claims
@@ -147,7 +159,7 @@ class Pool:
 
     def _enforce_timeouts(self, now: float) -> None:
         elapsed, self._looked_at = now - self._looked_at, now
-        for claim in [claim for claim in self.claims if claim.job.options.timeout]:
+        for claim in [claim for claim in self.claims if claim.timeout]:
             if claim.job.uses_loop and self._tasks.is_blocked and claim is not self._tasks.culprit:
                 claim.held_up_for += elapsed
             if not claim.outcome and (overtime := claim.overtime(now) or 0) > 0:

@@ -3,6 +3,7 @@
 import math
 import queue
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,8 @@ from flask_jobs.model.runs import Ending
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
 from flask_jobs.worker.background import BackgroundThreads
-from flask_jobs.worker.claiming import Capacity, Claimer
+from flask_jobs.worker.capacity import Capacity
+from flask_jobs.worker.claiming import Claimer
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.options import WorkerOptions
@@ -29,6 +31,7 @@ from flask_jobs.worker.pool import Pool
 from flask_jobs.worker.rescue import Rescuer
 from flask_jobs.worker.signal_sender import SignalSender
 from flask_jobs.worker.skipped_slots import SkippedSlots
+from flask_jobs.worker.turns import Turns
 
 STOP_GRACE = 2.0
 """Seconds that jobs get to stop once a shutdown has raised `Cancelled` in them."""
@@ -39,6 +42,8 @@ _LONGEST_SLEEP = 1.0
 """Seconds, so that `should_stop` is asked often enough."""
 _SLEEP_BEFORE_RETURNING = 0.01
 """Seconds between turns while only signals or maintenance keep `run` from returning."""
+_turns: weakref.WeakKeyDictionary[Client, Turns] = weakref.WeakKeyDictionary()
+"""They outlast a worker, since Celery makes one for each task."""
 
 
 class Worker:
@@ -59,7 +64,12 @@ class Worker:
         async_runs = client.settings.async_runs if options.has_extra_places else None
         self._signals = SignalSender(client)
         self._pool = Pool(
-            threads, async_runs, self._signals, self.wake, has_spare=options.has_extra_places
+            threads,
+            async_runs,
+            client.settings.queue_threads,
+            self._signals,
+            self.wake,
+            has_spare=options.has_extra_places,
         )
         places = threads + (async_runs or 0)
         self._heartbeat = Heartbeat(client, options.kind, places, self._pool, options.label)
@@ -69,6 +79,7 @@ class Worker:
             worker_id,
             self._queues,
             client.registry.reserved_queues,
+            turns=_turns.setdefault(client, Turns()),
             only_run=options.only_run,
             rate_margin=_RATE_MARGIN,
         )
@@ -147,7 +158,7 @@ class Worker:
         self._register(stays)
         self._poller.poll(at_once=not (stays or self.is_busy))
         self._fire_due_slots()
-        self._poller.promote_due_runs()
+        self._signals.send(signals_for(self._poller.expire_and_promote()))
         self._work_on_fan_outs()
         self._store_outcomes_and_claim()
 
@@ -212,6 +223,8 @@ class Worker:
         self._pool.execute([Claim(self._client, run) for run in claimed])
         if claimed or has_outcomes:
             self._poller.poll_soon()
+        if capacities and (search_at := self._claimer.search_goes_on_at) < math.inf:
+            self._poller.poll_soon(search_at - time.monotonic())
 
     def _capacities(self) -> list[Capacity]:
         now = time.monotonic()
@@ -221,7 +234,11 @@ class Worker:
         capacities = self._pool.capacities()
         if now - self._claiming_since >= self._options.claim_for:
             # A job that waits for another run could not finish without it.
-            return [Capacity(0, awaited=c.awaited) for c in capacities if c.awaited]
+            return [
+                Capacity(0, awaited=c.awaited, queue_room=c.queue_room)
+                for c in capacities
+                if c.awaited
+            ]
         self._pool.note_room(capacities)
         return capacities
 

@@ -117,7 +117,7 @@ def test_a_command_that_no_longer_applies_says_why(admin, work, drain):
     drain()
     refused = admin.press(stale, "Cancel run")
     assert refused.status == 409
-    assert "its state is now succeeded" in refused.text
+    assert "its state is succeeded" in refused.text
 
 
 def test_a_run_shows_its_call_progress_messages_and_every_attempt(admin, jobs, drain):

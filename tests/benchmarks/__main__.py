@@ -6,13 +6,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks import against_itself, against_peers, machine, table
+from tests.benchmarks import against_itself, against_peers, machine, of_sharing, of_workflows, table
 from tests.benchmarks.lab import Lab
 from tests.benchmarks.publishing import publish
 from tests.benchmarks.sampling import sample_all
 from tests.support.processes import PROJECT_ROOT
 
-MEASURES = [*against_peers.MEASURES, *against_itself.MEASURES]
+MEASURES = [
+    *against_peers.MEASURES,
+    *against_itself.MEASURES,
+    *of_workflows.MEASURES,
+    *of_sharing.MEASURES,
+]
 
 
 def parse_arguments():

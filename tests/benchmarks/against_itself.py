@@ -7,8 +7,8 @@ from tests.benchmarks.experiments import async_runs, growth, recovery, throughpu
 from tests.benchmarks.model import Figure, Measure, Row, at_least, under
 from tests.benchmarks.systems import OURS
 
-_SLOWDOWN = 1.3
-_SUFFIXES = {SQLITE: "sqlite", POSTGRESQL: "postgres"}
+SLOWDOWN = 1.3
+SUFFIXES = {SQLITE: "sqlite", POSTGRESQL: "postgres"}
 _GROWTHS = {
     "history": ("finished runs", 1_000_000),
     "waiting": ("waiting runs", 1_000_000),
@@ -16,7 +16,7 @@ _GROWTHS = {
 }
 
 
-def _row(label, unit, figure, case, baseline, target=None):
+def row(label, unit, figure, case, baseline, target=None):
     return Row(label, unit, Figure(case, figure), Figure(baseline, figure), target)
 
 
@@ -27,10 +27,7 @@ def _processes():
     return Measure(
         "processes",
         {case: partial(experiment, processes=count) for case, count in counts.items()},
-        [
-            _row(f"PostgreSQL drain, {c}", "runs/s", "rate", c, baseline, at_least(1))
-            for c in others
-        ],
+        [row(f"PostgreSQL drain, {c}", "runs/s", "rate", c, baseline, at_least(1)) for c in others],
     )
 
 
@@ -52,10 +49,10 @@ def _request_times(kind):
     experiment = partial(web.request_times, kind=kind, seconds=3)
     label = f"Web request while its process drains, {kind}"
     return Measure(
-        f"request-draining-{_SUFFIXES[kind]}",
+        f"request-draining-{SUFFIXES[kind]}",
         {case: partial(experiment, draining=case == "draining") for case in ("draining", "idle")},
         [
-            *(_row(f"{label}, {p}", "ms", p, "draining", "idle") for p in ("p50", "p99")),
+            *(row(f"{label}, {p}", "ms", p, "draining", "idle") for p in ("p50", "p99")),
             Row(f"Drain meanwhile, {kind}", "runs/s", Figure("draining", "rate")),
         ],
     )
@@ -66,9 +63,9 @@ def _full_key(kind, waiting=100_000):
     label = f"{kind} drain of other keys, while one has {waiting:,} waiting runs"
     cases = {"many waiting": waiting, "none waiting": 0}
     return Measure(
-        f"full-key-{_SUFFIXES[kind]}",
+        f"full-key-{SUFFIXES[kind]}",
         {case: partial(experiment, waiting=count) for case, count in cases.items()},
-        [_row(label, "runs/s", "rate", *cases, at_least(1 / _SLOWDOWN))],
+        [row(label, "runs/s", "rate", *cases, at_least(1 / SLOWDOWN))],
     )
 
 
@@ -78,10 +75,10 @@ def _growth(kind, what):
     cases = {f"{count:,} {things}": count for count in (size, size // 10)}
     large, lateness = f"with {size:,} {things}", Figure(f"{size:,} {things}", "p99")
     return Measure(
-        f"growth-{_SUFFIXES[kind]}-{what}",
+        f"growth-{SUFFIXES[kind]}-{what}",
         {case: partial(experiment, size=count) for case, count in cases.items()},
         [
-            _row(f"{kind} drain {large}", "runs/s", "rate", *cases, at_least(1 / _SLOWDOWN)),
+            row(f"{kind} drain {large}", "runs/s", "rate", *cases, at_least(1 / SLOWDOWN)),
             Row(f"{kind} slot lateness {large}, p99", "ms", lateness, target=under(10)),
         ],
         by_name_only=kind == POSTGRESQL,
@@ -92,7 +89,7 @@ def _recovery(kind):
     experiment = partial(recovery.after_kill, kind=kind)
     bounds = {"a live sibling": 1, "a replacement, from its start": 2}
     return Measure(
-        f"recovery-{_SUFFIXES[kind]}",
+        f"recovery-{SUFFIXES[kind]}",
         {case: partial(experiment, has_sibling="sibling" in case) for case in bounds},
         [
             Row(f"{kind} rescue by {case}", "s", Figure(case, "seconds"), target=under(bound))
@@ -105,7 +102,7 @@ def _async_runs(kind, count=500):
     label = f"{kind}, {count} async runs that each await a 1 s call"
     bounds = {"seconds": ("s", 3), "threads": ("threads", 20), "memory": ("MiB", 100)}
     return Measure(
-        f"async-{_SUFFIXES[kind]}",
+        f"async-{SUFFIXES[kind]}",
         {"at once": partial(async_runs.awaiting, kind=kind, count=count, seconds=1)},
         [
             Row(f"{label}: {name}", unit, Figure("at once", name), target=under(bound))
@@ -115,11 +112,11 @@ def _async_runs(kind, count=500):
 
 
 MEASURES = [
-    *map(_async_runs, _SUFFIXES),
-    *map(_recovery, _SUFFIXES),
+    *map(_async_runs, SUFFIXES),
+    *map(_recovery, SUFFIXES),
     _processes(),
     _request_cost(),
-    *map(_request_times, _SUFFIXES),
-    *map(_full_key, _SUFFIXES),
-    *(_growth(kind, what) for kind in _SUFFIXES for what in _GROWTHS),
+    *map(_request_times, SUFFIXES),
+    *map(_full_key, SUFFIXES),
+    *(_growth(kind, what) for kind in SUFFIXES for what in _GROWTHS),
 ]

@@ -98,10 +98,12 @@ def _idle():
 
 
 MEASURES = [
-    _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 2}),
+    _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 2.5}),
     _drain("drain-sleeping", SQLITE, 2_000, "runs that sleep 1 to 10 ms", {"huey": 1}, sleeps=True),
     _enqueue(),
-    _drain("drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1, "Procrastinate": 7}),
+    _drain(
+        "drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1.2, "Procrastinate": 7}
+    ),
     _start("start-same-process", "same process", KINDS, same_process=True),
     _start("start-postgres", "across processes", [POSTGRESQL], same_process=False),
     _start_after_idling(),

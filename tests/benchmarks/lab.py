@@ -1,15 +1,19 @@
 """What a whole benchmark run shares, and what each sample borrows from it and gives back."""
 
 import itertools
+import os
 import tempfile
 import threading
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from tests.benchmarks import seeds
 from tests.benchmarks.databases import SQLITE, PostgreSQLDatabase, SQLiteFile
 from tests.benchmarks.remote import Remote
-from tests.benchmarks.systems import OURS
+from tests.benchmarks.systems import OURS, RELEASED
+from tests.support import released
+from tests.support.processes import PROJECT_ROOT
 from tests.support.services import PostgreSQL
 
 
@@ -27,6 +31,11 @@ class Lab(ExitStack):
 
     def new_path(self, suffix):
         return self.folder / f"{next(self._numbers)}{suffix}"
+
+    @cached_property
+    def released_path(self):
+        """The PYTHONPATH under which today's benchmarks import the released package."""
+        return f"{released.extract(self.new_path(''))}{os.pathsep}{PROJECT_ROOT}"
 
     def new_database(self, kind, seed=None):
         with self._lock:
@@ -62,7 +71,8 @@ class Sample(ExitStack):
 
     def start(self, system, database):
         url = database.url if database else ""
-        return self.enter_context(Remote(system, url, log=self.lab.new_path(".log")))
+        env = {"PYTHONPATH": self.lab.released_path} if system == RELEASED else None
+        return self.enter_context(Remote(system, url, log=self.lab.new_path(".log"), env=env))
 
     def start_ours(self, database):
         return self.start(OURS, database)

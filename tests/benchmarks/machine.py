@@ -14,7 +14,7 @@ import psutil
 
 from tests.support.programs import MissingProgram, find_program
 
-_PEERS = ("huey", "Procrastinate", "PgQueuer", "APScheduler")
+_PEERS = ("huey", "Procrastinate", "PgQueuer", "APScheduler", "DBOS")
 
 
 def file_system(folder):

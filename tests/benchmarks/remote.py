@@ -13,17 +13,21 @@ class SampleFailed(Exception):
 
 
 class Remote(Process):
-    def __init__(self, system, url, *, log):
+    def __init__(self, system, url, *, log, env=None):
         self._commands, commands = Pipe()
         self._notes, notes = Pipe(duplex=False)
         with commands, notes:
             ends = [commands.fileno(), notes.fileno()]
             command = [sys.executable, "-m", "tests.benchmarks.actor", system, url, *ends]
-            super().__init__(command, log=log, cwd=log.parent, pass_fds=ends)
+            super().__init__(command, log=log, cwd=log.parent, pass_fds=ends, env=env)
 
     def send(self, name, /, *arguments, **options):
         """Give a command, whose result is left for `answer`."""
         self._commands.send((name, arguments, options))
+
+    @property
+    def has_answer(self):
+        return self._commands.poll()
 
     def answer(self):
         return _receive({self._commands: self})

@@ -16,10 +16,10 @@ class Seed(NamedTuple):
 def fill(sample, database, seed):
     with sample.start_ours(database) as remote:
         remote.ask("connect")
-        if seed.kind == "history":
+        if needs_worker := seed.kind in ("history", "workflows", "spent keys"):
             remote.ask("start_work")
         remote.ask("add_original", seed.kind)
-        if seed.kind == "history":
+        if needs_worker:
             remote.terminate()
     if seed.kind == "schedules":
         later = f"n * 43200.0 / {seed.count}"  # None comes due during a benchmark.
@@ -27,8 +27,13 @@ def fill(sample, database, seed):
             c: f"{c} + {later}" for c in ("anchor", "next_at")
         }
         _copy(database, "schedules", seed.count - 1, changes)
+    elif seed.kind == "spent keys":
+        _copy(database, "runs", seed.count - 1, {"id": _OLDER_ID, "key": "key || n"})
+        _copy(database, "rate_uses", seed.count - 1, {"key": "key || n"})
     else:
         _copy(database, "runs", seed.count - 1, {"id": _OLDER_ID})
+    if seed.kind == "workflows":
+        _copy(database, "steps", seed.count - 1, {"run": _OLDER_ID.replace("id,", "run,")})
     database.settle()
 
 

@@ -5,7 +5,8 @@ import pytest
 from flask_jobs import DatabaseError, Fail, Retry, current_run
 from flask_jobs.store import transfer
 from flask_jobs.store.tables import TABLES
-from flask_jobs.worker.claiming import Capacity, Claimer
+from flask_jobs.worker.capacity import Capacity
+from flask_jobs.worker.claiming import Claimer
 
 
 @pytest.fixture

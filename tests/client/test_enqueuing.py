@@ -80,7 +80,7 @@ def test_a_delayed_run_waits_for_its_time(echo, clock, drain):
         ({"name": "a\0b"}, "cannot be shown"),
         ({"key": "k" * 201}, "limit of 200"),
         ({"priority": 2**31}, "whole number"),
-        ({"after": ["an id"]}, "runs that enqueue returned"),
+        ({"after": [7]}, "give runs or their ids"),
         ({"site": "example.com"}, "base URL"),
     ],
 )

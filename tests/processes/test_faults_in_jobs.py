@@ -162,7 +162,7 @@ def test_an_error_that_breaks_its_own_reporting_is_still_recorded(project):
     assert_failed(perform(project, errors), errors, attempts=2)
 
 
-def test_a_result_that_cannot_be_stored_fails_the_run_without_repeating_its_work(each_project):
+def test_a_result_that_cannot_be_stored_is_left_out_with_a_note(each_project):
     errors = {
         "object": "type object cannot be stored",
         "huge result": "over the limit of 1 MiB",
@@ -170,7 +170,9 @@ def test_a_result_that_cannot_be_stored_fails_the_run_without_repeating_its_work
         "half a character": "surrogates not allowed",
         "huge number": "Cannot store the result",
     }
-    assert_failed(perform(each_project, errors), errors, attempts=1)
+    for deed, run in perform(each_project, errors).items():
+        assert (run.state, run.result) == ("succeeded", None)
+        assert errors[deed] in run.messages()[-1].text
 
 
 def test_odd_text_is_escaped_and_huge_output_is_cut_with_a_mark(each_project):

@@ -5,7 +5,8 @@ from enum import StrEnum
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, NotFound
-from flask_jobs.model.schedules import SCHEDULE_FIELDS, ScheduleChanges
+from flask_jobs.model.schedule_keywords import ScheduleChanges
+from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.schedules.api import page
 from flask_jobs.store import schedules as stored
 

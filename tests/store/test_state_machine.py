@@ -15,7 +15,17 @@ from hypothesis.stateful import (
 )
 
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
-from flask_jobs.store import changes, claims, enqueuing, lanes, pruning, runs, stats, tables
+from flask_jobs.store import (
+    changes,
+    claims,
+    due_runs,
+    enqueuing,
+    lanes,
+    pruning,
+    runs,
+    stats,
+    tables,
+)
 from flask_jobs.store.sqlite import SQLite
 
 DAY = 86_400
@@ -176,6 +186,9 @@ class Store(RuleBasedStateMachine):
             self.end(run, "succeeded")
         elif ending == "cancelled" or run.asked_to_stop:
             self.end(run, "cancelled")
+        elif ending == "waiting":
+            self.wait(run, self.now + (retry_in or 0))
+            run.attempt, run.crashes = run.attempt - 1, 0
         elif ending in ("failed", "timed out"):
             if retry_in is None:
                 self.end(run, "failed")
@@ -247,7 +260,7 @@ class Store(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([1, 60, DAY, 90 * DAY]))
     def let_time_pass(self, seconds):
         self.now += seconds
-        self.write(changes.promote, 1000)
+        self.write(due_runs.promote, 1000)
         self.write(pruning.delete_expired)
         self.write(stats.fold)
         for run in self.find(lambda run: run.stage == "later"):

@@ -14,11 +14,15 @@ VERSION_0_1_0 = "769c91d"
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     """The environment in which a process imports Flask-Jobs 0.1.0."""
-    command = ["git", "archive", VERSION_0_1_0, "flask_jobs"]
-    archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=False)
-    if archive.returncode:
+    try:
+        return {"PYTHONPATH": extract(tmp_path_factory.mktemp("released"))}
+    except subprocess.CalledProcessError:
         pytest.skip(f"This needs a clone that has the commit {VERSION_0_1_0}.")
-    folder = tmp_path_factory.mktemp("released")
+
+
+def extract(folder):
+    command = ["git", "archive", VERSION_0_1_0, "flask_jobs"]
+    archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    return {"PYTHONPATH": folder}
+    return folder

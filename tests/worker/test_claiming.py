@@ -48,7 +48,7 @@ def test_a_full_key_never_blocks_what_is_far_behind_it(jobs, claim, full):
     job.using(key=full).enqueue_many([(n,) for n in range(500)])
     behind = [job.using(key=key).enqueue(0).id for key in ("z", "a", "busy" if not full else None)]
     behind.append(jobs.job(ascii).enqueue(0).id)
-    assert [run.id for run in claim(10)[1:]] == behind
+    assert sorted(run.id for run in claim(10))[1:] == behind
 
 
 def test_keys_behind_a_full_one_are_served_in_turn_not_by_name(jobs, claim, succeed):

@@ -44,7 +44,7 @@ def test_old_runs_are_pruned_in_short_batches_and_unfinished_ones_never(
     jobs.schedules.delete("deleted")
     batches, delete = [], pruning.delete
     monkeypatch.setattr(
-        pruning, "delete", lambda db, ids: batches.append(len(ids)) or delete(db, ids)
+        pruning, "delete", lambda db, ids, **how: batches.append(len(ids)) or delete(db, ids, **how)
     )
     pruned_at_each_run = []
 

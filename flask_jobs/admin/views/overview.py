@@ -13,7 +13,7 @@ from flask_jobs.monitoring import stats
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
 from flask_jobs.monitoring.problems import Problem
 from flask_jobs.monitoring.safe_values import iso, plain
-from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.monitoring.serializers import Presenter, pauses_data
 
 _PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
 """The minutes in each bar of the chart, and how many bars there are."""
@@ -42,10 +42,11 @@ def overview() -> Response:
             {"at": iso(at), "succeeded": t.succeeded, "failed": t.failed} for at, t in series
         ],
         "queues": [asdict(queue) for queue in status.queues],
+        "paused": pauses_data(status.pauses),
         "running": [presenter.run(run) for run in running],
         "next": [present(schedule) for schedule in stats.soonest_schedules(client, _LISTED)],
     }
-    return responses.show("overview.html", data, periods=_PERIODS)
+    return responses.show("overview.html", data, periods=_PERIODS, pauses=status.pauses.describe())
 
 
 def problem_data(problem: Problem) -> dict[str, Any]:

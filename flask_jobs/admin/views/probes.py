@@ -15,7 +15,7 @@ from flask_jobs.client.runs import Runs
 from flask_jobs.hosts import standalone
 from flask_jobs.model import validators
 from flask_jobs.monitoring.health import read_status
-from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.monitoring.serializers import Presenter, pauses_data
 
 TICK_EVERY = 5
 """Seconds from one tick by URL to the next that is accepted."""
@@ -58,6 +58,7 @@ def health() -> Response:
         {
             "status": "ok" if status.is_healthy else "down",
             "workers": len(status.workers),
+            "paused": pauses_data(status.pauses),
             "problems": [problem_data(problem) for problem in status.problems],
         }
     )

@@ -9,7 +9,7 @@ from werkzeug import Response
 from flask_jobs.admin import requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.client.run import Run
-from flask_jobs.client.runs import Runs
+from flask_jobs.client.runs import Runs, run_starting_with
 from flask_jobs.client.selection import FAILURES_GROUPED, FILTERS, Command, Selection
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue, NotFound
@@ -127,7 +127,8 @@ def _subject(found: Run) -> str:
 
 
 def _require(run_id: str) -> Run:
-    if found := Runs(current_client()).get(run_id):
+    client = current_client()
+    if found := Runs(client).get(run_id) or run_starting_with(client, run_id):
         return found
     raise NotFound("There is no such run. It may have been pruned or discarded.")
 

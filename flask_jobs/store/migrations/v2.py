@@ -10,12 +10,14 @@ MIGRATION = Migration(
         "ALTER TABLE flask_jobs.workers ADD COLUMN format integer NOT NULL DEFAULT 1",
         "ALTER TABLE flask_jobs.workers ADD COLUMN moved_at double precision",
         "ALTER TABLE flask_jobs.workers ADD COLUMN blocked_by text",
+        "ALTER TABLE flask_jobs.workers ADD COLUMN queue_threads text NOT NULL DEFAULT '{}'",
         "ALTER TABLE flask_jobs.runs ADD COLUMN reported_at double precision",
         "ALTER TABLE flask_jobs.runs ADD COLUMN options text",
         "ALTER TABLE flask_jobs.runs ADD COLUMN holds_key boolean",
         'ALTER TABLE flask_jobs.runs ADD COLUMN parent text COLLATE "C"',
         "ALTER TABLE flask_jobs.runs ADD COLUMN parent_step integer",
         "ALTER TABLE flask_jobs.runs ADD COLUMN at_step integer",
+        "ALTER TABLE flask_jobs.runs ADD COLUMN start_by double precision",
         """CREATE TABLE flask_jobs.steps (
             run text COLLATE "C" NOT NULL,
             number integer NOT NULL,
@@ -61,6 +63,11 @@ MIGRATION = Migration(
     ],
     usable_from=1,
     indexes=[
+        Index(
+            "runs_expiring_unstarted",
+            """flask_jobs.runs (start_by)
+            WHERE start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL""",
+        ),
         Index("runs_by_key", "flask_jobs.runs (key, id) WHERE key IS NOT NULL"),
         Index("runs_by_parent", "flask_jobs.runs (parent, id) WHERE parent IS NOT NULL"),
         Index(

@@ -12,14 +12,16 @@ from flask_jobs.store.transaction import Row, Transaction
 
 _ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
+_TABLE_OF_LIST = re.compile(r"unnest\(CAST\(:(\w+) AS text\[\]\)\) AS (\w+) \(value\)")
 _ONLY_FOR_POSTGRESQL = re.compile(r'FOR (KEY SHARE|(NO KEY )?UPDATE)( SKIP LOCKED)?| COLLATE "C"')
 
 
 @lru_cache(maxsize=512)
 def _translate(statement: str, schema: str) -> tuple[str, tuple[str, ...]]:
     """The statement in SQLite's dialect, and which of its parameters are lists."""
-    lists = tuple(set(_LIST.findall(statement)))
+    lists = tuple({*_LIST.findall(statement), *dict(_TABLE_OF_LIST.findall(statement))})
     statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", statement)
+    statement = _TABLE_OF_LIST.sub(r"json_each(:\1) AS \2", statement)
     statement = _ONLY_FOR_POSTGRESQL.sub("", statement)
     return re.sub(r"\bflask_jobs[._]", f"{schema}_", statement), lists
 

@@ -9,9 +9,11 @@ from tests.benchmarks.remote import next_note
 _SETTLE = 10
 
 
-def idle(sample, system, kind, seconds):
+def idle(sample, system, kind, seconds, seed=None):
     """The worker first does one run, so that it has loaded all that it needs."""
-    database = kind and sample.database(kind)
+    database = kind and sample.database(
+        kind, seed and seed._replace(count=sample.scaled(seed.count, at_least=1))
+    )
     if database:
         with sample.start_producer(system, database) as producer:
             producer.ask("enqueue", 0, None)

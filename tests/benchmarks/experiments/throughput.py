@@ -35,8 +35,34 @@ def drain_past_full_key(sample, kind, count, waiting):
     return {"rate": drain_rate(sample, OURS, database, count, command="enqueue_with_keys")}
 
 
+def drain_beside(sample, kind, count, what, size, **options):
+    """With so many runs of a seed in the database, none of which can start."""
+    database = sample.database(kind, Seed(what, sample.scaled(size, at_least=1)))
+    return {"rate": drain_rate(sample, OURS, database, count, **options)}
+
+
+def drain_spread(sample, kind, count, over, parts, system=OURS):
+    """The runs are spread over so many jobs or keys."""
+    parts = sample.scaled(parts, at_least=1)
+    options = {
+        "command": "enqueue_spread",
+        "arguments": (over, parts),
+        "jobs": parts * (over == "jobs"),
+    }
+    return {"rate": drain_rate(sample, system, sample.database(kind), count, **options)}
+
+
 def drain_rate(
-    sample, system, database, count, *, sleeps=False, processes=1, command="enqueue_many"
+    sample,
+    system,
+    database,
+    count,
+    *,
+    sleeps=False,
+    processes=1,
+    command="enqueue_many",
+    arguments=(),
+    jobs=0,
 ):
     """From the start of the first run until the database shows that all have finished."""
     count = sample.scaled(count)
@@ -44,12 +70,20 @@ def drain_rate(
     seconds = [chance.uniform(0.001, 0.010) if sleeps else 0 for _ in range(count)]
     calls = list(zip(seconds, [None] * (count - 1) + [_LAST], strict=True))
     with sample.start_producer(system, database) as producer:
-        probe = probes.probe_for(system, producer.ask(command, calls))
+        if jobs:
+            producer.ask("declare_jobs", jobs)
+        probe = probes.probe_for(system, producer.ask(command, calls, *arguments))
 
     workers = [sample.start(system, database) for _ in range(processes)]
-    if processes > 1:  # None may still be loading while the others work.
-        for worker in workers:
+    for worker in workers:
+        if jobs:
+            worker.ask("declare_jobs", jobs)
+        if processes > 1:  # None may still be loading while the others work.
             worker.ask("connect")
+    return count / time_drain(database, workers, probe, count)
+
+
+def time_drain(database, workers, probe, count):
     with database.connect() as connection:
         for worker in workers:
             worker.send("start_work")
@@ -60,5 +94,6 @@ def drain_rate(
         finished = probes.time_of_finish(database, connection, probe)
     for worker in workers:
         worker.kill()
+
     probes.check_succeeded(database, probe, count)
-    return count / (finished - min(started for _, started in notes))
+    return finished - min(started for _, started in notes)

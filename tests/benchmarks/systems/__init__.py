@@ -7,9 +7,12 @@ from importlib import import_module
 
 THREADS = 4
 OURS = "Flask-Jobs"
+RELEASED = "Flask-Jobs 0.1.0"
 
 _MODULES = {
     OURS: "ours",
+    RELEASED: "ours",
+    "DBOS": "dbos",
     "huey": "huey",
     "Procrastinate": "procrastinate",
     "PgQueuer": "pgqueuer",

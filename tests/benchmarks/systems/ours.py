@@ -1,13 +1,15 @@
 """Flask-Jobs, with no setting but its database."""
 
 import time
+from contextlib import suppress
 
 from flask import Flask
 
-from flask_jobs import JobScheduler, current_run
+from flask_jobs import InvalidArguments, JobScheduler, current_run
 from flask_jobs.model.settings import Settings
 from tests.benchmarks import workload
 from tests.benchmarks.systems import THREADS, Base
+from tests.support.waiting import wait_until
 
 
 def make_app():
@@ -21,6 +23,16 @@ def tick():
     workload.note_slot(time.time() - current_run.scheduled_for.timestamp())
 
 
+def flow(steps, mark):
+    workload.perform(0, mark)
+    for number in range(steps):
+        current_run.step(f"step {number}", nothing)
+
+
+def nothing():
+    pass
+
+
 class System(Base):
     def __init__(self, url, **config):
         self.app = make_app()
@@ -29,6 +41,13 @@ class System(Base):
         self.perform = self.jobs.job(workload.perform)
         self.limited = self.jobs.job(name="limited", concurrency=1)(workload.perform)
         self.jobs.job(queue="slots")(tick)
+        self.rated = self.jobs.job(name="rated", rate="1/h")(workload.perform)
+        self.bulky = self.jobs.job(name="bulky")(lambda text: None)
+        self.flow = self.jobs.job(flow)
+        self.sleeper = self.jobs.job(name="sleeper")(lambda: current_run.wait("week", "7d"))
+        self.gathering = self.jobs.job(name="gathering")(
+            lambda count: current_run.gather("all", map(self.bulky.prepare, [""] * count)).succeeded
+        )
         assert Settings.read(self.app.config).threads == THREADS
 
     def install(self):
@@ -71,6 +90,51 @@ class System(Base):
         runs = self.call.enqueue_many([(url, n == count - 1) for n in range(count)])
         return runs[0].id, runs[-1].id
 
+    def declare_jobs(self, count):
+        self.many = [self.jobs.job(workload.perform, name=f"job-{n}") for n in range(count)]
+
+    def enqueue_spread(self, calls, over, count):
+        """Evenly over so many jobs, or keys of the plain or the limited job."""
+        targets = {
+            "jobs": lambda n: self.many[n],
+            "keys": lambda n: self.perform.using(key=f"key-{n:07}"),
+            "limited keys": lambda n: self.limited.using(key=f"key-{n:07}"),
+        }
+        runs = [targets[over](n).enqueue_many(calls[n::count]) for n in range(count)]
+        return runs[0][0].id, runs[-1][-1].id
+
+    def enqueue_as(self, level, owner, calls):
+        """For the key, the job or the queue of this number."""
+        job = self.many[owner] if level == "job" else self.perform.using(**{level: f"of-{owner}"})
+        return [run.id for run in job.enqueue_many(calls)]
+
+    def enqueue_flows(self, count, steps):
+        runs = self.flow.enqueue_many([(steps, None)] * (count - 1) + [(steps, "last")])
+        return runs[0].id, runs[-1].id
+
+    def enqueue_gather(self, count):
+        return self.gathering.enqueue(count).id
+
+    def enqueue_followers(self, count, characters):
+        """Returns the run that they follow, which waits for `start`."""
+        first = self.limited.using(delay="1d").enqueue(0, None)
+        at_a_time = min(count, 2**25 // max(1, characters))
+        for start in range(0, count, at_a_time):
+            self.bulky.using(after=first).enqueue_many(
+                [("x" * characters,)] * min(at_a_time, count - start)
+            )
+        return first.id
+
+    def start(self, run_id):
+        self.jobs.runs.get(run_id).retry()
+
+    def time_batch(self, count):
+        """Seconds until a batch is stored or refused."""
+        began = time.perf_counter()
+        with suppress(InvalidArguments):
+            self.perform.enqueue_many((0, None) for _ in range(count))
+        return time.perf_counter() - began
+
     def add_schedules(self, starts):
         for number, start in enumerate(starts):
             delay = (start - time.time()) % 1
@@ -85,6 +149,12 @@ class System(Base):
                 self.perform.using(priority=-1).enqueue(0, None)
             case "full key":
                 self.limited.using(key="full").enqueue(3600, None)
+            case "workflows":
+                run = self.sleeper.enqueue()
+                wait_until(lambda: run.refresh().record.is_waiting)
+            case "spent keys":
+                first, _ = self.rated.using(key="key").enqueue_many([(0, None)] * 2)
+                first.wait(timeout=60).discard()
             case "schedules":
                 self.jobs.schedules.save("daily", job="tick", every="1d", delay="12h")
 

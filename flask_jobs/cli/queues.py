@@ -1,0 +1,109 @@
+"""The commands `queues`, `pause` and `resume`. The last two take a schedule too."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from flask_jobs.cli import schedules, terminal
+from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.client.client import Client
+from flask_jobs.client.queues import DEPTH_CAP, Queues, job_called, read_pauses
+from flask_jobs.model.errors import NotFound, did_you_mean
+from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.serializers import pauses_data
+from flask_jobs.schedules.api import Schedules
+
+
+@click.command("queues")
+@json_option
+@pass_client
+def list_queues(client: Client, as_json: bool) -> None:
+    """List the queues, with their ready runs."""
+    found = Queues(client).list()
+    if as_json:
+        terminal.print_json(list(map(asdict, found)))
+        return
+    if found:
+        terminal.print_table([queue_row(asdict(queue)) for queue in found])
+    _print_pauses(client)
+
+
+def queue_row(queue: dict[str, Any], cap: int = DEPTH_CAP) -> dict[str, object]:
+    return {
+        "queue": queue["name"],
+        "state": "paused" if queue["paused"] else None,
+        "ready": formatting.capped(queue["depth"], cap),
+        "for": formatting.span(queue["waiting"] or None),
+    }
+
+
+def _command(verb: str, text: str) -> click.Command:
+    @click.command(verb, help=text)
+    @click.argument("name", metavar="[SCHEDULE]", required=False)
+    @click.option(
+        "--queue", "queues", multiple=True, help="A queue. It may be given several times."
+    )
+    @click.option("--job", "jobs", multiple=True, help="A job. Likewise.")
+    @click.option("--all", "is_all", is_flag=True, help="Every queue and job.")
+    @json_option
+    @pass_client
+    def command(
+        client: Client,
+        name: str | None,
+        queues: tuple[str, ...],
+        jobs: tuple[str, ...],
+        is_all: bool,
+        as_json: bool,
+    ) -> None:
+        if bool(name) + bool(queues or jobs) + is_all != 1:
+            raise click.UsageError("Give a schedule, or --queue and --job, or --all.")
+        if name:
+            _change_schedule(client, verb, name, as_json)
+        else:
+            _change_queues(client, verb == "pause", queues, jobs)
+            if as_json:
+                terminal.print_json(pauses_data(read_pauses(client)))
+            else:
+                _print_pauses(client)
+
+    return command
+
+
+def _change_schedule(client: Client, verb: str, name: str, as_json: bool) -> None:
+    stored = Schedules(client)
+    try:
+        changed = stored.pause(name) if verb == "pause" else stored.resume(name)
+    except NotFound as error:
+        raise NotFound(f"{error} For a queue or a job, give --queue or --job.") from None
+    schedules.report(client, changed, as_json)
+
+
+def _change_queues(
+    client: Client, pauses: bool, queues: tuple[str, ...], jobs: tuple[str, ...]
+) -> None:
+    """With neither, all of them."""
+    stored = Queues(client)
+    known = [queue.name for queue in stored.list()]
+    for job in [job_called(client, name) for name in jobs]:  # A typing mistake changes nothing.
+        (stored.pause_job if pauses else stored.resume_job)(job)
+    for queue in queues:
+        (stored.pause if pauses else stored.resume)(queue)
+        if queue.strip() not in known:
+            terminal.note(
+                f"No job of this app uses the queue {queue!r}.{did_you_mean(queue, known)}"
+            )
+    if not (queues or jobs):
+        (stored.pause_all if pauses else stored.resume_all)()
+
+
+def _print_pauses(client: Client) -> None:
+    paused = read_pauses(client).describe()
+    terminal.say(f"Paused: {', '.join(paused)}." if paused else "No queue or job is paused.")
+
+
+COMMANDS = [
+    list_queues,
+    _command("pause", "Keep a schedule from making runs, or a queue or a job from starting them."),
+    _command("resume", "End a pause. A schedule goes on from its next slot."),
+]

@@ -1,0 +1,100 @@
+"""Turns checked calls and their options into the records of new runs."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flask_jobs.client.run_options import RunOptions
+from flask_jobs.model import codec, uniqueness
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.runs import RunRecord, seconds_at
+from flask_jobs.model.transitions import waiting_stage
+
+
+class CheckedCall(NamedTuple):
+    """A call that fits its job, as it is stored."""
+
+    shape: str
+    arguments: str
+
+
+Draft = tuple[str, CheckedCall, str | None]
+"""A run's id, its call and its `meta`."""
+
+
+def check_options(job: JobInfo, given: RunOptions) -> None:
+    if job.options.ordered and given.priority not in (None, job.options.priority):
+        raise InvalidValue("priority", f"{job.name} is ordered, so no run of it may pass another.")
+    wait = given.delay or given.debounce or given.at
+    if (
+        wait
+        and (start_by := seconds_at(given.expires, now := time.time()))
+        and start_by <= (seconds_at(wait, now) or 0)
+    ):
+        raise InvalidValue("expires", "the run would expire before it is due. It counts from now.")
+
+
+def records(
+    job: JobInfo, given: RunOptions, site: str | None, drafts: Sequence[Draft], now: float
+) -> list[RunRecord]:
+    """The runs as they are to be stored. `now` is the database's time."""
+    options, further = job.options, _further_options(job, given)
+    run_at = max(now, seconds_at(given.at or given.delay or given.debounce, now) or now)
+    stage, start_by = waiting_stage(run_at, now), seconds_at(given.expires, now)
+    keep = (options.keep if given.keep is None else given.keep).total_seconds()
+    retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
+    is_new = bool(given.timeout or start_by)
+    made = [
+        RunRecord(
+            run_id,
+            job.name,
+            call.arguments,
+            job.stored_shape(call.shape, given.host, is_new=is_new),
+            queue=given.queue or options.queue,
+            priority=options.priority if given.priority is None else given.priority,
+            stage=stage,
+            enqueued_at=now,
+            run_at=run_at,
+            keep=keep,
+            name=given.name,
+            category=given.category or options.category,
+            key=given.key,
+            meta=meta,
+            site=site,
+            sensitive=options.sensitive,
+            retry=retry,
+            options=further,
+            start_by=start_by,
+        )
+        for run_id, call, meta in drafts
+    ]
+    # A merge would move a run of an ordered job ahead of others.
+    if not (given.debounce or (given.unique and not options.ordered)):
+        return made
+    after = [run.id for run in given.after]
+    return [
+        run._replace(fingerprint=uniqueness.fingerprint(run, _identity(job, run.arguments), after))
+        for run in made
+    ]
+
+
+def _further_options(job: JobInfo, given: RunOptions) -> str | None:
+    """For `RunRecord.options`."""
+    further: dict[str, Any] = {}
+    if given.keep is not None and job.name.startswith("@"):  # Or the consumer's would apply.
+        further["keep"] = given.keep
+    if given.when == "finished":
+        further["when"] = given.when
+    if given.timeout:
+        further["timeout"] = given.timeout
+    if given.debounce:
+        further["debounce"] = True
+    return codec.encode(further, "the options") if further else None
+
+
+def _identity(job: JobInfo, arguments: str) -> str:
+    """The same for equal calls, whether an argument is given by position or by name."""
+    args, kwargs = codec.decode(arguments)
+    bound = job.parameters.signature.bind(*args, **kwargs)
+    return codec.canonical(codec.encode_call(job.name, bound.args, bound.kwargs))

@@ -1,0 +1,54 @@
+"""Runs whose time has come: to start, or to expire."""
+
+from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.transitions import finished
+from flask_jobs.store import fan_outs, runs
+from flask_jobs.store.changes import save
+from flask_jobs.store.transaction import Transaction
+
+_PROMOTED_AT_A_TIME = 1000
+
+
+def expire_and_promote(db: Transaction) -> list[RunRecord]:
+    """Returns the runs that have expired, and those that changed with them."""
+    promote(db, _PROMOTED_AT_A_TIME)
+    return expire(db, fan_outs.BATCH)
+
+
+def expire(db: Transaction, limit: int) -> list[RunRecord]:
+    """Skip the runs that have not started in the time that they were given."""
+    condition = f"{runs.UNSTARTED_WITH_EXPIRY} AND start_by <= :now"
+    late = runs.select(
+        db,
+        f"{condition} ORDER BY start_by LIMIT :limit FOR UPDATE SKIP LOCKED",
+        now=db.now,
+        limit=limit,
+    )
+    return save(
+        db,
+        [finished(run, Stage.SKIPPED, db.now, "It expired before it could start.") for run in late],
+    )
+
+
+def promote(db: Transaction, limit: int) -> None:
+    """Make ready the runs whose time has come."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
+            SELECT id FROM flask_jobs.runs WHERE stage = 'later' AND run_at <= :now
+            ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED)""",
+        now=db.now,
+        limit=limit,
+    )
+    db.wake_workers()
+
+
+def bring_back(db: Transaction, future: float) -> None:
+    """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,
+            enqueued_at = :now, started_at = started_at * 0 + :now
+        WHERE stage = 'later' AND run_at > :future
+        AND coalesce(started_at, enqueued_at) > :future""",
+        now=db.now,
+        future=future,
+    )

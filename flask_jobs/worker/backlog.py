@@ -1,0 +1,78 @@
+"""The ready runs of one job in one queue, with keys or without, as one transaction sees them."""
+
+import math
+from itertools import chain, zip_longest
+
+from flask_jobs.model.runs import Candidate, Lane
+from flask_jobs.registry.definition import Definition
+from flask_jobs.store import lanes
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.worker.limits import Vacancies
+from flask_jobs.worker.turns import KeyRound, Owner, Turns
+
+_FEW_KEYS = 8
+"""With fewer keys than this, each is asked for several runs at once."""
+_WINDOW = 30
+"""How far into the lanes to look for a run that outranks the keys whose turn it is."""
+
+
+class Backlog:
+    def __init__(self, owner: Owner, job: Definition, its_lanes: list[Lane]) -> None:
+        self.owner = owner
+        self.job = job
+        self.lanes = its_lanes
+        """Calls of several shapes have a lane each, but they keep one order."""
+        self.rank = -max(lane.priority for lane in its_lanes)
+        """No run of it that may start has a lower rank."""
+        self.since = min(lane.run_at for lane in its_lanes)
+        self.may_have_more = True
+
+    @property
+    def queue(self) -> str:
+        return self.owner[0]
+
+    def first(self, db: Transaction, wanted: int, turns: Turns) -> list[Candidate]:
+        """Lock up to so many runs that may start now, in the order in which they should."""
+        if (vacancies := Vacancies.lock(db, self.job)) is None:
+            found = []
+        elif self.lanes[0].first_key is None:
+            room = min(wanted, vacancies.of([""])[""])
+            found = vacancies.fitting(self._front(db, room), self.lanes) if room > 0 else []
+            self.may_have_more = len(found) == wanted
+        else:
+            found = self._first_with_keys(db, wanted, vacancies, turns.round_of(self.owner))
+        self.may_have_more &= bool(found)
+        self.rank = found[0].rank if found else self.rank
+        return found
+
+    def _first_with_keys(
+        self, db: Transaction, wanted: int, vacancies: Vacancies, key_round: KeyRound
+    ) -> list[Candidate]:
+        keys = key_round.take(db, self.lanes, wanted, vacancies.with_room)
+        if has_enough_keys := len(keys) >= min(wanted, _FEW_KEYS):
+            found = self._first_of_each(db, keys)
+        else:
+            depth, room = math.ceil(wanted / max(1, len(keys))), vacancies.of(keys)
+            of_each = [self._front(db, min(depth, room[key]), key) for key in keys]
+            has_enough_keys = any(len(runs) == depth for runs in of_each)
+            found = list(filter(None, chain(*zip_longest(*of_each))))
+        if keys and not found:
+            key_round.skip_page()
+        if not found or min(found).rank > self.rank:
+            found = list(dict.fromkeys(found + self._front(db, wanted + _WINDOW)))
+        found = vacancies.fitting(sorted(found, key=lambda run: run.rank), self.lanes)
+        # Another run of a key may outrank the first of the next key, so one rank goes at a time.
+        best = [run for run in found if run.rank == found[0].rank]
+        self.may_have_more = (
+            has_enough_keys or len(best) < len(found) or key_round.goes_on_at < math.inf
+        )
+        return best[:wanted]
+
+    def _first_of_each(self, db: Transaction, keys: list[str]) -> list[Candidate]:
+        ids = [first for lane in self.lanes for first in lanes.firsts_of_keys(db, lane.lane, keys)]
+        firsts = {run.key: run for run in sorted(lanes.among(db, ids), reverse=True)}
+        return [firsts[key] for key in keys if key in firsts]
+
+    def _front(self, db: Transaction, limit: int, key: str | None = None) -> list[Candidate]:
+        fronts = (lanes.front(db, lane.lane, limit, key) for lane in self.lanes)
+        return sorted(chain(*fronts))[:limit]

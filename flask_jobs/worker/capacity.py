@@ -1,0 +1,46 @@
+"""What a worker has room for."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.registry.definition import Definition
+from flask_jobs.worker.claim_ahead import Ahead
+
+SETTLING = 10.0
+"""Seconds after which a run that is going is no longer likely to end, or to crash, soon."""
+
+
+class Capacity(NamedTuple):
+    """How many runs a worker can take now."""
+
+    free: int
+    """Runs that could begin at once."""
+    ahead: Ahead = Ahead()
+    is_idle: bool = True
+    is_spare_free: bool = False
+    awaited: Sequence[str] = ()
+    """The runs that its jobs are waiting for, if it has room for one."""
+    shunned: Collection[str] = ()
+    """Jobs that would only wait too, if they got the place that a waiting job has lent."""
+    has_threads: bool = True
+    has_loop: bool = True
+    """These two say which jobs it is for: those that take a thread, and async ones."""
+    queue_room: Mapping[str, int] = MappingProxyType({})
+    """How many more runs each queue of `JOBS_QUEUE_THREADS` may have."""
+
+    def suits(self, job: Definition, queue: str) -> bool:
+        return self.queue_room.get(queue, 1) > 0 and (
+            self.has_loop if job.uses_loop else self.has_threads
+        )
+
+    def less(self, taken: Sequence[RunRecord]) -> "Capacity":
+        """With the room that queues have left once these runs are taken."""
+        if not self.queue_room:
+            return self
+        used = Counter(run.queue for run in taken)
+        return self._replace(
+            queue_room={q: max(0, room - used[q]) for q, room in self.queue_room.items()}
+        )

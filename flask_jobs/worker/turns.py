@@ -1,0 +1,112 @@
+"""Whose turn it is: queues take turns, then jobs within a queue, then keys within a job.
+
+Each process keeps its own count, so turns are approximate across workers and cost no writes.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+
+from flask_jobs.model.runs import Lane
+from flask_jobs.store import lanes
+from flask_jobs.store.transaction import Transaction
+
+Owner = tuple[str, str, bool]
+"""A queue, a job, and whether it is that job's runs with a key or those without."""
+
+_PAGE = 128
+_NEWEST = 16
+_REST_FOR_EACH_SECOND = 12
+"""Seconds between looks through keys that are at their limits, for each second that one took."""
+_MOST_REMEMBERED = 50_000
+
+
+class Turns:
+    """Whoever was served longest ago comes first."""
+
+    def __init__(self) -> None:
+        self._served: dict[object, int] = {}
+        self._count = itertools.count(1)
+        self._rounds: dict[Owner, KeyRound] = {}
+
+    def place_of(self, owner: Owner) -> tuple[int, int, int]:
+        served = self._served.get
+        return served(owner[0], 0), served(owner[:2], 0), served(owner, 0)
+
+    def note_served(self, owner: Owner) -> None:
+        if len(self._served) > _MOST_REMEMBERED:  # An app may make up queue names without end.
+            self._served, self._rounds = {}, {}
+        self._served |= dict.fromkeys((owner[0], owner[:2], owner), next(self._count))
+
+    def round_of(self, owner: Owner) -> "KeyRound":
+        return self._rounds.get(owner) or self._rounds.setdefault(owner, KeyRound())
+
+
+class KeyRound:
+    """Goes round the keys of a job, a page of them at a time and oldest first within a page."""
+
+    def __init__(self) -> None:
+        self._due: list[str] = []
+        self._after = ""
+        self._last = ""
+        """The key at which this round ends, or keys that keep rising would never let it."""
+        self._rests_until = 0.0
+        self._has_found_keys = False
+        """In this round, if it has several pages. Then there may be more behind it by now."""
+
+    @property
+    def goes_on_at(self) -> float:
+        """When to look at its next page, unless a whole round has found nothing."""
+        return self._rests_until if self._after or self._has_found_keys else math.inf
+
+    def take(
+        self,
+        db: Transaction,
+        its_lanes: list[Lane],
+        wanted: int,
+        with_room: Callable[[list[str]], list[str]],
+    ) -> list[str]:
+        """The next keys that have room for a run. Each then waits for the next round."""
+        due = with_room(self._due[:wanted]) + self._due[wanted:]
+        if len(due) < wanted or len(due) < len(self._due):
+            due = with_room(due)
+        if len(due) < wanted and time.monotonic() >= self._rests_until:
+            due = list(dict.fromkeys(due + self._next_page(db, its_lanes, with_room)))
+        if not due and time.monotonic() < self._rests_until:  # A new key should not wait for that.
+            newest = (
+                key for lane in its_lanes for key in lanes.newest_keys(db, lane.lane, _NEWEST)
+            )
+            due = with_room(list(dict.fromkeys(newest)))
+        self._due = due[wanted:]
+        return due[:wanted]
+
+    def skip_page(self) -> None:
+        """Other workers have been there first."""
+        self._due = []
+
+    def _next_page(
+        self, db: Transaction, its_lanes: list[Lane], with_room: Callable[[list[str]], list[str]]
+    ) -> list[str]:
+        began = time.monotonic()
+        firsts = [
+            first
+            for lane in its_lanes
+            for first in lanes.keys(db, lane.lane, self._after, _PAGE).items()
+        ]
+        page = sorted({key for key, _ in firsts})[:_PAGE]
+        is_long = bool(self._after) or len(page) == _PAGE
+        if not self._after:
+            self._has_found_keys = False
+        if is_long and not self._after:
+            self._last = max(lanes.last_key(db, lane.lane) for lane in its_lanes)
+        self._after = page[-1] if len(page) == _PAGE and page[-1] < self._last else ""
+        oldest_first = (
+            key for key, _ in sorted(firsts, key=lambda first: first[1]) if key <= page[-1]
+        )
+        found = with_room(list(dict.fromkeys(oldest_first)))
+        self._has_found_keys |= is_long and bool(found)
+        if is_long and len(found) < len(page) / 2:  # Others must not wait for such a search.
+            now = time.monotonic()
+            self._rests_until = now + (now - began) * _REST_FOR_EACH_SECOND
+        return found

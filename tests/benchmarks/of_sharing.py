@@ -1,0 +1,90 @@
+"""The measures of fairness, and of many jobs and keys, with their sizes and targets."""
+
+from functools import partial
+
+from tests.benchmarks.against_itself import SLOWDOWN, SUFFIXES, row
+from tests.benchmarks.databases import POSTGRESQL
+from tests.benchmarks.experiments import sharing, throughput
+from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most
+from tests.benchmarks.systems import OURS, RELEASED
+
+
+def _fairness(kind):
+    experiment = partial(sharing.small_behind_large, kind=kind, large=100_000, small=5)
+    levels = ("key", "job", "queue")
+    label = "5 runs of a small {} behind 100,000 have all started after"
+    return Measure(
+        f"fairness-{SUFFIXES[kind]}",
+        {level: partial(experiment, level=level) for level in levels},
+        [
+            Row(
+                f"{kind}, {label.format(level)}",
+                "runs",
+                Figure(level, "starts"),
+                target=at_most(50),
+            )
+            for level in levels
+        ],
+    )
+
+
+def _spent_keys(kind):
+    experiment = partial(throughput.drain_beside, kind=kind, count=10_000, what="spent keys")
+    cases = {"50,000 keys": 50_000, "one key": 1}
+    label = f"{kind} drain beside 50,000 keys whose `rate` is used up"
+    return Measure(
+        f"spent-keys-{SUFFIXES[kind]}",
+        {case: partial(experiment, size=size) for case, size in cases.items()},
+        [row(label, "runs/s", "rate", *cases, at_least(1 / SLOWDOWN))],
+    )
+
+
+def _spread(kind):
+    experiment = partial(throughput.drain_spread, kind=kind, count=20_000)
+    cases = {"one job": ("jobs", 1), "200 jobs": ("jobs", 200), "10,000 keys": ("keys", 10_000)}
+    return Measure(
+        f"spread-{SUFFIXES[kind]}",
+        {
+            case: partial(experiment, over=over, parts=parts)
+            for case, (over, parts) in cases.items()
+        },
+        [
+            row(f"{kind} drain of {case}", "runs/s", "rate", case, "one job", at_least(bound))
+            for case, bound in (("200 jobs", 1 / 2), ("10,000 keys", 1 / 4))
+        ],
+    )
+
+
+def _limited_keys():
+    experiment = partial(
+        throughput.drain_spread, kind=POSTGRESQL, count=5_000, over="limited keys", parts=1_000
+    )
+    label = "PostgreSQL drain of a job with `concurrency` and 1,000 keys"
+    return Measure(
+        "limited-keys",
+        {system: partial(experiment, system=system) for system in (OURS, RELEASED)},
+        [row(label, "runs/s", "rate", OURS, RELEASED, at_least(3))],
+    )
+
+
+def _batch(kind):
+    experiment = partial(sharing.enqueue_beside_batch, kind=kind)
+    stored, refused, label = "100,000", "500,000", f"{kind} `enqueue_many` of"
+    return Measure(
+        f"batch-{SUFFIXES[kind]}",
+        {stored: partial(experiment, count=100_000), refused: partial(experiment, count=500_000)},
+        [
+            Row(f"{label} {stored}: another `enqueue`'s longest wait", "s", Figure(stored, "wait")),
+            Row(f"{label} {stored}: its process's memory", "MiB", Figure(stored, "memory")),
+            Row(f"{label} {refused}: refused after", "s", Figure(refused, "batch")),
+        ],
+    )
+
+
+MEASURES = [
+    *map(_fairness, SUFFIXES),
+    *map(_spent_keys, SUFFIXES),
+    *map(_spread, SUFFIXES),
+    _limited_keys(),
+    *map(_batch, SUFFIXES),
+]

@@ -1,0 +1,31 @@
+def test_queues_and_jobs_are_paused_and_resumed(jobs, cli):
+    jobs.job(repr, queue="mail").enqueue(1)
+
+    assert "Did you mean 'repr'?" in cli("pause --queue mail --job rep", code=1).stderr
+    assert "give --queue or --job" in cli("pause mail", code=1).stderr
+    assert "No queue or job is paused." in cli("queues").stdout
+    assert "Did you mean 'mail'?" in cli("pause --queue mial").stderr
+    cli("pause --queue mail --job repr")
+    assert cli.json("resume --queue mial") == {"all": False, "queues": ["mail"], "jobs": ["repr"]}
+    assert [(q["name"], q["depth"], q["paused"]) for q in cli.json("queues")] == [("mail", 1, True)]
+    assert "the queue 'mail', the job 'repr'" in cli("doctor", code=1).stdout
+    assert "Paused: all queues" in cli("pause --all").stdout
+    assert "No queue or job is paused." in cli("resume --all").stdout
+
+
+def test_enqueue_takes_the_options_of_one_run(jobs, cli):
+    jobs.job(repr)
+    line = "enqueue repr 1 --debounce 1m --expires 1h --host web-1 --timeout 5s --attempts 2"
+    first, second = cli.json(line), cli.json(line)
+    assert (second["id"], second["duplicate"], second["host"]) == (first["id"], True, ["web-1"])
+
+
+def test_runs_are_found_by_time_and_by_the_start_of_an_id(jobs, cli):
+    first, second = jobs.job(repr).enqueue_many([(1,), (2,)])
+
+    assert len(cli.json("runs --since 1h")) == len(cli.json("runs --since 00:00")) == 2
+    assert cli.json("runs --since 2999-01-31") == []
+    assert "not a duration" in cli("runs --since soon", code=2).stderr
+    assert cli.json(f"show {second.id[:14].upper()}")["id"] == second.id
+    assert "several ids begin with" in cli(f"cancel {first.id[:4]}", code=2).stderr
+    assert jobs.runs.get(first.id[:14]) is None

@@ -1,0 +1,194 @@
+"""Pauses, hosts, debouncing, expiry, and the options of one run."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from flask_jobs import InvalidArguments, InvalidValue, JobsError, current_run
+from flask_jobs.model import limits
+from flask_jobs.monitoring.health import read_status
+from flask_jobs.monitoring.why_waiting import why_waiting
+from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def client(shop):
+    return shop.extensions["jobs"]
+
+
+@pytest.fixture
+def reason(jobs, client):
+    """Why a run waits, with a worker that is live and takes nothing."""
+
+    def reason(run):
+        jobs.schedules.list()
+        Heartbeat(client, "worker", 4).beat()
+        return why_waiting(client, run.refresh().record).text
+
+    return reason
+
+
+@pytest.mark.parametrize(
+    ("what", "words"),
+    [("queue", "The queue 'mail' is"), ("job", "The job 'send' is"), ("all", "All queues are")],
+)
+def test_a_pause_holds_runs_and_is_no_fault(jobs, client, clock, drain, reason, what, words):
+    send = jobs.every("1h", name="send", queue="mail", expect_within="2h")(lambda: None)
+    pause, resume = {
+        "queue": (lambda: jobs.queues.pause("mail"), lambda: jobs.queues.resume("mail")),
+        "job": (send.pause, send.resume),
+        "all": (jobs.queues.pause_all, jobs.queues.resume_all),
+    }[what]
+    assert (pause(), pause()) == (True, False)
+    held, other = send.enqueue(), jobs.job(repr).enqueue(1)
+    drain()
+    clock.now += timedelta(hours=3)
+    drain()
+
+    assert reason(held) == f"{words} paused."
+    assert other.refresh().finished == (what != "all")
+    assert read_status(client).problems == []
+    queues = {queue.name: (queue.depth, queue.paused) for queue in jobs.queues.list()}
+    assert queues["mail"] == (2, what != "job")
+    assert (resume(), resume()) == (True, False)
+    drain()
+    assert held.refresh().state == "succeeded"
+
+
+def test_one_queue_cannot_seem_resumed_while_all_are_paused(jobs, shop):
+    jobs.queues.pause_all()
+    with pytest.raises(JobsError, match="All queues are paused"):
+        jobs.queues.resume("mail")
+
+
+def test_a_host_is_chosen_by_the_job_the_run_or_the_schedule(jobs, shop, make_app, drain, reason):
+    shop.config["JOBS_HOST_NAME"] = "Web-1"
+    there = make_app(shop.config["JOBS_DATABASE_URL"], JOBS_HOST_NAME="db-1")
+    anywhere, backup = jobs.job(repr), jobs.job(ascii, host="DB-1")
+    jobs.schedules.save("nightly", job=anywhere, cron="0 0 1 1 *", args=[1], host=["db-1", "db-2"])
+    elsewhere = [
+        backup.enqueue(1),
+        anywhere.using(host="db-1").enqueue(1),
+        jobs.schedules.run_now("nightly"),
+    ]
+    here = [anywhere.enqueue(1), backup.using(host="web-1, web-2").enqueue(1)]
+    drain()
+
+    assert [run.refresh().finished for run in here + elsewhere] == [True] * 2 + [False] * 3
+    assert reason(elsewhere[0]) == "No live worker that has 'ascii' is on the host db-1."
+    assert reason(elsewhere[2]).endswith("on the host db-1 or db-2.")
+    drain(there)
+    assert {run.refresh().state for run in elsewhere} == {"succeeded"}
+
+
+def test_a_queue_keeps_to_its_threads_and_a_stall_there_is_seen(jobs, shop, client, start_worker):
+    shop.config.update(JOBS_QUEUE_THREADS='{"video": 1, "reports": 0}', JOBS_MAX_WAIT=0.2)
+    go = threading.Event()
+    hold = jobs.job(lambda: go.wait(30), name="hold")
+    first, second = hold.using(queue="video").enqueue_many([(), ()])
+    report = hold.using(queue="reports").enqueue()
+    start_worker()
+    assert jobs.job(repr).enqueue(1).wait(30).state == "succeeded"
+
+    wait_until(lambda: "stalled" in [problem.fault for problem in read_status(client).problems])
+    assert why_waiting(client, second.refresh().record).runs == [first.id]
+    assert "works the queue 'reports'" in why_waiting(client, report.refresh().record).text
+    go.set()
+    assert (second.wait(30).state, report.refresh().state) == ("succeeded", "queued")
+
+
+def test_debounce_makes_one_run_after_the_last_call(jobs, clock, drain):
+    again = []
+
+    @jobs.job
+    def reindex(number):
+        if not again:
+            again.append(settled.enqueue(number))
+
+    settled = reindex.using(debounce="30s")
+    first = settled.enqueue(4)
+    clock.now += timedelta(seconds=20)
+    last = settled.enqueue(number=4)
+    assert (last, last.duplicate, last.run_at) == (first, True, clock.now + timedelta(seconds=30))
+    assert first not in (
+        settled.using(meta={"tenant": 2}).enqueue(4),
+        reindex.using(unique=True).enqueue(4),
+    )
+    jobs.runs.list()[0].cancel()
+    for seconds, is_done in [(29, False), (1, True)]:
+        clock.now += timedelta(seconds=seconds)
+        drain()
+        assert first.refresh().finished == is_done
+    assert (again[0].duplicate, again[0].refresh().state) == (False, "queued")
+
+
+def test_debounced_calls_that_race_with_each_other_and_a_worker_lose_nothing(
+    jobs, shop, start_worker
+):
+    calls, seen = [], []
+    job = jobs.job(lambda: seen.append(len(calls)), name="reindex").using(debounce=0.002)
+
+    def call(number):
+        calls.append(number)
+        with shop.app_context():
+            return job.enqueue()
+
+    start_worker()
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(call, range(100)))
+    assert {run.wait(30).state for run in runs} == {"succeeded"}
+    assert (max(seen), len(seen)) == (100, sum(not run.duplicate for run in runs))
+
+
+def test_a_run_that_has_not_started_in_time_is_skipped(jobs, clock, drain, claim):
+    job = jobs.job(
+        lambda fails: 1 / (not fails or current_run.attempt - 1), name="remind", retry_in="1h"
+    )
+    started = job.using(expires="1m").enqueue(True)
+    drain()
+    late = job.using(expires=clock.now + timedelta(minutes=1)).enqueue(False)
+    follower = job.using(after=late).enqueue(False)
+    clock.now += timedelta(hours=1)
+    assert claim(4) == []
+    drain()
+
+    assert [run.refresh().state for run in (started, late, follower)] == [
+        "succeeded",
+        "skipped",
+        "cancelled",
+    ]
+    assert late.error == "It expired before it could start."
+    late.retry()
+    drain()
+    assert late.refresh().state == "succeeded"
+    with pytest.raises(InvalidValue, match="would expire before it is due"):
+        job.using(delay="1h", expires="1m").enqueue(False)
+
+
+def test_a_run_may_have_its_own_timeout_and_attempts(jobs, drain):
+    job = jobs.job(lambda: current_run.sleep(5), name="nap", attempts=9, retry_in=0, timeout="1h")
+    run = job.using(timeout=0.01, attempts=2).enqueue()
+    drain()
+    assert (run.refresh().error, run.attempts) == ("It timed out after 10ms.", 2)
+
+
+@pytest.mark.parametrize("limit", ["BATCH_RUNS", "BATCH_BYTES"])
+def test_too_large_a_batch_is_refused_before_it_is_all_read(jobs, shop, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 100)
+    with pytest.raises(InvalidArguments, match="none was stored"):
+        jobs.job(repr).enqueue_many(iter(lambda: (1,), None))
+    assert jobs.runs.count() == 0
+
+
+def test_since_goes_by_the_last_thing_that_happened(jobs, clock, drain):
+    job = jobs.job(repr)
+    job.enqueue(1)
+    lately = job.using(delay="2h").enqueue(2)
+    for hours in (0, 2):
+        clock.now += timedelta(hours=hours)
+        drain()
+    assert jobs.runs.list(since="1h", job=job) == jobs.runs.list(since=clock.now) == [lately]
+    assert jobs.runs.count(since="3h") == 2
