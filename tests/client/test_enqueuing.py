@@ -51,13 +51,13 @@ def test_enqueue_many_stores_all_or_none(jobs, shop, echo):
     assert jobs.runs.list() == runs[::-1]
 
 
-def test_runs_start_by_priority_and_then_oldest_first_across_jobs(jobs, drain):
+def test_runs_start_by_priority_and_then_queues_and_jobs_take_turns(jobs, drain):
     order = []
     first, second = (jobs.job(order.append, name=name) for name in "ab")
     first.enqueue(1), second.enqueue(2), first.using(priority=-1).enqueue(5), first.enqueue(3)
     second.using(queue="other").enqueue(4), second.using(priority=5).enqueue(0)
     drain()
-    assert order == [0, 1, 2, 3, 4, 5]
+    assert order == [0, 4, 1, 2, 3, 5]
 
 
 def test_a_delayed_run_waits_for_its_time(echo, clock, drain):

@@ -12,7 +12,8 @@ from flask_jobs.worker.claim_ahead import QuickJobs
         (0.001, {}, 1),
         (0.005, {}, 1),
         (0.0001, {"rerun_interrupted": False}, 1),
-        (0.0001, {"concurrency": 50}, 1),
+        (0.0001, {"rate": "50/s"}, 1),
+        (0.0001, {"concurrency": 5}, 4),
     ],
 )
 def test_only_a_job_that_takes_under_a_millisecond_and_may_repeat_is_claimed_ahead(

@@ -1,5 +1,6 @@
 """DBOS, whose workflows are called directly from four threads, since its queues poll."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +27,9 @@ class System(Base):
     def install(self):
         DBOS.launch()
         self.flow(1)
+
+    def work(self):
+        threading.Event().wait()
 
     def time_workflows(self, count, steps):
         began = time.perf_counter()
