@@ -17,16 +17,16 @@ def recent_starts(db: Transaction, job: JobInfo, keys: Collection[str]) -> Count
     """For each key, the starts that still count against the job's rate."""
     assert job.options.rate is not None
     # One that would count for over twice the period was made before the clock was put back.
-    rows = db.rows(
-        """SELECT key, count(*) FROM flask_jobs.rate_uses
-        WHERE job = ANY(:jobs) AND key = ANY(:keys) AND expires_at > :now AND expires_at < :latest
-        GROUP BY key""",
-        jobs=list(job.names),
-        keys=list(keys),
-        now=db.now,
-        latest=db.now + 2 * job.options.rate.period.total_seconds() + 1,
-    )
-    return Counter(dict(rows))
+    latest = db.now + 2 * job.options.rate.period.total_seconds() + 1
+    # A subquery for each key, since PostgreSQL would read all of the job's rows to match a list.
+    statement = """SELECT given.value, (SELECT count(*) FROM flask_jobs.rate_uses
+        WHERE job = :job AND key = given.value AND expires_at > :now AND expires_at < :latest)
+    FROM unnest(CAST(:keys AS text[])) AS given (value)"""
+    starts = Counter[str]()
+    for name in job.names:
+        rows = db.rows(statement, job=name, keys=list(keys), now=db.now, latest=latest)
+        starts.update(dict(rows))
+    return starts
 
 
 def record_starts(db: Transaction, job: str, keys: Sequence[str], period: float) -> None:

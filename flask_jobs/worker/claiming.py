@@ -19,7 +19,7 @@ from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import Owner, Turns
 
 _ANCESTORS_TRIED = 1000
-_QUICK_TURN = 32
+_QUICK_TURN = 64
 """Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
 
