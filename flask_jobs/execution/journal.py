@@ -78,29 +78,23 @@ class Journal:
 
     def write(self, work: Callable[[Transaction], T]) -> T:
         """Do it if the claim stands, waiting through an outage. It must be safe to repeat."""
-
-        def if_held(db: Transaction) -> list[T]:
-            return [work(db)] if claims.holds(db, self.claim.run) else []
-
-        if not (done := self.persist(lambda: self.claim.client.database.write(if_held))):
-            self.claim.stop(Ending.LOST)
-            self.claim.raise_if_stopped()
-        return done[0]
+        return self._write(lambda db: [work(db)] if claims.holds(db, self.claim.run) else [])
 
     def advance(self, work: Callable[[Transaction], StepRecord]) -> StepRecord:
         """Like `write`. Once the step is finished, earlier failures no longer count."""
-        run = self.claim.run
-
-        def and_note_it(db: Transaction) -> StepRecord:
-            step = work(db)
-            # Most runs have nothing to be forgiven, and no schedule that watches them.
-            if step.finished_at and (run.attempt > run.forgiven + 1 or run.crashes or run.slot):
-                claims.note_new_step(db, run)
-            return step
-
-        if (step := self.write(and_note_it)).finished_at:
+        if (step := self.write(lambda db: self._forgive(db, work(db)))).finished_at:
             self.claim.note_new_step()
         return step
+
+    def complete(self, as_of: Callable[[float], StepRecord]) -> None:
+        """Like `advance`, for a step that has succeeded. `as_of` is given the database's time."""
+
+        def if_held(db: Transaction) -> list[StepRecord]:
+            is_held = steps.save_if_held(db, step := as_of(db.now), self.claim.run)
+            return [self._forgive(db, step)] if is_held else []
+
+        self._write(if_held)
+        self.claim.note_new_step()
 
     def persist(self, use_database: Callable[[], T]) -> T:
         """The job must not go on without it, so it is tried until it works or the run stops."""
@@ -160,6 +154,19 @@ class Journal:
         self.claim.raise_if_stopped()
         if self.unwinding:
             raise self.unwinding
+
+    def _write(self, if_held: Callable[[Transaction], list[T]]) -> T:
+        if not (done := self.persist(lambda: self.claim.client.database.write(if_held))):
+            self.claim.stop(Ending.LOST)
+            self.claim.raise_if_stopped()
+        return done[0]
+
+    def _forgive(self, db: Transaction, step: StepRecord) -> StepRecord:
+        run = self.claim.run
+        # Most runs have nothing to be forgiven, and no schedule that watches them.
+        if step.finished_at and (run.attempt > run.forgiven + 1 or run.crashes or run.slot):
+            claims.note_new_step(db, run)
+        return step
 
     def _load(self) -> dict[tuple[str, str, int], StepRecord]:
         if self._stored is None:

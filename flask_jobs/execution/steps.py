@@ -16,7 +16,6 @@ from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.text import describe_error
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import steps
-from flask_jobs.store.transaction import Transaction
 
 
 def run(journal: Journal, name: str, function: Callable[..., Any], call: Callable[[], Any]) -> Any:
@@ -102,7 +101,7 @@ class _Step:
             result = self._annotation.decode(encoded, self._what)
         except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
             journal.refuse(str(error))
-        journal.advance(functools.partial(self._save, StepState.SUCCEEDED, encoded, None))
+        journal.complete(functools.partial(self._finished, StepState.SUCCEEDED, result=encoded))
         journal.claim.raise_if_stopped()
         return result
 
@@ -110,18 +109,16 @@ class _Step:
         if isinstance(error, Snooze):
             raise error
         summary, _ = describe_error(error)
-        self._journal.write(functools.partial(self._save, StepState.FAILED, None, summary))
+        self._record = self._record._replace(error=summary)
+        self._journal.write(lambda db: steps.save(db, self._finished(StepState.FAILED, db.now)))
         if isinstance(error, Retry | Fail):
             raise error
         self._journal.note_failure(self._record, self._branch)
         raise self._journal.blame(self._record, StepFailed(self._record.name, summary)) from error
 
-    def _save(
-        self, state: StepState, result: str | None, error: str | None, db: Transaction
-    ) -> StepRecord:
-        started_at = db.now - (time.monotonic() - self._began)
-        self._record = self._record.finished(state, db.now, result)._replace(
-            started_at=started_at, error=error
+    def _finished(self, state: StepState, now: float, result: str | None = None) -> StepRecord:
+        self._record = self._record.finished(state, now, result)._replace(
+            started_at=now - (time.monotonic() - self._began),
+            error=self._record.error if state is StepState.FAILED else None,
         )
-        steps.save(db, self._record)
         return self._record

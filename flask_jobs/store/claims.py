@@ -1,4 +1,7 @@
-"""Taking runs and letting go of them. Every write about a running run passes `_still_held`."""
+"""Taking runs and letting go of them.
+
+Every write about a running run passes the claim check: `_still_held`, or `steps.save_if_held`.
+"""
 
 import time
 from collections.abc import Sequence

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification, StepRecord
 from flask_jobs.store.transaction import Transaction
 
@@ -11,9 +12,12 @@ NOT_LOADED = ""
 _FIELDS = StepRecord._fields
 _COLUMNS = ", ".join(_FIELDS)
 _BRIEF = _COLUMNS.replace("result", "CASE WHEN length(result) > 2000 THEN '' ELSE result END")
-_SAVE = f"""INSERT INTO flask_jobs.steps ({_COLUMNS}) VALUES ({", ".join(f":{f}" for f in _FIELDS)})
-    ON CONFLICT (run, number) DO UPDATE
+_INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
+    SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
+_OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
+_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND stage || '' = 'running' FOR UPDATE
+    {_OR_UPDATE} RETURNING 1"""
 _NOTIFICATION = ", ".join(Notification._fields)
 
 
@@ -38,7 +42,12 @@ def gathers(db: Transaction, run_ids: Sequence[str]) -> list[StepRecord]:
 
 
 def save(db: Transaction, step: StepRecord) -> None:
-    db.rows(_SAVE, **step._asdict())
+    db.rows(f"{_INSERT} {_OR_UPDATE}", **step._asdict())
+
+
+def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
+    """`claims.holds` and `save` in one statement, since a workflow does little else."""
+    return bool(db.rows(_SAVE_IF_HELD, claims=run.claims, **step._asdict()))
 
 
 def count_children(
