@@ -30,6 +30,7 @@ nav:
       - progress.md
       - cancelling.md
       - limits.md
+      - steering.md
       - transactions.md
       - testing.md
   - Operate:
