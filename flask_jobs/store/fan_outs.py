@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flask_jobs.model.runs import new_id
 from flask_jobs.store.transaction import Transaction
 
-BATCH = 50
+BATCH = 20
 """Runs that are loaded at a time. Each may have a MiB of arguments."""
 
 

@@ -13,6 +13,8 @@ from flask_jobs.model.runs import Ending
 
 _QUICK = 0.001
 """Seconds. A job that takes longer on average is never claimed ahead."""
+_SECONDS_FOR_EACH_BYTE = 2e-8
+"""To read and rewrite a run's row. Large arguments make a job slow, whatever it does with them."""
 _HORIZON = 0.025
 """Seconds of work that are claimed ahead for each run that the pool executes at once."""
 _MOST_AHEAD = 128
@@ -41,8 +43,8 @@ class QuickJobs:
         if job.options.rerun_interrupted and not (
             job.options.rate or job.options.ordered or job.is_async
         ):
-            earlier = self._average.get(job.name, outcome.seconds)
-            self._average[job.name] = 0.8 * earlier + 0.2 * outcome.seconds
+            seconds = max(outcome.seconds, len(claim.run.arguments) * _SECONDS_FOR_EACH_BYTE)
+            self._average[job.name] = 0.8 * self._average.get(job.name, seconds) + 0.2 * seconds
 
     def ahead(self, held: Collection[Claim], size: int) -> Ahead:
         """What a pool of this size may claim ahead, while it holds these claims."""

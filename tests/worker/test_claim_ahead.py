@@ -25,3 +25,12 @@ def test_only_a_job_that_takes_under_a_millisecond_and_may_repeat_is_claimed_ahe
     quick_jobs = QuickJobs()
     quick_jobs.learn(first)
     assert len(claim(1, ahead=quick_jobs.ahead([], 1))) == claimed
+
+
+def test_a_job_with_large_arguments_is_not_claimed_ahead(jobs, shop, claim):
+    jobs.job(len).enqueue_many([("x" * 100_000,)] * 5)
+    first = Claim(shop.extensions["jobs"], *claim(1))
+    first.outcome = Outcome(first.run, Ending.SUCCEEDED, seconds=0.0001)
+    quick_jobs = QuickJobs()
+    quick_jobs.learn(first)
+    assert len(claim(1, ahead=quick_jobs.ahead([], 1))) == 1
