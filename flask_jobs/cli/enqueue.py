@@ -29,8 +29,8 @@ _RUN_OPTIONS = {
     "at": "Start then, such as '2030-01-31 09:00' or 09:00. Without an offset, in JOBS_TIMEZONE.",
     "priority": "Higher goes first.",
     "debounce": "Start this long after the last of the same calls.",
-    "expires": "Skip it unless it has started within this long.",
-    "host": "Only on these hosts, with commas between them.",
+    "expires": "Skip it unless it has started within this long, or by this time.",
+    "host": "Only on this host. It may be given several times.",
     "timeout": "For each attempt, instead of the job's.",
     "attempts": "Instead of the job's.",
     "name": "A name that no other unfinished run may have.",
@@ -46,7 +46,7 @@ def run_options(command: Callable[..., None]) -> Callable[..., None]:
     unique = click.option("--unique", is_flag=True, help="Do nothing if the same call is waiting.")
     command = unique(command)
     for option, text in reversed(_RUN_OPTIONS.items()):
-        command = click.option(f"--{option}", help=text)(command)
+        command = click.option(f"--{option}", help=text, multiple=option == "host")(command)
     return command
 
 
@@ -137,17 +137,25 @@ def _enqueue(
 
 
 def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
+    options, zone = (
+        options | {"host": ",".join(options.get("host", ())) or None},
+        client.settings.timezone,
+    )
     if (text := options.get("at")) is not None:
-        options = options | {"at": _start_time(text, client.settings.timezone)}
+        options["at"] = _future_time("at", text, zone, "To start now, leave --at out.")
+    if (text := options.get("expires")) is not None and moments.is_moment(text):
+        options["expires"] = _future_time("expires", text, zone, "The run could never start.")
     return cast(RunKeywords, options)
 
 
-def _start_time(text: str, zone: str) -> datetime:
+def _future_time(option: str, text: str, zone: str, advice: str) -> datetime:
     now = datetime.now(stored_zone(zone))
-    moment: datetime = validators.parse_value("at", text, lambda _: moments.read_moment(text, now))
+    moment: datetime = validators.parse_value(
+        option, text, lambda _: moments.read_moment(text, now)
+    )
     if moments.has_passed(moment, now):
         when = formatting.exact(moment.isoformat(), zone)
-        raise InvalidValue("at", f"{when} has passed. To start now, leave --at out.")
+        raise InvalidValue(option, f"{when} has passed. {advice}")
     return moment
 
 

@@ -36,9 +36,14 @@ def read_moment(text: str, now: datetime) -> datetime:
     return _unambiguous(moment, form["abbreviation"])
 
 
+def is_moment(text: str) -> bool:
+    """Whether it is a date or a time of day, and not a duration."""
+    return bool(re.search(r"[:-]|[ap]\.?m", text, re.IGNORECASE))
+
+
 def read_since(text: str, now: datetime) -> datetime | timedelta:
     """A duration, or else a moment. A time alone is its last occurrence."""
-    if not re.search(r"[:-]|[ap]\.?m", text, re.IGNORECASE):
+    if not is_moment(text):
         return parse_duration(text)
     return read_moment(text, now - timedelta(days=1, seconds=-LATE_AFTER))
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from flask_jobs.client.run_options import RunOptions
 from flask_jobs.model import codec, uniqueness
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.jobs import JobInfo, consumer_alias
 from flask_jobs.model.runs import RunRecord, seconds_at
 from flask_jobs.model.transitions import waiting_stage
 
@@ -24,8 +25,12 @@ Draft = tuple[str, CheckedCall, str | None]
 
 
 def check_options(job: JobInfo, given: RunOptions) -> None:
-    if job.options.ordered and given.priority not in (None, job.options.priority):
-        raise InvalidValue("priority", f"{job.name} is ordered, so no run of it may pass another.")
+    if job.options.ordered:
+        is_message = consumer_alias(given.queue or "") in job.aliases
+        for option in ("priority", "host") if is_message else ("priority", "host", "queue"):
+            if getattr(given, option) not in (None, getattr(job.options, option)):
+                problem = f"{job.name} is ordered, so no run of it may pass another."
+                raise InvalidValue(option, problem)
     wait = given.delay or given.debounce or given.at
     if (
         wait
@@ -90,6 +95,8 @@ def _further_options(job: JobInfo, given: RunOptions) -> str | None:
         further["timeout"] = given.timeout
     if given.debounce:
         further["debounce"] = True
+    if isinstance(given.expires, timedelta):
+        further["expires"] = given.expires
     return codec.encode(further, "the options") if further else None
 
 

@@ -69,13 +69,17 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
     executing.discard(claim)
     current_claim.set(None)
     steps = journal.close(claim)
-    if isinstance(error, BaseExceptionGroup) and not error.split(Waiting)[1]:  # From a TaskGroup.
-        error = steps.unwinding if steps and steps.unwinding else error
+    # A TaskGroup raises a group of them.
+    if steps and not BaseExceptionGroup("", [error]).split((Waiting, WorkflowError))[1]:
+        error = steps.unwinding or error
     if isinstance(error, Waiting):
         return claim.conclude(Ending.WAITING, at_step=error.step.number)
     if isinstance(error, Snooze):
         return claim.conclude(Ending.WAITING, retry_in=error.after.total_seconds(), at_step=SNOOZED)
-    return outcome_of_error(claim, error, steps.step_blamed_for(error) if steps else None)
+    if steps is None:
+        return outcome_of_error(claim, error)
+    at_step = steps.step_blamed_for(error)
+    return outcome_of_error(claim, error, at_step, is_final=steps.is_settled(error))
 
 
 def _encode(claim: Claim, result: Any) -> str | None:

@@ -38,8 +38,9 @@ _PAGE = 100
 class Gathered(Generic[R]):
     """The children of a gather, once all have ended. Iterating gives their runs in call order."""
 
-    def __init__(self, client: Client, step: StepRecord) -> None:
-        self._client = client
+    def __init__(self, journal: Journal, step: StepRecord) -> None:
+        self._journal = journal
+        self._client = journal.claim.client
         self._step = step
         counts: list[int] = codec.decode(step.result)
         self.succeeded, self.failed, self.cancelled = counts
@@ -58,16 +59,21 @@ class Gathered(Generic[R]):
         results = []
         for child in self:
             if child.state != State.SUCCEEDED:
-                raise self._failure(f"Run {child.id} of {child.job} is {child.state}.")
+                raise self._failure(
+                    f"Only {self.succeeded:,} of the {len(self):,} children of "
+                    f"{self._step.name!r} succeeded. "
+                    f"Run {child.id} of {child.job} is {child.state}."
+                )
             if self.succeeded == len(self):
                 results.append(child.result)
         if len(results) != len(self):
-            raise self._failure("Some have since been retried or deleted.")
+            raise self._failure(
+                f"Children of {self._step.name!r} have been retried or deleted since."
+            )
         return results
 
-    def _failure(self, example: str) -> RunFailed:
-        counts = f"{self.succeeded:,} of the {len(self):,} children"
-        return RunFailed(f"Only {counts} of {self._step.name!r} succeeded. {example}")
+    def _failure(self, text: str) -> BaseException:
+        return self._journal.blame(self._step, RunFailed(text))
 
 
 def gather(
@@ -89,7 +95,7 @@ def gather(
         step = journal.advance(partial(_finish_if_over, known=step))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
-    return Gathered(journal.claim.client, step)
+    return Gathered(journal, step)
 
 
 def _finish_if_over(db: Transaction, known: StepRecord) -> StepRecord:
@@ -118,7 +124,9 @@ def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[
                 partial(children.add, step=step, made=made, new=new, is_last=not following)
             )
         except children.NameTaken as taken:
-            raise NameInUse(Run(client, taken.args[0])) from None
+            if (holder := taken.args[0]).parent == step.run and holder.parent_step == step.number:
+                journal.refuse(f"Two children of {step.name!r} have the name {holder.name!r}.")
+            raise NameInUse(Run(client, holder)) from None
         made, batch = made + len(batch), following
         if batch:
             journal.claim.sleep((time.monotonic() - began) / 2)  # Let other writers in.

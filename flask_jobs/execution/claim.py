@@ -130,10 +130,13 @@ class Claim:
     def sleep(self, seconds: float) -> None:
         """Raises `Cancelled` as soon as the claim is stopped."""
         self.sleepers.append(stopped := threading.Event())
+        deadline = time.monotonic() + seconds
         try:
             self.raise_if_stopped()
-            stopped.wait(seconds)
-            self.raise_if_stopped()
+            while (left := deadline - (now := time.monotonic())) > 0:
+                overtime = self.overtime(now)
+                stopped.wait(left if overtime is None else min(left, -overtime))
+                self.raise_if_stopped()
         finally:
             self.sleepers.remove(stopped)
 

@@ -21,14 +21,16 @@ _GROWTH = 4
 _LONGEST_WAIT = 3600
 
 
-def outcome_of_error(claim: Claim, error: BaseException, at_step: int | None = None) -> Outcome:
+def outcome_of_error(
+    claim: Claim, error: BaseException, at_step: int | None = None, *, is_final: bool = False
+) -> Outcome:
     """The outcome, already logged, of an attempt that raised."""
     summary, traceback = describe_error(error)
     ending = claim.stopped_as or Ending.FAILED
     if claim.stopped_as:
         summary = claim.reason_for(claim.stopped_as)
     retry_in = None
-    if ending in (Ending.FAILED, Ending.TIMED_OUT):
+    if ending in (Ending.FAILED, Ending.TIMED_OUT) and not is_final:
         retry_in = _seconds_to_retry(claim, error)
     outcome = claim.conclude(
         ending, error=summary, traceback=traceback, retry_in=retry_in, at_step=at_step

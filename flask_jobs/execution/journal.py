@@ -23,6 +23,7 @@ inside_step: ContextVar[str | None] = ContextVar("flask_jobs.step", default=None
 """The name of the step whose function is running."""
 _journals: dict[Claim, "Journal"] = {}
 _errors = ErrorLog("Storing steps")
+_WAITS = (Kind.WAIT, Kind.WAIT_FOR)
 
 
 class Waiting(BaseException):
@@ -46,7 +47,13 @@ class Journal:
         """What has been raised to end the attempt. Every later step raises it again."""
         self.executing: set[int] = set()
         """The numbers of the steps that have been called and are not stored yet."""
+        self.returned: set[int] = set()
+        """The numbers of the steps whose functions have returned."""
         self._lock = threading.RLock()
+        self._waiter: object = None
+        """The branch that last came to a `wait` or `wait_for`."""
+        self._settled: set[int] = set()
+        """The numbers of the steps that will raise their error again in every later attempt."""
         self._stored: dict[tuple[str, str, int], StepRecord] | None = None
         self._last_number = 0
         self._names: set[str] = set()
@@ -58,7 +65,10 @@ class Journal:
     def reach(self, kind: Kind, name: str, branch: object) -> tuple[StepRecord, bool]:
         """The step that the job has come to, and whether it is stored. `branch` is who came."""
         name = validators.parse_value("name", name, validators.name)
+        if kind in _WAITS and branch is not self._waiter:
+            self._refuse_second_wait(name)
         self.raise_if_over()
+        self._waiter = branch if kind in _WAITS else self._waiter
         if kind is not Kind.STEP and (outer := inside_step.get()):
             self.refuse(
                 f"The {kind} {name!r} is inside the step {outer!r}. Move it out of the step."
@@ -123,7 +133,13 @@ class Journal:
     def blame(self, step: StepRecord, error: BaseException) -> BaseException:
         """Note that a step raises this error. If it ends the run, a retry by hand starts there."""
         self._raised[id(error)] = error, step.number
+        if step.state in (StepState.CAUGHT, StepState.TIMED_OUT):
+            self._settled.add(step.number)
         return error
+
+    def is_settled(self, error: BaseException) -> bool:
+        """Whether another attempt would only raise this error again."""
+        return id(error) in self._raised and self._raised[id(error)][1] in self._settled
 
     def step_blamed_for(self, error: BaseException | None) -> int | None:
         for _ in range(10):
@@ -140,20 +156,32 @@ class Journal:
             where = "returned" if kind == Kind.STEP else "was reached"
             self.refuse(
                 f"The {kind} {name!r} {where} with database writes that are not committed. "
-                "Call db.session.commit() first, inside the step that writes."
+                "Call db.session.commit() inside the step that writes, and db.session.rollback() "
+                "after one that has failed."
             )
 
     def refuse(self, problem: str) -> NoReturn:
         self.unwind(WorkflowError(problem))
 
     def unwind(self, reason: Waiting | WorkflowError) -> NoReturn:
-        self.unwinding = self.unwinding or reason
+        with self._lock:
+            if isinstance(reason, Waiting) and reason.step.kind in _WAITS:
+                self._refuse_second_wait(reason.step.name)
+            self.unwinding = self.unwinding or reason
         raise self.unwinding
 
     def raise_if_over(self) -> None:
         self.claim.raise_if_stopped()
         if self.unwinding:
             raise self.unwinding
+
+    def _refuse_second_wait(self, name: str) -> None:
+        """It would begin only when the first is over."""
+        if isinstance(first := self.unwinding, Waiting) and first.step.kind in _WAITS:
+            self.unwinding = WorkflowError(
+                f"The run waits at {first.step.name!r} and at {name!r} side by side, and can be at "
+                "one wait only. Use one topic with different values, or gather children that wait."
+            )
 
     def _write(self, if_held: Callable[[Transaction], list[T]]) -> T:
         if not (done := self.persist(lambda: self.claim.client.database.write(if_held))):
@@ -202,6 +230,7 @@ class Journal:
         passed = [s for its, s in self._failures if branch is its or main in (branch, its)]
         for step in passed:
             self.write(partial(steps.save, step=step._replace(state=StepState.CAUGHT.value)))
+            self._settled.add(step.number)
         self._failures = [failure for failure in self._failures if failure[1] not in passed]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from flask_jobs.execution import uncommitted
 from flask_jobs.execution.claim import current_branch
 from flask_jobs.execution.journal import Journal, inside_step
 from flask_jobs.model.annotations import result_of
@@ -69,6 +70,7 @@ class _Step:
             journal.refuse(f"The step {name!r} needs a function, as in step(name, send, user_id).")
         self._journal = journal
         self._branch = branch
+        self._is_nested = inside_step.get() is not None
         self._record, _ = journal.reach(Kind.STEP, name, branch)
         self._annotation = result_of(function)
         self._what = f"the result of the step {self._record.name!r}"
@@ -95,6 +97,14 @@ class _Step:
     def store_result(self, result: Any) -> Any:
         """Returns it as a replay would."""
         journal = self._journal
+        journal.returned.add(self._record.number)
+        # The writes may be those of a step beside this one, which has yet to commit them.
+        while (
+            not self._is_nested
+            and journal.executing - journal.returned
+            and uncommitted.has_writes()
+        ):
+            journal.claim.sleep(0.01)
         journal.require_commit(Kind.STEP, self._record.name)
         try:
             encoded = self._annotation.encode(result, self._what)

@@ -60,7 +60,9 @@ def _wait_at(
 
 
 def _if_over(db: Transaction, step: StepRecord) -> StepRecord:
-    if step.kind == Kind.WAIT_FOR and (unread := steps.unread(db, step.run, 1, step.name)):
+    unread = steps.unread(db, step.run, 1, step.name) if step.kind == Kind.WAIT_FOR else []
+    # One that came after the timeout is late, also if no worker has looked until now.
+    if unread and (step.until is None or unread[0].at <= max(step.until, step.started_at)):
         steps.mark_read(db, unread[0])
         return step.finished(StepState.SUCCEEDED, db.now, unread[0].value)
     if step.until is not None and step.until <= db.now:

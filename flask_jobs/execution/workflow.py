@@ -1,5 +1,6 @@
 """The methods of `current_run` for steps, waits and children."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from functools import partial
@@ -9,7 +10,7 @@ from flask_jobs.client.job import Prepared
 from flask_jobs.execution import children, job_threads, journal, steps, waits
 from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.claim import current_branch, current_claim
-from flask_jobs.execution.journal import Journal
+from flask_jobs.execution.journal import Journal, Waiting, inside_step
 from flask_jobs.model.errors import JobsError
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.timing import Duration
@@ -52,20 +53,32 @@ class Workflow:
         call = partial(function, *args, **kwargs)
         if (claim := current_claim.get()) is None:
             return await steps.awaited(function, call)
-        return await steps.run_async(journal.of(claim), name, function, call)
+        its = journal.of(claim)
+        return await _sparing_other_steps(its, steps.run_async(its, name, function, call))
 
     async def wait_async(self, name: str, until: Duration | datetime) -> None:
-        await off_the_loop(waits.wait, _journal("wait"), current_branch(), name, until)
+        await _wait_async("wait", waits.wait, name, until)
 
     async def wait_for_async(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
-        return await off_the_loop(
-            waits.wait_for, _journal("wait_for"), current_branch(), topic, timeout
-        )
+        return await _wait_async("wait_for", waits.wait_for, topic, timeout)
 
     async def gather_async(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
-        return await off_the_loop(
-            children.gather, _journal("gather"), current_branch(), name, calls
-        )
+        return await _wait_async("gather", children.gather, name, calls)
+
+
+async def _wait_async(method: str, wait: Callable[..., R], *args: object) -> R:
+    its = _journal(method)
+    return await _sparing_other_steps(its, off_the_loop(wait, its, current_branch(), *args))
+
+
+async def _sparing_other_steps(its: Journal, work: Awaitable[R]) -> R:
+    """A `TaskGroup` cancels all when one task raises, so a wait lets steps beside it finish."""
+    try:
+        return await work
+    except Waiting:
+        while its.executing and not (inside_step.get() or its.claim.stopped_as):
+            await asyncio.sleep(0.01)
+        raise
 
 
 def _journal(method: str) -> Journal:

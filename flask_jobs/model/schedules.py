@@ -217,10 +217,13 @@ class Rule:
 
     def anchor_from(self, now: datetime, *, with_delay: bool) -> datetime:
         """Where the grid of an interval begins, if it is set up at `now`."""
-        delay, zone = self.delay if with_delay else None, stored_zone(self.timezone)
-        if self.window[0] > now.timestamp():
-            now = datetime.fromtimestamp(self.window[0], UTC)
-        return first_slot(now, delay=delay, starting_at=self.starting_at, timezone=zone)
+        zone = stored_zone(self.timezone)
+        if self.start is None or not self.every:
+            delay = self.delay if with_delay else None
+            return first_slot(now, delay=delay, starting_at=self.starting_at, timezone=zone)
+        start = datetime.fromtimestamp(self.window[0], UTC)
+        first = first_slot(start, delay=self.delay, starting_at=self.starting_at, timezone=zone)
+        return Interval(self.every, first, zone, self.starting_at).next_after(now) or first
 
     def trigger(self, anchor: datetime) -> Trigger | None:
         """The trigger that the fields describe. There is none for an event or a custom one."""

@@ -59,9 +59,10 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
         return finished(run, Stage.SUCCEEDED, now, result=outcome.result)
     if ending is Ending.UNSTARTED:
         run = run._replace(started_at=None)
-    if ending is Ending.CANCELLED or run.cancel_requested:
+    if run.cancel_requested:
         return finished(run, Stage.CANCELLED, now, outcome.error)
-    if ending in (Ending.UNSTARTED, Ending.INTERRUPTED, Ending.LOST):
+    # A cancel that is no longer requested was withdrawn, by a retry of the run's parent.
+    if ending in (Ending.UNSTARTED, Ending.INTERRUPTED, Ending.LOST, Ending.CANCELLED):
         return _after_interruption(run, outcome, now)
     if ending is Ending.WAITING:  # The store works out when a wait at a step is over.
         run_at = now + (outcome.retry_in or 0)

@@ -26,7 +26,11 @@ def can_stand_for(waiting: RunRecord, new: RunRecord) -> bool:
 def _circumstances(run: RunRecord) -> list[object]:
     # A key of `meta` that begins with _ describes the caller, as a request id does.
     meta = {k: v for k, v in (codec.decode(run.meta) or {}).items() if not k.startswith("_")}
-    times = [None if run.stage == Stage.READY else run.run_at, run.start_by]
+    # An expiry that was given as a duration is among the options, and moves with each call.
+    times = [
+        None if run.stage == Stage.READY else run.run_at,
+        None if run.option("expires") else run.start_by,
+    ]
     return [
         None if run.option("debounce") else times,  # Those move with each call.
         *(split_shape(run.shape).hosts, run.retry),

@@ -16,7 +16,7 @@ from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import stalls
 from flask_jobs.monitoring.formatting import capped, plural
 from flask_jobs.monitoring.problems import Fault, Problem
-from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.registry.eligibility import Fleet, Obstacle
 from flask_jobs.schedules.sync import ensure_synced
 from flask_jobs.store import held_events, key_values, lanes, pauses, runs, schedules
 from flask_jobs.store.transaction import Transaction
@@ -70,7 +70,9 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     ready = client.catalog.unpaused(all_ready, paused)
     late = [s for s in schedules.soonest(db, _LATE_SHOWN) if db.now - (s.next_at or 0) > LATE_AFTER]
     problems = [
-        *_worker_problems(db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready)),
+        *_worker_problems(
+            db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready, paused)
+        ),
         *(_late(db, schedule) for schedule in late),
         *stalls.problems(db, client, fleet, ready, paused),
         *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
@@ -102,8 +104,8 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     )
 
 
-def _any_waits(db: Transaction, ready: list[Lane]) -> bool:
-    return any(db.now - lane.run_at > LATE_AFTER for lane in ready)
+def _any_waits(db: Transaction, ready: list[Lane], paused: Pauses) -> bool:
+    return any(db.now - max(lane.run_at, paused.resumed_at) > LATE_AFTER for lane in ready)
 
 
 def _worker_problems(
@@ -175,9 +177,12 @@ def _held_events(db: Transaction, name: str, cap: int) -> Problem:
 
 
 def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:
-    advice = "Start a worker that can take them, add the old name to aliases=, or cancel them."
+    def advice(lane: Lane) -> str:
+        renamed = ", add the old name to aliases=," * (fleet.obstacle(lane) is Obstacle.NO_JOB)
+        return f"Start a worker that can take them{renamed} or cancel them."
+
     found = {
-        Problem(Fault.NO_CODE, f"Runs are waiting. {reason}", advice, job=lane.job): None
+        Problem(Fault.NO_CODE, f"Runs are waiting. {reason}", advice(lane), job=lane.job): None
         for lane in ready
         if (reason := fleet.why_none_is_eligible(lane))
     }

@@ -11,10 +11,12 @@ from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.monitoring.why_waiting import held_back
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import claims, runs, schedules, workers
+from flask_jobs.store import claims, lanes, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 _MOST_EXPECTED = 1000
+_SPARE_KEYS = 20
+"""Keys to look at, beyond as many as the running runs can have filled."""
 
 
 def problems(
@@ -28,7 +30,7 @@ def problems(
     return [
         *_stalled_queues(db, fleet, overdue, running, moved_at, max_wait),
         *_stalled_schedules(db, fleet, running, moved_at, max_wait),
-        *_overdue_schedules(db, client.catalog, paused),
+        *_overdue_schedules(db, client.catalog, paused, max_wait),
     ]
 
 
@@ -44,16 +46,17 @@ def _stalled_queues(
     for lane in sorted(overdue, key=lambda lane: lane.run_at):
         if lane.queue in found or not (eligible := fleet.eligible(lane)):
             continue  # Without a worker, it is a problem of another kind.
-        if holders := fleet.filling_queue(
-            lane, running
-        ):  # Their workers' other threads are no help.
+        # Where JOBS_QUEUE_THREADS is used up, the workers' other threads are no help.
+        if holders := fleet.filling_queue(lane, running):
             last_moved = max(moved_at[run.id] for run in holders)
         else:
             last_moved = _last_moved(db, eligible, lane.queue)
         still = db.now - max(lane.run_at, last_moved)
-        if still <= max_wait or (first := runs.get(db, lane.first_id)) is None:
-            continue
-        if not held_back(db, first, fleet.available[eligible[0]].jobs[lane.job], running):
+        job = fleet.available[eligible[0]].jobs[lane.job]
+        if still > max_wait and any(
+            db.now - run.run_at > max_wait and not held_back(db, run, job, running)
+            for run in _first_runs(db, lane, len(running) + _SPARE_KEYS)
+        ):
             found.add(lane.queue)
             yield Problem(
                 Fault.STALLED,
@@ -62,6 +65,12 @@ def _stalled_queues(
                 "Cancel what hangs and give its job a timeout, or add threads. A long job can "
                 "report with current_run.progress.",
             )
+
+
+def _first_runs(db: Transaction, lane: Lane, most_keys: int) -> Iterator[RunRecord]:
+    """That of a lane, and then those of its keys, since a key at its limit holds up no other."""
+    of_keys = lanes.keys(db, lane.lane, "", most_keys).values() if lane.first_key else ()
+    return filter(None, (runs.get(db, run_id) for run_id in (lane.first_id, *of_keys)))
 
 
 def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:
@@ -94,7 +103,9 @@ def _stalled_schedules(
             )
 
 
-def _overdue_schedules(db: Transaction, catalog: Catalog, paused: Pauses) -> Iterator[Problem]:
+def _overdue_schedules(
+    db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
+) -> Iterator[Problem]:
     for schedule in schedules.expected(db, _MOST_EXPECTED):
         rule = schedule.rule()
         if not (rule.expect_within and rule.enabled) or schedule.retired:
@@ -106,7 +117,8 @@ def _overdue_schedules(db: Transaction, catalog: Catalog, paused: Pauses) -> Ite
         success = runs.last_success(db, schedule.name)
         # Until its first success, it has that long from when it was set up.
         age = db.now - ((success and success.finished_at) or max(schedule.anchor, rule.window[0]))
-        if age > (expected := rule.expect_within.total_seconds()):
+        expected = rule.expect_within.total_seconds()
+        if age > expected and db.now - paused.resumed_at > min(expected, max_wait):
             yield Problem(
                 Fault.OVERDUE,
                 f"The schedule {schedule.name!r} has not succeeded for {span(age)}, and is "

@@ -40,7 +40,7 @@ def why_waiting(client: Client, run: RunRecord) -> Reason | None:
 def why_refused(command: Command, run: Run) -> str:
     """Why a command has not applied to a run."""
     if command is Command.DISCARD and run.finished:
-        return "a run that has not finished gathers it, or waits for it"
+        return "a run that has not succeeded gathers it, or waits for it"
     if command is Command.RETRY and run.record.is_waiting:
         return "it is at a wait, which has a command of its own to end it"
     return f"its state is {run.state}"

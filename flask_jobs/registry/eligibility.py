@@ -37,7 +37,8 @@ class Eligibility:
     queues: Collection[str] | None
     """None for every queue that is not reserved."""
     reserved_queues: Collection[str] = ()
-    host: str = ""
+    host: str | None = None
+    """None stands for every host, in tests."""
     queue_threads: Mapping[str, int] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -49,7 +50,7 @@ class Eligibility:
             return Obstacle.OLD_RELEASE
         if not job.parameters.accepts(call):
             return Obstacle.OTHER_PARAMETERS
-        if self.host not in (hosts or job.options.host or [self.host]):
+        if self.host is not None and self.host not in (hosts or job.options.host or [self.host]):
             return Obstacle.OTHER_HOST
         if self.queue_threads.get(run.queue) == 0:
             return Obstacle.OTHER_QUEUE
@@ -97,12 +98,16 @@ class Fleet:
         known = [its.jobs[name] for its in self.available.values() if name in its.jobs]
         return max(known, key=lambda job: bool(job.options.host))
 
+    def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
+        """That of the worker that comes nearest to taking the run."""
+        found = [eligibility.obstacle(run) for eligibility in self.available.values()]
+        return None if None in found else max(filter(None, found), default=Obstacle.NO_WORKER)
+
     def why_none_is_eligible(self, run: RunRecord | Lane) -> str | None:
         """In words, or None if some worker may take the run."""
-        obstacles = [eligibility.obstacle(run) for eligibility in self.available.values()]
-        if None in obstacles:
-            return None
-        match max(filter(None, obstacles), default=Obstacle.NO_WORKER):
+        match self.obstacle(run):
+            case None:
+                return None
             case Obstacle.NO_WORKER:
                 return "No worker is live."
             case Obstacle.NO_JOB if run.job.startswith("@"):

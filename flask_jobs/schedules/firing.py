@@ -60,7 +60,7 @@ def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> No
         fired.ended += changes.save(db, list(ended.values()))
         unfinished = [run for run in unfinished if run.id not in ended]
     for run in new:
-        if reason := _reason_to_skip(rule, run, len(unfinished)):
+        if reason := _reason_to_skip(rule, run, unfinished):
             run = skipped(run, db.now, reason)
         else:
             unfinished.append(run)
@@ -91,11 +91,12 @@ def _superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecor
     return None
 
 
-def _reason_to_skip(rule: Rule, run: RunRecord, unfinished: int) -> str | None:
+def _reason_to_skip(rule: Rule, run: RunRecord, unfinished: list[RunRecord]) -> str | None:
     # Under catch_up="all" every slot is owed a run, so a slot waits its turn.
     is_owed = rule.catch_up == CatchUp.ALL and run.slot is not None
     if rule.overlap == Overlap.SKIP and unfinished and not is_owed:
-        return "The schedule's last run was still going."
-    if rule.is_serial and unfinished > rule.catch_up_limit:
+        has_begun = any(earlier.claims for earlier in unfinished)
+        return f"The schedule's last run was still {'going' if has_begun else 'waiting to start'}."
+    if rule.is_serial and len(unfinished) > rule.catch_up_limit:
         return f"{rule.catch_up_limit:,} runs of the schedule were already waiting their turn."
     return None

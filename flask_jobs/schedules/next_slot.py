@@ -62,6 +62,8 @@ def _needs(schedule: ScheduleRecord, rule: Rule) -> str:
 
 
 def _keeps_anchor(before: Rule, rule: Rule, *, has_begun: bool) -> bool:
-    """`delay` and `start` only place the first slot, so after that a change moves no grid."""
+    """`delay` only places the first slot, so after that a change of it moves no grid."""
+    if rule.start and (rule.window[0], rule.every) != (before.window[0], before.every):
+        return False
     is_first_slot_the_same = (rule.delay, rule.window[0]) == (before.delay, before.window[0])
     return rule.has_anchor_of(before) and (has_begun or is_first_slot_the_same)

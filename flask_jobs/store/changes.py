@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
-from flask_jobs.model.steps import Kind, StepState
+from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.transitions import finished, retried
 from flask_jobs.store import dependencies, fan_outs, runs, stats, steps, waits
 from flask_jobs.store.fan_outs import Action
@@ -96,17 +96,30 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     return save(db, sooner + again)
 
 
+def withdraw_cancel(db: Transaction, ids: Sequence[str]) -> None:
+    """Those that have been asked to stop, and have not yet, go on or begin again."""
+    stopping = [run for run in runs.lock(db, ids) if run.cancel_requested and not run.finished_at]
+    save(db, [run._replace(cancel_requested=False) for run in stopping])
+
+
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
     """For runs that are retried by hand: their expiry, the step that failed, and the children."""
     waits.count_children(db, ended, -1)
     if expiring := [(run.id, None) for run in ended if run.start_by]:
         db.update("runs", ("id", "start_by"), expiring)
     for run in ended:
-        if run.at_step:  # The job may have gone past it, so that a replay would only raise again.
-            steps.delete(db, run.id, run.at_step)
-    for gather in steps.gathers(db, [run.id for run in ended]):
+        for last in steps.latest(db, run.id, 1) if run.claims else ():
+            _reopen_steps(db, run, last)
+
+
+def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
+    """What the job has gone past stays as it is, since later steps may have made up for it."""
+    if last.number == run.at_step and last.state == StepState.TIMED_OUT:
+        steps.delete(db, run.id, last.number)
+    for gather in steps.gathers(db, [run.id]):
         succeeded, *_ = codec.decode(gather.result) or [0]  # As the job was told, if it was.
-        if succeeded < gather.children and gather.state != StepState.PREPARING:
+        is_open = gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
+        if is_open and succeeded < gather.children and gather.state != StepState.PREPARING:
             state = StepState.WAITING.value
             steps.save(db, gather._replace(state=state, finished_at=None, result=None))
             fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)

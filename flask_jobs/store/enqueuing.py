@@ -62,6 +62,8 @@ def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> 
             duplicate = _put_off(db, run)
         else:
             duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
+            if duplicate and run.option("expires"):
+                db.update("runs", ("id", "start_by"), [(duplicate.id, run.start_by)])
         if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):
@@ -71,8 +73,7 @@ def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> 
 def _put_off(db: Transaction, run: RunRecord) -> RunRecord | None:
     """Move the same call, if it has not been claimed, to the time of this one."""
     rows = db.rows(
-        f"""UPDATE flask_jobs.runs SET start_by = :start_by,
-            run_at = CASE WHEN run_at > :run_at THEN run_at ELSE :run_at END,
+        f"""UPDATE flask_jobs.runs SET start_by = :start_by, run_at = :run_at,
             stage = CASE WHEN stage = 'ready' THEN 'later' ELSE stage END
         WHERE fingerprint = :fingerprint RETURNING {runs.COLUMNS}""",
         fingerprint=run.fingerprint,

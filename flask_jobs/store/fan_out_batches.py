@@ -54,5 +54,6 @@ def _apply(db: Transaction, fan_out: FanOut, ids: list[str]) -> list[RunRecord]:
         case Action.DELETE_CHILDREN:
             pruning.remove(db, ids)
         case Action.RETRY_CHILDREN:
+            changes.withdraw_cancel(db, ids)
             return changes.retry(db, ids, ended_only=True)
     return []

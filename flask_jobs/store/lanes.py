@@ -59,19 +59,22 @@ def depth(db: Transaction, lane: str, cap: int) -> int:
     )
 
 
-def front(db: Transaction, lane: str, limit: int, key: str | None = None) -> list[Candidate]:
+def front(
+    db: Transaction, lane: str, limit: int, key: str | None = None, *, from_rank: int | None = None
+) -> list[Candidate]:
     """Lock the first runs of a lane, or of one key in it, that nobody else has.
 
     Runs that must go alone are left out.
     """
-    of_key = "AND key = :key" if key else ""
+    narrowing = " AND key = :key" * bool(key) + " AND priority <= :top" * (from_rank is not None)
     rows = db.rows(
-        f"""{_CANDIDATES} AND lane = :lane {of_key}
+        f"""{_CANDIDATES} AND lane = :lane{narrowing}
         ORDER BY {_ORDER} LIMIT :limit FOR UPDATE SKIP LOCKED""",
         now=db.now,
         crashes=CRASHES_BEFORE_ALONE,
         lane=lane,
         key=key,
+        top=-(from_rank or 0),
         limit=limit,
     )
     return [Candidate._make(row) for row in rows]

@@ -19,9 +19,11 @@ _BELONGINGS = {"attempts": "run", "messages": "run", "steps": "run", "notificati
 def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> int:
     """Delete those that are finished and no longer needed, and count them.
 
-    Age alone does not remove the children of a run that has failed, since it may be retried.
+    A parent that has failed may be retried. It keeps its children, but for failed or cancelled
+    ones that are discarded by hand.
     """
-    is_gathered = _IS_GATHERED.format("stage <> 'succeeded'" if by_age else "finished_at IS NULL")
+    is_kept = "true" if by_age else "(above.finished_at IS NULL OR run.stage = 'succeeded')"
+    is_gathered = _IS_GATHERED.format(f"stage <> 'succeeded' AND {is_kept}")
     unneeded = db.column(
         f"""SELECT id FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
         AND NOT ({_IS_FOLLOWED}) AND NOT ({is_gathered}) AND NOT EXISTS

@@ -22,10 +22,13 @@ def is_over(db: Transaction, step: StepRecord) -> bool:
     return step.kind == Kind.WAIT_FOR and bool(steps.unread(db, step.run, 1, step.name))
 
 
-def placed(db: Transaction, run: RunRecord) -> RunRecord:
-    """A locked run that is at a wait, with the stage that the wait now calls for."""
+def placed(db: Transaction, run: RunRecord, *, is_woken: bool = False) -> RunRecord:
+    """A locked run that is at a wait, with the stage that the wait now calls for.
+
+    Any notification wakes a `wait_for`, since the code may wait for another topic by now.
+    """
     step = steps.get(db, run.id, run.at_step or 0)
-    if step and not is_over(db, step):
+    if step and not ((is_woken and step.kind == Kind.WAIT_FOR) or is_over(db, step)):
         stage = Stage.BLOCKED if step.until is None else Stage.LATER
         return run._replace(stage=stage.value, run_at=step.until or db.now)
     if step and step.kind == Kind.GATHER:
@@ -36,7 +39,8 @@ def placed(db: Transaction, run: RunRecord) -> RunRecord:
 
 def woken(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Lock these runs, and return those whose wait is over, as they must be saved."""
-    found = (placed(db, run) for run in runs.lock(db, ids) if run.is_waiting) if ids else ()
+    locked = runs.lock(db, ids) if ids else []
+    found = (placed(db, run, is_woken=True) for run in locked if run.is_waiting)
     if ready := [run for run in found if run.stage == Stage.READY]:
         db.wake_workers()
     return ready

@@ -14,6 +14,7 @@ _FEW_KEYS = 8
 """With fewer keys than this, each is asked for several runs at once."""
 _WINDOW = 30
 """How far into the lanes to look for a run that outranks the keys whose turn it is."""
+_PRIORITIES_TRIED = 8
 
 
 class Backlog:
@@ -48,18 +49,14 @@ class Backlog:
     def _first_with_keys(
         self, db: Transaction, wanted: int, vacancies: Vacancies, key_round: KeyRound
     ) -> list[Candidate]:
-        keys = key_round.take(db, self.lanes, wanted, vacancies.with_room)
-        if has_enough_keys := len(keys) >= min(wanted, _FEW_KEYS):
-            found = self._first_of_each(db, keys)
-        else:
-            depth, room = math.ceil(wanted / max(1, len(keys))), vacancies.of(keys)
-            of_each = [self._front(db, min(depth, room[key]), key) for key in keys]
-            has_enough_keys = any(len(runs) == depth for runs in of_each)
-            found = list(filter(None, chain(*zip_longest(*of_each))))
-        if keys and not found:
+        for _ in range(2):  # A page of keys may be out of date.
+            keys = key_round.take(db, self.lanes, wanted, vacancies.with_room)
+            found, has_enough_keys = self._of_keys(db, keys, wanted, vacancies)
+            if found or not keys:
+                break
             key_round.skip_page()
         if not found or min(found).rank > self.rank:
-            found = list(dict.fromkeys(found + self._front(db, wanted + _WINDOW)))
+            found = list(dict.fromkeys(found + self._outranking(db, wanted, found, vacancies)))
         found = vacancies.fitting(sorted(found, key=lambda run: run.rank), self.lanes)
         # Another run of a key may outrank the first of the next key, so one rank goes at a time.
         best = [run for run in found if run.rank == found[0].rank]
@@ -67,6 +64,32 @@ class Backlog:
             has_enough_keys or len(best) < len(found) or key_round.goes_on_at < math.inf
         )
         return best[:wanted]
+
+    def _of_keys(
+        self, db: Transaction, keys: list[str], wanted: int, vacancies: Vacancies
+    ) -> tuple[list[Candidate], bool]:
+        """The first runs of these keys by turns, and whether they may have more."""
+        if len(keys) >= min(wanted, _FEW_KEYS):
+            return self._first_of_each(db, keys), True
+        depth, room = math.ceil(wanted / max(1, len(keys))), vacancies.of(keys)
+        of_each = [self._front(db, min(depth, room[key]), key) for key in keys]
+        by_turns = list(filter(None, chain(*zip_longest(*of_each))))
+        return by_turns, any(len(runs) == depth for runs in of_each)
+
+    def _outranking(
+        self, db: Transaction, wanted: int, found: list[Candidate], vacancies: Vacancies
+    ) -> list[Candidate]:
+        """The front of the highest priority at which a run has room, if that is above `found`."""
+        window, rank = wanted + _WINDOW, self.rank
+        for _ in range(_PRIORITIES_TRIED):
+            fronts = (lanes.front(db, lane.lane, window, from_rank=rank) for lane in self.lanes)
+            front = sorted(chain(*fronts))[:window]
+            if len(front) < window or vacancies.with_room([run.key or "" for run in front]):
+                break
+            rank = front[-1].rank + 1
+            if found and rank >= min(found).rank:
+                break
+        return front
 
     def _first_of_each(self, db: Transaction, keys: list[str]) -> list[Candidate]:
         ids = [first for lane in self.lanes for first in lanes.firsts_of_keys(db, lane.lane, keys)]

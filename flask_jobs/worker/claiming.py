@@ -11,6 +11,7 @@ from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
+from flask_jobs.registry.eligibility import Eligibility
 from flask_jobs.store import claims, dependencies, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
@@ -34,6 +35,7 @@ class Claimer:
         turns: Turns | None = None,
         only_run: str | None = None,
         rate_margin: float = 0,
+        takes_all: bool = False,
     ) -> None:
         self._client = client
         self._worker = worker
@@ -42,15 +44,19 @@ class Claimer:
         self._turns = turns or Turns()
         self._only_run = only_run
         self._rate_margin = rate_margin
+        self._takes_all = takes_all
+        """Whether it stands for every worker on every host, in tests."""
         self._holding_until = math.inf
         self.search_goes_on_at = math.inf
         """When to claim again, if the last claim left keys that it had no time to look through."""
 
     def eligible(self, ready: list[Lane], paused: Pauses) -> list[Lane]:
         """The lanes that this worker may take runs from."""
-        mine, catalog = (
-            self._client.eligibility(self.queues, self._reserved_queues),
-            self._client.catalog,
+        catalog = self._client.catalog
+        mine = (
+            Eligibility(catalog.jobs, None)
+            if self._takes_all
+            else self._client.eligibility(self.queues, self._reserved_queues)
         )
         return [lane for lane in catalog.unpaused(ready, paused) if not mine.obstacle(lane)]
 

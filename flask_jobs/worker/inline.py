@@ -22,13 +22,13 @@ from flask_jobs.worker.outcomes import Batch
 
 
 class InlineWorker:
-    """Works every queue. An isolated job runs in this process, like any other."""
+    """Works every queue, for every host. An isolated job runs in this process, like any other."""
 
     def __init__(self, client: Client) -> None:
         capture_logs()
         self._client = client
         self._slots = DueSlots()
-        self._claimer = Claimer(client, "inline")
+        self._claimer = Claimer(client, "inline", takes_all=True)
         self._synced: object = None
 
     def poll(self) -> NextDue:

@@ -64,7 +64,9 @@ def test_one_queue_cannot_seem_resumed_while_all_are_paused(jobs, shop):
         jobs.queues.resume("mail")
 
 
-def test_a_host_is_chosen_by_the_job_the_run_or_the_schedule(jobs, shop, make_app, drain, reason):
+def test_a_host_is_chosen_by_the_job_the_run_or_the_schedule(
+    jobs, shop, make_app, claim, start_worker, reason
+):
     shop.config["JOBS_HOST_NAME"] = "Web-1"
     there = make_app(shop.config["JOBS_DATABASE_URL"], JOBS_HOST_NAME="db-1")
     anywhere, backup = jobs.job(repr), jobs.job(ascii, host="DB-1")
@@ -75,13 +77,12 @@ def test_a_host_is_chosen_by_the_job_the_run_or_the_schedule(jobs, shop, make_ap
         jobs.schedules.run_now("nightly"),
     ]
     here = [anywhere.enqueue(1), backup.using(host="web-1, web-2").enqueue(1)]
-    drain()
 
-    assert [run.refresh().finished for run in here + elsewhere] == [True] * 2 + [False] * 3
+    assert {run.id for run in claim(9)} == {run.id for run in here}
     assert reason(elsewhere[0]) == "No live worker that has 'ascii' is on the host db-1."
     assert reason(elsewhere[2]).endswith("on the host db-1 or db-2.")
-    drain(there)
-    assert {run.refresh().state for run in elsewhere} == {"succeeded"}
+    start_worker(there)
+    assert {run.wait(30).state for run in elsewhere} == {"succeeded"}
 
 
 def test_a_queue_keeps_to_its_threads_and_a_stall_there_is_seen(jobs, shop, client, start_worker):
@@ -192,3 +193,53 @@ def test_since_goes_by_the_last_thing_that_happened(jobs, clock, drain):
         drain()
     assert jobs.runs.list(since="1h", job=job) == jobs.runs.list(since=clock.now) == [lately]
     assert jobs.runs.count(since="3h") == 2
+
+
+def test_a_tester_stands_for_every_host_and_queue(jobs, shop, drain):
+    shop.config["JOBS_QUEUE_THREADS"] = {"reports": 0}
+    run = jobs.job(repr, host="db-1", queue="reports").enqueue(1)
+    drain()
+    assert run.refresh().state == "succeeded"
+
+
+def test_the_last_of_the_same_calls_says_when_and_until_when(jobs, clock, drain):
+    job = jobs.job(repr)
+    debounced = job.using(debounce="1h", expires=clock.now + timedelta(hours=2)).enqueue(1)
+    assert job.using(debounce="5s").enqueue(1) == debounced
+    unique = job.using(unique=True, expires="10m").enqueue(2)
+    clock.now += timedelta(minutes=9)
+    assert job.using(unique=True, expires="10m").enqueue(2) == unique
+    clock.now += timedelta(minutes=9)
+    drain()
+    assert jobs.runs.count() == jobs.runs.count(state="succeeded") == 2
+
+
+@pytest.mark.parametrize("option", ["host", "queue"])
+def test_no_run_of_an_ordered_job_takes_another_way(jobs, shop, option):
+    with pytest.raises(InvalidValue, match="is ordered"):
+        jobs.job(repr, ordered=True).using(**{option: "other"}).enqueue(1)
+
+
+def test_a_key_that_hangs_does_not_hide_the_stall_of_others(jobs, shop, client, start_worker):
+    shop.config["JOBS_MAX_WAIT"] = 0.2
+    go = threading.Event()
+    hold = jobs.job(lambda: go.wait(30), name="hold", concurrency=1)
+    first, _ = hold.using(key="a").enqueue_many([(), ()])
+    start_worker(threads=1)
+    wait_until(lambda: first.refresh().state == "running")
+    hold.using(key="b").enqueue()
+    wait_until(lambda: "stalled" in [problem.fault for problem in read_status(client).problems])
+    go.set()
+
+
+def test_the_end_of_a_pause_is_no_fault(jobs, shop, client, clock):
+    jobs.switch_mode("request")
+    job = jobs.cron("0 0 1 1 *", expect_within="30m", name="tidy")(lambda: None)
+    job.enqueue()
+    jobs.schedules.list()
+    job.pause()
+    clock.now += timedelta(hours=1)
+    job.resume()
+    assert read_status(client).problems == []
+    clock.now += timedelta(minutes=6)
+    assert {problem.fault for problem in read_status(client).problems} == {"overdue", "no_worker"}

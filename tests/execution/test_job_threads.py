@@ -45,6 +45,7 @@ def test_a_cancel_stops_the_threads_even_if_the_job_does_not_read_their_results(
     def fetch(number):
         done.append(number)
         if number == 2:
+            run.cancel()
             current_claim.get().stop(Ending.CANCELLED)
 
     @jobs.job

@@ -75,3 +75,15 @@ def test_each_schedule_has_its_own_queue_and_priority(jobs, shop):
     runs = [*map(jobs.schedules.run_now, ["sync", "sync-2"]), sync.enqueue(), report.enqueue()]
     expected = [("day", 5), ("night", 0), ("default", 5), ("slow", 0)]
     assert [(run.queue, run.priority) for run in runs] == expected
+
+
+def test_an_interval_is_counted_from_its_start_whenever_that_is_given(jobs, clock, drain):
+    def next_after_saving(**fields):
+        return f"{jobs.schedules.save('s', **fields).next_at:%d %H:%M}"
+
+    job = jobs.job(lambda: None, name="tick")
+    assert next_after_saving(job=job, every="7d", start="2030-01-03 09:00") == "10 09:00"
+    assert next_after_saving(every="5h") == "07 13:00"
+    clock.now += timedelta(hours=1)
+    drain()
+    assert next_after_saving(start="2030-01-08 09:30") == "08 09:30"

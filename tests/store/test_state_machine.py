@@ -184,7 +184,7 @@ class Store(RuleBasedStateMachine):
         if ending == "succeeded":
             run.result = result
             self.end(run, "succeeded")
-        elif ending == "cancelled" or run.asked_to_stop:
+        elif run.asked_to_stop:
             self.end(run, "cancelled")
         elif ending == "waiting":
             self.wait(run, self.now + (retry_in or 0))

@@ -102,3 +102,21 @@ def test_one_claim_looks_at_few_full_keys_and_a_drain_finds_the_open_one(
     assert claim(1) == []
     drain()
     assert hidden.refresh().state == "succeeded"
+
+
+def test_a_full_key_does_not_hide_the_priority_of_another(jobs, claim):
+    job = jobs.job(repr, concurrency=1)
+    for key in range(20):
+        job.using(key=key).enqueue(0)
+    many(job.using(key="big", priority=9), 50)
+    job.using(key="zed", priority=5).enqueue(0)
+    assert [run.key for _ in range(2) for run in claim(1)] == ["big", "zed"]
+
+
+def test_one_drain_gets_past_keys_that_have_since_run_out(jobs, drain):
+    job = jobs.job(repr, rate="2/h")
+    many(job.using(key="big"), 50)
+    drain()
+    runs = [job.using(key=key, priority=int(key == "y")).enqueue(0) for key in "xyz"]
+    drain()
+    assert {run.refresh().state for run in runs} == {"succeeded"}

@@ -116,7 +116,7 @@ def test_cancelling_reaches_children_and_theirs_and_a_retry_brings_them_back(
     assert run.refresh().result == 90
 
 
-def test_a_child_is_kept_while_its_parent_is_unfinished(jobs, bill, drain):
+def test_a_child_is_kept_while_its_parent_may_need_it(jobs, bill, drain):
     @jobs.job
     def billing():
         current_run.gather("bills", [bill.prepare(1)])
@@ -127,6 +127,8 @@ def test_a_child_is_kept_while_its_parent_is_unfinished(jobs, bill, drain):
     [child] = jobs.runs.list(parent=run)
     assert not child.discard()
     run.cancel()
+    assert not child.discard()
+    assert run.discard()
     assert child.discard()
 
 
@@ -191,3 +193,44 @@ def test_many_followers_are_settled_in_batches_by_whoever_comes(jobs, shop, bill
         assert len(shop.extensions["jobs"].database.write(changes.cancel, [first.id])) == 1
     drain()
     assert {run.refresh().state for run in (*followers, last)} == {ending}
+
+
+def test_a_retry_takes_back_the_cancel_of_children_that_still_run(jobs, drain):
+    @jobs.job
+    def part():
+        if current_claim.get().run.claims == 1:
+            assert run.cancel()
+            current_claim.get().stop(Ending.CANCELLED)
+            assert run.retry()
+            current_run.progress(1)
+        return "done"
+
+    run = jobs.job(
+        lambda: current_run.gather("all", [part.prepare()]).results(), name="w"
+    ).enqueue()
+    drain()
+    assert run.refresh().result == ["done"]
+
+
+def test_a_retry_leaves_alone_a_gather_that_the_job_has_gone_past(
+    jobs, bill, declined, billed, drain
+):
+    @jobs.job(attempts=1)
+    def billing():
+        current_run.gather("bills", [bill.prepare(1)])
+        current_run.step("mail", lambda: 1 / (not declined))
+
+    declined.add(1)
+    run = billing.enqueue()
+    drain()
+    declined.clear()
+    run.retry()
+    drain()
+    assert (run.refresh().state, billed) == ("succeeded", [1])
+
+
+def test_two_children_of_one_name_are_refused(jobs, bill, drain):
+    calls = [bill.using(name="same").prepare(n) for n in (1, 2)]
+    run = jobs.job(lambda: current_run.gather("bills", calls), name="billing").enqueue()
+    drain()
+    assert "Two children of 'bills' have the name 'same'" in run.refresh().error

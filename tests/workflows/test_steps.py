@@ -65,7 +65,7 @@ def test_attempts_count_the_failures_since_the_last_new_step(jobs, drain):
     assert "in flaky" in run.history()[-1].traceback
 
 
-def test_a_failure_that_was_caught_is_raised_again_until_a_retry_by_hand(jobs, drain):
+def test_a_failure_that_was_caught_is_raised_again_even_after_a_retry_by_hand(jobs, drain):
     calls, broken = [], ["ship"]
 
     def call(name):
@@ -85,12 +85,12 @@ def test_a_failure_that_was_caught_is_raised_again_until_a_retry_by_hand(jobs, d
 
     run = order.enqueue()
     drain()
-    assert (run.refresh().state, calls) == ("failed", ["coupon", "ship", "apologise"])
+    assert (run.refresh().attempts, calls) == (1, ["coupon", "ship", "apologise"])
 
     broken.clear()
     run.retry()
     drain()
-    assert (run.refresh().state, calls[3:]) == ("succeeded", ["ship"])
+    assert (run.refresh().state, calls[3:]) == ("failed", [])
 
 
 def test_steps_are_matched_by_name_when_the_code_changes(jobs, drain, clock):
@@ -246,3 +246,27 @@ def test_uncommitted_writes_fail_the_run_and_name_the_step(
     assert "'careless'" in run.refresh().error
     assert "not committed" in run.error
     assert (run.state, [step.name for step in run.steps()]) == ("failed", ["harmless"])
+
+
+def test_a_step_is_not_blamed_for_what_one_beside_it_is_about_to_commit(
+    jobs, make_app, tmp_path, drain, database_url
+):
+    app = make_app(database_url, SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path / 'app.sqlite3'}")
+    db, written = SQLAlchemy(app), asyncio.Event()
+
+    async def write():
+        db.session.execute(text("CREATE TABLE row (id integer)"))
+        db.session.execute(text("INSERT INTO row VALUES (1)"))
+        written.set()
+        await asyncio.sleep(0.1)
+        db.session.commit()
+
+    @jobs.job
+    async def flow():
+        step = current_run.step_async
+        await asyncio.gather(step("other", written.wait), step("write", write))
+
+    with app.app_context():
+        run = flow.enqueue()
+    drain(app)
+    assert run.refresh().state == "succeeded"

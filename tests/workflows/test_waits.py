@@ -172,3 +172,59 @@ def test_a_notification_with_a_session_depends_on_its_commit(
         session.rollback()
     engine.dispose()
     assert run.refresh().result == [1, 2]
+
+
+def test_a_step_beside_a_wait_in_a_task_group_executes_once(jobs, tester):
+    calls = []
+
+    async def charge():
+        calls.append("charge")
+        await asyncio.sleep(0.2)
+
+    @jobs.job
+    async def order():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(current_run.step_async("charge", charge))
+            while not calls:
+                await asyncio.sleep(0.01)
+            group.create_task(current_run.wait_async("cooling off", "1h"))
+
+    run = order.enqueue()
+    tester.advance("1h")
+    assert (run.refresh().state, calls) == ("succeeded", ["charge"])
+
+
+def test_two_waits_side_by_side_are_refused(jobs, tester):
+    @jobs.job
+    async def vote():
+        waits = [asyncio.create_task(current_run.wait_for_async(t)) for t in ("yes", "no")]
+        await asyncio.gather(*waits, return_exceptions=True)
+
+    run = vote.enqueue()
+    tester.drain()
+    assert "side by side" in run.refresh().error
+
+
+def test_a_run_hears_of_a_topic_that_only_its_new_code_waits_for(jobs, tester):
+    topics = ["approval"]
+    run = jobs.job(lambda: current_run.wait_for(topics[0]), name="ask").enqueue()
+    tester.drain()
+    topics[0] = "decision"
+    run.notify("decision", "yes")
+    tester.drain()
+    assert run.refresh().result == "yes"
+
+
+def test_a_notification_after_the_timeout_is_late_and_the_timeout_is_final(jobs, tester):
+    offer = jobs.job(lambda: current_run.wait_for("accepted", "1h"), name="offer")
+    run = offer.enqueue()
+    tester.drain()
+    offer.pause()
+    tester.advance("3d")
+    run.notify("accepted")
+    offer.resume()
+    tester.advance("1d")
+    assert (run.refresh().state, run.attempts) == ("failed", 1)
+    run.retry()
+    tester.drain()
+    assert run.refresh().state == "succeeded"
