@@ -37,7 +37,7 @@ def refuse_forms_of_other_sites() -> None:
 def front() -> str:
     return render_template(
         "front.html",
-        products=db.session.scalars(select(Product).order_by(Product.name).limit(24)),
+        products=db.paginate(select(Product).order_by(Product.name, Product.sku), per_page=24),
         activity=db.session.scalars(select(Activity).order_by(Activity.at.desc())).all(),
         schedules={schedule.job: schedule for schedule in jobs.schedules.list()},
         mails=outbox.newest(6),
@@ -49,7 +49,7 @@ def buy(sku: str) -> ResponseReturnValue:
     product = db.get_or_404(Product, sku)
     order = place_order(sample_data.visitor(), product)
     flash(f"Order {order.id} is placed." if order else f"{product.name} is sold out.")
-    return redirect(url_for(".front"))
+    return redirect(url_for(".front", page=request.args.get("page", type=int)))
 
 
 @shop.get("/feed.csv")
@@ -67,10 +67,10 @@ def upload() -> ResponseReturnValue:
     file.save(path)
     try:
         run = import_upload.using(name="Product upload", category="catalog").enqueue(upload_id)
-    except NameInUse as error:
+    except NameInUse:
         path.unlink()
-        flash("This earlier import is still going. Upload your file again once it has finished.")
-        run = error.run
+        flash("Your file was not imported: another import is still going. Try again shortly.")
+        return redirect(url_for(".front"))
     return redirect(url_for(".show_import", run_id=run.id))
 
 

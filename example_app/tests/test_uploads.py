@@ -27,13 +27,21 @@ def test_an_upload_is_a_named_run_whose_progress_the_page_can_poll(job_tester, c
     assert db.session.get(Product, "A-1").price == 1250
 
 
-def test_a_second_upload_is_sent_to_the_first(job_tester, client, instance):
-    first = upload(client, HEADER + "A-1,Oolong,12.50,3\n")
+def test_a_second_upload_is_refused_and_not_shown_the_firsts_result(job_tester, client, instance):
+    upload(client, HEADER + "A-1,Oolong,12.50,3\n")
     second = upload(client, HEADER + "A-2,Sencha,9,7\n")
 
-    assert second.request.path == first.request.path
-    assert "still going" in second.text
+    assert second.request.path == "/"
+    assert "Your file was not imported" in second.text
     assert len(list((instance / "uploads").iterdir())) == 1
+
+
+def test_every_imported_product_can_be_seen(job_tester, client):
+    upload(client, HEADER + "".join(f"Z-{n},Zest {n:02},1,1\n" for n in range(30)))
+    job_tester.drain()
+
+    assert "page=2" in client.get("/").text
+    assert "Zest 29" in client.get("/?page=2").text
 
 
 def test_a_file_with_a_mistake_imports_nothing_and_says_why(job_tester, client):

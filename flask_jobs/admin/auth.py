@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from typing import NamedTuple
 
 from flask import current_app, request
@@ -19,11 +20,23 @@ logger = Logger("flask_jobs.admin")
 
 
 VISIT_COOKIE = "jobs_admin"
+_READ = "read"
+_ACCESS = "flask_jobs.access"
 
 
 class Guard(NamedTuple):
     function: Callable[[], object]
     binding: Binding
+
+
+class Access(Enum):
+    """How a request was let in."""
+
+    FULL = auto()
+    READ_ONLY = auto()
+    VISIT = auto()
+    """It came by an admin link."""
+    API_TOKEN = auto()
 
 
 def check(guards: Hooks[Guard]) -> Response | None:
@@ -33,6 +46,9 @@ def check(guards: Hooks[Guard]) -> Response | None:
             return None  # Its URL is its token.
         case "enter" if not guards:
             return None  # Likewise.
+        case "leave" if not guards and VISIT_COOKIE in request.cookies:
+            csrf.check()
+            return None  # The first half of a double click may have ended the visit.
         case "tick" if _has_token(Scope.TICK):
             return None
         case "tick":
@@ -40,27 +56,50 @@ def check(guards: Hooks[Guard]) -> Response | None:
         case "health" | "metrics" if _has_token(Scope.MONITOR):
             return None
         # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
-        case "health" | "metrics" if _token() and _verdict(guards) is not True:
+        case "health" | "metrics" if _token() and not isinstance(_verdict(guards), Access):
             raise _wrong_token(Scope.MONITOR)
     if isinstance(verdict := _verdict(guards), Response):
         return verdict
-    if verdict is not True:
+    if not isinstance(verdict, Access):
         raise NotAnOperator(is_guarded=bool(guards))
+    request.environ[_ACCESS] = verdict
+    if verdict is Access.READ_ONLY and request.method not in ("GET", "HEAD"):
+        raise RequestError(403, "Nothing was changed", "You may look, but not change anything.")
     if (request.content_length or 0) > requests.REQUEST_BYTES:
         raise RequestEntityTooLarge
-    csrf.check()
+    if verdict is not Access.API_TOKEN:  # No browser adds that header for another site.
+        csrf.check()
     return None
+
+
+def access() -> Access | None:
+    """That of the current request, unless its route has a way in of its own."""
+    return request.environ.get(_ACCESS)
 
 
 def is_visiting() -> bool:
     """Whether this browser came in by an admin link."""
-    return tokens.is_visit(current_app, request.cookies.get(VISIT_COOKIE, ""))
+    cookie = request.cookies.get(VISIT_COOKIE)
+    return bool(cookie and tokens.is_visit(requests.current_client(), cookie))
 
 
 def _verdict(guards: Hooks[Guard]) -> object:
+    """An `Access`, or whatever a guard has refused with."""
+    is_api = requests.view_name().startswith("api_")
+    if is_api and _bearer() and tokens.opens(requests.current_client(), Scope.API, _bearer()):
+        return Access.API_TOKEN
     if not guards:
-        return is_visiting()
-    return next((verdict for verdict in map(_ask, guards) if verdict is not True), True)
+        return is_visiting() and Access.VISIT
+    granted = Access.FULL
+    for verdict in map(_ask, guards):
+        if not _lets_in(verdict):
+            return verdict
+        granted = granted if verdict is True else Access.READ_ONLY
+    return granted
+
+
+def _lets_in(verdict: object) -> bool:
+    return verdict is True or (isinstance(verdict, str) and verdict == _READ)
 
 
 def _ask(guard: Guard) -> object:
@@ -68,22 +107,25 @@ def _ask(guard: Guard) -> object:
         text = "A decorator is above @jobs.admin_guard, where it has no effect. Put it beneath."
         raise NotAnOperator(text, is_guarded=True)
     verdict = current_app.ensure_sync(guard.function)()
-    if verdict is not True and not isinstance(verdict, Response):
+    if not (_lets_in(verdict) or isinstance(verdict, Response)):
         with suppress(TypeError, ValueError):  # A SQL expression, say, has no truth value.
             if not verdict:
                 return verdict
         # Only the type, because the value may be a credential.
         logger.warning(
             "The admin_guard returned a value of type %s, so the visitor was refused. "
-            "Return True to let in, and False or a Response to refuse.",
+            'Return True or "read" to let in, and False or a Response to refuse.',
             type(verdict).__name__,
         )
     return verdict
 
 
+def _bearer() -> str:
+    return (request.authorization and request.authorization.token) or ""
+
+
 def _token() -> str:
-    bearer = request.authorization.token if request.authorization else None
-    return request.args.get("token") or bearer or ""
+    return request.args.get("token") or _bearer()
 
 
 def _has_token(scope: Scope) -> bool:

@@ -9,7 +9,9 @@ from flask import Blueprint
 from flask_jobs.admin import auth, csrf, errors, requests, responses
 from flask_jobs.admin.views import (
     access,
+    commands,
     config,
+    jobs,
     overview,
     probes,
     queues,
@@ -30,12 +32,14 @@ _TWINNED: list[_Route] = [
     ("GET", "/", overview.overview),
     ("GET", "/runs", runs.runs),
     ("GET", "/failures", runs.failures),
-    ("GET", f"/runs/all/{_RUN_COMMAND}", runs.confirm_all),
-    ("POST", f"/runs/all/{_RUN_COMMAND}", runs.steer_all),
+    ("GET", f"/runs/all/{_RUN_COMMAND}", commands.confirm_all),
+    ("POST", f"/runs/all/{_RUN_COMMAND}", commands.steer_all),
     ("GET", "/runs/<run_id>", runs.run),
-    ("POST", f"/runs/<run_id>/{_RUN_COMMAND}", runs.steer_run),
-    ("POST", "/runs/<run_id>/notify", runs.notify),
-    ("POST", "/runs/<run_id>/end-wait", runs.end_wait),
+    ("POST", f"/runs/<run_id>/{_RUN_COMMAND}", commands.steer_run),
+    ("POST", "/runs/<run_id>/notify", commands.notify),
+    ("POST", "/runs/<run_id>/end-wait", commands.end_wait),
+    ("GET", "/jobs", jobs.jobs),
+    ("GET", "/jobs/<job_name>", jobs.job),
     ("GET", "/queues", queues.queues),
     ("POST", "/queues/<any(pause, resume):command>", queues.steer_queues),
     ("GET", "/schedules", schedules.schedules),
@@ -53,6 +57,8 @@ _SINGLE: list[_Route] = [
     ("POST", "/new-schedule", schedules.submit_new_schedule),
     ("POST", "/schedules/<schedule_name>", schedules.submit_schedule),
     ("POST", "/api/schedules/<schedule_name>", schedules.api_save_schedule),
+    ("POST", "/jobs/<job_name>", jobs.submit_run),
+    ("POST", "/api/runs", jobs.api_enqueue),
     ("GET", "/api/csrf", access.api_csrf),
     ("GET", "/assets/<filename>", access.asset),
     ("GET", "/enter", access.enter),
@@ -76,10 +82,11 @@ class AdminBlueprint(Blueprint):
         for methods, rule, view in _TWINNED:
             add(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
 
-        self.url_defaults(requests.escape_schedule_name)
+        self.url_defaults(requests.escape_names)
         self.url_value_preprocessor(self._prepare)
         self.before_request(lambda: auth.check(self.guards))
-        self.after_request(responses.protect)
+        self.before_request(responses.for_a_repeat)
+        self.after_request(responses.finish)
         for kind in (errors.RequestError, JobsError, 413):
             self.register_error_handler(kind, errors.explain)
 
@@ -89,5 +96,5 @@ class AdminBlueprint(Blueprint):
     def _prepare(self, endpoint: str | None, arguments: dict[str, Any] | None) -> None:
         """Runs ahead of the app's `before_request` hooks, which may read the body or check it."""
         requests.limit_size()
-        requests.unescape_schedule_name(arguments or {})
+        requests.unescape_names(arguments or {})
         csrf.take_over(self)

@@ -10,14 +10,21 @@ _STEP, _TALLEST, _SHORTEST = 6, 22, 5
 
 
 class Bar(NamedTuple):
-    """One span of the overview's chart. Heights are percentages of the axis."""
+    """One span of a chart of runs. Heights are percentages of the axis."""
 
     x: int
     good: float
     bad: float
-    at: str
-    succeeded: int
-    failed: int
+    span: dict[str, Any]
+
+
+class Range(NamedTuple):
+    """One span of a chart of times."""
+
+    x: int
+    p50: float
+    p95: float
+    span: dict[str, Any]
 
 
 def bars(series: list[dict[str, Any]]) -> tuple[int, list[Bar]]:
@@ -28,10 +35,23 @@ def bars(series: list[dict[str, Any]]) -> tuple[int, list[Bar]]:
         return count and round(max(100 * count / top, 1.5), 1)
 
     return top, [
-        Bar(place * 10 + 5, height(span["succeeded"]), height(span["failed"]), **span)
+        Bar(place * 10 + 5, height(span["succeeded"]), height(span["failed"]), span)
         for place, span in enumerate(series)
         if span["succeeded"] or span["failed"]
     ]
+
+
+def ranges(series: list[dict[str, Any]], measure: str) -> tuple[float, list[Range]]:
+    """The top of the axis in seconds, and a range for each span that has times."""
+    timed = [(n, span) for n, span in enumerate(series) if span[measure]["p95"] is not None]
+    highest = max((span[measure]["p95"] for _, span in timed), default=0)
+    unit = next((unit for unit in (3600, 60, 1) if highest >= unit), 0.001)
+    top = unit * axis_top(math.ceil(highest / unit))
+
+    def height(span: dict[str, Any], percentile: str) -> float:
+        return float(round(max(100 * span[measure][percentile] / top, 1.5), 1))
+
+    return top, [Range(n * 10 + 5, height(s, "p50"), height(s, "p95"), s) for n, s in timed]
 
 
 def axis_top(highest: int) -> int:

@@ -11,7 +11,7 @@ from flask_jobs.admin.tokens import Scope
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, JobsError
 
-_VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"]}
+_VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"], Scope.API: ["api_overview"]}
 
 
 def admin_link(app: Flask, base_url: str | None = None) -> str:

@@ -13,13 +13,14 @@ from markupsafe import Markup
 from werkzeug import Response
 
 from flask_jobs.admin import chart
+from flask_jobs.model.stats import PERIODS
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.safe_values import iso
 
 STATIC = Path(__file__).with_name("static")
 
 _FILTERS = (
-    *("span", "relative", "clock", "capped", "plural", "number"),
+    *("span", "relative", "clock", "capped", "plural", "number", "percent"),
     *("job_label", "stage_label", "one_line", "call", "as_text", "children", "step_label"),
 )
 
@@ -72,7 +73,9 @@ def _environment() -> Environment:
         url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
         asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),
         error_style=Markup(_error_style()),
+        periods=list(PERIODS),
         bars=chart.bars,
+        ranges=chart.ranges,
         strip=chart.strip,
         count_failed=chart.count_failed,
     )

@@ -8,11 +8,13 @@ from flask import current_app, request
 from flask_jobs.client.client import Client
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue, JobsError
+from flask_jobs.model.stats import PERIODS
 
 REQUEST_BYTES = 4 * limits.VALUE_BYTES
 """Room for the largest arguments, once a browser has percent-encoded them."""
 
 _ROWS, _MOST_ROWS = 25, 200
+_NAMES = {"schedule_name", "job_name"}
 _ANSWERED_IN_JSON = ("api_", "run_status", "health", "metrics", "tick")
 
 
@@ -47,6 +49,11 @@ def page_size() -> int:
     return int(query("limit", validators.whole_number(1, _MOST_ROWS), _ROWS))
 
 
+def period() -> str:
+    """The name of the period that figures are asked for."""
+    return str(query("period", validators.choice(PERIODS), "hour"))
+
+
 def body() -> dict[str, Any]:
     """The fields of a posted form or JSON object."""
     if not request.is_json:
@@ -59,11 +66,11 @@ def body() -> dict[str, Any]:
 
 # Servers decode %2F before routing and browsers resolve "..", so a name that has a slash or starts
 # with a dot needs an escape that they leave alone.
-def escape_schedule_name(endpoint: str, arguments: dict[str, Any]) -> None:
-    if name := arguments.get("schedule_name"):
-        arguments["schedule_name"] = re.sub(r"[~/\\]|^\.", lambda m: f"~{ord(m[0]):02X}", name)
+def escape_names(endpoint: str, arguments: dict[str, Any]) -> None:
+    for key in arguments.keys() & _NAMES:
+        arguments[key] = re.sub(r"[~/\\]|^\.", lambda m: f"~{ord(m[0]):02X}", arguments[key])
 
 
-def unescape_schedule_name(arguments: dict[str, Any]) -> None:
-    if name := arguments.get("schedule_name"):
-        arguments["schedule_name"] = re.sub("~(7E|2F|5C|2E)", lambda m: chr(int(m[1], 16)), name)
+def unescape_names(arguments: dict[str, Any]) -> None:
+    for key in arguments.keys() & _NAMES:
+        arguments[key] = re.sub("~(7E|2F|5C|2E)", lambda m: chr(int(m[1], 16)), arguments[key])

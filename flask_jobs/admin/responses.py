@@ -1,6 +1,7 @@
 """What a view answers with: a page or its JSON twin, or the news that a change was made."""
 
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -8,9 +9,10 @@ from flask import current_app, g, request, url_for
 from werkzeug import Response
 from werkzeug.utils import redirect
 
-from flask_jobs.admin import auth, csrf, rendering, requests
+from flask_jobs.admin import auth, csrf, rendering, repeats, requests
 from flask_jobs.admin.errors import RequestError
 from flask_jobs.log import Logger
+from flask_jobs.model.errors import DatabaseError
 
 logger = Logger("flask_jobs.admin")
 
@@ -30,26 +32,40 @@ def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
         **data | page_only,
         notice=notice,
         here=quote(request.script_root + request.path) + _query_string(),
-        csrf_fields=csrf.form_fields(),
+        form_fields=csrf.form_fields() | repeats.form_fields(),
         app_name=client.app.name,
         zone=client.settings.timezone,
-        is_visiting=auth.is_visiting(),
+        is_visiting=auth.access() is auth.Access.VISIT,
+        may_change=auth.access() is not auth.Access.READ_ONLY,
     )
     if notice:
         response.delete_cookie(_NOTICE_COOKIE, path=_root())
     return response
 
 
-def done(news: str, then: str, /, **data: Any) -> Response:
+def done(news: str, then: str, advice: str = "", /, **data: Any) -> Response:
     """Log a change, and go back to where its button was, or else to `then`."""
     log(news)
+    news = f"{news} {advice}".rstrip()
     if requests.wants_json():
         return rendering.as_json({"message": news, **data})
     back = request.form.get("back", "")
     is_ours = _LOCAL_PATH.fullmatch(back) and back.startswith(_root())
-    response = redirect(back if is_ours else then, 303)
+    with suppress(DatabaseError):  # The change is made, whatever happens to a repeat.
+        repeats.keep_answer(news, back if is_ours else then)
+    return tell(news, back if is_ours else then)
+
+
+def tell(news: str, url: str) -> Response:
+    """Go to a page, which shows the news."""
+    response = redirect(url, 303)
     set_cookie(response, _NOTICE_COOKIE, quote(news.encode()[:1200]), seconds=30)
     return response
+
+
+def for_a_repeat() -> Response | None:
+    answer = repeats.earlier_answer()
+    return tell(*answer) if answer else None
 
 
 def not_done(text: str) -> RequestError:
@@ -69,8 +85,10 @@ def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> 
     )
 
 
-def protect(response: Response) -> Response:
-    """Add the headers that refuse framing and caching."""
+def finish(response: Response) -> Response:
+    """For every answer. The headers refuse framing and caching."""
+    with suppress(DatabaseError):
+        repeats.release()
     csrf.remember(response)
     is_asset = requests.view_name() == "asset" and response.status_code in (200, 304)
     response.headers.update(
@@ -94,6 +112,8 @@ def _query_string() -> str:
 
 
 def _operator() -> str:
+    if auth.access() is auth.Access.API_TOKEN:
+        return f"the API token at {request.remote_addr}"
     user = g.get("_login_user")  # Where Flask-Login keeps the user that it has loaded.
     name = (user and user.get_id()) or request.remote_user
     return f"user {name!r} at {request.remote_addr}" if name else str(request.remote_addr)

@@ -42,8 +42,11 @@ class ScheduleForm:
         return form
 
     @classmethod
-    def of(cls, shown: Fields, *, has_custom_trigger: bool) -> Self:
-        """The form for a schedule as `Presenter` shows it."""
+    def of(cls, shown: Fields, of_the_job: Fields, *, has_custom_trigger: bool) -> Self:
+        """The form for a schedule as `Presenter` shows it, with the options that its job gives."""
+        shown = of_the_job | {
+            k: v for k, v in shown.items() if v is not None or k not in of_the_job
+        }
         texts = {name: _text(name, shown[name]) for name in _FIELDS if name in shown}
         kind = next((kind for kind in ("every", "cron") if shown[kind]), "event")
         title = "" if shown["title"] == shown["name"] else texts["title"]
@@ -60,6 +63,12 @@ class ScheduleForm:
     def _showing(cls, texts: dict[str, str]) -> Self:
         texts = dict.fromkeys(_FIELDS, "") | texts
         return cls(texts, {name: _digest(text) for name, text in texts.items()})
+
+    def catch_up_with(self, current: Self) -> None:
+        """An interval is saved whole, so its unchanged parts must be as they are stored now."""
+        for name in _TRIGGERS["every"] if current.texts["kind"] == "every" else ():
+            if not self._is_changed(name):
+                self.texts[name], self.was[name] = current.texts[name], current.was[name]
 
     def changes(self) -> Fields:
         """What to pass to `save`. Whatever is wrong with a field by itself goes into `errors`."""

@@ -27,6 +27,7 @@ class Scope(StrEnum):
 
     TICK = "tick"
     MONITOR = "monitor"
+    API = "api"
 
 
 def new_link(app: Flask) -> str:
@@ -45,8 +46,15 @@ def new_visit(app: Flask) -> str:
     return _expiring(app, _VISIT, VISIT_LIFE)
 
 
-def is_visit(app: Flask, token: str) -> bool:
-    return _unexpired(app, _VISIT, token) is not None
+def is_visit(client: Client, token: str) -> bool:
+    nonce = _unexpired(client.app, _VISIT, token)
+    return nonce is not None and nonces.get(client, f"{_VISIT} {nonce}") is None
+
+
+def end_visit(client: Client, token: str) -> None:
+    """In every process, and also for a copy of the cookie."""
+    if nonce := _unexpired(client.app, _VISIT, token):
+        nonces.use_once(client, f"{_VISIT} {nonce}", 2 * VISIT_LIFE.total_seconds())
 
 
 def issue(client: Client, scope: Scope) -> str:

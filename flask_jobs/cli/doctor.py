@@ -43,7 +43,7 @@ def doctor(client: Client, as_json: bool) -> None:
 
 
 def _examine(client: Client) -> dict[str, Any]:
-    status = read_status(client)
+    status = read_status(client, COUNT_CAP)
     findings = list(storage.findings(client))
     schedules = Schedules(client).list(limit=limits.PAGE_SIZE)
     return {

@@ -1,7 +1,6 @@
 """The commands on stored runs: listing, retrying, cancelling, discarding and notifying them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -10,17 +9,19 @@ import click
 from flask_jobs.cli import moments, terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
 from flask_jobs.cli.show import find_run, show
+from flask_jobs.client import commands
 from flask_jobs.client.client import Client
+from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.client.selection import Command
+from flask_jobs.client.selection import Selection
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import command_results, formatting
+from flask_jobs.monitoring.command_results import PAST, why_refused
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import why_refused
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.timing import stored_zone
 
@@ -34,6 +35,8 @@ _FILTERS = {
     "key": "Only runs with this key.",
     "since": "Only runs that were enqueued, started or ended since: 2h, 09:00 or 2030-01-31.",
     "parent": "Only the children of the run with this id.",
+    "search": "Only runs with this text in their id, job, name, category, queue, key or schedule.",
+    "error": "Only runs with this text in their error.",
 }
 
 
@@ -94,26 +97,17 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
     }
 
 
-@dataclass(frozen=True, slots=True)
-class _Action:
-    name: str
-    done: str
-    help: str
-    applies_to: str
-    """Which runs it changes when no state is given."""
-    on_one: Callable[[Run], bool]
-    on_all: Callable[..., int]
+def _command(command: Command, summary: str, applies_to: str) -> click.Command:
+    """`applies_to` says which runs it changes when no state is given."""
 
-
-def _command(action: _Action) -> click.Command:
-    @click.command(action.name, help=f"{action.help}\n\nGive their ids or names, or filters.")
+    @click.command(command.value, help=f"{summary}\n\nGive their ids or names, or filters.")
     @click.argument("references", metavar="[RUN]...", nargs=-1)
     @filter_options
-    @click.option("--all", "is_all", is_flag=True, help=f"Every {action.applies_to} run.")
+    @click.option("--all", "is_all", is_flag=True, help=f"Every {applies_to} run.")
     @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
     @json_option
     @pass_client
-    def command(
+    def steer(
         client: Client,
         references: tuple[str, ...],
         is_all: bool,
@@ -126,47 +120,44 @@ def _command(action: _Action) -> click.Command:
         if references:
             # All are looked up first, so that a typing mistake changes nothing.
             runs = dict.fromkeys(find_run(client, reference) for reference in references)
-            count = sum(_apply(action, run) for run in runs)
+            done = [run for run in runs if _apply(client, command, run)]
+            stopping = sum(run.state == State.RUNNING for run in done if command is Command.CANCEL)
+            applied = Applied(len(done) - stopping, stopping)
         else:
-            count = _apply_to_matching(client, action, filters, is_confirmed=yes)
+            applied = _apply_to_matching(client, command, filters, None if yes else applies_to)
         if as_json:
-            terminal.print_json({action.done: count})
+            terminal.print_json({PAST[command]: applied.total})
         else:
-            terminal.say(f"{action.done.title()} {formatting.plural(count, 'run')}.")
-        if references and count < len(runs):
+            terminal.say(command_results.describe(client, command, applied, {}))
+        if references and applied.total < len(runs):
             raise click.exceptions.Exit(Exit.FAILED)
 
-    return command
+    return steer
 
 
-def _apply(action: _Action, run: Run) -> bool:
+def _apply(client: Client, command: Command, run: Run) -> bool:
     try:
-        is_done = action.on_one(run)
+        if command.apply_to(run):
+            return True
+        reason = f": {why_refused(client, command, run)}."
     except (NameInUse, Refused) as error:
-        terminal.note(plain(f"Run {run.id} cannot be {action.done}. {error}"))
-        return False
-    if not is_done:
-        terminal.note(
-            f"Run {run.id} cannot be {action.done}: {why_refused(Command(action.name), run)}."
-        )
-    elif run.state == State.RUNNING:
-        terminal.note(f"Run {run.id} stops at its next current_run call or await.")
-    return is_done
+        reason = f". {error}"
+    terminal.note(plain(f"Run {run.id} cannot be {PAST[command]}{reason}"))
+    return False
 
 
 def _apply_to_matching(
-    client: Client, action: _Action, filters: dict[str, Any], *, is_confirmed: bool
-) -> int:
+    client: Client, command: Command, filters: dict[str, Any], asks_about: str | None
+) -> Applied:
     if not matching(client, limit=1, **filters):
-        return 0
-    if not is_confirmed:
-        given = [
-            f"{name} {value!r}" for name, value in filters.items() if value and name != "state"
-        ]
-        which = f"{filters['state'] or action.applies_to} run{' with ' * bool(given)}"
-        question = f"{action.name.title()} every {which}{' and '.join(given)}?"
+        return Applied()
+    selection = Selection(client, _typed(client, filters))
+    if (counted := commands.count(selection, command) if asks_about else None) and counted.runs:
+        given = [f"{name} {text!r}" for name, text in filters.items() if text and name != "state"]
+        which = formatting.plural(counted.runs, f"{filters['state'] or asks_about} run")
+        question = f"{command.title()} {which}{' with ' * bool(given)}{' and '.join(given)}?"
         click.confirm(terminal.printable(question), abort=True, err=True)
-    return action.on_all(Runs(client), **_typed(client, filters))
+    return commands.apply(selection, command, counted)
 
 
 @click.command()
@@ -204,19 +195,9 @@ def _report(client: Client, run: Run, news: str, as_json: bool) -> None:
         terminal.say(news)
 
 
-COMMANDS = [list_runs, show, notify, end_wait]
-COMMANDS += [
-    _command(_Action(*fields))
-    for fields in (
-        ("retry", "retried", "Queue runs again.", "failed", Run.retry, Runs.retry_all),
-        ("cancel", "cancelled", "Cancel runs.", "unfinished", Run.cancel, Runs.cancel_all),
-        (
-            "discard",
-            "discarded",
-            "Delete finished runs.",
-            "finished",
-            Run.discard,
-            Runs.discard_all,
-        ),
-    )
+COMMANDS = [
+    *(list_runs, show, notify, end_wait),
+    _command(Command.RETRY, "Queue runs again.", "failed"),
+    _command(Command.CANCEL, "Cancel runs.", "unfinished"),
+    _command(Command.DISCARD, "Delete finished runs.", "finished"),
 ]

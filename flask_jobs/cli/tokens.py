@@ -29,13 +29,16 @@ def admin_link(client: Client, base_url: str | None) -> None:
 @_base_url
 @pass_client
 def token(client: Client, scope: str, revoke: bool, base_url: str | None) -> None:
-    """Print the token for the tick URL, or the one for health and metrics."""
+    """Print the token for the tick URL, for health and metrics, or for the JSON API."""
     if revoke:
         tokens.revoke(client, Scope(scope))
         click.echo(f"The {scope} token is revoked.")
         return
     urls = links.behind(client.app, Scope(scope), base_url)
     click.echo(issued := tokens.issue(client, Scope(scope)))
+    if scope == Scope.API:  # It can change anything, so it must stay out of access logs.
+        note(f"Send it as `Authorization: Bearer TOKEN` to the URLs under {urls[0]}")
+        return
     note("Send it as `Authorization: Bearer TOKEN`, or in the URL:")
     for url in urls:
         note(f"  {url}?token={issued}")

@@ -16,6 +16,10 @@ def get(client: Client, name: str) -> str | None:
     return client.database.read(key_values.get, name)
 
 
+def put(client: Client, name: str, value: str, seconds: float) -> None:
+    client.database.write(key_values.put, name, value, seconds)
+
+
 def get_or_create(client: Client, name: str) -> str:
     def work(db: Transaction) -> str:
         db.lock(name)

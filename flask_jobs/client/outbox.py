@@ -216,7 +216,7 @@ def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> li
     logger.error("Run %s of %s is cancelled. %s", given[0].id, given[0].job, reason)
     cancelled = [finished(run, Stage.CANCELLED, db.now, reason) for run in given]
     enqueuing.insert(db, cancelled)
-    stats.add(db, [run.stage for run in cancelled])
+    stats.add(db, cancelled)
     return cancelled
 
 

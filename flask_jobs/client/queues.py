@@ -13,7 +13,7 @@ from flask_jobs.model.runs import Lane
 from flask_jobs.store import lanes, pauses
 from flask_jobs.store.transaction import Transaction
 
-DEPTH_CAP = 10_000
+DEPTH_CAP = 100_000
 
 
 @dataclass(frozen=True, slots=True)

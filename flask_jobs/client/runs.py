@@ -1,15 +1,16 @@
 """`jobs.runs`: finding runs, and changing many at once."""
 
 import builtins
-import math
 import re
 from datetime import datetime
 from typing import TypedDict, Unpack
 from uuid import UUID
 
+from flask_jobs.client import commands
 from flask_jobs.client.client import Client
+from flask_jobs.client.commands import Command
 from flask_jobs.client.run import Run
-from flask_jobs.client.selection import Command, Selection
+from flask_jobs.client.selection import Selection
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedules import Named, name_of
@@ -33,6 +34,10 @@ class Matching(TypedDict, total=False):
     key: str | int | UUID | None
     since: Duration | datetime | None
     """Those that were enqueued, started or finished within that long, or from then on."""
+    search: str | None
+    """Part of the id, job, name, category, queue, key or schedule, in any letter case."""
+    error: str | None
+    """Part of the error, in any letter case. It finds no sensitive run."""
 
 
 class Runs:
@@ -67,15 +72,15 @@ class Runs:
 
     def retry_all(self, **matching: Unpack[Matching]) -> int:
         """Retry the matching runs, and count them. With no `state`, that is the failed ones."""
-        return self._select(matching).apply(Command.RETRY, math.inf)[0]
+        return commands.apply(self._select(matching), Command.RETRY).total
 
     def cancel_all(self, **matching: Unpack[Matching]) -> int:
         """Cancel the matching runs that have not finished, and count them."""
-        return self._select(matching).apply(Command.CANCEL, math.inf)[0]
+        return commands.apply(self._select(matching), Command.CANCEL).total
 
     def discard_all(self, **matching: Unpack[Matching]) -> int:
         """Delete the matching runs that have finished, and count them."""
-        return self._select(matching).apply(Command.DISCARD, math.inf)[0]
+        return commands.apply(self._select(matching), Command.DISCARD).total
 
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
         named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}

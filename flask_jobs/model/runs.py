@@ -249,15 +249,6 @@ class RunSummary(NamedTuple):
         return state_at(self.stage, self.finished_at).value
 
 
-class Tally(NamedTuple):
-    """Counts of finished runs."""
-
-    succeeded: int = 0
-    failed: int = 0
-    cancelled: int = 0
-    skipped: int = 0
-
-
 class _Ids:
     """Makes ids that sort by time, in this process strictly, and cannot be guessed."""
 

@@ -72,6 +72,17 @@ def number(value: float) -> str:
     return f"{value:,.2f}".rstrip("0").rstrip(".")
 
 
+def percent(share: float | None) -> str:
+    """Never 0% for some, nor 100% for nearly all."""
+    if share is None:
+        return ""
+    return (
+        f"{share:.0%}"
+        if share in (0, 1)
+        else f"{number(round(min(max(100 * share, 0.1), 99.9), 1))}%"
+    )
+
+
 def job_label(job: str) -> str:
     return f"Message for {job[1:]}" if job.startswith("@") else job
 

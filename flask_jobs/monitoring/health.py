@@ -22,7 +22,8 @@ from flask_jobs.store import held_events, key_values, lanes, pauses, runs, sched
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
-COUNT_CAP = 1000
+COUNT_CAP = 100_000
+"""For the counts that people are shown. A health check needs no more than a sign."""
 _LATE_SHOWN = 5
 
 
@@ -45,7 +46,7 @@ class Status:
         return not any(problem.is_outage for problem in self.problems)
 
 
-def read_status(client: Client, cap: int = COUNT_CAP) -> Status:
+def read_status(client: Client, cap: int = 1000) -> Status:
     """Raises `DatabaseError` if the database is what is wrong."""
     ensure_synced(client)
     return client.database.read(_status, client, cap)

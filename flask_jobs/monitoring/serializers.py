@@ -13,14 +13,15 @@ from flask_jobs.model import codec
 from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
+from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind
 from flask_jobs.monitoring.safe_values import iso, masked_text, own_fields, plain, under_name
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.store import steps, workers
+from flask_jobs.store import dependencies, search, steps, workers
 
 HIDDEN = "(hidden: this job is sensitive)"
 _LONG = "(too long to show here)"
-_STEPS_SHOWN, _UNREAD_SHOWN = 200, 10
+_STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
 
 _SCHEDULE_FIELDS = (
     *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
@@ -30,6 +31,20 @@ _SCHEDULE_FIELDS = (
 
 def pauses_data(paused: Pauses) -> dict[str, Any]:
     return {"all": paused.everything, "queues": sorted(paused.queues), "jobs": sorted(paused.jobs)}
+
+
+def figures_data(figures: Figures) -> dict[str, Any]:
+    return {
+        "runs": figures.ended.total(),
+        **{ending.value: figures.ended[ending] for ending in ENDINGS},
+        "failure_rate": figures.failure_rate,
+        "duration": {f"p{n}": figures.duration.percentile(n) for n in (50, 95)},
+        "wait": {f"p{n}": figures.wait.percentile(n) for n in (50, 95)},
+    }
+
+
+def series_data(series: Mapping[float, Figures]) -> list[dict[str, Any]]:
+    return [{"at": iso(start)} | figures_data(figures) for start, figures in series.items()]
 
 
 class Presenter:
@@ -73,17 +88,24 @@ class Presenter:
         }
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
+        awaited = self._client.database.read(dependencies.parents_of, run.id, _LINKS_SHOWN)
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
+            "starts_after": self.links(awaited),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
             "steps": self.steps(run),
             "failed_at_step": run.record.at_step if run.finished else None,
             "waits_at_step": run.record.at_step if run.record.is_waiting else None,
             "notifications": self._notifications(run),
         }
+
+    def links(self, ids: list[str]) -> list[dict[str, Any]]:
+        """What a link to each of these runs says."""
+        found = self._client.database.read(search.in_full, ids) if ids else []
+        return [own_fields(record, "id", "job", "name", "stage") for record in reversed(found)]
 
     def steps(self, run: Run) -> list[dict[str, Any]]:
         """The latest of them."""

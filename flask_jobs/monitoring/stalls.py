@@ -106,7 +106,9 @@ def _stalled_schedules(
 def _overdue_schedules(
     db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
 ) -> Iterator[Problem]:
-    for schedule in schedules.expected(db, _MOST_EXPECTED):
+    expecting = schedules.expected(db, _MOST_EXPECTED)
+    successes = schedules.last_successes(db, _MOST_EXPECTED, [s.name for s in expecting])
+    for schedule in expecting:
         rule = schedule.rule()
         if not (rule.expect_within and rule.enabled) or schedule.retired:
             continue
@@ -114,9 +116,8 @@ def _overdue_schedules(
         queue = rule.queue or (job.options.queue if job else "")
         if paused.holding(queue, catalog.names_of(rule.job)) or not rule.is_open_at(db.now):
             continue
-        success = runs.last_success(db, schedule.name)
         # Until its first success, it has that long from when it was set up.
-        age = db.now - ((success and success.finished_at) or max(schedule.anchor, rule.window[0]))
+        age = db.now - (successes.get(schedule.name) or max(schedule.anchor, rule.window[0]))
         expected = rule.expect_within.total_seconds()
         if age > expected and db.now - paused.resumed_at > min(expected, max_wait):
             yield Problem(

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
-from flask_jobs.model.runs import RunSummary, Stage, Tally
+from flask_jobs.model.runs import RunSummary, Stage
+from flask_jobs.model.stats import Figures, Period
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.store import runs, schedules, search, stats, workers
+from flask_jobs.store import pauses, runs, schedules, search, stats, workers
+from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
 
 
@@ -15,13 +17,50 @@ def runs_by_stage(client: Client, cap: int) -> dict[Stage, int]:
     return client.database.read(runs.counts, cap)
 
 
-def finished_ever(client: Client) -> Tally:
+def finished_ever(client: Client) -> Figures:
     return client.database.read(stats.total)
 
 
-def finished_over_time(client: Client, minutes: int, count: int) -> list[tuple[float, Tally]]:
-    """The start and tally of the last `count` spans of so many minutes, oldest first."""
-    return client.database.read(stats.series, minutes, count)
+def over_time(client: Client, period: Period, job: str | None = None) -> dict[float, Figures]:
+    """By the start of each span, oldest first."""
+    jobs = client.catalog.names_of(job) if job else ()
+    found = client.database.read(stats.series, period, jobs)
+    return {60.0 * minute: figures for minute, figures in found.items()}
+
+
+def by_job(client: Client, period: Period, only: str | None = None) -> dict[str, Figures]:
+    jobs = client.catalog.names_of(only) if only else ()
+    return client.database.read(stats.grouped, period, lambda job, _: _name(client, job), jobs)
+
+
+def has_traces(client: Client, job: str) -> bool:
+    """Whether a job has runs, figures or a pause."""
+
+    def read(db: Transaction) -> bool:
+        has_runs = search.scan(db, RunFilter(jobs=[job]), 1)[0]
+        return bool(
+            has_runs or job in pauses.get(db).jobs or stats.grouped(db, None, lambda *_: job, [job])
+        )
+
+    return client.database.read(read)
+
+
+def by_queue(client: Client, period: Period) -> dict[str, Figures]:
+    return client.database.read(stats.grouped, period, lambda _, queue: queue)
+
+
+def ever_by_job_and_queue(client: Client) -> dict[tuple[str, str], Figures]:
+    return client.database.read(stats.grouped, None, lambda job, q: (_name(client, job), q))
+
+
+def _name(client: Client, job: str) -> str:
+    """A job's figures include those under its former names."""
+    return client.catalog.names_of(job)[0]
+
+
+def last_successes(client: Client, limit: int) -> dict[str, float]:
+    """When each schedule last had a run succeed."""
+    return client.database.read(schedules.last_successes, limit)
 
 
 class WorkerState(NamedTuple):

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run
-from flask_jobs.client.selection import Command
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
 from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
@@ -35,15 +33,6 @@ def why_waiting(client: Client, run: RunRecord) -> Reason | None:
         if run.state == State.QUEUED
         else None
     )
-
-
-def why_refused(command: Command, run: Run) -> str:
-    """Why a command has not applied to a run."""
-    if command is Command.DISCARD and run.finished:
-        return "a run that has not succeeded gathers it, or waits for it"
-    if command is Command.RETRY and run.record.is_waiting:
-        return "it is at a wait, which has a command of its own to end it"
-    return f"its state is {run.state}"
 
 
 def has_worker(client: Client, run: RunRecord) -> bool:

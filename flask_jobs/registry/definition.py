@@ -84,6 +84,11 @@ class Definition(JobInfo):
         return [alias.removeprefix("@") for alias in self.aliases if alias.startswith("@")]
 
     @property
+    def doc(self) -> str:
+        target = self.target.func if isinstance(self.target, functools.partial) else self.target
+        return inspect.cleandoc(target.__doc__ or _function_of(target).__doc__ or "")
+
+    @property
     def place(self) -> str:
         function = inspect.unwrap(_function_of(self.target))
         if code := getattr(function, "__code__", None):

@@ -8,7 +8,7 @@ from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
-from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
+from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.schedule_keywords import ScheduleChanges
 from flask_jobs.model.schedules import (
@@ -102,6 +102,13 @@ class Schedules:
             schedule = self._existing(db, name)
             rule = schedule.rule()
             job = firing.job_of(db, self._client.catalog, rule)
+            if rule.on and not job.parameters.accepts(
+                job.parameters.shape(len(rule.args), rule.kwargs)
+            ):
+                raise InvalidArguments(
+                    f"The schedule {schedule.name!r} gets its arguments from the event "
+                    f"{rule.on!r}. Run its job, {job.name}, with arguments of your own."
+                )
             job.parameters.check(job.name, rule.args, rule.kwargs)
             firing.admit(
                 db, rule, [firing.draft(schedule, rule, job, db.now)], fired := firing.Fired()

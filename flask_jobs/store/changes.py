@@ -7,7 +7,7 @@ from flask_jobs.model import codec
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.transitions import finished, retried
-from flask_jobs.store import dependencies, fan_outs, runs, stats, steps, waits
+from flask_jobs.store import dependencies, failures, fan_outs, runs, stats, steps, waits
 from flask_jobs.store.fan_outs import Action
 from flask_jobs.store.transaction import Transaction
 
@@ -32,8 +32,10 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
         _cancel_orphans(db, ended)
         changed = _followers(db, ended, most - len(saved))
         changed += waits.woken(db, waits.count_children(db, ended, +1))
-    if stages := [run.stage for run in saved if run.finished_at]:
-        stats.add(db, stages)
+    if ended := [run for run in saved if run.finished_at]:
+        stats.add(db, ended)
+    if failed := [run for run in ended if run.stage == "failed"]:
+        failures.mark(db, failed)
     return saved
 
 

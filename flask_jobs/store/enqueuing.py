@@ -49,7 +49,7 @@ def add(
     if parents:
         links = [(parent, run.id) for parent in parents for run in new]
         db.insert("dependencies", ("parent", "child"), links)
-    if ended := [run.stage for run in new if run.finished_at]:
+    if ended := [run for run in new if run.finished_at]:
         stats.add(db, ended)
     db.wake_workers()
     return stored

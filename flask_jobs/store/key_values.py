@@ -37,7 +37,7 @@ def take(db: Transaction, name: str, seconds: float) -> bool:
         db.rows(
             """INSERT INTO flask_jobs.marks AS mark (name, value, expires_at)
             VALUES (:name, '', :until)
-            ON CONFLICT (name) DO UPDATE SET expires_at = :until
+            ON CONFLICT (name) DO UPDATE SET value = '', expires_at = :until
             WHERE mark.expires_at <= :now OR mark.expires_at > :until + :seconds
             RETURNING 1""",
             name=name,

@@ -16,8 +16,8 @@ _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
 _BELONGINGS = {"attempts": "run", "messages": "run", "steps": "run", "notifications": "run"}
 
 
-def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> int:
-    """Delete those that are finished and no longer needed, and count them.
+def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> list[str]:
+    """Delete those that are finished and no longer needed, and return their ids.
 
     A parent that has failed may be retried. It keeps its children, but for failed or cancelled
     ones that are discarded by hand.
@@ -32,7 +32,7 @@ def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> int:
         ids=list(ids),
     )
     remove(db, unneeded)
-    return len(unneeded)
+    return unneeded
 
 
 def remove(db: Transaction, ids: list[str]) -> None:
@@ -58,21 +58,21 @@ def delete_expired(db: Transaction) -> bool:
         ids.append(run_id)
         if (weight := weight + belongings) > 20 * BATCH:
             break
-    if delete(db, ids, by_age=True) < len(ids):
+    if len(delete(db, ids, by_age=True)) < len(ids):
         statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"
         db.rows(statement, ids=ids, later=db.now + _LOOK_AGAIN_AFTER)
     return len(ids) == BATCH or len(ids) < len(rows)
 
 
-def expire_beyond(db: Transaction, schedule: str, keep_last: int, but: str = "") -> int:
+def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
     """Mark a batch of a schedule's runs that ended longest ago as past their time, and count them.
 
-    Failed runs have a time of their own, and are neither counted nor marked. `but` is spared.
+    Failed runs have a time of their own, and are neither counted nor marked.
     """
     return len(
         db.rows(
             """UPDATE flask_jobs.runs SET expires_at = :now
-            WHERE finished_at IS NOT NULL AND id <> :but AND id IN (
+            WHERE finished_at IS NOT NULL AND id IN (
                 SELECT id FROM flask_jobs.runs
                 WHERE schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
                 ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)
@@ -80,7 +80,6 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int, but: str = "")
             now=db.now,
             schedule=schedule,
             keep_last=keep_last,
-            but=but,
             limit=BATCH,
         )
     )

@@ -54,12 +54,6 @@ def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     return select(db, condition, schedule=schedule)
 
 
-def last_success(db: Transaction, schedule: str) -> RunRecord | None:
-    condition = """schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
-        AND stage || '' = 'succeeded' ORDER BY finished_at DESC, id DESC LIMIT 1"""
-    return next(iter(select(db, condition, schedule=schedule)), None)
-
-
 def holder_of(db: Transaction, name: str) -> RunRecord | None:
     return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
 

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from flask_jobs.model.schedules import ScheduleRecord
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.transaction import Transaction, text_pattern
 
 STRETCH = 10_000
 
 _COLUMNS = ", ".join(ScheduleRecord._fields)
 _ACTIVE = "next_at IS NOT NULL AND NOT retired"
+_LAST_SUCCESS = """coalesce((SELECT finished_at FROM flask_jobs.runs
+    WHERE schedule = owner.name AND expires_at IS NULL AND finished_at IS NOT NULL
+    AND finished_at > coalesce(owner.succeeded_at, 0) AND stage || '' = 'succeeded'
+    ORDER BY finished_at DESC, id DESC LIMIT 1), owner.succeeded_at)"""
 
 
 def _select(db: Transaction, condition: str, /, **parameters: Any) -> list[ScheduleRecord]:
@@ -28,6 +32,8 @@ def lock(db: Transaction, name: str) -> ScheduleRecord | None:
 
 
 def save(db: Transaction, schedule: ScheduleRecord) -> None:
+    if get(db, schedule.name) is None:  # Runs that have this name are a deleted schedule's.
+        move_history(db, schedule.name, f"{schedule.name} (deleted)")
     db.upsert("schedules", ScheduleRecord._fields, schedule)
     db.wake_workers()
 
@@ -54,6 +60,24 @@ def mark_trimmed(db: Transaction, names: list[str]) -> None:
     db.rows(statement, names=names)
 
 
+def last_successes(db: Transaction, limit: int, names: list[str] | None = None) -> dict[str, float]:
+    """When these schedules, or any that are not retired, last had a run succeed."""
+    condition = "NOT retired" if names is None else "name = ANY(:names)"
+    rows = db.rows(
+        f"""SELECT name, {_LAST_SUCCESS} FROM flask_jobs.schedules AS owner
+        WHERE {condition} ORDER BY name LIMIT :limit""",
+        names=names,
+        limit=limit,
+    )
+    return {name: at for name, at in rows if at}
+
+
+def note_last_successes(db: Transaction, names: list[str]) -> None:
+    """Keep their times, before the runs are pruned."""
+    statement = f"UPDATE flask_jobs.schedules AS owner SET succeeded_at = {_LAST_SUCCESS}"
+    db.rows(f"{statement} WHERE name = ANY(:names)", names=names)
+
+
 def move_history(db: Transaction, former: str, name: str) -> None:
     statement = "UPDATE flask_jobs.runs SET schedule = :name WHERE schedule = :former"
     db.rows(statement, former=former, name=name)
@@ -74,20 +98,18 @@ def page(
     if jobs:
         conditions.append("job = ANY(:jobs)")
     if search:
-        text = "name || ' ' || job || ' ' || coalesce(title, '')"
-        conditions.append(f"""lower({text}) LIKE lower(:part COLLATE "C") ESCAPE '!'""")
+        conditions.append("(name || ' ' || job || ' ' || coalesce(title, '')) ~ :part")
     if jobs or search:
         stretch = "SELECT name FROM flask_jobs.schedules WHERE name > :after ORDER BY name"
         if last := db.value(f"{stretch} LIMIT 1 OFFSET :count", after=after, count=STRETCH):
             conditions.append("name <= :last")
-    escaped = search.replace("!", "!!").replace("%", "!%").replace("_", "!_")
     found = _select(
         db,
         f"{' AND '.join(conditions)} ORDER BY name LIMIT :limit",
         after=after,
         last=last,
         jobs=list(jobs),
-        part=f"%{escaped}%",
+        part=text_pattern(search),
         limit=limit + 1,
     )
     return found[:limit], found[limit - 1].name if len(found) > limit else last

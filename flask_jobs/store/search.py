@@ -5,20 +5,26 @@ the caller is told where to go on.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any
 
 from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import RunRecord, RunSummary, seconds_at
 from flask_jobs.store.runs import select
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.transaction import Transaction, text_pattern
 
 STRETCH = 2000
 """Index entries that one scan passes over, for each value of the filter that leads it."""
 
 _TOP = "~"
-_SINCE = "coalesce(finished_at, started_at, enqueued_at) >= :since"
+_EXACT = ("failure", "name", "parent", "key", "schedule", "category", "queue")
+_ADMITS_INDEX = {"queue": "queue <> 'default'", "failure": "stage = 'failed'"}
+_LABELS = " || ' ' || ".join(
+    f"coalesce({column}, '')"
+    for column in ("id", "job", "name", "category", "queue", "key", "schedule")
+)
+_AT_STAGE_SINCE = {"ready": "run_at", "running": "started_at"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,62 +39,62 @@ class RunFilter:
     name: str | None = None
     parent: str | None = None
     key: str | None = None
+    failure: str | None = None
     since: timedelta | datetime | None = None
-
-    def first_time(self, now: float) -> float | None:
-        return seconds_at(-self.since if isinstance(self.since, timedelta) else self.since, now)
-
-
-class Match(NamedTuple):
-    """A run's id and, if they were asked for, the facts by which failures are grouped."""
-
-    id: str
-    job: str = ""
-    sensitive: bool = False
+    search: str | None = None
+    """Part of its id, job, name, category, queue, key or schedule, in any letter case."""
     error: str | None = None
+    """Likewise of its error, unless it is sensitive or of one of `sensitive_jobs`."""
+    sensitive_jobs: Sequence[str] = ()
+    before: str | None = None
+    """An id that its own is below."""
+    until: float | None = None
+    """A time by which it had reached one of `stages`."""
 
 
-def scan(
-    db: Transaction, where: RunFilter, limit: int, before: str | None, *, with_errors: bool
-) -> tuple[list[Match], str | None]:
-    """Matching runs below the id `before`, newest first, and the next `before` if more may be."""
-    before = before or _TOP
+def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str | None]:
+    """The ids of matching runs, newest first, and the next `before` if there may be more."""
+    before = where.before or _TOP
     wanted = _wanted(where)
+    further, parameters = _further(db, replace(where, before=None))
     indexed = [c for c, values in wanted.items() if (c, values) != ("queue", [DEFAULT_QUEUE])]
     lead, floor = next(iter(indexed), ""), ""
-    if wanted.keys() - {lead} or where.since is not None:
+    if wanted.keys() - {lead} or further:
         floors = {c: _floor(db, c, wanted.get(c, [""]), before) for c in indexed or [""]}
         lead = min(floors, key=floors.__getitem__)
         floor = floors[lead]
     leading = wanted.pop(lead, [""])
-    # Concatenation keeps the planner off the other indexes.
-    others = "".join(f" AND {column} || '' = ANY(:{column})" for column in wanted)
-    others += f" AND {_SINCE}" * (where.since is not None)
-    # An index holds the id, so only a scan with errors has to read the table.
-    columns = "id, job, sensitive, substr(error, 1, 300)" if with_errors else "id"
-    found = [
-        Match(*row)
-        for value in leading
-        for row in db.rows(
-            f"""SELECT {columns} FROM flask_jobs.runs
-            WHERE {_walk(lead)} AND id >= :floor{others} ORDER BY id DESC LIMIT :limit""",
-            **{"value": value, "before": before, "floor": floor, "limit": limit + 1} | wanted,
-            since=where.first_time(db.now),
-        )
-    ]
+    condition = " AND ".join([_walk(lead), "id >= :floor", *map(_without_index, wanted), *further])
+    statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id DESC LIMIT :limit"
+    parameters |= wanted | {"before": before, "floor": floor, "limit": limit + 1}
+    found = [i for value in leading for i in db.column(statement, value=value, **parameters)]
     found.sort(reverse=True)
-    return found[:limit], found[limit - 1].id if len(found) > limit else floor or None
+    return found[:limit], found[limit - 1] if len(found) > limit else floor or None
 
 
 def count(db: Transaction, where: RunFilter) -> int:
     """Exactly, so it takes longer the more there are."""
+    condition, parameters = condition_of(db, where)
+    return int(db.value(f"SELECT count(*) FROM flask_jobs.runs WHERE {condition}", **parameters))
+
+
+def condition_of(db: Transaction, where: RunFilter) -> tuple[str, dict[str, Any]]:
+    """The filter in SQL, and its parameters."""
     wanted = _wanted(where)
-    conditions = ["true", *(f"{column} = ANY(:{column})" for column in wanted)]
+    further, parameters = _further(db, where)
+    conditions = [f"{column} = ANY(:{column})" for column in wanted]
     if where.queue not in (None, DEFAULT_QUEUE):
-        conditions.append("queue <> 'default'")  # Admits its index.
-    conditions += [_SINCE] * (where.since is not None)
-    statement = f"SELECT count(*) FROM flask_jobs.runs WHERE {' AND '.join(conditions)}"
-    return int(db.value(statement, since=where.first_time(db.now), **wanted))
+        conditions.append(_ADMITS_INDEX["queue"])
+    return " AND ".join(["true", *conditions, *further]), parameters | wanted
+
+
+def lock_matching(db: Transaction, where: RunFilter, ids: list[str]) -> list[str]:
+    """Those of these runs that still match."""
+    wanted = _wanted(where)
+    further, parameters = _further(db, where)
+    condition = " AND ".join(["id = ANY(:ids)", *map(_without_index, wanted), *further])
+    statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id FOR UPDATE"
+    return db.column(statement, ids=ids, **parameters | wanted)
 
 
 def starting_with(db: Transaction, prefix: str, limit: int) -> list[RunRecord]:
@@ -122,14 +128,42 @@ def running_by_worker(db: Transaction) -> dict[str, int]:
 
 
 def _wanted(where: RunFilter) -> dict[str, list[str]]:
-    single = ("name", "parent", "key", "schedule", "category", "queue")
-    wanted = {column: [value] for column in single if (value := getattr(where, column))}
+    """The filters that an index can serve, by column."""
+    wanted = {column: [value] for column in _EXACT if (value := getattr(where, column))}
     return wanted | {c: list(v) for c, v in (("job", where.jobs), ("stage", where.stages)) if v}
 
 
+def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, Any]]:
+    """The other filters, and their parameters."""
+    since = -where.since if isinstance(where.since, timedelta) else where.since
+    parameters = {
+        "since": seconds_at(since, db.now),
+        "search": where.search and text_pattern(where.search),
+        "error": where.error and text_pattern(where.error),
+        "before": where.before,
+        "until": where.until,
+    }
+    reached_at = _AT_STAGE_SINCE.get(" ".join(where.stages), "coalesce(finished_at, 0)")
+    conditions = {
+        "since": "coalesce(finished_at, started_at, enqueued_at) >= :since",
+        "search": f"({_LABELS}) ~ :search",
+        "error": "NOT sensitive AND NOT (job = ANY(:sensitive_jobs)) AND error ~ :error",
+        "before": "id < :before",
+        "until": f"{reached_at} <= :until",
+    }
+    given = [conditions[name] for name, value in parameters.items() if value is not None]
+    return given, parameters | {"sensitive_jobs": list(where.sensitive_jobs)}
+
+
+def _without_index(column: str) -> str:
+    """Concatenation keeps the planner off the column's index."""
+    return f"{column} || '' = ANY(:{column})"
+
+
 def _walk(column: str) -> str:
-    admits_index = " AND queue <> 'default'" * (column == "queue")
-    return f"{column} = :value{admits_index} AND id < :before" if column else "id < :before"
+    if not column:
+        return "id < :before"
+    return f"{column} = :value AND {_ADMITS_INDEX.get(column, 'true')} AND id < :before"
 
 
 def _floor(db: Transaction, column: str, values: list[str], before: str) -> str:

@@ -1,66 +1,112 @@
-"""Counts of finished runs by the minute, which outlast the runs themselves."""
+"""Figures about finished runs, by job, queue and minute. They outlast the runs themselves."""
 
+import os
 import random
-from collections.abc import Sequence
+import threading
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from flask_jobs.model.runs import Tally
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.stats import BOUNDS, ENDINGS, UNTIMED, WAIT, Figures, Period
 from flask_jobs.store.transaction import Transaction
 
-_SHARDS = 16  # Rows for each minute, so that workers seldom wait for one another's.
-_FOLDED = -1
-_BY_MINUTE_FOR = 2 * 60
-_BY_HOUR_FOR = 9 * 24 * 60
-_SUMS = "sum(succeeded), sum(failed), sum(cancelled), sum(skipped)"
-_ADD = """ON CONFLICT (minute, shard) DO UPDATE SET
-    succeeded = tally.succeeded + excluded.succeeded, failed = tally.failed + excluded.failed,
-    cancelled = tally.cancelled + excluded.cancelled, skipped = tally.skipped + excluded.skipped"""
+_SUMS = ("runs", "seconds")
+_COLUMNS = ("span", "minute", "shard", "job", "queue", "measure", "bucket", *_SUMS)
+_FRESH, _ALL_TIME = 0, 2**30
+_FOLDS = ((_FRESH, 1, 1), (1, 61, 60), (60, 25 * 60, 240), (240, 8 * 24 * 60, _ALL_TIME))
+"""Rows of the first span, once so many minutes old, are merged into rows of the last."""
+_SPANS = ", ".join(map(str, (_FRESH, *(into for *_, into in _FOLDS))))
+_SEED = random.getrandbits(32)  # Processes in different containers often have the same pid.
 
 
-def add(db: Transaction, stages: Sequence[str]) -> None:
-    """Count runs that have just reached these final stages."""
-    db.rows(
-        f"""INSERT INTO flask_jobs.tallies AS tally
-        VALUES (:minute, :shard, :succeeded, :failed, :cancelled, :skipped) {_ADD}""",
-        minute=int(db.now // 60),
-        shard=random.randrange(_SHARDS),
-        **{stage: stages.count(stage) for stage in Tally._fields},
-    )
+def add(db: Transaction, ended: Sequence[RunRecord]) -> None:
+    """Count runs that have just finished."""
+    times: dict[tuple[str, str, str, int], list[float]] = defaultdict(list)
+    for run in ended:
+        started_at, stage = run.started_at, run.stage
+        if stage in ("succeeded", "failed") and started_at and run.run_at < started_at + 1:
+            took, waited = (run.finished_at or 0) - started_at, max(0, started_at - run.run_at)
+            times[run.job, run.queue, stage, bisect_left(BOUNDS, took)].append(took)
+            times[run.job, run.queue, WAIT, bisect_left(BOUNDS, waited)].append(waited)
+        else:
+            times[run.job, run.queue, stage, UNTIMED].append(0)
+    # Each thread has rows of its own, so that none waits for another's commit.
+    place = _FRESH, int(db.now // 60), hash((_SEED, os.getpid(), threading.get_ident())) % 2**30
+    rows = [(*place, *key, len(seconds), sum(seconds)) for key, seconds in times.items()]
+    db.insert("stats", _COLUMNS, rows, or_add=_SUMS)
 
 
-def series(db: Transaction, minutes: int, count: int) -> list[tuple[float, Tally]]:
-    """The start and tally of the last `count` spans of so many minutes, oldest first.
-
-    Beyond the last two hours, a span must be whole hours. It reaches back nine days.
-    """
-    first = int(db.now // 60) // minutes - count + 1
-    rows = db.rows(
-        f"""SELECT minute / :minutes, {_SUMS} FROM flask_jobs.tallies
-        WHERE minute >= :since GROUP BY 1""",
-        minutes=minutes,
-        since=first * minutes,
-    )
-    found = {span: Tally(*map(int, sums)) for span, *sums in rows}
-    return [(n * minutes * 60.0, found.get(n, Tally())) for n in range(first, first + count)]
+def grouped(
+    db: Transaction, period: Period | None, key: Callable[[str, str], Any], jobs: Sequence[str] = ()
+) -> dict[Any, Figures]:
+    """The figures of the period, or of all time, for each `key(job, queue)`."""
+    found: dict[Any, Figures] = defaultdict(Figures)
+    since = period.starts(db.now)[0] if period else 0
+    for (job, queue), sums in _read(db, "job, queue", since, jobs):
+        found[key(job, queue)].add(*sums)
+    return found
 
 
-def total(db: Transaction) -> Tally:
-    [sums] = db.rows(f"SELECT {_SUMS} FROM flask_jobs.tallies")
-    return Tally(*(int(value or 0) for value in sums))
+def series(db: Transaction, period: Period, jobs: Sequence[str] = ()) -> dict[int, Figures]:
+    """The figures of these jobs, or of all, by the minute in which each span begins."""
+    found = {start: Figures() for start in period.starts(db.now)}
+    start = f"minute / {period.minutes} * {period.minutes}"
+    rows = _read(db, start, min(found), jobs) + ([] if jobs else _of_format_1(db, start))
+    for (minute,), sums in rows:
+        if minute in found:
+            found[minute].add(*sums)
+    return found
+
+
+def total(db: Transaction) -> Figures:
+    figures = Figures()
+    for _, sums in _read(db, "minute * 0", 0) + _of_format_1(db, "minute * 0"):
+        figures.add(*sums)
+    return figures
 
 
 def fold(db: Transaction) -> None:
-    """Merge old minutes into hours, and old hours into a single row for all earlier time."""
-    if not db.lock("tallies", wait=False):
+    """Merge old rows into those of longer spans, so that the table stops growing."""
+    if not db.lock("stats", wait=False):
         return
-    minute = int(db.now // 60)
-    for target, condition, before in (
-        ("minute / 60 * 60", f"shard <> {_FOLDED}", minute - _BY_MINUTE_FOR),
-        ("minute * 0", "minute > 0", minute - _BY_HOUR_FOR),
-    ):
-        old = f"FROM flask_jobs.tallies WHERE minute < :before AND {condition}"
-        db.rows(
-            f"""INSERT INTO flask_jobs.tallies AS tally
-            SELECT {target}, {_FOLDED}, {_SUMS} {old} GROUP BY 1 {_ADD}""",
-            before=before,
+    for span, age, into in _FOLDS:
+        # What is deleted is what is added, although another transaction may be adding to it.
+        rows = db.rows(
+            f"""DELETE FROM flask_jobs.stats WHERE span = :span AND minute < :before
+            RETURNING minute, {", ".join(_COLUMNS[3:])}""",
+            span=span,
+            before=int(db.now // 60) - age,
         )
-        db.rows(f"DELETE {old}", before=before)
+        merged: dict[tuple[Any, ...], tuple[int, float]] = defaultdict(lambda: (0, 0))
+        for minute, *labels, runs, seconds in rows:
+            key = (into, minute // into * into, 0, *labels)
+            merged[key] = (merged[key][0] + runs, merged[key][1] + seconds)
+        if merged:
+            db.insert("stats", _COLUMNS, [(*k, *sums) for k, sums in merged.items()], or_add=_SUMS)
+
+
+_Sums = tuple[list[Any], tuple[str, int, int, float]]
+"""The values of what was grouped by, and the arguments for `Figures.add`."""
+
+
+def _read(db: Transaction, by: str, since: int, jobs: Sequence[str] = ()) -> list[_Sums]:
+    rows = db.rows(
+        f"""SELECT {by}, measure, bucket, sum(runs), sum(seconds) FROM flask_jobs.stats
+        WHERE span IN ({_SPANS}) AND minute >= :since {"AND job = ANY(:jobs)" * bool(jobs)}
+        GROUP BY {by}, measure, bucket""",
+        since=since,
+        jobs=list(jobs),
+    )
+    return [(key, (measure, bucket, int(n), s)) for *key, measure, bucket, n, s in rows]
+
+
+def _of_format_1(db: Transaction, by: str) -> list[_Sums]:
+    """Its workers count runs in a table of their own, with no jobs, queues or times."""
+    sums = ", ".join(f"sum({ending})" for ending in ENDINGS)
+    return [
+        ([key], (ending, UNTIMED, int(runs), 0))
+        for key, *counts in db.rows(f"SELECT {by}, {sums} FROM flask_jobs.tallies GROUP BY 1")
+        for ending, runs in zip(ENDINGS, counts, strict=True)
+    ]

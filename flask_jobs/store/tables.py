@@ -4,7 +4,7 @@ from flask_jobs.store.transaction import Transaction
 
 TABLES = (
     *("runs", "attempts", "messages", "dependencies", "rate_uses", "tallies"),
-    *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs"),
+    *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs", "stats"),
 )
 
 

@@ -7,6 +7,27 @@ from typing import Any
 Row = tuple[Any, ...]
 
 
+def text_pattern(text: str) -> str:
+    """For `column ~ :pattern`, which then finds the text in any letter case.
+
+    Neither database can be relied on to know the cases of letters beyond ASCII. Sets such as
+    `[üÜ]` mean the same in PostgreSQL's regular expressions and in SQLite's GLOB.
+    """
+    special = {"^": "[\x01^]", "\\": "[\\\\]"}
+    cases = ({c for c in (s, s.lower(), s.upper(), s.upper().lower()) if len(c) == 1} for s in text)
+    sets = zip(text, cases, strict=True)
+    return "".join(special.get(sign) or f"[{''.join(sorted(its))}]" for sign, its in sets)
+
+
+def on_conflict(columns: tuple[str, ...], or_ignore: bool, or_add: tuple[str, ...]) -> str:
+    """The end of the statement for `Transaction.insert`, which calls its table `stored`."""
+    if not or_add:
+        return "ON CONFLICT DO NOTHING" * or_ignore
+    key = ", ".join(column for column in columns if column not in or_add)
+    sums = ", ".join(f"{column} = stored.{column} + excluded.{column}" for column in or_add)
+    return f"ON CONFLICT ({key}) DO UPDATE SET {sums}"
+
+
 class Transaction(ABC):
     """One open transaction."""
 
@@ -22,7 +43,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
-        """Run a statement. Write `= ANY(:ids)` to match a list."""
+        """Run a statement. Write `= ANY(:ids)` to match a list, and see `text_pattern`."""
 
     def value(self, statement: str, /, **parameters: Any) -> Any:
         """The first column of the first row, or None."""
@@ -34,9 +55,18 @@ class Transaction(ABC):
 
     @abstractmethod
     def insert(
-        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
+        self,
+        table: str,
+        columns: tuple[str, ...],
+        rows: Sequence[Row],
+        *,
+        or_ignore: bool = False,
+        or_add: tuple[str, ...] = (),
     ) -> int:
-        """Insert rows and count them. `or_ignore` leaves out those that a unique index refuses."""
+        """Insert rows and count them. `or_ignore` leaves out those that a unique index refuses.
+
+        The columns of `or_add` are added to those of a row that is the same in all the others.
+        """
 
     @abstractmethod
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:

@@ -19,7 +19,6 @@ from flask_jobs.store import (
     key_values,
     limits,
     pruning,
-    runs,
     schedules,
     stats,
     workers,
@@ -118,14 +117,12 @@ class Pruner:
     def prune(self, db: Transaction) -> bool:
         """Prune one batch of history. True if there may be more."""
         untrimmed = schedules.lock_untrimmed(db, self._trimmed_up_to, _SCHEDULES_AT_A_TIME)
+        if untrimmed:
+            schedules.note_last_successes(db, [schedule.name for schedule in untrimmed])
         trimmed, marked = [], 0
         for schedule in untrimmed:
-            rule = schedule.rule()
-            kept = runs.last_success(db, schedule.name) if rule.expect_within else None
-            marked += pruning.expire_beyond(
-                db, schedule.name, rule.keep_last, kept.id if kept else ""
-            )
-            if marked >= pruning.BATCH - bool(kept):
+            marked += pruning.expire_beyond(db, schedule.name, schedule.rule().keep_last)
+            if marked >= pruning.BATCH:
                 break
             trimmed.append(schedule.name)
         if trimmed:

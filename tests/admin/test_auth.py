@@ -11,7 +11,7 @@ from flask import redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 
 from flask_jobs.admin import tokens
-from tests.admin.visitor import ROOT, Visitor, every_route
+from tests.admin.visitor import ROOT, Page, Visitor, every_route
 
 
 def cli(app, *arguments):
@@ -142,9 +142,49 @@ def test_a_link_lasts_five_minutes_and_a_visit_twelve_hours(site, monkeypatch):
     assert visitor.open("/").status == 403
 
 
-def test_signing_out_closes_the_pages_again(site):
-    visitor = Visitor(site)
-    assert visitor.press(visitor.follow(new_link(site)), "Sign out").status == 403
+def test_signing_out_ends_the_visit_for_every_copy_of_its_cookie(site):
+    visitor, copy, colleague = Visitor(site), Visitor(site), Visitor(site)
+    page, _ = visitor.follow(new_link(site)), colleague.follow(new_link(site))
+    cookie = visitor.http.get_cookie("jobs_admin", path=f"{ROOT}/")
+    copy.http.set_cookie("jobs_admin", cookie.value)
+    assert copy.open("/").status == 200
+
+    assert "Signed out" in visitor.press(page, "Sign out").text
+    assert [each.open("/").status for each in (visitor, copy, colleague)] == [403, 403, 200]
+
+
+def test_a_reader_sees_every_page_and_can_change_nothing(site, jobs, work):
+    jobs.admin_guard(lambda: "read")
+    jobs.admin_guard(lambda: True)
+    with site.app_context():
+        names = {"run_id": work.greet.enqueue().id, "schedule_name": "tidy", "job_name": "greet"}
+    reader = Visitor(site)
+    csrf = {"X-CSRF-Token": reader.get("/csrf")["token"]}
+    for method, url, view in every_route(site, **names):
+        response = reader.http.open(url, method=method, headers=csrf)
+        if method == "POST" or view in ("tick", "run_status", "enter"):
+            assert response.status_code == 403, url
+        else:
+            assert response.status_code == (503 if view == "health" else 200), url
+            forms = Page(response).forms if response.mimetype == "text/html" else []
+            assert {button for form in forms for button in form["buttons"]} <= {"Filter", "Search"}
+
+
+def test_the_api_token_opens_only_the_api_and_needs_no_csrf_token(site, jobs, work, caplog):
+    jobs.admin_guard(lambda: False)
+    http, token = site.test_client(), cli(site, "token", "api").stdout.strip()
+
+    def enqueue(token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return http.post(f"{ROOT}/api/runs", json={"job": "greet"}, headers=headers).status_code
+
+    assert enqueue(token) == 200
+    assert "of greet. (by the API token at 127.0.0.1)" in caplog.text
+    assert enqueue(cli(site, "token", "monitor").stdout.strip()) == 403
+    assert http.get(f"{ROOT}/runs", headers={"Authorization": f"Bearer {token}"}).status_code == 403
+    assert http.get(f"{ROOT}/api/runs?token={token}").status_code == 403
+    cli(site, "token", "api", "--revoke")
+    assert enqueue(token) == 403
 
 
 def test_a_link_never_bypasses_a_guard(site, jobs):

@@ -10,7 +10,7 @@ def test_an_operator_pauses_a_queue_a_job_and_everything(admin, jobs, work, drai
     assert admin.get("/queues")["paused"] == {"all": True, "queues": ["default"], "jobs": ["greet"]}
     metrics = admin.open("/metrics").text
     assert 'flask_jobs_queue_paused{queue="default"} 1.0' in metrics
-    assert 'flask_jobs_job_paused{name="greet"} 1.0' in metrics
+    assert 'flask_jobs_job_paused{job_name="greet"} 1.0' in metrics
     assert admin.post("/queues/pause", json={"job": "gret"}).status_code == 404
     assert admin.post("/queues/pause", json={}).status_code == 400
 

@@ -1,13 +1,13 @@
-"""The overview, the lists of runs, one run, and the commands on them."""
+"""The overview, the lists of runs, and one run."""
 
 import re
 from datetime import timedelta
 from itertools import combinations
+from urllib.parse import urlencode
 
 import pytest
 
 from flask_jobs import current_run
-from flask_jobs.admin.views import runs as views
 from flask_jobs.store import search
 
 
@@ -61,7 +61,7 @@ def test_every_mix_of_filters_pages_through_just_the_matching_runs(
 def test_the_list_tells_runs_of_one_job_apart_by_their_arguments(admin, work):
     work.greet.enqueue("Ada")
     work.greet.enqueue(name="Bob")
-    assert re.findall(r"greet (\S+)", admin.open("/runs").text) == ['(name="Bob")', '("Ada")']
+    assert re.findall(r"greet (\(\S+)", admin.open("/runs").text) == ['(name="Bob")', '("Ada")']
 
 
 def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
@@ -73,51 +73,35 @@ def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
     assert admin.follow(page.link("before=")).link(wanted.id)
 
 
-def test_failures_are_grouped_by_job_and_error_and_retried_as_a_group(admin, work, drain):
-    missing = [work.refuse.enqueue(f"no order {order}") for order in (17, 4, "9f3a")]
-    other = work.refuse.enqueue("card declined")
-    drain()
-    assert [group["count"] for group in admin.get("/failures")["groups"]] == [3, 1]
-    question = admin.follow(admin.open("/failures").link("retry?state=failed&job=refuse&failure"))
-    assert "Retried 3 runs" in admin.press(question, "Retry 3 runs").text
-    assert [run.refresh().state for run in (*missing, other)] == [*["queued"] * 3, "failed"]
-
-
-def test_a_command_on_all_spares_what_does_not_match_or_came_after_the_question(admin, work):
-    meant, other = work.greet.enqueue(), work.refuse.enqueue()
-    question = admin.follow(admin.open("/runs?job=greet").link("/all/cancel"))
-    newer = work.greet.enqueue()
-    admin.press(question, "Cancel 1 run")
-    states = [run.refresh().state for run in (meant, other, newer)]
-    assert states == ["cancelled", "queued", "queued"]
-
-
 @pytest.mark.parametrize(
-    "options",
-    [{"query_string": "jobs=refuse"}, {"query_string": "job="}, {"json": {"job": "refuse"}}],
+    ("typed", "found"),
+    [
+        ("upload", "Product upload"),
+        ("überw", "Überweisung"),
+        (" WEISUNG ", "Überweisung"),
+        ("ПРИВ", "привет"),
+        (r"[^\]*?.%_", r"a[^\]*?.%_z"),
+    ],
 )
-def test_a_mistyped_filter_never_widens_a_command(admin, work, options):
-    run = work.greet.enqueue()
-    assert admin.post("/runs/all/cancel", **options).status_code == 400
-    assert run.refresh().state == "queued"
+def test_a_search_takes_any_part_of_a_name_in_any_case(admin, jobs, work, typed, found):
+    for name in ("Product upload", "Überweisung", "привет", r"a[^\]*?.%_z"):
+        work.greet.using(name=name).enqueue()
+        jobs.schedules.save(name, job="greet", on="never")
+    query = urlencode({"search": typed})
+    assert [run["name"] for run in admin.get(f"/runs?{query}")["runs"]] == [found]
+    assert [each["name"] for each in admin.get(f"/schedules?{query}")["schedules"]] == [found]
 
 
-def test_a_command_on_very_many_runs_stops_in_time_and_says_so(admin, work, monkeypatch):
-    monkeypatch.setattr(views, "_STEERS_FOR", -1)
-    work.greet.enqueue_many([()] * 250)
-    first, second = (admin.post("/runs/all/cancel?job=greet").json for _ in range(2))
-    assert (first["count"], first["complete"]) == (200, False)
-    assert "More remain" in first["message"]
-    assert (second["count"], second["complete"]) == (50, True)
+def test_a_search_finds_a_run_by_its_id(admin, work):
+    run, _ = work.greet.enqueue_many([(), ()])
+    assert "Arguments" in admin.open(f"/runs?search={run.id.upper()}").text
+    assert [found["id"] for found in admin.get(f"/runs?search={run.id[-6:]}")["runs"]] == [run.id]
 
 
-def test_a_command_that_no_longer_applies_says_why(admin, work, drain):
-    run = work.greet.enqueue()
-    stale = admin.open(f"/runs/{run.id}")
-    drain()
-    refused = admin.press(stale, "Cancel run")
-    assert refused.status == 409
-    assert "its state is succeeded" in refused.text
+def test_counts_go_past_a_thousand(admin, work):
+    work.greet.enqueue_many([()] * 1001)
+    for path in ("/", "/runs", "/queues", "/runs/all/cancel"):
+        assert re.search(r"1,001(?!\+)", admin.open(path).text), path
 
 
 def test_a_run_shows_its_call_progress_messages_and_every_attempt(admin, jobs, drain):
@@ -153,7 +137,7 @@ def test_a_long_log_shows_its_end_and_pages_back(admin, jobs, drain):
 def test_a_waiting_run_says_why_it_has_not_started(admin, jobs, work):
     first = work.greet.enqueue()
     blocked = admin.open(f"/runs/{work.greet.using(after=[first]).enqueue().id}")
-    assert "It starts once another run has succeeded." in blocked.text
+    assert f"once another run has succeeded. greet Queued {first.id}" in blocked.text
     assert "No worker is live." in admin.follow(blocked.link(first.id)).text
     assert "Message for photos" in admin.open(f"/runs/{jobs.send('photos', 1).id}").text
 

@@ -63,7 +63,7 @@ def test_a_preview_lists_five_slots_in_the_schedules_zone_and_saves_nothing(
     typed = {"job": "greet", "kind": "cron", "cron": "0 8 * * mon", "timezone": "Asia/Tokyo"}
     page = admin.press(admin.open("/new-schedule"), "Preview", **typed)
     assert page.text.count("08:00:00 JST") == 5
-    assert "Mon 14 Jan, 08:00:00 JST" in page.text
+    assert "Mon 14 Jan 2030, 08:00:00 JST" in page.text
     assert jobs.schedules.get("greet") is None
 
 
@@ -181,7 +181,7 @@ def test_the_json_twin_saves_and_steers_schedules(admin, work):
     assert made.json["schedule"]["when"] == "Every day at 08:00 (UTC)"
     assert len(admin.get("/schedules/hi")["upcoming"]) == 5
     assert admin.post("/schedules/hi/run").json["run"]["state"] == "queued"
-    assert "still going" in admin.post("/schedules/hi/run").json["message"]
+    assert "still waiting to start" in admin.post("/schedules/hi/run").json["message"]
     assert admin.post("/schedules/hi", json={"every": "soon"}).json["field"] == "every"
     assert admin.post("/schedules/hi", json=[1]).json["field"] == "body"
     assert admin.post("/schedules/tidy/delete").status_code == 400
@@ -218,3 +218,39 @@ def test_a_zone_that_this_host_lacks_is_named_and_can_be_changed(admin, jobs, sh
         assert "Not on this host" in admin.open(page).text
     edit(admin, "far", timezone="Asia/Seoul")
     assert jobs.schedules.get("far").timezone == "Asia/Seoul"
+
+
+def test_two_tabs_that_change_different_parts_of_an_interval_keep_both(admin, jobs, work):
+    jobs.schedules.save("often", job="greet", every="1h", starting_at="02:00")
+    one, other = admin.open("/schedules/often"), admin.open("/schedules/often")
+    admin.press(one, "Save changes", every="2h")
+    admin.press(other, "Save changes", starting_at="03:00")
+    saved = jobs.schedules.get("often")
+    assert (saved.every.total_seconds(), saved.starting_at.hour) == (7200, 3)
+
+
+def test_run_now_on_an_events_schedule_asks_for_the_arguments(admin, jobs):
+    jobs.on("order.paid", name="thank")(lambda order_id: None)
+    page = admin.press(admin.open("/schedules/thank"), "Run now")
+    assert "gets its arguments from the event 'order.paid'" in page.text
+    admin.press(page, "Run now", **{"arg.order_id": "7"})
+    assert [run.kwargs for run in jobs.runs.list()] == [{"order_id": 7}]
+
+
+def test_a_new_schedule_has_none_of_a_deleted_namesakes_history(admin, jobs, work):
+    jobs.schedules.save("often", job="greet", every="1h")
+    old = jobs.schedules.run_now("often")
+    jobs.schedules.delete("often")
+    jobs.schedules.save("often", job="refuse", every="1h")
+    assert "It has not run yet" in admin.open("/schedules/often").text
+    assert jobs.schedules.run_now("often").state == "queued"
+    assert old.refresh().schedule == "often (deleted)"
+
+
+def test_the_page_says_all_that_applies_to_a_schedule(admin, jobs):
+    jobs.cron("0 0 29 2 *", name="leap", retry_in=["1m", "10m"])(lambda: None)
+    page = admin.open("/schedules/leap")
+    assert page.fields("Save changes")["retry_in"] == "1m, 10m"
+    assert "29 Feb 2040" in page.text
+    assert "(no change)" in admin.press(page, "Save changes").text
+    assert "and so do their retries" in admin.press(page, "Pause").text

@@ -94,7 +94,7 @@ def every_route(app, **arguments):
         if rule.endpoint.startswith("jobs."):
             command = "retry" if "/runs/" in rule.rule else "pause"
             given = {"command": command, "filename": "admin.js", "token": "forged"}
-            given |= {"run_id": "abc", "schedule_name": "abc"} | arguments
+            given |= {"run_id": "abc", "schedule_name": "abc", "job_name": "abc"} | arguments
             _, url = rule.build({name: given[name] for name in rule.arguments})
             for method in sorted(rule.methods):
                 yield method, url, rule.endpoint.partition(".")[2]

@@ -27,7 +27,11 @@ PAGES = [
     "/runs?job=job_3",
     "/runs?job=job_3&state=succeeded",
     "/runs?job=job_3&queue=mail",  # Each is common, and no run has both.
+    "/runs?search=no-such-text",
     "/failures",
+    "/jobs?period=week",
+    "/jobs/job_3?period=week",
+    "/queues",
     "/runs/all/discard?state=failed",
     "/runs/{run}",
     "/schedules",
@@ -58,10 +62,11 @@ INSERT INTO flask_jobs.schedules (name, retired, anchor, next_at, moved_at, untr
 SELECT 'every-' || substr('' || (100000 + n), 2), retired, anchor, next_at + n, moved_at, untrimmed,
     job, on_start, needs, edits
 FROM numbers, flask_jobs.schedules WHERE name = 'every-00001' AND n <> 1"""
-_TALLIES = f"""{_NUMBERS}
-INSERT INTO flask_jobs.tallies
-SELECT CASE WHEN n < 480 THEN :minute - n / 4 ELSE :minute - 120 - (n - 480) * 60 END,
-    100 + n % 4, 100, 2, 0, 0
+# Ten jobs that run all the time, each with ten buckets of durations and of waits.
+_STATS = f"""{_NUMBERS}
+INSERT INTO flask_jobs.stats
+SELECT :span, (:minute / :span - n / 200) * :span, 0, 'job_' || (n % 10), 'default',
+    CASE WHEN n / 10 % 2 = 0 THEN 'succeeded' ELSE 'wait' END, n / 20 % 10, 5, 0.5
 FROM numbers"""
 
 
@@ -76,10 +81,15 @@ def make_site(url, runs, schedules):
     jobs.schedules.save("every-00001", job="job_0", cron="0 8 * * *")
     write = app.extensions["jobs"].database.write
     write(lambda db: db.rows(_SCHEDULES, first=0, last=schedules - 1))
-    write(lambda db: db.rows(_TALLIES, first=0, last=480 + 9 * 24, minute=int(db.now // 60)))
+    for span, count in ((1, 61), (60, 25), (240, 48)):
+        write(add_stats, span, count if runs > SMALL[0] else 1)
     for first in range(0, runs, 20_000):
         write(add_runs, first, min(first + 20_000, runs), schedules)
     return app.test_client(), declared[0].enqueue().id
+
+
+def add_stats(db, span, count):
+    db.rows(_STATS, first=0, last=200 * count - 1, span=span, minute=int(db.now // 60))
 
 
 def add_runs(db, first, end, schedules):

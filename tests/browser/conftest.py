@@ -1,14 +1,18 @@
 """Chromium, and a served app for it to visit."""
 
+import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_program
+from tests.support.services import Nginx
 
 _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -35,7 +39,7 @@ def open_page(chromium):
             complaints.append(message.text)
 
     def open_page(**options):
-        contexts.append(chromium.new_context(**options))
+        contexts.append(chromium.new_context(ignore_https_errors=True, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", complaints.append)
         page.on("console", note)
@@ -48,15 +52,21 @@ def open_page(chromium):
 
 
 @pytest.fixture
-def server(chromium, serve, tmp_path):
-    """shop_app.py, served in timer mode."""
+def site(request, chromium, serve, tmp_path):
+    """shop_app.py in timer mode: its `server`, and a `link` into its admin pages.
+
+    With the parameter "production" it has PostgreSQL, two processes, and a proxy in front.
+    """
     shutil.copy(Path(__file__).with_name("shop_app.py"), tmp_path / "app.py")
-    server = serve("flask-run")
-    server.wait_until_listening()
-    return server
-
-
-@pytest.fixture
-def link(server, tmp_path):
-    command = [sys.executable, "-m", "flask", "jobs", "admin-link", "--base-url", server.url]
-    return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+    with ExitStack() as stack:
+        if getattr(request, "param", None) == "production":
+            env = {"FLASK_JOBS_DATABASE_URL": request.getfixturevalue("postgres_url")}
+            server = serve("gunicorn-sync", workers=2, env=env)
+            url = stack.enter_context(Nginx(server.url)).url()
+        else:
+            env, server = {}, serve("flask-run")
+            url = server.url
+        server.wait_until_listening()
+        command = [sys.executable, "-m", "flask", "jobs", "admin-link", "--base-url", url]
+        link = subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
+        yield SimpleNamespace(server=server, link=link.strip(), root=f"{url}/admin/jobs")

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from flask import Flask
 from flask_wtf import CSRFProtect
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from flask_jobs import JobScheduler, current_run
 
 app = Flask(__name__)
 app.config["SECRET_KEY"] = "only for tests"
+app.config.from_prefixed_env()
+app.wsgi_app = ProxyFix(app.wsgi_app, x_host=1, x_prefix=1)
 CSRFProtect(app)
 jobs = JobScheduler(app)
 app.register_blueprint(jobs.blueprint)

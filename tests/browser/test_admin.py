@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -12,20 +13,21 @@ def press(page, name):
 
 
 def go(page, name):
-    page.get_by_role("link", name=name, exact=True).click()
+    page.get_by_role("link", name=name, exact=True).first.click()
 
 
 def field(page, label):
     return page.get_by_label(label, exact=True)
 
 
+@pytest.mark.parametrize("site", ["production"], indirect=True)
 def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
-    open_page, server, link, tmp_path
+    open_page, site, tmp_path
 ):
     page = open_page()
-    page.goto(f"{server.url}/admin/jobs")
+    page.goto(f"{site.root}/")
     expect(page.get_by_role("heading", name="These pages are closed")).to_be_visible()
-    page.goto(link)
+    page.goto(site.link)
     go(page, "Schedules")
     go(page, "Add a schedule")
     field(page, "Title").fill("Nightly import")
@@ -38,7 +40,7 @@ def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
     expect(field(page, "Cron line")).to_be_focused()
     expect(field(page, "Title")).to_have_value("Nightly import")
     field(page, "Cron line").fill("30 2 29 2 *")
-    expect(page.locator("#preview li")).to_have_text([re.compile("29 Feb, 02:30")] * 5)
+    expect(page.locator("#preview li")).to_have_text([re.compile(r"29 Feb 20\d\d, 02:30")] * 5)
     field(page, "Cron line").press("Enter")
     expect(page.get_by_role("status")).to_contain_text("Added the schedule import_products")
 
@@ -60,13 +62,13 @@ def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
     assert page.locator("main img").count() == 0
     assert page.evaluate("window.notReloaded")
 
-    server.kill()
+    site.server.kill()
     expect(page.locator("#live")).to_have_text("Not updating")
 
 
-def test_an_operator_finds_a_failure_on_a_phone_and_retries_it(open_page, link, tmp_path):
+def test_an_operator_finds_a_failure_on_a_phone_and_retries_it(open_page, site, tmp_path):
     page = open_page(viewport={"width": 360, "height": 700}, color_scheme="dark")
-    page.goto(link)
+    page.goto(site.link)
     go(page, "Schedules")
     press(page, "Run now")
     go(page, "Overview")
@@ -80,16 +82,43 @@ def test_an_operator_finds_a_failure_on_a_phone_and_retries_it(open_page, link, 
     go(page, "send_report")
     expect(page.locator("#attempts .badge")).to_have_text(["Succeeded", "Failed"])
 
-    root = link.partition("/enter")[0]
-    paths = ("", "runs", "schedules", "schedules/send_report", "workers", "config")
-    for url in (page.url, *(f"{root}/{path}" for path in paths)):
+    paths = ("", "runs", "jobs", "jobs/import_products", "queues", "schedules", "workers", "config")
+    for url in (page.url, *(f"{site.root}/{path}" for path in (*paths, "schedules/send_report"))):
         page.goto(url)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, url
+    expect(page.locator("#preview li").first).to_be_in_viewport()
 
 
-def test_the_pages_work_without_javascript(open_page, link):
+def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, site):
+    page = open_page()
+    page.goto(site.link)
+    page.goto(f"{site.root}/schedules/send_report")
+    press(page, "Pause")
+    expect(page.get_by_role("button", name="Resume")).to_be_focused()
+    page.go_back()
+    press(page, "Save changes")
+    expect(page.get_by_role("status")).to_contain_text("(no change)")
+    expect(page.locator("#preview")).to_contain_text("It is paused")
+
+    other = page.context.new_page()
+    other.goto(f"{site.root}/schedules")
+    press(other, "Resume")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Send the report")
+    expect(page.locator("#preview li")).to_have_count(5)
+
+    page.get_by_role("button", name="Run now").dblclick(delay=10)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Failed")
+    go(other, "Runs")
+    expect(other.locator("tbody tr")).to_have_count(1)
+    press(other, "Discard")
+    press(other, "Discard run")
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+
+
+@pytest.mark.parametrize("site", ["production"], indirect=True)
+def test_the_pages_work_without_javascript(open_page, site):
     page = open_page(java_script_enabled=False)
-    page.goto(link)
+    page.goto(site.link)
     go(page, "Schedules")
     go(page, "Send the report")
     field(page, "Interval").check()
@@ -103,3 +132,19 @@ def test_the_pages_work_without_javascript(open_page, link):
     press(page, "Reset schedule")
     expect(page.get_by_role("status")).to_contain_text("Reset the schedule")
     expect(page.locator(".mark")).to_have_count(0)
+
+    go(page, "Queues")
+    press(page, "Pause the queue default")
+    go(page, "Jobs")
+    go(page, "import_products")
+    field(page, "source").fill("feed.csv")
+    page.get_by_role("button", name="Run now").dblclick(delay=10)
+    expect(page.locator("#news")).to_contain_text("is paused")
+    go(page, "Runs")
+    field(page, "Search").fill("IMPORT")
+    press(page, "Filter")
+    go(page, "Cancel all…")
+    press(page, "Cancel 1 run")
+    expect(page.get_by_role("status")).to_contain_text("Cancelled 1 run")
+    press(page, "Sign out")
+    expect(page.get_by_role("heading")).to_have_text("Signed out")

@@ -91,7 +91,7 @@ def test_a_run_that_overlap_skips_is_no_success(jobs, cli):
 
     cli("run nightly --no-wait")
 
-    assert "still going" in cli("run nightly", code=1).stdout
+    assert "still waiting to start" in cli("run nightly", code=1).stdout
 
 
 def test_enqueue_takes_the_options_of_using(jobs, shop, cli):

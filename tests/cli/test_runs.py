@@ -70,7 +70,7 @@ def test_steering_by_filter_asks_first(jobs, cli, charge, drain):
 
     cli("discard", code=2)
     cli("discard --job '' --yes", code=2)
-    assert "Discard every finished run?" in cli("discard --all", code=1, input="n\n").output
+    assert "Discard 3 finished runs?" in cli("discard --all", code=1, input="n\n").output
     assert "Retried 2 runs." in cli("retry --job charge", input="y\n").stdout
     assert cli.json("cancel --all --yes") == {"cancelled": 2}
     assert [run.state for run in jobs.runs.list()] == ["cancelled", "cancelled", "succeeded"]

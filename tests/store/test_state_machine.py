@@ -281,7 +281,7 @@ class Store(RuleBasedStateMachine):
 
         stored = {run.id: facts(run) for run in runs.select(db, "true")}
         assert stored == {run.id: facts(run) for run in self.model.values()}
-        assert stats.total(db) == stats.Tally(**self.ended)
+        assert stats.total(db).ended == Counter(self.ended)
         for worker in WORKERS:
             assert claims.held_by(db, worker) == {
                 (run.id, run.claim.claims): run.asked_to_stop

@@ -17,6 +17,8 @@ DEBIAN_PACKAGES = {
     "chromium": "chromium",
     "initdb": "postgresql",
     "mariadbd": "mariadb-server",
+    "nginx": "nginx-light",
+    "openssl": "openssl",
     "pgbouncer": "pgbouncer",
     "redis-server": "redis-server",
 }

@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL, PgBouncer, MariaDB and Redis servers on loopback, with or without pytest.
+"""Throwaway PostgreSQL, PgBouncer, MariaDB, Redis and nginx servers on loopback.
 
 with PostgreSQL() as postgres, PgBouncer(postgres) as pooler:
     url = pooler.url_for(postgres.create_database())
@@ -227,3 +227,39 @@ class Redis(Service):
 
     def _command(self):
         return [self._program, "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+
+
+class Nginx(Service):
+    """A proxy that ends TLS, and serves the server on `upstream` under the prefix /shop."""
+
+    last_signal = "TERM"
+
+    def __init__(self, upstream):
+        self._upstream = upstream
+
+    def url(self):
+        return f"https://127.0.0.1:{self.port}/shop"
+
+    def _prepare(self):
+        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=shop -keyout key.pem -out cert.pem"
+        command = [find_program("openssl"), *request.split()]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **_unprivileged())
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{
+                access_log off; {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+                server {{
+                    listen 127.0.0.1:{self.port} ssl;
+                    ssl_certificate cert.pem; ssl_certificate_key key.pem;
+                    location /shop/ {{
+                        proxy_pass {self._upstream}/;
+                        proxy_set_header X-Forwarded-Host $http_host;
+                        proxy_set_header X-Forwarded-Proto https;
+                        proxy_set_header X-Forwarded-Prefix /shop;
+                    }}
+                }}
+            }}""")
+
+    def _command(self):
+        return [find_program("nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]

@@ -4,6 +4,7 @@ import pytest
 
 from flask_jobs import Fail, current_run
 from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.stats import PERIODS, Period
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.store import claims, stats, tables
 from flask_jobs.worker.heartbeat import Heartbeat
@@ -65,16 +66,20 @@ def test_a_schedule_keeps_its_last_runs_however_old(jobs, work, clock, drain, ti
     assert len(jobs.runs.list()) == 1
 
 
-def test_tallies_outlast_pruning_and_folding(jobs, shop, work, clock, drain, tidy):
+def test_figures_outlast_pruning_and_folding(jobs, shop, work, clock, drain, tidy):
     database = shop.extensions["jobs"].database
     for hours in (300, 30, 3, 0):
         work.using(keep=0).enqueue_many([(True,), (True,), (False,)])
         drain()
         clock.now += timedelta(hours=hours)
         tidy()
-    assert database.read(stats.total) == (8, 4, 0, 0)
-    assert [tally.succeeded for _, tally in database.read(stats.series, 60, 5)] == [0, 2, 0, 0, 2]
-    assert sum(tally.failed for _, tally in database.read(stats.series, 360, 28)) == 3
+    assert database.read(stats.total).ended == {"succeeded": 8, "failed": 4}
+    hours = database.read(stats.series, Period(60, 5)).values()
+    assert [figures.ended["succeeded"] for figures in hours] == [0, 2, 0, 0, 2]
+    [week] = database.read(stats.grouped, PERIODS["week"], lambda job, queue: job).values()
+    assert (week.ended["failed"], week.duration.runs.total(), week.wait.runs.total()) == (3, 9, 9)
+    spans = database.read(lambda db: db.column("SELECT DISTINCT span FROM flask_jobs.stats"))
+    assert sorted(spans) == [0, 60, 240, 2**30]
 
 
 def test_emptying_covers_every_table(shop):

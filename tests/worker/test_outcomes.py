@@ -59,7 +59,7 @@ def finished():
 
 @pytest.mark.parametrize(
     "text",
-    ["claims = claims + 1", "INTO flask_jobs.tallies AS tally\n        VALUES"],
+    ["claims = claims + 1", "stats AS stored"],
     ids=["claim", "outcome"],
 )
 def test_a_run_executes_once_and_is_announced_once_though_an_answer_is_lost(

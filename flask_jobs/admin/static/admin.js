@@ -12,13 +12,15 @@ async function fetchPage(url, options = {}) {
     redirect: "error", // To a sign-in page, which has nothing for us.
     signal: AbortSignal.timeout(30_000),
   });
+  if (response.status === 404 && !options.body) location.reload(); // To the page that says it is gone.
   if (!response.ok) throw new Error(`The server answered ${response.status}.`);
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
 // Makes `node` like `fresh` in place, so that focus, scrolling and open tracebacks stay.
 function patch(node, fresh) {
-  if (node.isEqualNode(fresh)) return;
+  // Both halves of a double click must send the same "_once".
+  if (node.isEqualNode(fresh) || node.name === "_once") return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
     node.nodeValue = fresh.nodeValue;
     return;
@@ -78,19 +80,20 @@ function showLiveness(trouble) {
 }
 
 async function refresh() {
-  const regions = document.querySelectorAll("[data-live]");
   if (isLive() && !document.hidden && !isBusy()) {
     try {
       const page = await fetchPage(location.href);
       if (isLive() && !isBusy()) {
-        for (const region of regions) patch(region, page.getElementById(region.id));
+        for (const region of document.querySelectorAll("[data-live]")) {
+          patch(region, page.getElementById(region.id));
+        }
       }
       showLiveness();
     } catch (trouble) {
       showLiveness(trouble);
     }
   }
-  scheduleRefresh(regions[0]);
+  scheduleRefresh(firstRegion);
 }
 
 function scheduleRefresh(region) {
@@ -112,8 +115,24 @@ function previewWhileTyping(form) {
     }
   }
   form.addEventListener("input", () => {
+    document.getElementById("preview").removeAttribute("data-live"); // It now shows what is typed.
     clearTimeout(timer);
     timer = setTimeout(preview, 300);
+  });
+}
+
+// A command loads the page anew. The focus goes back to where its button was.
+function keepFocus() {
+  const buttonsIn = (place) => [...(place?.querySelectorAll("button:not(.question *)") ?? [])];
+  const [path, id, index] = JSON.parse(sessionStorage.getItem("jobs-focus")) ?? [];
+  sessionStorage.removeItem("jobs-focus");
+  if (path === location.pathname && !document.querySelector("[aria-invalid]")) {
+    buttonsIn(document.getElementById(id))[index]?.focus();
+  }
+  document.addEventListener("submit", ({ target, submitter }) => {
+    const place = target.closest("tr[id], #heading");
+    const index = buttonsIn(place).indexOf(submitter);
+    if (index >= 0) sessionStorage.setItem("jobs-focus", JSON.stringify([location.pathname, place.id, index]));
   });
 }
 
@@ -127,10 +146,12 @@ if (firstRegion) {
   scheduleRefresh(firstRegion);
 }
 
+keepFocus();
 document.querySelectorAll("form[data-preview]").forEach(previewWhileTyping);
 
-const tab = document.querySelector(".tabs [aria-current]");
-tab?.parentElement.scrollTo(tab.offsetLeft - innerWidth / 3, 0); // On a phone, not all of them fit.
+for (const tab of document.querySelectorAll(".tabs [aria-current], .top [aria-current]")) {
+  tab.parentElement.scrollTo(tab.offsetLeft - innerWidth / 3, 0); // On a phone, not all of them fit.
+}
 
 document.addEventListener("pointermove", (event) => {
   if (event.target.closest?.(".commands")) aimedAt = Date.now();

@@ -28,7 +28,11 @@ def enter() -> Response:
 
 
 def leave() -> Response:
-    response = redirect(url_for(".overview"), 303)
+    tokens.end_visit(current_client(), request.cookies.get(auth.VISIT_COOKIE, ""))
+    text = "This visit has ended. For a new one, run `flask jobs admin-link`."
+    response = rendering.as_page(
+        "error.html", error=RequestError(200, "Signed out", text), shows_ways_in=False
+    )
     responses.set_cookie(response, auth.VISIT_COOKIE, "", seconds=0)
     return response
 

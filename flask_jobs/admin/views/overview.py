@@ -7,25 +7,22 @@ from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
 from flask_jobs.client.runs import Runs
-from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage
+from flask_jobs.model.stats import PERIODS
 from flask_jobs.monitoring import stats
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
 from flask_jobs.monitoring.problems import Problem
-from flask_jobs.monitoring.safe_values import iso, plain
-from flask_jobs.monitoring.serializers import Presenter, pauses_data
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter, pauses_data, series_data
 
-_PERIODS = {"hour": (1, 60), "day": (60, 24), "week": (240, 42)}
-"""The minutes in each bar of the chart, and how many bars there are."""
 _LISTED = 5
 
 
 def overview() -> Response:
     client = requests.current_client()
     presenter = Presenter(client)
-    period = requests.query("period", validators.choice(_PERIODS), "hour")
-    status = read_status(client)
-    series = stats.finished_over_time(client, *_PERIODS[period])
+    period = requests.period()
+    status = read_status(client, COUNT_CAP)
     present = presenter.schedule if requests.wants_json() else presenter.schedule_in_brief
     running = (
         Runs(client).list(state="running", limit=_LISTED) if status.counts[Stage.RUNNING] else []
@@ -38,15 +35,13 @@ def overview() -> Response:
         "counts": status.counts,
         "count_cap": COUNT_CAP,
         "period": period,
-        "series": [
-            {"at": iso(at), "succeeded": t.succeeded, "failed": t.failed} for at, t in series
-        ],
+        "series": series_data(stats.over_time(client, PERIODS[period])),
         "queues": [asdict(queue) for queue in status.queues],
         "paused": pauses_data(status.pauses),
         "running": [presenter.run(run) for run in running],
         "next": [present(schedule) for schedule in stats.soonest_schedules(client, _LISTED)],
     }
-    return responses.show("overview.html", data, periods=_PERIODS, pauses=status.pauses.describe())
+    return responses.show("overview.html", data, pauses=status.pauses.describe())
 
 
 def problem_data(problem: Problem) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The queues and jobs, and pausing them."""
+"""The queues with their figures, and pausing them or a job."""
 
 from dataclasses import asdict
 
@@ -6,28 +6,25 @@ from flask import url_for
 from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
-from flask_jobs.client.queues import DEPTH_CAP, Queues, job_called, read_pauses
+from flask_jobs.client.queues import DEPTH_CAP, Queue, Queues, job_called, read_pauses
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.monitoring.serializers import pauses_data
+from flask_jobs.model.stats import PERIODS, Figures
+from flask_jobs.monitoring import stats
+from flask_jobs.monitoring.serializers import figures_data, pauses_data
 
 
 def queues() -> Response:
-    client = requests.current_client()
-    paused = read_pauses(client)
-    known = {job.name: job for job in client.catalog.jobs.values()}
-    jobs = [
-        {"name": name, "queue": job.options.queue, "paused": not paused.jobs.isdisjoint(job.names)}
-        for name, job in known.items()
-    ]
-    jobs += [
-        {"name": n, "queue": None, "paused": True} for n in paused.jobs - client.catalog.jobs.keys()
-    ]
-    data = {
-        "queues": list(map(asdict, Queues(client).list())),
-        "jobs": sorted(jobs, key=lambda job: str(job["name"])),
-        "paused": pauses_data(paused),
-    }
+    client, period = requests.current_client(), requests.period()
+    paused, figures = read_pauses(client), stats.by_queue(client, PERIODS[period])
+    listed = {queue.name: queue for queue in Queues(client).list()}
+    shown = []
+    for name in sorted({*listed, *figures}):
+        queue = listed.get(name) or Queue(name, 0, 0, paused.everything)
+        its = figures.get(name, Figures())
+        rate = its.ended.total() / (PERIODS[period].minutes * PERIODS[period].spans)
+        shown.append(asdict(queue) | {"per_minute": rate, "figures": figures_data(its)})
+    data = {"period": period, "queues": shown, "paused": pauses_data(paused)}
     return responses.show("queues.html", data, depth_cap=DEPTH_CAP)
 
 

@@ -10,15 +10,18 @@ from werkzeug import Response
 from flask_jobs.admin import chart, requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
+from flask_jobs.admin.views import commands
 from flask_jobs.model import validators
-from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.model.runs import RunSummary, State, new_id
 from flask_jobs.model.schedules import Fields
 from flask_jobs.monitoring import stats, unmasking
-from flask_jobs.monitoring.safe_values import iso, plain
+from flask_jobs.monitoring.safe_values import iso, own_fields, plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
+
+_OF_THE_JOB_TOO = {"attempts", "retry_in", "queue", "priority", "host"}
 
 
 def schedules() -> Response:
@@ -37,9 +40,7 @@ def schedules() -> Response:
 
 def schedule(schedule_name: str) -> Response:
     known = _schedules().require(schedule_name)
-    shown = Presenter(current_client()).schedule(known)
-    form = ScheduleForm.of(shown, has_custom_trigger=_has_custom_trigger(known))
-    return _show_form(form, known, known)
+    return _show_form(_form_of(known), known, known)
 
 
 def new_schedule() -> Response:
@@ -57,7 +58,9 @@ def submit_new_schedule() -> Response:
 
 def submit_schedule(schedule_name: str) -> Response:
     known = _schedules().require(schedule_name)
-    return _submit(ScheduleForm.posted(request.form), known.name, known)
+    form = ScheduleForm.posted(request.form)
+    form.catch_up_with(_form_of(known))
+    return _submit(form, known.name, known)
 
 
 def api_save_schedule(schedule_name: str) -> Response:
@@ -73,11 +76,7 @@ def steer_schedule(schedule_name: str, command: str) -> Response:
         stored.delete(name)
         return responses.done(f"Deleted the schedule {name}.", url_for(".schedules"))
     if command == "run":
-        run = stored.run_now(name)
-        news = f"Queued a run of the schedule {name}."
-        if run.state == State.SKIPPED:
-            news = f"Skipped a run of the schedule {name}. {run.error}"
-        return responses.done(news, url_for(".run", run_id=run.id), run=presenter.run(run))
+        return _run_now(known)
     if known.retired:
         raise responses.not_done(f"{name} is no longer declared. Edit it to keep it, or delete it.")
     past, act = {
@@ -87,7 +86,29 @@ def steer_schedule(schedule_name: str, command: str) -> Response:
     }[command]
     shown = presenter.schedule(act(name))
     then = url_for(".schedule", schedule_name=name)
-    return responses.done(f"{past} the schedule {name}.", then, schedule=shown)
+    advice = "Runs that it has made go on, and so do their retries. To hold those, pause its job."
+    news = f"{past} the schedule {name}."
+    return responses.done(news, then, advice * (command == "pause"), schedule=shown)
+
+
+def _run_now(known: Schedule) -> Response:
+    try:
+        run = _schedules().run_now(known.name)
+    except InvalidArguments as error:
+        if requests.wants_json() or not known.on:
+            raise
+        return responses.tell(str(error), url_for(".job", job_name=known.job))
+    if run.state == State.SKIPPED:
+        return commands.changed(run, f"Skipped a run of the schedule {known.name}. {run.error}")
+    return commands.changed(run, f"Queued a run of the schedule {known.name}.")
+
+
+def _form_of(known: Schedule) -> ScheduleForm:
+    client = current_client()
+    job = client.catalog.jobs.get(known.job)
+    given = own_fields(job.options, *job.given.keys() & _OF_THE_JOB_TOO) if job else {}
+    shown = Presenter(client).schedule(known)
+    return ScheduleForm.of(shown, given, has_custom_trigger=_has_custom_trigger(known))
 
 
 def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
@@ -145,6 +166,7 @@ def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | N
         "schedule.html",
         data,
         form=form,
+        is_edited=request.method == "POST",
         recent=recent,
         preview=preview and {"when": preview.describe(), "timezone": preview.timezone},
         has_custom_trigger=_has_custom_trigger(known),

@@ -18,6 +18,21 @@ MIGRATION = Migration(
         "ALTER TABLE flask_jobs.runs ADD COLUMN parent_step integer",
         "ALTER TABLE flask_jobs.runs ADD COLUMN at_step integer",
         "ALTER TABLE flask_jobs.runs ADD COLUMN start_by double precision",
+        'ALTER TABLE flask_jobs.runs ADD COLUMN failure text COLLATE "C"',
+        'ALTER TABLE flask_jobs.runs ADD COLUMN error_digest text COLLATE "C"',
+        "ALTER TABLE flask_jobs.schedules ADD COLUMN succeeded_at double precision",
+        """CREATE TABLE flask_jobs.stats (
+            span integer NOT NULL,
+            minute bigint NOT NULL,
+            shard integer NOT NULL,
+            job text COLLATE "C" NOT NULL,
+            queue text COLLATE "C" NOT NULL,
+            measure text COLLATE "C" NOT NULL,
+            bucket integer NOT NULL,
+            runs bigint NOT NULL,
+            seconds double precision NOT NULL,
+            PRIMARY KEY (span, minute, shard, job, queue, measure, bucket)
+        )""",
         """CREATE TABLE flask_jobs.steps (
             run text COLLATE "C" NOT NULL,
             number integer NOT NULL,
@@ -67,6 +82,10 @@ MIGRATION = Migration(
             "runs_expiring_unstarted",
             """flask_jobs.runs (start_by)
             WHERE start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL""",
+        ),
+        Index(
+            "runs_by_failure",
+            "flask_jobs.runs (stage, failure, id, error_digest) WHERE stage = 'failed'",
         ),
         Index("runs_by_key", "flask_jobs.runs (key, id) WHERE key IS NOT NULL"),
         Index("runs_by_parent", "flask_jobs.runs (parent, id) WHERE parent IS NOT NULL"),

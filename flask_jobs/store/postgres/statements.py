@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.store.transaction import Row, Transaction, on_conflict
 
 
 @lru_cache(maxsize=512)
@@ -27,13 +27,19 @@ class PostgresTransaction(Transaction):
         return self._cursor.fetchall() if self._cursor.description else []
 
     def insert(
-        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
+        self,
+        table: str,
+        columns: tuple[str, ...],
+        rows: Sequence[Row],
+        *,
+        or_ignore: bool = False,
+        or_add: tuple[str, ...] = (),
     ) -> int:
         listed = ", ".join(columns)
         self.rows(
-            f"""INSERT INTO flask_jobs.{table} ({listed})
+            f"""INSERT INTO flask_jobs.{table} AS stored ({listed})
             SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
-            {"ON CONFLICT DO NOTHING" * or_ignore}""",
+            {on_conflict(columns, or_ignore, or_add)}""",
             rows=_records(columns, rows),
         )
         return int(self._cursor.rowcount)

@@ -8,11 +8,12 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.store.transaction import Row, Transaction, on_conflict
 
 _ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
 _TABLE_OF_LIST = re.compile(r"unnest\(CAST\(:(\w+) AS text\[\]\)\) AS (\w+) \(value\)")
+_PATTERN = re.compile(r" ~ (:\w+)")
 _ONLY_FOR_POSTGRESQL = re.compile(r'FOR (KEY SHARE|(NO KEY )?UPDATE)( SKIP LOCKED)?| COLLATE "C"')
 
 
@@ -22,16 +23,19 @@ def _translate(statement: str, schema: str) -> tuple[str, tuple[str, ...]]:
     lists = tuple({*_LIST.findall(statement), *dict(_TABLE_OF_LIST.findall(statement))})
     statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", statement)
     statement = _TABLE_OF_LIST.sub(r"json_each(:\1) AS \2", statement)
+    statement = _PATTERN.sub(r" GLOB '*' || \1 || '*'", statement)
     statement = _ONLY_FOR_POSTGRESQL.sub("", statement)
     return re.sub(r"\bflask_jobs[._]", f"{schema}_", statement), lists
 
 
 @lru_cache(maxsize=512)
-def _insertion(table: str, columns: tuple[str, ...], count: int, or_ignore: bool) -> str:
+def _insertion(
+    table: str, columns: tuple[str, ...], count: int, or_ignore: bool, or_add: tuple[str, ...]
+) -> str:
     values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
     return (
-        f"INSERT INTO {table} ({', '.join(columns)}) "
-        f"VALUES {values}{' ON CONFLICT DO NOTHING' * or_ignore}"
+        f"INSERT INTO {table} AS stored ({', '.join(columns)}) "
+        f"VALUES {values} {on_conflict(columns, or_ignore, or_add)}"
     )
 
 
@@ -52,13 +56,19 @@ class SQLiteTransaction(Transaction):
         return self._cursor.execute(statement, parameters).fetchall()
 
     def insert(
-        self, table: str, columns: tuple[str, ...], rows: Sequence[Row], *, or_ignore: bool = False
+        self,
+        table: str,
+        columns: tuple[str, ...],
+        rows: Sequence[Row],
+        *,
+        or_ignore: bool = False,
+        or_add: tuple[str, ...] = (),
     ) -> int:
         inserted = start = 0
         while left := len(rows) - start:
             count = _ROWS_AT_A_TIME if left >= _ROWS_AT_A_TIME else 1
             values = [*chain(*rows[start : start + count])]
-            statement = _insertion(f"{self._schema}_{table}", columns, count, or_ignore)
+            statement = _insertion(f"{self._schema}_{table}", columns, count, or_ignore, or_add)
             inserted += self._cursor.execute(statement, values).rowcount
             start += count
         return inserted

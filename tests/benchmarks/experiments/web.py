@@ -14,7 +14,7 @@ from tests.support.servers import ServerProcess
 
 _BACKLOG_PER_SECOND = 80_000
 _WARM_UP = 20
-_SUCCEEDED = "SELECT coalesce(sum(succeeded), 0) FROM flask_jobs.tallies"
+_SUCCEEDED = "SELECT coalesce(sum(runs), 0) FROM flask_jobs.stats WHERE measure = 'succeeded'"
 _ANY_WAITING = "SELECT EXISTS (SELECT 1 FROM flask_jobs.runs WHERE stage = 'ready')"
 
 

@@ -1,0 +1,47 @@
+"""A form that is sent twice, as by a double click, is carried out once and answered alike."""
+
+import hashlib
+import json
+import secrets
+import time
+
+from flask import request
+
+from flask_jobs.admin.requests import current_client
+from flask_jobs.client import nonces
+
+FIELD = "_once"
+
+_SECONDS = 20
+"""How long a form counts as a repeat. It is also how long a repeat waits for the first answer."""
+_OWNED = "flask_jobs.once"
+
+
+def form_fields() -> dict[str, str]:
+    """It is new for each page, so that the same command from a later page is no repeat."""
+    return {FIELD: secrets.token_urlsafe(9)}
+
+
+def earlier_answer() -> list[str] | None:
+    """What was passed to `keep_answer`, if this very form has just been carried out."""
+    if request.method != "POST" or FIELD not in request.form or "preview" in request.form:
+        return None
+    sent = json.dumps([request.full_path, request.form.to_dict()])
+    client, name = current_client(), f"form {hashlib.sha256(sent.encode()).hexdigest()}"
+    while not nonces.use_once(client, name, _SECONDS):
+        if answer := nonces.get(client, name):
+            return list(json.loads(answer))
+        time.sleep(0.05)
+    request.environ[_OWNED] = name
+    return None
+
+
+def keep_answer(*answer: str) -> None:
+    if name := request.environ.pop(_OWNED, None):
+        nonces.put(current_client(), name, json.dumps(answer), _SECONDS)
+
+
+def release() -> None:
+    """A form that was refused may be sent again."""
+    if name := request.environ.pop(_OWNED, None):
+        nonces.revoke(current_client(), name)

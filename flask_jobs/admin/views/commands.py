@@ -1,0 +1,113 @@
+"""The commands on one run, and on all that match some filters."""
+
+from flask import request, url_for
+from werkzeug import Response
+
+from flask_jobs.admin import requests, responses
+from flask_jobs.admin.requests import current_client
+from flask_jobs.admin.views import runs
+from flask_jobs.client import commands
+from flask_jobs.client.commands import Command, Counted
+from flask_jobs.client.run import Run
+from flask_jobs.client.selection import FILTERS
+from flask_jobs.model import typed_input, validators
+from flask_jobs.model.errors import InvalidValue
+from flask_jobs.monitoring import command_results, formatting
+from flask_jobs.monitoring.command_results import PAST, why_refused
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.serializers import Presenter
+
+_GROUPS_NAMED = 5
+_STEERS_FOR = 15
+"""Seconds, which keeps a command on very many runs inside a server's time limit."""
+
+
+def confirm_all(command: str) -> Response:
+    selection = runs.selection()
+    state = selection.filters.get("state", "failed" if command == Command.RETRY else None)
+    is_on_failures = state == "failed" or "failure" in selection.filters
+    failures = runs.failures_data(selection, _GROUPS_NAMED) if is_on_failures else None
+    counted = commands.count(selection, Command(command))
+    return responses.show(
+        "confirm.html",
+        {"count": counted.runs, "may_be_more": False, "before": str(counted)},
+        command=command,
+        filters=selection.filters,
+        failures=failures,
+        is_sooner=command_results.is_sooner(Command(command), state),
+    )
+
+
+def steer_all(command: str) -> Response:
+    _refuse_stray_filters()
+    selection, chosen = runs.selection(), Command(command)
+    applied = commands.apply(selection, chosen, requests.query("before", _counted), _STEERS_FOR)
+    filters = {name: value for name, value in selection.filters.items() if name != "failure"}
+    news = command_results.describe(current_client(), chosen, applied, filters)
+    then = url_for(".failures") if "failure" in selection.filters else url_for(".runs", **filters)
+    return responses.done(
+        news,
+        then,
+        count=applied.total,
+        stopping=applied.stopping,
+        left=len(applied.refused) + applied.gone,
+        complete=applied.is_complete,
+    )
+
+
+def steer_run(run_id: str, command: str) -> Response:
+    found, chosen = runs.require(run_id), Command(command)
+    is_sooner = command_results.is_sooner(chosen, found.state)
+    if not chosen.apply_to(found):
+        reason = why_refused(current_client(), chosen, found)
+        raise responses.not_done(f"The run cannot be {PAST[chosen]}: {reason}.")
+    subject = _subject(found)
+    if chosen is Command.DISCARD:
+        return responses.done(f"Discarded {subject}.", url_for(".runs"))
+    if is_sooner:
+        return changed(found, f"Brought {subject} forward.")
+    is_stopping = chosen is Command.CANCEL and not found.finished
+    news = f"Asked {subject} to stop." if is_stopping else f"{PAST[chosen].title()} {subject}."
+    return changed(found, news)
+
+
+def notify(run_id: str) -> Response:
+    found, body = runs.require(run_id), requests.body()
+    topic, value = body.get("topic", ""), body.get("value")
+    if not request.is_json:
+        value = validators.parse_value("value", value, typed_input.json_or_text) if value else None
+    if not found.notify(topic, value):
+        state = found.refresh().state
+        raise responses.not_done(f"The run cannot be notified: its state is now {state}.")
+    return changed(found.refresh(), f"Sent {plain(topic.strip())!r} to {_subject(found)}.")
+
+
+def end_wait(run_id: str) -> Response:
+    found = runs.require(run_id)
+    # The page may be old, and the run at a later wait, which the operator has not seen.
+    if not found.end_wait(requests.query("step", validators.whole_number(1))):
+        raise responses.not_done("The run is not at that wait now.")
+    return changed(found, f"Ended the wait of {_subject(found)}.")
+
+
+def changed(found: Run, news: str, **more: object) -> Response:
+    shown = Presenter(current_client()).run(found)
+    return responses.done(news, url_for(".run", run_id=found.id), run=shown, **more)
+
+
+def _subject(found: Run) -> str:
+    return f"run {found.id} of {formatting.job_label(found.job)}"
+
+
+def _counted(before: str) -> Counted | None:
+    """`before` is what `confirm_all` gave, or else just the id of a run."""
+    return Counted.parse(before) if "_" in before else None
+
+
+def _refuse_stray_filters() -> None:
+    """A filter that was overlooked would widen a command to runs that were not meant."""
+    parsers = FILTERS | {"before": validators.name}
+    validators.parse_fields(request.args.to_dict(), parsers)
+    sent = requests.body().keys()
+    if stray := set(sent) if request.is_json else sent & parsers.keys():
+        raise InvalidValue(min(stray), "filters go in the query string.")

@@ -1,0 +1,122 @@
+"""The jobs with their figures, one job, and running one now."""
+
+import re
+from dataclasses import fields
+from datetime import datetime
+from typing import Any, cast
+
+from flask import request
+from werkzeug import Response
+
+from flask_jobs.admin import requests, responses
+from flask_jobs.admin.requests import current_client
+from flask_jobs.admin.run_form import RunForm
+from flask_jobs.admin.views import commands
+from flask_jobs.client import enqueuing
+from flask_jobs.client.queues import job_called, read_pauses
+from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.model import typed_input, validators
+from flask_jobs.model.annotations import Call
+from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.pauses import Pauses
+from flask_jobs.model.schedules import SCHEDULE_FIELDS
+from flask_jobs.model.stats import PERIODS, Figures
+from flask_jobs.monitoring import stats
+from flask_jobs.monitoring.safe_values import own_fields
+from flask_jobs.monitoring.serializers import Presenter, figures_data, pauses_data, series_data
+from flask_jobs.registry.definition import Definition
+from flask_jobs.schedules.api import page
+
+_SCHEDULES_SHOWN = 10
+
+
+def jobs() -> Response:
+    client, period = current_client(), requests.period()
+    figures, paused = stats.by_job(client, PERIODS[period]), read_pauses(client)
+    known = {job.name: job for job in client.catalog.jobs.values()}
+    names = {*known, *figures, *paused.jobs.difference(client.catalog.jobs)}
+    shown = [
+        _in_brief(name, known.get(name), paused, figures.get(name, Figures()))
+        for name in sorted(names, key=str.casefold)
+    ]
+    return responses.show(
+        "jobs.html", {"period": period, "jobs": shown, "paused": pauses_data(paused)}
+    )
+
+
+def job(job_name: str) -> Response:
+    found = _find(job_name)
+    return _show(job_name, found, RunForm(found, {}) if found else None)
+
+
+def submit_run(job_name: str) -> Response:
+    found = job_called(current_client(), job_name)
+    form = RunForm(found, request.form)
+    try:
+        if call := form.call():
+            return _enqueue(found, call, RunOptions())
+    except InvalidArguments as error:
+        form.error = str(error)
+    response = _show(job_name, found, form)
+    response.status_code = 422
+    return response
+
+
+def api_enqueue() -> Response:
+    body = requests.body()
+    found = job_called(current_client(), body.pop("job", ""))
+    given = {"args": body.pop("args", None) or [], "kwargs": body.pop("kwargs", None) or {}}
+    args, kwargs = (
+        typed_input.from_json(found.parameters.annotations, field, value)
+        for field, value in validators.parse_fields(given, SCHEDULE_FIELDS).items()
+    )
+    if "session" in body:
+        raise InvalidValue("session", "only the app's own code can give one.")
+    for option in ("at", "expires"):
+        if isinstance(text := body.get(option), str) and re.match(r"\s*\d{4}-", text):
+            body[option] = validators.parse_value(option, text.strip(), datetime.fromisoformat)
+    return _enqueue(found, (args, kwargs), RunOptions().updated(cast(RunKeywords, body)))
+
+
+def _enqueue(found: JobInfo, call: Call, options: RunOptions) -> Response:
+    checked = enqueuing.check_call(found, *call)
+    [run] = enqueuing.enqueue(current_client(), found, options, [checked], is_from_app=False)
+    what = "The same call is already waiting, as" if run.duplicate else "Queued"
+    return commands.changed(run, f"{what} run {run.id} of {found.name}.", duplicate=run.duplicate)
+
+
+def _find(name: str) -> JobInfo | None:
+    """None for a job that has only its figures, runs or pause left."""
+    try:
+        return job_called(current_client(), name)
+    except NotFound:
+        if stats.has_traces(current_client(), name):
+            return None
+        raise
+
+
+def _show(name: str, found: JobInfo | None, form: RunForm | None) -> Response:
+    client, period = current_client(), requests.period()
+    name, paused = found.name if found else name, read_pauses(client)
+    figures = stats.by_job(client, PERIODS[period], name).get(name, Figures())
+    doc = found.doc if isinstance(found, Definition) else ""
+    options = own_fields(found.options, *(f.name for f in fields(found.options))) if found else {}
+    schedules, _ = page(client, job=name, limit=_SCHEDULES_SHOWN)
+    data = {
+        "period": period,
+        "paused": pauses_data(paused),
+        "job": _in_brief(name, found, paused, figures) | {"doc": doc, "options": options},
+        "series": series_data(stats.over_time(client, PERIODS[period], name)),
+        "schedules": list(map(Presenter(client).schedule_in_brief, schedules)),
+    }
+    return responses.show("job.html", data, form=form)
+
+
+def _in_brief(name: str, found: JobInfo | None, paused: Pauses, figures: Figures) -> dict[str, Any]:
+    return {
+        "name": name,
+        "queue": found and found.options.queue,
+        "paused": not paused.jobs.isdisjoint(found.names if found else [name]),
+        "figures": figures_data(figures),
+    }

@@ -1,0 +1,57 @@
+"""Says in words what a command on runs did, and why it left some as they were."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flask_jobs.client.client import Client
+from flask_jobs.client.commands import Applied, Command
+from flask_jobs.client.run import Run
+from flask_jobs.client.runs import Runs
+from flask_jobs.model.runs import Stage, State
+from flask_jobs.monitoring.formatting import plural
+from flask_jobs.store import changes, dependencies
+
+PAST = {Command.RETRY: "retried", Command.CANCEL: "cancelled", Command.DISCARD: "discarded"}
+
+
+def is_sooner(command: Command, state: str | None) -> bool:
+    """Whether it only brings runs forward, which nobody would call a retry."""
+    return command is Command.RETRY and state in (Stage.LATER, State.QUEUED)
+
+
+def describe(client: Client, command: Command, applied: Applied, filters: Mapping[str, Any]) -> str:
+    past = "brought forward" if is_sooner(command, filters.get("state")) else PAST[command]
+    scope = ", ".join(f"{name} {value}" for name, value in filters.items() if value)
+    parts = []
+    if applied.changed or not applied.stopping:
+        parts.append(
+            f"{past.capitalize()} {plural(applied.changed, 'run')}{scope and f' ({scope})'}."
+        )
+    if applied.stopping:
+        running = plural(applied.stopping, "running run")
+        parts.append(f"Asked {running} to stop, which may yet succeed.")
+    if applied.followed:
+        parts.append(f"That also changed {plural(applied.followed, 'run')} that depended on them.")
+    if applied.refused:
+        first = Runs(client).get(applied.refused[0])
+        example = f", such as {first.id}: {why_refused(client, command, first)}" if first else ""
+        parts.append(f"{plural(len(applied.refused), 'run')} could not be {past}{example}.")
+    if applied.gone:
+        parts.append(f"{plural(applied.gone, 'run')} no longer matched.")
+    if not applied.is_complete:
+        parts.append("More remain: repeat it to go on.")
+    return " ".join(parts)
+
+
+def why_refused(client: Client, command: Command, run: Run) -> str:
+    """Why a command has not applied to a run."""
+    if command is Command.DISCARD and run.finished:
+        return "a run that has not succeeded gathers it, or waits for it"
+    if command is Command.RETRY and run.record.is_waiting:
+        return "it is at a wait, which has a command of its own to end it"
+    if command is Command.RETRY and run.record.stage in changes.RETRYABLE:
+        if parent := client.database.read(dependencies.discarded_parent, run.id):
+            return f"it is to start after run {parent}, which has been deleted"
+        if run.name:
+            return f"only one unfinished run may have the name {run.name!r}"
+    return f"its state is {run.state}"

@@ -1,0 +1,140 @@
+"""The figures of jobs and queues, and running a job from its page or the API."""
+
+import random
+from bisect import bisect_left
+from datetime import date, timedelta
+from enum import Enum
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.stats import BOUNDS, Histogram
+from flask_jobs.store import claims
+from flask_jobs.worker.maintenance import Pruner
+from tests.admin.visitor import ROOT
+
+
+class Size(Enum):
+    SMALL = "s"
+    LARGE = "l"
+
+
+@pytest.fixture
+def export(jobs):
+    @jobs.job(queue="reports", timeout="90s", retry_in=["1m", "5m"])
+    def export(shop_id: int, day: date, size: Size = Size.SMALL, *, dry=False, api_key="hunter22"):
+        """Write the <b>day's</b> orders to a file."""
+        return repr([shop_id, day, size, dry])
+
+    return export
+
+
+@pytest.fixture
+def finish(shop, clock, claim):
+    """`finish(wait, seconds, ending)` has the next run start and end by the database's clock."""
+
+    def finish(wait, seconds, ending=Ending.SUCCEEDED):
+        clock.now += timedelta(seconds=wait)
+        [run] = claim(1)
+        clock.now += timedelta(seconds=seconds)
+        shop.extensions["jobs"].database.write(claims.store_outcomes, [Outcome(run, ending)])
+
+    return finish
+
+
+@pytest.fixture
+def history(jobs, export, finish):
+    """Ten runs, which waited 2 s and are gone. Nine took 4 s, and one took 50 s and failed."""
+    for seconds, ending in [(4, Ending.SUCCEEDED)] * 9 + [(50, Ending.FAILED)]:
+        export.enqueue(1, date(2030, 1, 1))
+        finish(2, seconds, ending)
+    assert jobs.runs.discard_all() == 10
+
+
+def test_the_figures_of_jobs_and_queues_outlast_their_runs(admin, history, clock):
+    assert "export reports 10 10% 4 s / 50 s 2 s / 2 s" in admin.open("/jobs").text
+    assert "reports 0 10 0.17 2 s / 2 s" in admin.open("/queues").text
+    page = admin.open("/jobs/export")
+    for part in ("Write the <b>day's</b> orders", "timeout 1m 30s", "retry_in 1m, 5m", "p95 50 s"):
+        assert part in page.text
+    assert "hunter22" not in page.html
+    clock.now += timedelta(hours=30)
+    periods = ("hour", "day", "week")
+    shown = [admin.get(f"/jobs/export?period={period}") for period in periods]
+    assert [data["job"]["figures"]["runs"] for data in shown] == [0, 0, 10]
+    assert [sum(span["failed"] for span in data["series"]) for data in shown] == [0, 0, 1]
+
+
+def test_a_percentile_is_within_a_third_of_the_true_one():
+    draw, histogram = random.Random(1).lognormvariate, Histogram()
+    times = sorted(draw(2, 2) for _ in range(2000))
+    for seconds in times:
+        histogram.add(bisect_left(BOUNDS, seconds), 1, seconds)
+    for percent in (50, 95):
+        assert histogram.percentile(percent) == pytest.approx(times[20 * percent - 1], rel=1 / 3)
+
+
+def test_metrics_are_by_job_and_queue(admin, shop, jobs, history, finish, clock):
+    jobs.job(lambda: None, name="tidy")
+    jobs.schedules.save("nightly", job="tidy", cron="0 3 * * *", keep_last=1)
+    jobs.schedules.run_now("nightly")
+    finish(0, 1)
+    cancelled = jobs.schedules.run_now("nightly")
+    cancelled.cancel()
+    shop.extensions["jobs"].database.write(Pruner().prune)
+    assert jobs.runs.list() == [cancelled]
+
+    families = text_string_to_metric_families(admin.http.get(f"{ROOT}/metrics").text)
+    found = {
+        (sample.name.removeprefix("flask_jobs_"), *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert found["job_runs_finished_total", "export", "reports", "failed"] == 1
+    assert found["runs_finished_total", "succeeded"] == 10
+    bounds = ("2.5", "5.0", "60.0", "+Inf")
+    buckets = [found["run_duration_seconds_bucket", "export", le, "reports"] for le in bounds]
+    assert buckets == [0, 9, 10, 10]
+    assert found["run_duration_seconds_sum", "export", "reports"] == 86
+    assert found["run_wait_seconds_sum", "export", "reports"] == 20
+    assert found["schedule_last_success_timestamp_seconds", "nightly"] == clock()
+
+
+def test_a_job_is_paused_and_run_from_its_page(admin, jobs, export, drain):
+    page = admin.press(admin.open("/jobs/export"), "Pause")
+    typed = {"arg.shop_id": " 7 ", "arg.day": "soon", "arg.size": "l", "arg.dry": "true"}
+    refused = admin.press(page, "Run now", **typed)
+    assert (refused.status, jobs.runs.count()) == (422, 0)
+    assert "it is not a date" in refused.text
+    assert "is paused" in admin.press(refused, "Run now", **{"arg.day": "2030-01-31"}).text
+
+    admin.press(admin.open("/jobs"), "Resume")
+    drain()
+    assert jobs.runs.list()[0].result == repr([7, date(2030, 1, 31), Size.LARGE, True])
+
+
+def test_the_form_fits_any_signature(admin, jobs, drain):
+    def anything(first, /, second=2, *more: date, **named: int):
+        return repr([first, second, more, named])
+
+    jobs.job(anything, name="a/b")
+    page = admin.follow(admin.open("/jobs").link("/jobs/a"))
+    assert "Give a value" in admin.press(page, "Run now").text
+    typed = {"arg.first": "1", "arg.more": '["2030-01-31"]', "arg.named": '{"n": "3"}'}
+    admin.press(page, "Run now", **typed)
+    drain()
+    assert jobs.runs.list()[0].result == repr([1, 2, (date(2030, 1, 31),), {"n": 3}])
+
+
+def test_the_api_enqueues_with_types_and_options(admin, jobs, export):
+    call = {"job": "export", "args": ["7"], "kwargs": {"day": "2030-01-31"}, "unique": True}
+    options = {"at": "2040-01-01T09:00Z", "priority": 3}
+    first, second = (admin.post("/runs", json=call | options).json for _ in range(2))
+    run = jobs.runs.get(first["run"]["id"])
+    assert (run.args, run.kwargs, run.priority) == ((7,), {"day": date(2030, 1, 31)}, 3)
+    assert (first["duplicate"], second["duplicate"], run.run_at.year) == (False, True, 2040)
+
+    mistakes = [{"job": "exprot"}, {"args": ["x"]}, {"kwargs": {}}, {"dealy": 1}, {"session": 1}]
+    statuses = [admin.post("/runs", json=call | mistake).status_code for mistake in mistakes]
+    assert (statuses, jobs.runs.count()) == ([404, 400, 400, 400, 400], 1)

@@ -1,0 +1,41 @@
+import pytest
+
+from flask_jobs.model.failures import pattern_of
+
+LONG = "x" * 400
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Fail: Payment gateway answered HTTP 503", "Fail: Payment gateway answered HTTP 402"),
+        ("HTTPError: 503 Server Error for url: /a/1", "HTTPError: 500 Server Error for url: /a/1"),
+        ("Fail: Stripe returned 429", "Fail: Stripe returned 401"),
+        ("ApiError: status_code=404", "ApiError: status_code=410"),
+        ("OSError: [Errno 104] lost", "OSError: [Errno 110] lost"),
+        ("Http404: gone", "Http410: gone"),
+        ("KeyError: 'name'", "KeyError: 'price'"),
+        (f"Fail: {LONG} timed out", f"Fail: {LONG} was refused"),
+    ],
+)
+def test_errors_that_mean_different_things_are_kept_apart(one, other):
+    assert pattern_of(one) != pattern_of(other)
+
+
+@pytest.mark.parametrize(
+    ("template", "values"),
+    [
+        (
+            "Order {} timed out",
+            ["0b9e7f3c-aaaa-4bcd-9def-1a2b3c4d5e6f", "ABCDEFAB-1234-4abc-8abc-abcdefabcdef", 503],
+        ),
+        ("No mailbox {}.", ["ada@example.com", "o'neil+x@mail.example.co.uk", "bob7@example.org"]),
+        ("The balance is {}", [7, -1.5, "1,200.50"]),
+        ("No charge {} found", ["ch_3NxYz", "ch_9abcd"]),
+        ("<Order object at {}>", ["0x7f3a", "0xffff9c"]),
+        ("Cannot reach http://{}/ at all", ["10.0.0.1:80", "192.168.1.20:8080"]),
+        ("Due at {}", ["2030-01-07T12:00:00+00:00", "2031-11-30T01:02:03.456Z"]),
+    ],
+)
+def test_errors_that_differ_only_in_their_subject_are_alike(template, values):
+    assert len({pattern_of(f"Fail: {template.format(value)}") for value in values}) == 1
