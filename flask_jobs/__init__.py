@@ -22,7 +22,7 @@ from flask_jobs.model.errors import (
 )
 from flask_jobs.model.runs import Ending, State
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.secrets import ConfigError, load_config
+from flask_jobs.secrets import ConfigError, load_config, load_env
 from flask_jobs.signals import (
     event_emitted,
     health_changed,
@@ -83,6 +83,7 @@ __all__ = [
     "job_started",
     "job_succeeded",
     "load_config",
+    "load_env",
     "scheduler_started",
     "scheduler_stopping",
     "slot_skipped",

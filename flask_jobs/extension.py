@@ -27,6 +27,7 @@ from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.registry.hooks import as_enqueue_hook, as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
+from flask_jobs.secrets.startup_check import refuse_ciphertext
 from flask_jobs.store import alembic
 from flask_jobs.store.location import choose_database, remember_engine
 
@@ -54,6 +55,7 @@ class JobScheduler(Decorators):
         """Set up an app. This checks its settings, opens no connection and starts no worker."""
         if "jobs" in app.extensions:
             raise RuntimeError("This app already has a JobScheduler. Import and use that one.")
+        refuse_ciphertext(app.config)
         settings = Settings.read(app.config)
         if not app.testing:
             choose_database(app, settings)  # Refuses a bad choice now.

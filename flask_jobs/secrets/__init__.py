@@ -1,5 +1,6 @@
-"""Encrypted sections in config files."""
+"""Encrypted values in .env, TOML and JSON files."""
 
+from flask_jobs.secrets.env_loading import load_env
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.loaded import Encryption, encrypt_loaded_section, loaded_files
 from flask_jobs.secrets.loading import load_config
@@ -17,6 +18,7 @@ __all__ = [
     "Setting",
     "encrypt_loaded_section",
     "load_config",
+    "load_env",
     "loaded_files",
     "mask",
 ]

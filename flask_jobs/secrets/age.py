@@ -1,10 +1,9 @@
 """The age encryption format, through pyrage, which is imported only when first needed."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any, NewType
 
-from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets import extra
 
 PrivateKey = NewType("PrivateKey", object)
 
@@ -58,10 +57,4 @@ def _recipient(public_key: str) -> object:
 
 
 def _pyrage() -> Any:
-    try:
-        return importlib.import_module("pyrage")
-    except ImportError:
-        raise ConfigError(
-            "Encrypted config sections need the secrets extra. "
-            'In a clone of Flask-Jobs, run: pip install ".[secrets]"'
-        ) from None
+    return extra.load("pyrage")

@@ -13,6 +13,7 @@ from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey
 
 ACCOUNT = "account"
+FOLDER_VARIABLE = "JOBS_KEYS_DIR"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _AGE_KEY = re.compile(r"AGE-SECRET-KEY-\w*", re.IGNORECASE)
@@ -21,7 +22,7 @@ _SSH_KEY = re.compile(r"(-----BEGIN [A-Z ]+-----)([^-]*)(-----END [A-Z ]+-----)"
 
 def keys_folder() -> Path:
     """Return `JOBS_KEYS_DIR`, or else a folder in this account's config folder."""
-    if folder := os.environ.get("JOBS_KEYS_DIR", "").strip():
+    if folder := os.environ.get(FOLDER_VARIABLE, "").strip():
         return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 (never raises)
     return Path(click.get_app_dir("flask-jobs"), "keys")
 

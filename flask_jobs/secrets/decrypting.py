@@ -2,14 +2,13 @@
 
 import re
 
-from flask_jobs.secrets import age, containers
+from flask_jobs.secrets import age, containers, key_lists
 from flask_jobs.secrets.document import Document
-from flask_jobs.secrets.envelope import Envelope
+from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.keyring import VARIABLE, Keyring
 from flask_jobs.secrets.names import SPELLED_NAME, Name, spell
 from flask_jobs.secrets.public_keys import describe, fingerprint
-from flask_jobs.secrets.sections import listed_keys
 from flask_jobs.secrets.syntax import look_up
 
 _PLAINTEXT = re.compile(rf"({SPELLED_NAME}) = (.+)", re.DOTALL)
@@ -17,13 +16,25 @@ _REPLACE = "give it a new value with `flask secrets set`"
 _DAMAGED = f"is damaged. Restore it from version control, or {_REPLACE}."
 
 
+def plain_literal(document: Document, name: Name, keyring: Keyring) -> str:
+    """Return the literal of a value, encrypted or not. A name that has none raises `KeyError`."""
+    if is_ciphertext(look_up(document.data, name)):
+        return decrypt_literal(document, name, keyring)
+    return document.literal(name)
+
+
 def decrypt_literal(document: Document, name: Name, keyring: Keyring) -> str:
     """Return an encrypted value as the file spelled it before it was encrypted."""
+    return decrypt_envelope(document, name, look_up(document.data, name), keyring)
+
+
+def decrypt_envelope(document: Document, name: Name, text: str, keyring: Keyring) -> str:
+    """Do the same for given text, since a .env file may have one name on several lines."""
 
     def error(reason: str) -> ConfigError:
         return ConfigError(f"{document.path}: {spell(name)} {reason}")
 
-    envelope = Envelope.parse(look_up(document.data, name))
+    envelope = Envelope.parse(text)
     if envelope is None:
         raise error(_DAMAGED)
     try:
@@ -38,17 +49,17 @@ def decrypt_literal(document: Document, name: Name, keyring: Keyring) -> str:
             raise error(f"was not encrypted together with its name. To fix that, {_REPLACE}.")
         if match[1] != spell(name):
             raise error(f"holds the value encrypted for {match[1]}. Move it back, or {_REPLACE}.")
-        document.syntax.parse_literal(match[2])
+        document.parse_literal(match[2])
     except ValueError:
-        raise error(f"is not {document.syntax.name} inside. To fix that, {_REPLACE}.") from None
+        raise error(f"is not {document.language} inside. To fix that, {_REPLACE}.") from None
     return match[2]
 
 
 def _why_unreadable(document: Document, name: Name, envelope: Envelope, keyring: Keyring) -> str:
-    keys = listed_keys(document, str(name[0]))
+    keys = key_lists.listed_keys(document, key_lists.table_of(document, name))
     if keys and envelope.fingerprint != fingerprint(keys):
         return (
-            "is encrypted to other keys than its section lists, as after a merge. "
+            "is encrypted to other keys than are listed, as after a merge or a lost key. "
             f"{keyring.describe()} Have someone who can read it run `flask secrets grant`, "
             f"or {_REPLACE}."
         )
@@ -59,5 +70,6 @@ def _why_unreadable(document: Document, name: Name, envelope: Envelope, keyring:
     return (
         f"{needed} {keyring.describe()} Put the key's file in {containers.keys_folder()} "
         f"(JOBS_KEYS_DIR), or the key itself in {VARIABLE}, or have someone who can read the "
-        "value run `flask secrets grant` for your key."
+        "value run `flask secrets grant` for your key. If nobody can, start over with "
+        "`flask secrets rotate --lost`."
     )

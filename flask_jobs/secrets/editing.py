@@ -1,79 +1,58 @@
-"""Encrypt, decrypt and re-encrypt a section. Each function returns the document to be saved."""
+"""Encrypt, decrypt and re-encrypt settings. Each function returns the document to be saved."""
 
 from collections.abc import Mapping, Sequence
 
+from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.decrypting import decrypt_literal
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.keyring import Keyring
-from flask_jobs.secrets.loading import config_keys
-from flask_jobs.secrets.names import Name, quote, spell
-from flask_jobs.secrets.public_keys import PublicKey
-from flask_jobs.secrets.sections import KEY_LIST, Section, lost_key_list
+from flask_jobs.secrets.names import Name, spell
+from flask_jobs.secrets.public_keys import PublicKey, describe
+from flask_jobs.secrets.sections import Section, Setting, lost_key_list, revoked_reader
 from flask_jobs.secrets.syntax import walk
 
 
-def encrypt(document: Document, section: Section, keys: Sequence[PublicKey]) -> Document:
-    """Encrypt a section's plain values. The keys must be its own, if it has any."""
-    require_key_list(document, section)
-    literals = {s.full_name: document.literal(s.full_name) for s in section.plain_settings}
-    document = document.with_values(_sealed(document, literals, keys))
-    return document if section.keys else _with_key_list(document, section, keys)
+def encrypt(
+    document: Document, section: Section, settings: Sequence[Setting], keys: Sequence[PublicKey]
+) -> Document:
+    """Encrypt the plain ones among the settings. The keys must be those of any encrypted value."""
+    literals = {s.full_name: document.literal(s.full_name) for s in settings if not s.encrypted}
+    require_encryptable(document, section, list(literals), keys)
+    return _with_keys(document.with_values(_sealed(document, literals, keys)), section, keys)
 
 
-def decrypt(document: Document, section: Section, keyring: Keyring) -> Document:
-    """Put a section back as it was before it was encrypted."""
-    document = document.with_values(_opened(document, section, keyring))
-    return document.without((section.name, KEY_LIST)) if section.keys else document
+def set_value(
+    document: Document, section: Section, name: Name, literal: str, keys: Sequence[PublicKey]
+) -> Document:
+    """Add or replace one encrypted value. This needs no private key."""
+    require_encryptable(document, section, [name], keys)
+    document = document.with_value(name, _sealed(document, {name: literal}, keys)[name])
+    return _with_keys(document, section, keys)
+
+
+def decrypt(document: Document, settings: Sequence[Setting], keyring: Keyring) -> Document:
+    """Put settings back as they were written. The list of keys stays, for the next `encrypt`."""
+    return document.with_values(_opened(document, settings, keyring))
 
 
 def reencrypt(
-    document: Document, section: Section, keys: Sequence[PublicKey], keyring: Keyring
+    document: Document,
+    section: Section,
+    settings: Sequence[Setting],
+    keys: Sequence[PublicKey],
+    keyring: Keyring,
 ) -> Document:
-    """Encrypt a section's encrypted values afresh, so that these keys and no others read them."""
+    """List these keys and no others for a section, and encrypt the settings afresh to them."""
     require_key_list(document, section)
     if not keys:
         raise ConfigError(
-            f"{document.path}: that would remove the last key of section {section.name}, and "
+            f"{document.path}: that would remove the last key of {section.title}, and "
             "nobody could read it. Grant another key first, or use `flask secrets rotate`."
         )
-    document = document.with_values(_sealed(document, _opened(document, section, keyring), keys))
-    return _with_key_list(document, section, keys)
-
-
-def name_to_set(document: Document, section: Section, spelled: str) -> Name:
-    """Return the full name of a setting that `set_value` could add or replace."""
-    require_key_list(document, section)
-    if not section.keys:
-        raise ConfigError(
-            f"{document.path}: section {section.name} is not encrypted. "
-            "Run `flask secrets encrypt` on it first."
-        )
-    spelled = spelled.strip()
-    for setting in section.settings:
-        if spelled == setting.name or (spelled,) == setting.full_name[1:]:
-            return setting.full_name
-    if "=" in spelled:
-        raise ConfigError("Give the name alone. The value comes from a prompt or standard input.")
-    name = (section.name, *spelled.split("."))
-    if not all(name[1:]) or KEY_LIST in name[1:]:
-        raise ConfigError(f"{spelled!r} cannot be the name of a setting.")
-    table = document.data[section.name]
-    for depth, part in enumerate(name[1:-1], 2):
-        table = table.get(part)
-        if not isinstance(table, dict):
-            raise ConfigError(f"{document.path} has no table {spell(name[:depth])}.")
-    if name[-1] in table:
-        raise ConfigError(f"{document.path}: {spell(name)} is a table. Name a value inside it.")
-    # A name that another section has would stop the app from starting.
-    config_keys(document.with_value(name, '""'))
-    return name
-
-
-def set_value(document: Document, section: Section, name: Name, literal: str) -> Document:
-    """Add or replace one encrypted value. This needs no private key."""
-    return document.with_value(name, _sealed(document, {name: literal}, section.keys)[name])
+    document = document.with_values(_sealed(document, _opened(document, settings, keyring), keys))
+    return key_lists.with_listed_keys(document, section.table, keys)
 
 
 def require_key_list(document: Document, section: Section) -> None:
@@ -82,8 +61,24 @@ def require_key_list(document: Document, section: Section) -> None:
         raise ConfigError(f"{document.path}: {lost_key_list(section)}")
 
 
-def _opened(document: Document, section: Section, keyring: Keyring) -> dict[Name, str]:
-    names = [setting.full_name for setting in section.encrypted_settings]
+def require_encryptable(
+    document: Document, section: Section, names: Sequence[Name], keys: Sequence[PublicKey]
+) -> None:
+    """Refuse a value that must stay plain, and any new secret for a key that was revoked."""
+    require_key_list(document, section)
+    for name in names:
+        if reason := document.why_plain(name):
+            raise ConfigError(f"{document.path}: {spell(name)} cannot be encrypted: {reason}.")
+    if revoked := [key for key in key_lists.revoked_keys(document) if key in keys]:
+        problem = revoked_reader(document, section) or (
+            f"{describe(revoked)} was revoked. Give another --key, "
+            "or let that one back in with `flask secrets grant`."
+        )
+        raise ConfigError(f"{document.path}: {problem}")
+
+
+def _opened(document: Document, settings: Sequence[Setting], keyring: Keyring) -> dict[Name, str]:
+    names = [setting.full_name for setting in settings if setting.encrypted]
     return {name: decrypt_literal(document, name, keyring) for name in names}
 
 
@@ -91,18 +86,20 @@ def _sealed(
     document: Document, literals: Mapping[Name, str], keys: Sequence[PublicKey]
 ) -> dict[Name, str]:
     for name, literal in literals.items():
-        if any(is_ciphertext(value) for _, value in walk(document.syntax.parse_literal(literal))):
+        if any(is_ciphertext(value) for _, value in walk(document.parse_literal(literal))):
             raise ConfigError(
                 f"{document.path}: {spell(name)} would be encrypted twice. Give it a plain value."
             )
     try:
         return {
-            name: quote(str(Envelope.seal(name, literal, keys)))
+            name: document.quote(str(Envelope.seal(name, literal, keys)))
             for name, literal in literals.items()
         }
     except ValueError as error:
         raise ConfigError(f"{document.path}: the public key {error}.") from None
 
 
-def _with_key_list(document: Document, section: Section, keys: Sequence[PublicKey]) -> Document:
-    return document.with_list((section.name, KEY_LIST), [str(key) for key in keys])
+def _with_keys(document: Document, section: Section, keys: Sequence[PublicKey]) -> Document:
+    if set(keys) == set(section.keys):
+        return document
+    return key_lists.with_listed_keys(document, section.table, keys)

@@ -12,6 +12,7 @@ from flask_jobs.secrets.public_keys import PublicKey, fingerprint
 
 _OPENING = "ENC[age,"
 _ENVELOPE = re.compile(r"ENC\[age,([0-9a-f]{8}),([A-Za-z0-9+/]+=*)\]")
+_START = re.compile(r"ENC\[age,[0-9a-f]{8},")
 _AGE_HEADER = base64.b64encode(b"age-encryption.org/v1").decode()
 
 
@@ -44,3 +45,11 @@ class Envelope:
 def is_ciphertext(value: object) -> TypeGuard[str]:
     """Recognise an envelope by either of two signs, so that a damaged one never passes as plain."""
     return isinstance(value, str) and (_OPENING in value or _AGE_HEADER in value)
+
+
+def holds_envelope(text: str) -> bool:
+    """Recognise an envelope in text from outside a config file.
+
+    This asks for more than `is_ciphertext`, because an app may hold age files of its own.
+    """
+    return bool(_START.search(text))

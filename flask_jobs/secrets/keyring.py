@@ -10,6 +10,7 @@ from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey
 
 VARIABLE = "JOBS_CONFIG_KEY"
+VARIABLES = (VARIABLE, containers.FOLDER_VARIABLE)
 
 
 class Keyring:

@@ -7,8 +7,9 @@ from pathlib import Path
 from flask import Flask
 
 from flask_jobs.secrets import containers, editing, masking
-from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.env_loading import loaded_env_paths
 from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.formats import read_document
 from flask_jobs.secrets.keyring import Keyring
 from flask_jobs.secrets.loading import loaded_paths
 from flask_jobs.secrets.public_keys import PublicKey, describe
@@ -28,19 +29,20 @@ class Encryption:
 def loaded_files(app: Flask) -> tuple[ConfigFile, ...]:
     """Describe each file that the app has loaded, as it is on disk now. Nothing is decrypted.
 
-    A file that can no longer be read has no sections, and the reason among its problems.
+    The files of `load_env` come first. A file that can no longer be read has no sections, and the
+    reason among its problems.
     """
-    return tuple(_describe(path) for path in loaded_paths(app))
+    return tuple(_describe(path) for path in (*loaded_env_paths(), *loaded_paths(app)))
 
 
 def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) -> Encryption:
     """Encrypt the plain values of a section, to keys with which the app can still start.
 
-    `path` must be that of one of `loaded_files`, so it is safe to take from a form.
+    `path` must be one that `load_config` has loaded, so it is safe to take from a form.
     """
     if Path(path) not in loaded_paths(app):
-        raise ConfigError("The app has not loaded that file.")
-    document = Document.read(Path(path))
+        raise ConfigError("The app has not loaded that file with load_config.")
+    document = read_document(Path(path))
     file = outline(document)
     section = file.section(name)
     editing.require_key_list(document, section)
@@ -51,13 +53,13 @@ def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) 
         keys, new_key_file = containers.account_keys()
     if not Keyring().can_read(keys):
         raise ConfigError(
-            f"Section {name} was left as it is: this process has no private key for "
+            f"{section.subject} was left as it is: this process has no private key for "
             f"{describe(keys)}, so the app could not start again."
         )
-    editing.encrypt(document, section, keys).save()
+    editing.encrypt(document, section, section.settings, keys).save()
     for setting in section.plain_settings:
         masking.remember(look_up(document.data, setting.full_name))
-    message = f"Section {name} is encrypted to {describe(keys)}."
+    message = f"{section.subject} is encrypted to {describe(keys)}."
     if new_key_file:
         message += f" {containers.warning_for_new(new_key_file)}"
     return Encryption(len(section.plain_settings), keys, message)
@@ -65,17 +67,22 @@ def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) 
 
 def _describe(path: Path) -> ConfigFile:
     try:
-        return outline(Document.read(path))
+        return outline(read_document(path))
     except ConfigError as error:
-        return ConfigFile(path, sections=(), settings=(), problems=(str(error),))
+        return ConfigFile(path, problems=(str(error),))
 
 
 def _keys_in_use(*files: ConfigFile) -> tuple[PublicKey, ...]:
     """Return the keys of the most closely held section in the first file that has one.
 
-    Whichever host starts the app today can read that section, so it can read the new one.
+    Whichever host starts the app today can read that section, so it can read the new one. A
+    section that this host cannot read, and so does not load, comes last.
     """
-    for file in files:
-        if lists := [s.keys for s in file.sections if s.keys and s.encrypted_settings]:
-            return min(lists, key=len)
-    return ()
+    keyring = Keyring()
+    lists = [
+        (not keyring.can_read(section.keys), number, len(section.keys), section.keys)
+        for number, file in enumerate(files)
+        for section in file.top_and_sections
+        if section.keys and section.encrypted_settings
+    ]
+    return min(lists, key=lambda entry: entry[:3])[3] if lists else ()

@@ -1,17 +1,21 @@
 """Describe the sections of a config file, without a private key and without their values."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.key_lists import KEY_LIST
 from flask_jobs.secrets.names import Name, spell
-from flask_jobs.secrets.public_keys import PublicKey, fingerprint
+from flask_jobs.secrets.public_keys import PublicKey, describe, fingerprint
 from flask_jobs.secrets.syntax import look_up, walk
 
-KEY_LIST = "_encrypted_to"
+# What commands call the top level, where they take a section's name.
+TOP = "."
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,28 @@ class Setting:
 
 @dataclass(frozen=True)
 class Section:
-    """A table at the top of a config file, and the keys that can read it."""
+    """A table at the top of a config file, or else the top level, and the keys that can read it.
 
-    name: str
-    settings: tuple[Setting, ...]
-    keys: tuple[PublicKey, ...]
+    A table is encrypted whole. At the top level each setting is encrypted or plain by itself.
+    """
+
+    table: Name
+    settings: tuple[Setting, ...] = ()
+    keys: tuple[PublicKey, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.table[0]) if self.table else TOP
+
+    @property
+    def title(self) -> str:
+        """What to call it in the middle of a sentence."""
+        return f"section {self.name}" if self.table else "the top level"
+
+    @property
+    def subject(self) -> str:
+        """What to call it at the start of a sentence."""
+        return self.title[0].upper() + self.title[1:]
 
     @property
     def encrypted(self) -> bool:
@@ -48,74 +69,92 @@ class Section:
     def plain_settings(self) -> tuple[Setting, ...]:
         return tuple(setting for setting in self.settings if not setting.encrypted)
 
+    @property
+    def state(self) -> str:
+        """Either "plain", "partly plain" or "encrypted"."""
+        if self.encrypted and not self.plain_settings:
+            return "encrypted"
+        return "partly plain" if self.encrypted_settings else "plain"
+
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """A file's sections, the settings outside them, and whatever is wrong with it."""
+    """A file's top level, its sections, and whatever is wrong with it."""
 
     path: Path
-    sections: tuple[Section, ...]
-    settings: tuple[Setting, ...]
-    problems: tuple[str, ...]
+    top: Section = Section(())
+    sections: tuple[Section, ...] = ()
+    revoked_keys: tuple[PublicKey, ...] = ()
+    problems: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        """The settings outside any section."""
+        return self.top.settings
+
+    @property
+    def top_and_sections(self) -> tuple[Section, ...]:
+        return (self.top, *self.sections)
 
     @property
     def keys(self) -> tuple[PublicKey, ...]:
-        """The keys that can read any of its sections."""
-        return tuple(dict.fromkeys(key for section in self.sections for key in section.keys))
+        """The keys that can read any of it."""
+        return tuple(dict.fromkeys(key for part in self.top_and_sections for key in part.keys))
 
     def section(self, name: str) -> Section:
-        for section in self.sections:
+        for section in (*self.sections, self.top):
             if section.name == name:
                 return section
         if any(setting.full_name[0] == name for setting in self.settings):
-            advice = f"{name} is a setting: move it into a section to encrypt it. "
-        else:
-            advice = ""
+            raise ConfigError(
+                f"{self.path}: {name} is a top-level setting, not a section. "
+                f"All of those share one list of keys. To change it, give {TOP} as the section."
+            )
         names = ", ".join(section.name for section in self.sections) or "none"
-        raise ConfigError(f"{self.path} has no section {name!r}. {advice}Its sections: {names}.")
+        raise ConfigError(f"{self.path} has no section {name!r}. Its sections: {names}.")
 
 
 def outline(document: Document) -> ConfigFile:
     """Describe a document."""
-    groups: defaultdict[str | int | None, list[Setting]] = defaultdict(list)
-    for name, entry in document.layout.entries.items():
-        if not entry.is_table and name[1:] != (KEY_LIST,):
-            section = name[0] if isinstance(document.data[str(name[0])], dict) else None
-            groups[section].append(Setting(name, is_ciphertext(look_up(document.data, name))))
-    sections = tuple(
-        Section(name, tuple(groups[name]), listed_keys(document, name))
-        for name, value in document.data.items()
-        if isinstance(value, dict)
-    )
-    problems = [problem for section in sections for problem in _problems_in(section, document)]
-    in_place = {s.full_name for section in sections for s in section.encrypted_settings}
+    groups: defaultdict[Name, list[Setting]] = defaultdict(list)
+    for name in document.names:
+        if not key_lists.is_key_list(name):
+            setting = Setting(name, is_ciphertext(look_up(document.data, name)))
+            groups[key_lists.table_of(document, name)].append(setting)
+    tables: list[Name] = [(key,) for key, value in document.data.items() if isinstance(value, dict)]
+    parts = [
+        Section(table, tuple(groups[table]), key_lists.listed_keys(document, table))
+        for table in [(), *tables]
+    ]
+    problems = [problem for part in parts for problem in _problems_in(part, document)]
+    in_place = {setting.full_name for part in parts for setting in part.encrypted_settings}
     problems += [
         f"{spell(name)} holds an encrypted value that belongs elsewhere. Move it back."
         for name, value in walk(document.data)
         if is_ciphertext(value) and name not in in_place
     ]
-    return ConfigFile(document.path, sections, tuple(groups[None]), tuple(problems))
-
-
-def listed_keys(document: Document, section: str) -> tuple[PublicKey, ...]:
-    """Return the keys that a section says it is encrypted to."""
-    table = document.data[section]
-    if not isinstance(table, dict) or KEY_LIST not in table:
-        return ()
-    lines = table[KEY_LIST] if isinstance(table[KEY_LIST], list) else []
-    keys = [PublicKey.parse(line) if isinstance(line, str) else None for line in lines]
-    if not keys or None in keys:
-        raise ConfigError(
-            f"{document.path}: {spell((section, KEY_LIST))} must be a list of public keys. "
-            "Restore it from version control."
-        )
-    return tuple(dict.fromkeys(key for key in keys if key))
+    revoked = key_lists.revoked_keys(document)
+    return ConfigFile(
+        document.path, parts[0], tuple(parts[1:]), revoked, (*problems, *document.problems)
+    )
 
 
 def lost_key_list(section: Section) -> str:
     return (
-        f"Section {section.name} has encrypted values but no {KEY_LIST} list. "
-        "Restore it from version control, or decrypt the section and encrypt it again."
+        f"{section.subject} has encrypted values but no {KEY_LIST} list. "
+        "Restore it from version control, or decrypt the values and encrypt them again."
+    )
+
+
+def revoked_reader(document: Document, section: Section) -> str | None:
+    """Say so if a key that was revoked can read a section."""
+    keys = [key for key in key_lists.revoked_keys(document) if key in section.keys]
+    if not keys:
+        return None
+    options = [word for key in keys for word in ("--key", key.text)]
+    return (
+        f"{section.subject} is encrypted to a revoked key, as after a merge: {describe(keys)}. "
+        f"Run: {shlex.join(['flask', 'secrets', 'revoke', str(document.path), *options])}"
     )
 
 
@@ -125,7 +164,10 @@ def _problems_in(section: Section, document: Document) -> list[str]:
     problems = [
         f"{spell(setting.full_name)} is plain in an encrypted section. Run `flask secrets encrypt`."
         for setting in section.plain_settings
+        if section.table
     ]
+    if revoked := revoked_reader(document, section):
+        problems.append(revoked)
     for setting in section.encrypted_settings:
         name = spell(setting.full_name)
         envelope = Envelope.parse(look_up(document.data, setting.full_name))
@@ -133,7 +175,8 @@ def _problems_in(section: Section, document: Document) -> list[str]:
             problems.append(f"{name} is damaged. Restore it, or run `flask secrets set`.")
         elif envelope.fingerprint != fingerprint(section.keys):
             problems.append(
-                f"{name} is encrypted to other keys than its section lists, as after a merge. "
-                "Check the list, then run `flask secrets grant` with any key in it."
+                f"{name} is encrypted to other keys than are listed, as after a merge or a lost "
+                "key. Check the list, then run `flask secrets grant` with any key in it, "
+                "or `flask secrets set` the value."
             )
     return problems

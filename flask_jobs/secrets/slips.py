@@ -2,11 +2,25 @@
 
 import re
 import unicodedata
+from pathlib import Path
+
+from flask_jobs.secrets.errors import ConfigError
 
 # Both parsers put the place in their message, and tomllib has it nowhere else before Python 3.14.
 _PLACE = re.compile(r"line (\d+),? column (\d+)")
 # Spaces, invisible marks and curly quotes. Any other character may be part of a secret.
 _LOOKALIKES = ("Zs", "Cf", "Pi", "Pf")
+_CONFLICT_MARKER = re.compile(r"<{7}( |$)|>{7}( |$)|\|{7}( |$)|={7}$")
+
+
+def refuse_conflict(path: Path, text: str) -> None:
+    """Raise `ConfigError` if text that could not be read has the markers of a merge conflict."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if _CONFLICT_MARKER.match(line.rstrip()):
+            raise ConfigError(
+                f"{path} has a merge conflict marker on line {number}. Resolve the conflict, "
+                "keeping each value whole, then run `flask secrets status` on the config file."
+            ) from None
 
 
 def advice(text: str, error: ValueError) -> str:

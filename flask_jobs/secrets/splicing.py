@@ -36,6 +36,8 @@ def add_entry(
     ]
     own_block = next((block for block in layout.blocks if block.name == table), None)
     block = siblings[0].block if siblings else own_block
+    if block is None and not table:
+        return f"{spell(name)} = {literal}{newline_of(text)}{text}"
     if block is None:
         return _add_with_header(text, layout, name, literal)
     if syntax is Syntax.JSON:

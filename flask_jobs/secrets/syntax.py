@@ -5,10 +5,8 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
-from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.names import Name, spell
 
 MAX_DEPTH = 50
@@ -20,13 +18,6 @@ class Syntax(Enum):
 
     TOML = ".toml"
     JSON = ".json"
-
-    @classmethod
-    def of(cls, path: Path) -> "Syntax":
-        try:
-            return cls(path.suffix.lower())
-        except ValueError:
-            raise ConfigError(f"{path}: a config file's name must end in .toml or .json.") from None
 
     def parse(self, text: str) -> dict[str, Any]:
         """Read a whole file."""

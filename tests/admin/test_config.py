@@ -1,9 +1,12 @@
 """The page for the config files that the app has loaded."""
 
 import pytest
+from click.testing import CliRunner
 from flask import Flask
 
-from flask_jobs import load_config
+from flask_jobs import load_config, load_env
+from flask_jobs.secrets import env_loading
+from flask_jobs.secrets.cli import secrets
 from tests.admin.visitor import Visitor
 
 
@@ -46,3 +49,21 @@ def test_a_file_that_has_since_been_broken_is_reported(site, config_file):
     page = Visitor(site).open("/config")
     assert page.status == 200
     assert ("li", {"class": "failed"}) in page.tags
+
+
+def test_a_loaded_env_file_and_top_level_settings_show_what_is_encrypted(
+    site, config_file, monkeypatch
+):
+    monkeypatch.setattr(env_loading, "_paths", [])
+    for name in ("SHOP_TOKEN", "SHOP_CITY"):
+        monkeypatch.setenv(name, "")  # So that it is unset again after the test.
+        monkeypatch.delenv(name)
+    env_file = config_file.with_name(".env")
+    env_file.write_text("SHOP_TOKEN=token-4471\nSHOP_CITY=Ghent\n")
+    for path, name in [(env_file, "SHOP_TOKEN"), (config_file, "SHOP_NAME")]:
+        assert CliRunner().invoke(secrets, ["encrypt", str(path), name]).exit_code == 0
+    load_env(env_file)
+    page = Visitor(site).open("/config")
+    assert "Settings Partly plain SHOP_TOKEN encrypted SHOP_CITY plain Readable with" in page.text
+    assert "Outside any section Encrypted SHOP_NAME encrypted Readable with" in page.text
+    assert not any(value in page.html for value in ["token-4471", "Ghent", "ENC["])

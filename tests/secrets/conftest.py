@@ -1,5 +1,6 @@
 """A project folder, a keys folder of its own, and the commands to run in it."""
 
+import os
 import shutil
 import subprocess
 
@@ -7,14 +8,24 @@ import pytest
 from click.testing import CliRunner
 from flask import Flask
 
-from flask_jobs.secrets import load_config, masking
+from flask_jobs.secrets import env_loading, load_config, masking
 from flask_jobs.secrets.cli import secrets as secrets_command
-from tests.secrets.samples import TOML
+from tests.secrets.samples import ENV, TOML
 from tests.support.programs import MissingProgram
 
 
 @pytest.fixture(autouse=True)
-def keys(tmp_path, monkeypatch):
+def _environment(monkeypatch):
+    """Undo what `load_env` does to the process."""
+    before = dict(os.environ)
+    monkeypatch.setattr(env_loading, "_paths", [])
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(autouse=True)
+def keys(tmp_path, monkeypatch, _environment):
     """The keys folder. No test sees the real one, or a secret that another test decrypted."""
     monkeypatch.setenv("JOBS_KEYS_DIR", str(tmp_path / "keys"))
     monkeypatch.delenv("JOBS_CONFIG_KEY", raising=False)
@@ -44,6 +55,16 @@ def encrypted(config, secrets):
     secrets("keygen", "production")
     secrets("encrypt", config, "db", "--key", "production")
     return config
+
+
+@pytest.fixture
+def env_file(project, secrets):
+    """A .env with SECRET_KEY and DB_PASSWORD encrypted to the container `production`."""
+    path = project / ".env"
+    path.write_text(ENV)
+    secrets("keygen", "production")
+    secrets("encrypt", path, "SECRET_KEY", "DB_PASSWORD", "--key", "production")
+    return path
 
 
 @pytest.fixture

@@ -21,6 +21,14 @@ replica.password = "correct horse"
 MAIL_PASSWORD = "battery staple"
 """
 
+ENV = """\
+# The shop's settings.
+SHOP_TITLE=Shop
+export SECRET_KEY='correct horse'  # Ask before changing.
+DB_PASSWORD=hunter2
+DB_URL="postgresql://shop:${DB_PASSWORD}@db.example/shop"
+"""
+
 DATA = tomllib.loads(TOML)
 JSON = json.dumps(DATA, indent=4) + "\n"
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from flask_jobs.secrets import ConfigError, writing
-from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.formats import read_document
 from tests.secrets.samples import DATA, TOML, envelopes
 
 KILLED_AT = """
@@ -83,7 +83,7 @@ def test_mode_owner_and_links_are_kept(config, secrets, project, mode):
 
 @pytest.mark.usefixtures("_either_staging")
 def test_a_change_made_meanwhile_is_not_lost(config, project):
-    edited = Document.read(config).with_value(("db", "MINE"), "1")
+    edited = read_document(config).with_value(("db", "MINE"), "1")
     config.write_text(TOML + "THEIRS = 2\n")
     with pytest.raises(ConfigError, match="changed by something else"):
         edited.save()

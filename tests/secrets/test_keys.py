@@ -186,7 +186,7 @@ def test_rotation_never_guesses_which_key_to_drop(encrypted, secrets, readers):
     assert readers(encrypted) == {"ada", "next"}
 
 
-def test_a_value_merged_from_before_a_grant_is_caught_and_mended(encrypted, secrets, readers):
+def test_a_value_merged_from_before_a_grant_is_caught_and_fixed(encrypted, secrets, readers):
     from_other_branch = envelopes(encrypted)[0]
     secrets("keygen", "ada")
     secrets("grant", encrypted, "--key", "ada")

@@ -118,7 +118,7 @@ def test_files_as_editors_save_them_load_and_edit_alike(
     assert written.startswith("\ufeff") == bool(bom)
     assert set(re.findall("\r?\n", written)) == {newline}
     assert load(path) == DATA
-    secrets("decrypt", path, "db")
+    secrets("decrypt", path, "db", "--forget-keys")
     assert path.read_bytes() == original
 
 

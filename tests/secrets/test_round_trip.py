@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from flask_jobs.secrets import ConfigError, splicing
-from flask_jobs.secrets.document import Document
+from flask_jobs.secrets.formats import read_document
 from flask_jobs.secrets.syntax import walk
 
 quick = settings(
@@ -83,7 +83,7 @@ def round_trip(project, secrets, load):
         assert stored.pop("_encrypted_to")
         assert all(value.startswith("ENC[age,") for _, value in walk(stored))
         assert repr(load(path)) == repr(parse(text))
-        secrets("decrypt", path, "s")
+        secrets("decrypt", path, "s", "--forget-keys")
         assert path.read_bytes() == text.encode()
 
         secrets("encrypt", path, "s")
@@ -130,7 +130,7 @@ def test_a_checkout_with_other_line_endings_decrypts_to_those(config, secrets):
     config.write_bytes(original)
     secrets("encrypt", config, "s")
     config.write_bytes(config.read_bytes().replace(b"\n", b"\r\n"))
-    secrets("decrypt", config, "s")
+    secrets("decrypt", config, "s", "--forget-keys")
     assert config.read_bytes() == original.replace(b"\n", b"\r\n")
 
 
@@ -138,4 +138,4 @@ def test_a_checkout_with_other_line_endings_decrypts_to_those(config, secrets):
 def test_an_edit_that_reads_back_wrong_is_refused(config, monkeypatch, mistake):
     monkeypatch.setattr(splicing, "add_entry", lambda text, *_, **__: text + mistake)
     with pytest.raises(ConfigError, match="left as it is"):
-        Document.read(config).with_value(("db", "NEW"), "1")
+        read_document(config).with_value(("db", "NEW"), "1")

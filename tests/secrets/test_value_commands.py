@@ -62,14 +62,14 @@ def test_ciphertext_is_never_encrypted_again(encrypted, secrets):
 @pytest.mark.parametrize("command", ["encrypt", "decrypt"])
 def test_a_wrong_section_lists_the_sections(config, secrets, keys, command):
     assert "Its sections: db, mail." in secrets(command, config, "DB", fails=True)
-    assert "move it into a section" in secrets(command, config, "TITLE", fails=True)
+    assert "It is in section db" in secrets(command, config, "POOL_SIZE", fails=True)
     assert not keys.exists()
 
 
 def test_decrypt_prints_the_command_that_undoes_it(encrypted, secrets):
     status = secrets("status", encrypted)
     command = shlex.split(secrets("decrypt", encrypted, "db").splitlines()[-1])
-    assert encrypted.read_text() == TOML
+    assert "hunter2" in encrypted.read_text()
     secrets(*command[2:])
     assert secrets("status", encrypted) == status
 
@@ -112,7 +112,10 @@ def test_set_needs_only_the_public_keys(encrypted, secrets, load, keys, options,
         (["db", "replica"], "x", "is a table"),
         (["db", "POOL_SIZE.a"], "x", "no table db.POOL_SIZE"),
         (["db", "_encrypted_to"], "x", "cannot be the name"),
-        (["db", "MAIL_PASSWORD"], "x", "defined both"),
+        (["db", "A", "hunter2"], "x", "but no value"),
+        (["TITLE", "hunter2"], "x", "name alone"),
+        (["db.POOL_SIZE"], "1", "two words: db POOL_SIZE"),
+        (["_revoked_keys"], "x", "cannot be the name"),
         (["mail", "A"], "x", "is not encrypted"),
     ],
 )
@@ -163,6 +166,8 @@ def test_status_shows_names_and_keys_without_a_private_key(encrypted, secrets, k
         "    encrypted  replica.password",
         "  [mail] plain",
         "    plain      MAIL_PASSWORD",
+        "  Who can read what",
+        f"    production ({public[:11]}...{public[-6:]}): [db]",
     ]
 
 
@@ -173,8 +178,8 @@ def test_status_shows_names_and_keys_without_a_private_key(encrypted, secrets, k
         ("[mail]", '[db.more]\nkey = "hunter2"\n[mail]', "db.more.key is plain"),
         ("ENC[age,", "ENC[age,!", "db.DATABASE_URL is damaged"),
         ("_encrypted_to", "# _encrypted_to", "no _encrypted_to list"),
-        ('"Shop"', '"ENC[age,"', "TITLE holds an encrypted value that belongs elsewhere"),
-        ("MAIL_PASSWORD", "POOL_SIZE", "defined both"),
+        ('"Shop"', '"ENC[age,"', "The top level has encrypted values but no"),
+        ('"Shop"', '["ENC[age,"]', "TITLE[0] holds an encrypted value that belongs elsewhere"),
     ],
 )
 def test_check_fails_on_what_must_not_be_committed(encrypted, secrets, old, new, cause):

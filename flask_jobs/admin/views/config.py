@@ -10,6 +10,7 @@ from flask_jobs.admin import requests, responses
 from flask_jobs.secrets import (
     ConfigError,
     ConfigFile,
+    PublicKey,
     Setting,
     encrypt_loaded_section,
     loaded_files,
@@ -37,16 +38,23 @@ def _file(file: ConfigFile) -> dict[str, Any]:
         "name": file.path.name,
         "problems": list(file.problems),
         "settings": _settings(file.settings),
+        "keys": _keys(file.top.keys),
+        "state": file.top.state,
         "sections": [
             {
                 "name": section.name,
                 "encrypted": section.encrypted,
-                "keys": [{"key": key.text, "label": key.label} for key in section.keys],
+                "state": section.state,
+                "keys": _keys(section.keys),
                 "settings": _settings(section.settings),
             }
             for section in file.sections
         ],
     }
+
+
+def _keys(keys: tuple[PublicKey, ...]) -> list[dict[str, str]]:
+    return [{"key": key.text, "label": key.label} for key in keys]
 
 
 def _settings(settings: tuple[Setting, ...]) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from flask_jobs.secrets.cli import keys, status, values
+from flask_jobs.secrets.cli import encryption, keys, status, values
 from flask_jobs.secrets.errors import ConfigError
 
 
@@ -20,11 +20,12 @@ class _Group(click.Group):
 
 secrets = _Group(
     "secrets",
-    help="Encrypt sections of config files, and manage their keys.",
+    help="Encrypt values in .env, TOML and JSON files, and manage their keys.",
     commands=[
-        values.encrypt,
-        values.decrypt,
+        encryption.encrypt,
+        encryption.decrypt,
         values.set_value,
+        values.get_value,
         status.status,
         keys.keygen,
         keys.list_keys,

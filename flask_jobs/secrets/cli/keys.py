@@ -5,15 +5,17 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import accounts, containers, editing
+from flask_jobs.secrets import accounts, containers, editing, key_lists
 from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, note, note_if_unreadable
+from flask_jobs.secrets.decrypting import decrypt_literal
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.formats import read_document
 from flask_jobs.secrets.key_lookup import keys_to_add, keys_to_remove
 from flask_jobs.secrets.keyring import Keyring
 from flask_jobs.secrets.names import spell
 from flask_jobs.secrets.public_keys import PublicKey, describe
-from flask_jobs.secrets.sections import Section, outline
+from flask_jobs.secrets.sections import Section, Setting, outline
 
 
 @click.command()
@@ -57,7 +59,7 @@ def grant(
         return
     if user is not None or path is None or not references:
         raise click.UsageError("Give either FILE and --key, or --user and no FILE.")
-    document = Document.read(path)
+    document = read_document(path)
     added = keys_to_add(references, outline(document).keys)
     _change_keys(document, _encrypted_sections(document, name), added=added)
 
@@ -68,7 +70,7 @@ def grant(
 @click.option("--key", "references", metavar="KEY", multiple=True, required=True, help=KEY_HELP)
 def revoke(path: Path, name: str | None, references: tuple[str, ...]) -> None:
     """Stop a key from reading a file from now on."""
-    document = Document.read(path)
+    document = read_document(path)
     sections = _encrypted_sections(document, name)
     _change_keys(document, sections, removed=keys_to_remove(references, _keys_of(sections)))
 
@@ -80,9 +82,15 @@ def revoke(path: Path, name: str | None, references: tuple[str, ...]) -> None:
 @click.option(
     "--old", metavar="KEY", multiple=True, help="The key to replace, if FILE has several."
 )
-def rotate(path: Path, name: str | None, references: tuple[str, ...], old: tuple[str, ...]) -> None:
-    """Replace a key with a new one, in one step."""
-    document = Document.read(path)
+@click.option("--lost", is_flag=True, help="Go on without the old private key.")
+def rotate(
+    path: Path, name: str | None, references: tuple[str, ...], old: tuple[str, ...], lost: bool
+) -> None:
+    """Replace a key with a new one, in one step.
+
+    With --lost, each value that cannot be read here stays as it is until you `set` it again.
+    """
+    document = read_document(path)
     sections = _encrypted_sections(document, name)
     listed = _keys_of(sections)
     added = keys_to_add(references, outline(document).keys)
@@ -92,7 +100,7 @@ def rotate(path: Path, name: str | None, references: tuple[str, ...], old: tuple
     elif len(listed) > 1 and not old:
         raise ConfigError(f"Say with --old which key of {path} to replace: {describe(listed)}.")
     else:
-        _change_keys(document, sections, added=added, removed=removed)
+        _change_keys(document, sections, added=added, removed=removed, lost=lost)
 
 
 def _grant_account(account: str, name: str) -> None:
@@ -108,10 +116,10 @@ def _grant_account(account: str, name: str) -> None:
 
 def _encrypted_sections(document: Document, name: str | None) -> list[Section]:
     file = outline(document)
-    chosen = file.sections if name is None else [file.section(name)]
+    chosen = file.top_and_sections if name is None else [file.section(name)]
     sections = [section for section in chosen if section.encrypted]
     if not sections:
-        what = "no section is encrypted" if name is None else f"section {name} is not encrypted"
+        what = "nothing is encrypted" if name is None else f"{chosen[0].title} is not encrypted"
         raise ConfigError(f"{file.path}: {what}. Run `flask secrets encrypt` first.")
     for section in sections:
         editing.require_key_list(document, section)
@@ -127,6 +135,7 @@ def _change_keys(
     sections: Sequence[Section],
     added: Sequence[PublicKey] = (),
     removed: Sequence[PublicKey] = (),
+    lost: bool = False,
 ) -> None:
     """Re-encrypt the sections concerned, all in one write, and say what follows from it."""
     new_keys = {
@@ -135,17 +144,53 @@ def _change_keys(
         if not removed or set(removed) & set(section.keys)
     }
     keyring = Keyring()
+    encrypted = [setting for section in new_keys for setting in section.encrypted_settings]
+    unreadable = [s for s in encrypted if lost and not _is_readable(document, s, keyring)]
     for section, keys in new_keys.items():
-        document = editing.reencrypt(document, section, keys, keyring)
-    document.save()
+        settings = [setting for setting in section.settings if setting not in unreadable]
+        document = editing.reencrypt(document, section, settings, keys, keyring)
+    was_revoked = key_lists.revoked_keys(document)
+    _with_revocations(document, added, removed).save()
     for section, keys in new_keys.items():
-        click.echo(f"Section {section.name} is now encrypted to {describe(keys)}.")
-        note_if_unreadable(section.name, keys)
-    exposed = [setting for section in new_keys for setting in section.encrypted_settings]
-    if removed and exposed:
-        click.echo(
-            f"Old commits stay readable with {describe(removed)}. Unless you still trust whoever "
-            "has it, change these secrets where they were issued, then `flask secrets set` them:"
+        click.echo(f"{section.subject} is now encrypted to {describe(keys)}.")
+        note_if_unreadable(section, keys)
+    if restored := [key for key in was_revoked if key in added]:
+        note(f"{describe(restored)} had been revoked, and is let back in.")
+    if unreadable:
+        _list(
+            "No key here reads these values, so they are as they were, and the app will not start "
+            "until you `flask secrets set` or delete each of them:",
+            unreadable,
         )
-        for setting in exposed:
-            click.echo(f"  {spell(setting.full_name)}")
+    if removed and (exposed := [s for s in encrypted if s not in unreadable]):
+        _list(
+            f"Old commits stay readable with {describe(removed)}. Unless you still trust whoever "
+            "has it, change these secrets where they were issued, then `flask secrets set` them:",
+            exposed,
+        )
+
+
+def _is_readable(document: Document, setting: Setting, keyring: Keyring) -> bool:
+    try:
+        decrypt_literal(document, setting.full_name, keyring)
+    except ConfigError:
+        return False
+    return True
+
+
+def _with_revocations(
+    document: Document, added: Sequence[PublicKey], removed: Sequence[PublicKey]
+) -> Document:
+    """Record each removed key that now reads nothing in the file, and forget any that was added."""
+    file = outline(document)
+    gone = [key for key in removed if key not in file.keys]
+    revoked = [key for key in dict.fromkeys([*file.revoked_keys, *gone]) if key not in added]
+    if tuple(revoked) == file.revoked_keys:
+        return document
+    return key_lists.with_revoked_keys(document, revoked)
+
+
+def _list(heading: str, settings: Sequence[Setting]) -> None:
+    click.echo(heading)
+    for setting in settings:
+        click.echo(f"  {spell(setting.full_name)}")

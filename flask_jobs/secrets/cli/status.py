@@ -1,15 +1,14 @@
 """The `status` command."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
+from flask_jobs.secrets import setting_lookup
 from flask_jobs.secrets.cli.shared import FILE, note
-from flask_jobs.secrets.document import Document
-from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.loading import config_keys
-from flask_jobs.secrets.sections import ConfigFile, Setting, outline
+from flask_jobs.secrets.formats import read_document
+from flask_jobs.secrets.loading import repeated_keys
+from flask_jobs.secrets.sections import ConfigFile, Section, outline
 
 
 @click.command()
@@ -22,46 +21,70 @@ from flask_jobs.secrets.sections import ConfigFile, Setting, outline
 @click.option(
     "--require",
     "required",
-    metavar="SECTION",
+    metavar="NAME",
     multiple=True,
-    help="Check, and also fail if this section was left decrypted. May be repeated.",
+    help="Check, and also fail if this section or setting is plain. May be repeated.",
 )
 def status(paths: tuple[Path, ...], check: bool, required: tuple[str, ...]) -> None:
-    """Show what is encrypted, and to which keys.
+    """Show what is encrypted, and who can read it.
 
     No value is shown, and no private key is needed.
     """
     problems = []
     for path in paths:
-        document = Document.read(path)
+        document = read_document(path)
         file = outline(document)
         _show(file)
+        for repetition in repeated_keys(document).values():
+            note(f"{path}: {repetition}")
         problems += [f"{path}: {problem}" for problem in file.problems]
         problems += [
-            f"{path}: section {name} is not encrypted. Run `flask secrets encrypt`."
-            for name in required
-            if not file.section(name).encrypted
+            f"{path}: {what} is not encrypted. Run `flask secrets encrypt`."
+            for what in _plain_among(file, required)
         ]
-        try:
-            config_keys(document)
-        except ConfigError as error:
-            problems.append(str(error))
     for problem in problems:
         note(problem)
     if problems and (check or required):
         raise click.exceptions.Exit(1)
 
 
+def _plain_among(file: ConfigFile, names: tuple[str, ...]) -> list[str]:
+    plain = []
+    for section, settings in setting_lookup.choose(file, names).items():
+        if not section.table:
+            plain += [setting.name for setting in settings if not setting.encrypted]
+        elif section.state != "encrypted":
+            plain.append(section.title)
+    return plain
+
+
 def _show(file: ConfigFile) -> None:
     click.echo(file.path)
-    _show_settings(file.settings, indent="  ")
+    _show_section(file.top, indent="  ")
     for section in file.sections:
-        click.echo(f"  [{section.name}] {'encrypted' if section.encrypted else 'plain'}")
-        for key in section.keys:
-            click.echo(f"    key        {key}")
-        _show_settings(section.settings, indent="    ")
+        click.echo(f"  [{section.name}] {section.state}")
+        _show_section(section, indent="    ")
+    if file.keys:
+        click.echo("  Who can read what")
+    for key in dict.fromkeys([*file.keys, *file.revoked_keys]):
+        readable = [
+            name
+            for section in file.top_and_sections
+            if key in section.keys
+            for name in _encrypted_names(section)
+        ]
+        revoked = ", revoked" if key in file.revoked_keys else ""
+        click.echo(f"    {key.short}{revoked}: {', '.join(readable) or 'nothing'}")
 
 
-def _show_settings(settings: Iterable[Setting], indent: str) -> None:
-    for setting in settings:
+def _encrypted_names(section: Section) -> list[str]:
+    if section.table:
+        return [f"[{section.name}]"]
+    return [setting.name for setting in section.encrypted_settings]
+
+
+def _show_section(section: Section, indent: str) -> None:
+    for key in section.keys:
+        click.echo(f"{indent}{'key':11}{key}")
+    for setting in section.settings:
         click.echo(f"{indent}{'encrypted' if setting.encrypted else 'plain':11}{setting.name}")

@@ -1,0 +1,214 @@
+"""What `load_env` puts into the environment, and that ciphertext never gets past `init_app`."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import flask.cli
+import pytest
+from werkzeug.local import LocalProxy
+
+from flask_jobs import ConfigError, JobScheduler, load_config, load_env
+from flask_jobs.secrets import MASK, mask, masking
+from tests.secrets.samples import edit, envelopes
+
+URL = "postgresql://shop:hunter2@db.example/shop"
+AWKWARD = r"""
+# A comment, and a name with no value.
+BARE
+HOST=db.example
+export PASSWORD = 'it\'s # not a comment'  # A comment.
+	SPACED =  two words   # A comment.
+HASH=#a#b
+EMPTY=
+EMPTY_TOO= # A comment.
+ESCAPES="tab\t, \"quote\", é, backslash\\"#A comment.
+PEM="-----BEGIN-----
+  line two
+
+# line four
+-----END-----"
+'QUOTED NAME'=1
+URL=pg://shop:${PASSWORD}@${HOST}/${NAME:-shop}${BARE:-unused}
+NESTED='${URL}?from=${OUTSIDE}'
+SELF=${SELF:-first}:more
+AFTER_SELF=${SELF}
+EARLY=[${LATE}]
+LATE=late
+LAST="no line ending" """
+NAMES = re.findall(r"^(?:export)?\s*'?([A-Z_]+(?: NAME)?)'? ?=", AWKWARD, re.MULTILINE)
+
+
+@contextmanager
+def new_process():
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+def environment_after(*loaders):
+    with new_process():
+        for load in loaders:
+            load()
+        return dict(os.environ)
+
+
+@pytest.mark.parametrize("names", [NAMES, NAMES[::2], NAMES[1::2]], ids=["all", "even", "odd"])
+@pytest.mark.parametrize("real", [{}, {"PASSWORD": "real", "HOST": "real"}], ids=["", "real"])
+@pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n")], ids=["lf", "windows"])
+def test_values_are_those_that_flask_reads_from_the_plain_file(
+    project, secrets, names, real, saved
+):
+    os.environ.update(OUTSIDE="outside", **real)
+    path = project / ".env"
+    path.write_text(AWKWARD, encoding=saved[0], newline=saved[1])
+    expected = environment_after(flask.cli.load_dotenv)
+    assert expected["PEM"].count("\n") == 4
+    secrets("encrypt", path, *names)
+    assert len(envelopes(path)) == len(names)
+    assert environment_after(load_env) == expected  # As under gunicorn.
+    assert environment_after(flask.cli.load_dotenv, load_env) == expected
+    assert environment_after(flask.cli.load_dotenv, load_env, load_env) == expected
+
+
+def test_a_config_class_gets_its_values_from_the_flask_command(env_file, project):
+    (project / ".flaskenv").write_text("FLASK_APP=shop\nSECRET_KEY=only for development\n")
+    (project / "shop.py").write_text(
+        "import os, flask, flask_jobs\n"
+        "flask_jobs.load_env()\n"
+        "class Config:\n"
+        "    SECRET_KEY, DB_URL = os.environ['SECRET_KEY'], os.environ['DB_URL']\n"
+        "app = flask.Flask(__name__)\n"
+        "app.config.from_object(Config)\n"
+        "flask_jobs.JobScheduler(app)\n"
+        "app.cli.command('show')(lambda: print(app.secret_key, app.config['DB_URL']))\n"
+    )
+    output = subprocess.check_output([sys.executable, "-m", "flask", "show"], text=True)
+    assert output == f"correct horse {URL}\n"
+
+
+def test_a_child_process_masks_what_it_inherits_even_with_no_key(env_file, keys, monkeypatch):
+    load_env()
+    assert (mask("correct horse"), mask("Shop")) == (MASK, "Shop")
+    monkeypatch.setattr(masking, "_spellings", set())
+    (keys / "production.key").unlink()
+    load_env()
+    assert (os.environ["DB_URL"], mask("correct horse")) == (URL, MASK)
+
+
+def test_a_key_is_needed_only_for_values_that_are_used(env_file, keys):
+    (keys / "production.key").unlink()
+    os.environ.update(SECRET_KEY="real", DB_PASSWORD="real")
+    before = dict(os.environ)
+    with pytest.raises(ConfigError, match="DB_PASSWORD is encrypted to production"):
+        load_env()  # DB_URL refers to the file's password.
+    assert os.environ == before
+    os.environ["DB_URL"] = "sqlite://"
+    load_env()
+    assert (os.environ["SHOP_TITLE"], os.environ["SECRET_KEY"]) == ("Shop", "real")
+
+
+def test_ciphertext_that_docker_passed_with_its_quotes_is_replaced(env_file):
+    os.environ["SECRET_KEY"] = f'"{envelopes(env_file)[0]}"  # Ask before changing.'
+    load_env()
+    assert os.environ["SECRET_KEY"] == "correct horse"
+
+
+def test_another_files_ciphertext_never_gets_this_files_value(env_file, project, secrets, site):
+    (project / ".env.production").write_text("SECRET_KEY=production-only\n")
+    secrets("encrypt", ".env.production", "SECRET_KEY")
+    flask.cli.load_dotenv(".env.production")  # flask --env-file .env.production
+    load_env()
+    with pytest.raises(ConfigError, match=r"environment: SECRET_KEY\. load_env has read only"):
+        JobScheduler(site)
+    load_env(".env.production")
+    assert os.environ["SECRET_KEY"] == "production-only"
+
+
+def test_a_reference_to_another_files_ciphertext_is_refused(env_file, project):
+    (project / "local.env").write_text("COPY=${SECRET_KEY}\n")
+    flask.cli.load_dotenv()
+    with pytest.raises(ConfigError, match=r"COPY refers to .* Load that file first"):
+        load_env("local.env")
+    load_env(), load_env("local.env")
+    assert os.environ["COPY"] == "correct horse"
+
+
+def test_the_file_may_say_where_its_key_is(env_file, keys):
+    edit(env_file, "SHOP_TITLE", f"JOBS_KEYS_DIR={keys}\nSHOP_TITLE")
+    del os.environ["JOBS_KEYS_DIR"]
+    load_env()
+    assert os.environ["DB_URL"] == URL
+
+
+def test_the_file_is_found_above_the_working_folder(env_file, project, monkeypatch):
+    (project / "shop").mkdir()
+    monkeypatch.chdir(project / "shop")
+    load_env()
+    assert os.environ["DB_URL"] == URL
+
+
+def test_a_missing_file_is_an_error_unless_it_may_be_missing(project):
+    with pytest.raises(ConfigError, match=f"no file absent.env in {project}.*missing_ok"):
+        load_env("absent.env")
+    load_env("absent.env", missing_ok=True)
+
+
+def test_each_loader_names_the_other_for_the_wrong_kind_of_file(env_file, config, site):
+    with pytest.raises(ConfigError, match="load_config"):
+        load_env(config)
+    with pytest.raises(ConfigError, match="load_env"):
+        load_config(site, env_file)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("SECRET_KEY", "RENAMED", "RENAMED holds the value encrypted for SECRET_KEY"),
+        ("ENC[age,", "ENC[", "SECRET_KEY is damaged"),
+        ("=Shop", "='hunter2", "line 3 is not NAME=value"),
+        ("SHOP_TITLE=Shop", "\n\nSHOP_TITLE: hunter2", "line 5 is not NAME=value"),
+        ("Shop", "S\0h\0", "UTF-16"),
+    ],
+)
+def test_a_bad_file_gets_its_cause_and_sets_nothing(env_file, old, new, cause):
+    edit(env_file, old, new)
+    before = dict(os.environ)
+    with pytest.raises(ConfigError, match=cause) as caught:
+        load_env()
+    assert "hunter2" not in str(caught.value)
+    assert os.environ == before
+
+
+def test_without_python_dotenv_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dotenv", None)
+    with pytest.raises(ConfigError, match="secrets extra"):
+        load_env()
+
+
+def test_init_app_says_that_load_env_was_forgotten(env_file, site):
+    flask.cli.load_dotenv()
+    with pytest.raises(ConfigError, match=r"SECRET_KEY, DB_PASSWORD, DB_URL\. Call .*load_env"):
+        JobScheduler(site)
+    assert "jobs" not in site.extensions
+
+
+@pytest.mark.parametrize("wrap", [str, str.encode, lambda url: {"main": [url]}])
+def test_init_app_says_that_load_env_came_too_late(env_file, site, wrap):
+    flask.cli.load_dotenv()
+    site.config["BINDS"] = wrap(os.environ["DB_URL"])
+    load_env()
+    with pytest.raises(ConfigError, match=r"app\.config: BINDS\..*before they are read"):
+        JobScheduler(site)
+
+
+def test_init_app_accepts_unusual_settings(site):
+    os.environ["COMMIT_MESSAGE"] = "Explain ENC[age,...]"
+    loop = []
+    loop.append(loop)
+    site.config.update(LOOP=loop, LAZY=LocalProxy(lambda: 1 / 0), TESTING=True)
+    JobScheduler(site)
+    assert "jobs" in site.extensions

@@ -1,0 +1,114 @@
+"""What happens to a file's keys when people decrypt, leave, merge branches and lose keys."""
+
+import re
+import subprocess
+
+import pytest
+
+from flask_jobs.secrets import ConfigError
+from tests.secrets.samples import DATA, JSON, TOML, edit, envelopes
+
+
+@pytest.fixture
+def team(encrypted, secrets):
+    """Section `db`, which production and Bob can read."""
+    secrets("keygen", "bob")
+    secrets("grant", encrypted, "--key", "bob")
+    return encrypted
+
+
+def test_decrypt_and_then_encrypt_keeps_everyones_keys(team, secrets, keys, load):
+    before = secrets("status", team)
+    secrets("decrypt", team, "db")
+    assert load(team) == DATA
+    assert "[db] plain" in secrets("status", team, "--check", fails=True)
+    secrets("encrypt", team, "db")
+    assert secrets("status", team, "--check") == before
+    assert not (keys / "account.key").exists()
+
+
+def test_keys_are_dropped_only_on_request_and_by_name(team, secrets):
+    secrets("decrypt", team, "db")
+    output = secrets("encrypt", team, "db", "--key", "production")
+    assert "can no longer read section db: bob" in output
+    assert "no longer lists production" in secrets("decrypt", team, "db", "--forget-keys")
+    assert team.read_text() == TOML
+
+
+def test_a_section_merged_from_before_a_revocation_takes_no_new_secret(team, secrets, project):
+    base, branch = project / "base.toml", project / "branch.toml"
+    base.write_text(team.read_text())
+    branch.write_text(team.read_text() + '\n[pay]\nPAY_KEY = "one"\n')
+    secrets("encrypt", branch, "pay", "--key", "production", "--key", "bob")
+    secrets("revoke", team, "--key", "bob")
+    subprocess.run(["git", "merge-file", team, base, branch], check=True)
+
+    status = secrets("status", "config.toml", "--check", fails=True)
+    assert re.search(
+        r"production \(.*\): \[db\], \[pay\]\n    bob \(.*\), revoked: \[pay\]", status
+    )
+    assert "revoked key" in secrets("set", team, "pay", "PAY_KEY", stdin="two", fails=True)
+    edit(team, "PAY_KEY", 'TYPED = "three"\nPAY_KEY')
+    assert "revoked key" in secrets("encrypt", team, "pay", fails=True)
+
+    assert "pay.PAY_KEY" in secrets(*status.split("Run: flask secrets ")[1].split())
+    secrets("encrypt", team, "pay")
+    assert "revoked: nothing" in secrets("status", team, "--check")
+
+
+def test_only_grant_lets_a_revoked_key_back_in(team, secrets):
+    secrets("revoke", team, "--key", "bob")
+    assert "was revoked" in secrets("encrypt", team, "mail", "--key", "bob", fails=True)
+    assert "let back in" in secrets("grant", team, "--key", "bob")
+    assert "revoked" not in team.read_text()
+
+
+def test_a_key_that_keeps_another_section_is_not_revoked_and_set_points_it_out(team, secrets):
+    secrets("encrypt", team, "mail", "--key", "production", "--key", "bob")
+    secrets("revoke", team, "db", "--key", "bob")
+    secrets("status", team, "--check")
+    assert "but no other part: bob" in secrets("set", team, "mail", "NEW", stdin="x")
+    assert "but not this: bob" in secrets("set", team, "db", "OTHER", stdin="x")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.toml", TOML), ("a.json", JSON), (".env", "A=1\n")], ids=range(3)
+)
+def test_conflict_markers_are_named(project, secrets, name, text, newline):
+    conflict = "\n<<<<<<< HEAD\n=======\n>>>>>>> other\n"
+    (project / name).write_text(text.replace("\n", conflict, 1), newline=newline)
+    assert "merge conflict marker on line 2" in secrets("status", name, fails=True)
+
+
+def test_conflict_markers_are_named_in_a_file_of_keys(encrypted, secrets, project):
+    (project / "team.pub").write_text("<<<<<<< HEAD\n")
+    assert "merge conflict" in secrets("grant", encrypted, "--key", "team.pub", fails=True)
+
+
+def test_someone_who_lost_the_only_key_starts_over(encrypted, secrets, keys, load):
+    (keys / "production.key").unlink()
+    secrets("keygen", "next")
+    assert "rotate --lost" in secrets("rotate", encrypted, "--key", "next", fails=True)
+    output = secrets("rotate", encrypted, "--key", "next", "--lost")
+    assert output.endswith("  db.DATABASE_URL\n  db.POOL_SIZE\n  db.replica.password\n")
+    secrets("set", encrypted, "db", "DATABASE_URL", stdin=DATA["db"]["DATABASE_URL"])
+    secrets("set", encrypted, "db", "POOL_SIZE", "--literal", stdin="16")
+    with pytest.raises(ConfigError, match=r"db\.replica\.password .* lost key"):
+        load(encrypted)
+    secrets("set", encrypted, "db", "replica.password", stdin="correct horse")
+    secrets("status", encrypted, "--check")
+    assert load(encrypted) == DATA
+
+
+def test_starting_over_loses_nothing_that_a_colleague_can_read(team, secrets, keys, load, project):
+    (keys / "production.key").unlink()
+    (keys / "bob.key").rename(project / "bob.key")
+    before = envelopes(team)
+    secrets("keygen", "next")
+    secrets("rotate", team, "--key", "next", "--old", "production", "--lost")
+    assert envelopes(team) == before
+    (project / "bob.key").rename(keys / "bob.key")
+    secrets("grant", team, "--key", "next")
+    (keys / "bob.key").unlink()
+    assert load(team) == DATA
