@@ -63,5 +63,19 @@ def _new_variables(document: EnvDocument) -> dict[str, str]:
         if name in undecrypted or name not in os.environ:
             if isinstance(value, ConfigError):
                 raise value
+            if not _fits_environment(name + value):
+                raise ConfigError(
+                    f"{document.path}: {name} has a character that this process's locale cannot "
+                    "put in an environment variable. Use a UTF-8 locale, or set PYTHONUTF8=1."
+                )
             variables[name] = value
     return variables
+
+
+def _fits_environment(text: str) -> bool:
+    """Check first, because the error that `os.environ` would raise holds the whole secret."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -183,6 +183,15 @@ def test_a_bad_file_gets_its_cause_and_sets_nothing(env_file, old, new, cause):
     assert os.environ == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the environment is always Unicode")
+def test_a_locale_that_cannot_hold_a_value_is_named(project):
+    (project / ".env").write_text("CITY=Zürich\n", encoding="utf-8")
+    script = "from flask_jobs import load_env; load_env()"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    done = subprocess.run([sys.executable, "-c", script], env=ascii_only, capture_output=True)
+    assert b"CITY has a character that this process's locale" in done.stderr
+
+
 def test_without_python_dotenv_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dotenv", None)
     with pytest.raises(ConfigError, match="secrets extra"):
