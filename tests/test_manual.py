@@ -75,14 +75,16 @@ def test_the_tutorials_app_and_test_work(tmp_path, serve):
     assert json.loads(server.get(link))["progress"]["percent"] == 100
 
 
-def test_the_first_example_of_secrets_works(tmp_path):
+@pytest.mark.parametrize(("number", "name"), [(0, ".env"), (1, "config.toml")])
+def test_the_examples_of_secrets_work(tmp_path, number, name):
     page, keys = read("docs/secrets.md"), tmp_path / "keys"
-    config = tmp_path / "config.toml"
-    config.write_text(re.search(r"```toml.*?\n(.*?)```", page, re.S)[1])
-    [(_, _, code)] = manual.blocks("docs/secrets.md")
+    config = tmp_path / name
+    config.write_text(re.search(rf'title="{name}"\n(.*?)```', page, re.S)[1])
+    _, _, code = manual.blocks("docs/secrets.md")[number]
     (tmp_path / "shop.py").write_text(f"{code}print(app.config['DATABASE_URL'])")
 
-    run_in(tmp_path, *re.search(r"^flask secrets .*", page, re.M)[0].split(), JOBS_KEYS_DIR=keys)
+    command = re.search(rf"^flask secrets encrypt {name} [^#\n]*", page, re.M)[0]
+    run_in(tmp_path, *command.split(), JOBS_KEYS_DIR=keys)
 
     assert "hunter2" not in config.read_text()
     assert ":hunter2@" in run_in(tmp_path, "shop", JOBS_KEYS_DIR=keys).stdout
