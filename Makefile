@@ -41,7 +41,7 @@ $(VENV)/.demo-installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev-installed: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable ".[celery,metrics,postgres,secrets,dev]"
+	$(INSTALL) --editable ".[celery,metrics,otel,postgres,secrets,sentry,dev]"
 	touch $@
 
 $(VENV)/.bench-installed: pyproject.toml $(VENV)/.dev-installed

@@ -163,6 +163,18 @@ class JobScheduler(Decorators):
             self._registry, celery_app, validators.parse_value("queues", queues, validators.names)
         )
 
+    def use_opentelemetry(self, tracer_provider: Any = None) -> None:
+        """Trace enqueuing, attempts and steps, by default with the global provider."""
+        from flask_jobs.tracers.opentelemetry import OpenTelemetryTracer  # It is an extra.
+
+        self._registry.add_tracer(OpenTelemetryTracer(tracer_provider))
+
+    def use_sentry(self) -> None:
+        """Trace enqueuing, attempts and steps in Sentry, and report each run that fails."""
+        from flask_jobs.tracers.sentry import SentryTracer  # It is an extra.
+
+        self._registry.add_tracer(SentryTracer())
+
     def start(self, app: Flask | None = None) -> None:
         """Start jobs in this process now, under a server that is not recognised.
 

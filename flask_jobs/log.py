@@ -2,12 +2,15 @@
 
 import logging
 import sys
+import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
+
+from flask_jobs.secrets.masking import mask
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
 """Those that hear of what belongs to no app in particular."""
@@ -31,8 +34,19 @@ class Logger(logging.Logger):
         outlet = logging.Logger(self.name)  # Error trackers hook into its `callHandlers`.
         outlet.handlers = [_Delivery(self._real, app)]
         with suppress(Exception):  # Logging must never cost a run its outcome.
+            mask_record(record)
             if self._real.filter(record):
                 outlet.callHandlers(record)
+
+
+def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> None:
+    """A record that has no secret stays as it is."""
+    if (masked := masker(text := record.getMessage())) != text:
+        record.msg, record.args = masked, ()
+    if record.exc_info and record.exc_info[1]:
+        text = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        if (masked := masker(text)) != text:  # A handler could format the exception anew.
+            record.exc_info, record.exc_text = None, record.exc_text or masked
 
 
 class _Delivery(logging.NullHandler):
@@ -47,12 +61,12 @@ class _Delivery(logging.NullHandler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         chain = list(_chain(self._ours))
-        for handler in (own := _handlers_of(self._ours)):
+        for handler in (own := handlers_of(self._ours)):
             self._pass_to(handler, record)
         if record.levelno < logging.WARNING:
             return True
         for its in _app_loggers(self._app) if chain[-1] is logging.root else ():
-            for handler in _handlers_of(its) if self._accepts(its, record) else ():
+            for handler in handlers_of(its) if self._accepts(its, record) else ():
                 if handler not in own and _destination(handler) not in self._reached:
                     self._pass_to(handler, record)
         if not self._reached and (self._has_failed or not own) and logging.lastResort:
@@ -84,7 +98,7 @@ def _app_loggers(app: Flask | None) -> list[logging.Logger]:
     return [logging.getLogger(each.name) for each in concerned]
 
 
-def _handlers_of(first: logging.Logger) -> list[logging.Handler]:
+def handlers_of(first: logging.Logger) -> list[logging.Handler]:
     return [handler for link in _chain(first) for handler in link.handlers]
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from flask_jobs.secrets import masking
 from tests.support.processes import Process
 from tests.support.servers import ServerProcess
 from tests.support.services import MariaDB, PgBouncer, PostgreSQL, Redis
@@ -93,3 +94,10 @@ def spawn(_start_process):
 def serve(_start_process):
     """`serve(launch, *arguments, module="app", workers=1, env=)` spawns a `ServerProcess`."""
     return lambda *arguments, **options: _start_process(ServerProcess, *arguments, **options)
+
+
+@pytest.fixture(autouse=True)
+def _no_known_secrets(monkeypatch):
+    """No test sees what another has decrypted."""
+    for name in ("_spellings", "_decrypted", "_names"):
+        monkeypatch.setattr(masking, name, set())

@@ -14,8 +14,8 @@ from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.monitoring.formatting import one_line
-from flask_jobs.monitoring.safe_values import under_name
-from flask_jobs.secrets import MASK
+from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.secrets.secret_names import is_secret
 
 _STARRED: dict[object, tuple[str, str]] = {
     Parameter.VAR_POSITIONAL: ("args", "Further values, as a JSON list."),
@@ -41,7 +41,7 @@ class Field:
 
     @property
     def is_secret(self) -> bool:
-        return bool(under_name(self.name, "") == MASK)
+        return is_secret(self.name) and self.annotation.hint not in (int, float)
 
     @property
     def hint(self) -> str:
@@ -51,7 +51,7 @@ class Field:
         kind = "JSON, or else text" if hint is Any else formatannotation(hint)
         if self.is_required or default is ... or self.is_sensitive:
             return f"{kind}. {'Required' if self.is_required else 'Optional'}."
-        shown = under_name(self.name, default.value if isinstance(default, Enum) else default)
+        shown = plain(default.value if isinstance(default, Enum) else default, name=self.name)
         return f"{kind}. If left blank: {one_line(shown):.80}."
 
     @property

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
-from flask_jobs.monitoring.serializers import HIDDEN
 
 _SWITCHES = ("enabled", "run_on_start")
 _TRIGGERS = {"every": ("every", "starting_at", "delay"), "cron": ("cron",), "event": ()}

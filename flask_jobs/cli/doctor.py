@@ -15,7 +15,7 @@ from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import formatting, storage
 from flask_jobs.monitoring.health import COUNT_CAP, read_status
-from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.safe_values import own, plain
 from flask_jobs.schedules.api import Schedules
 
 _NAMES_SHOWN = 20
@@ -33,7 +33,9 @@ def doctor(client: Client, as_json: bool) -> None:
         advice = "No run can be stored or executed until this is fixed."
         problem = {"fault": "database", "text": str(error), "advice": advice}
         report |= {"healthy": False, "problems": [problem]}
-    report = plain(report, is_own=True)
+    report = own(report)
+    for problem in report["problems"]:
+        problem["text"] = plain(problem["text"])
     if as_json:
         terminal.print_json(report)
     else:

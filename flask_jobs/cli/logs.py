@@ -3,14 +3,13 @@
 import logging
 
 from flask_jobs.cli import terminal
-from flask_jobs.monitoring.safe_values import plain
 
 logger = logging.getLogger("flask_jobs")
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        text = plain(super().format(record))
+        text = super().format(record)
         return terminal.indented(f"{self.formatTime(record)} {record.levelname} {text}", "    ")
 
 

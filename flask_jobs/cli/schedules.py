@@ -15,7 +15,7 @@ from flask_jobs.client.runs import Runs
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.safe_values import own
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.unmasking import with_real_arguments
 from flask_jobs.schedules.api import Schedules
@@ -69,7 +69,7 @@ def next_slots(client: Client, name: str | None, count: int, as_json: bool) -> N
     timed = [s for s in Schedules(client).list(limit=limits.PAGE_SIZE) if s.next_at]
     soonest = sorted(timed, key=lambda schedule: schedule.record.next_at or 0)[:count]
     slots = sorted((at, s.name) for s in soonest for at in s.upcoming(count))[:count]
-    shown = [plain({"schedule": schedule, "at": at}, is_own=True) for at, schedule in slots]
+    shown = [own({"schedule": schedule, "at": at}) for at, schedule in slots]
     zone = client.settings.timezone
     if as_json:
         terminal.print_json(shown)
@@ -121,7 +121,7 @@ def _row(schedule: dict[str, Any]) -> dict[str, object]:
 
 
 def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) -> None:
-    shown = Presenter(client).schedule(schedule) | {"upcoming": plain(schedule.upcoming(count))}
+    shown = Presenter(client).schedule(schedule) | {"upcoming": own(schedule.upcoming(count))}
     if as_json:
         terminal.print_json(shown)
         return

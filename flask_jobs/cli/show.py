@@ -31,7 +31,7 @@ def show(client: Client, reference: str, follows: bool, timeout: float, as_json:
     reason = why_waiting(client, run.record)
     shown = presenter.run_in_full(run) | {
         "messages": presenter.messages(run, run.messages()),
-        "waiting": reason and plain({"reason": reason.text, "runs": reason.runs}, is_own=True),
+        "waiting": reason and {"reason": plain(reason.text), "runs": reason.runs},
     }
     if as_json:
         terminal.print_json(shown)

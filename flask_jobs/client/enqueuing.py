@@ -7,7 +7,7 @@ from typing import Any
 
 from flask import has_request_context, request
 
-from flask_jobs.client import new_runs
+from flask_jobs.client import new_runs, tracing
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
@@ -40,8 +40,11 @@ def enqueue(
     is_from_app: bool = True,
 ) -> list[Run]:
     """Store one run for each call, all in one transaction. Hooks see only the app's own calls."""
-    make = runs_for(client, job, options, calls, is_from_app=is_from_app)
-    return store_runs(client, make, options.after, options.session)
+    with tracing.sending(client, options.queue or job.options.queue, job.name) as ids:
+        make = runs_for(client, job, options, calls, is_from_app=is_from_app)
+        runs = store_runs(client, make, options.after, options.session)
+        ids += [run.id for run in runs]
+    return runs
 
 
 def runs_for(
@@ -56,12 +59,12 @@ def runs_for(
     new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
     hooks = client.registry.enqueue_hooks if is_from_app else ()
-    drafts = [(new_id(), call, meta_for(job, options.meta, hooks)) for call in calls]
+    drafts = [(new_id(), call, meta_for(client, job, options.meta, hooks)) for call in calls]
     return lambda db: new_runs.records(job, options, site, drafts, db.now)
 
 
 def meta_for(
-    job: JobInfo, given: dict[str, Any] | None, hooks: Iterable[EnqueueHook]
+    client: Client, job: JobInfo, given: dict[str, Any] | None, hooks: Iterable[EnqueueHook]
 ) -> str | None:
     """The `meta` of one run, encoded, once each `before_enqueue` hook has had its say."""
     meta = copy.deepcopy(given) if given and hooks else given or {}
@@ -73,6 +76,8 @@ def meta_for(
             raise TypeError(
                 f"{hook!r} returned a dict. A before_enqueue hook changes `meta` itself."
             )
+    for tracer in client.registry.tracers:
+        meta = meta | ({tracer.meta_key: headers} if (headers := tracer.headers()) else {})
     if not meta:
         return None
     return codec.encode(validators.parse_value("meta", meta, validators.mapping), "meta")

@@ -87,11 +87,13 @@ def _encode(claim: Claim, result: Any) -> str | None:
     try:
         return claim.job.parameters.annotations.result.encode(result, "the result", lenient=True)
     except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
-        text = storable(f"{error} The run has succeeded without a result.", limits.MESSAGE_LENGTH)
+        text = f"{error} The run has succeeded without a result."
+    text = storable(text, limits.MESSAGE_LENGTH, claim.masker)
     claim.reports.add(LOG, "WARNING", text)
     if claim.job.name not in _without_results:
         _without_results.add(claim.job.name)
-        logger.warning("Run %s of %s: %s", claim.run.id, claim.job.name, text)
+        shown = "Its result cannot be stored." if claim.run.sensitive else text
+        logger.warning("Run %s of %s: %s", claim.run.id, claim.job.name, shown)
     return None
 
 

@@ -13,7 +13,6 @@ from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.execution import stop_signals, thread
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.failures import log_outcome
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.origin import HINT, Address
 from flask_jobs.execution.process import kill_group
@@ -57,14 +56,14 @@ def main(request: dict[str, Any]) -> None:
         summary, traceback = describe_error(error)
         reason = f"isolated=True could not load the app in a new process ({summary}). {HINT}"
         outcome = Outcome(run, Ending.FAILED, error=reason, traceback=traceback)
-        log_outcome(None, outcome)
+        is_logged = False
     else:
         claim = Claim(client, run)
         claim.may_wait, claim.on_wait = request["may_wait"], lambda: tell(claim.awaited)
-        outcome = _execute(claim)
+        outcome, is_logged = _execute(claim), True
     with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.
         sys.stdout.flush()
-    tell({field: getattr(outcome, field) for field in _ANSWER})
+    tell({field: getattr(outcome, field) for field in _ANSWER} | {"is_logged": is_logged})
 
 
 def _load(address: Address, module: str, database: str, job: str) -> Client:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from flask_jobs import signals
-from flask_jobs.client import enqueuing
+from flask_jobs.client import enqueuing, tracing
 from flask_jobs.client.after_commit import after_commit, send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.job import Prepared
@@ -186,9 +186,9 @@ def _to_store(
     for job, alike in itertools.groupby(batch, key=lambda call: call.job):
         calls = list(alike)
         options = replace(calls[0].options, site=calls[0].options.site or parent.site)
-        make = enqueuing.runs_for(
-            client, client.catalog.job(job.name), options, [c.call for c in calls]
-        )
+        known = client.catalog.job(job.name)
+        with tracing.sending(client, options.queue or known.options.queue, job.name):
+            make = enqueuing.runs_for(client, known, options, [c.call for c in calls])
         found.append(children.Alike(make, options.after))
     return found
 

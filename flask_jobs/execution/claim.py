@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cached_property
 
 from flask_jobs import shared_loop, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.reports import Reports
+from flask_jobs.model import masks
 from flask_jobs.model.errors import Cancelled, JobsError
 from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
+from flask_jobs.secrets.masking import Masker
 from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
 
@@ -77,6 +80,10 @@ class Claim:
         """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
         self._reason: str | None = None
         self._reports: Reports | None = None  # Most jobs report nothing.
+
+    @cached_property
+    def masker(self) -> Masker:
+        return masks.masker_of(self.run, self.job)
 
     @property
     def reports(self) -> Reports:

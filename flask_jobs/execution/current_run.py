@@ -12,10 +12,10 @@ from flask_jobs.execution import job_threads
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.execution.workflow import Workflow
 from flask_jobs.log import Logger
-from flask_jobs.model import codec, limits, validators
-from flask_jobs.model.errors import DatabaseError, InvalidValue
+from flask_jobs.model import codec, limits, masks, validators
+from flask_jobs.model.errors import DatabaseError, InvalidArguments, InvalidValue
 from flask_jobs.model.runs import Ending, RunRecord, to_datetime
-from flask_jobs.model.text import storable, storable_data
+from flask_jobs.model.text import storable
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import claims
 from flask_jobs.timing import Duration, parse_duration
@@ -110,11 +110,11 @@ class CurrentRun(Workflow):
 
     def log(self, text: object) -> None:
         """Add a line to the run's messages."""
-        line = storable(str(text), limits.MESSAGE_LENGTH)
         claim = job_threads.claim_for("log")
         if claim is None:
-            job_logger.info("%s", line)
+            job_logger.info("%s", text)
             return
+        line = storable(str(text), limits.MESSAGE_LENGTH, claim.masker)
         claim.reports.add(LOG, "INFO", line)
         if not claim.run.sensitive:
             job_logger.info("%s: %s", claim.run.job, line)
@@ -125,8 +125,14 @@ class CurrentRun(Workflow):
         kind = validators.parse_value("kind", kind, validators.name)
         if kind == LOG:
             raise InvalidValue("kind", f"{LOG!r} is the kind of log lines. Use current_run.log.")
-        encoded = storable_data(data, f"the message {kind!r}")
+        encoded = codec.encode(data, what := f"the message {kind!r}")
+        if len(encoded) > limits.MESSAGE_LENGTH:
+            raise InvalidArguments(
+                f"Cannot store {what}: {len(encoded):,} characters is over the limit of "
+                f"{limits.MESSAGE_LENGTH:,}."
+            )
         if claim := job_threads.claim_for("message"):
+            masks.learn(claim.masker, "", encoded)
             claim.reports.add(kind, "INFO", "", encoded)
             claim.raise_if_stopped()
         else:

@@ -10,7 +10,7 @@ from typing import Any
 
 from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, job_tasks, task_sessions
+from flask_jobs.execution import attempt, job_tasks, task_sessions, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import outcome_of_error
 from flask_jobs.log import logger
@@ -91,6 +91,11 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
 
 async def _attempt(claim: Claim) -> Outcome:
     task_sessions.isolate()
+    with tracing.attempt(claim) as span:
+        return tracing.end(span, await _outcome(claim))
+
+
+async def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)

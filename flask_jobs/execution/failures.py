@@ -2,40 +2,44 @@
 
 import logging
 import random
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
-from flask import Flask
-
+from flask_jobs.client.client import Client
+from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.journal import WorkflowError
-from flask_jobs.log import logger
+from flask_jobs.log import logger, mask_record
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed
-from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.model.text import describe_error
+from flask_jobs.model.masks import HIDDEN
+from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.text import describe_error, where_raised
+from flask_jobs.secrets.masking import Masker
 from flask_jobs.timing import format_duration
 
 DEFAULT_ATTEMPTS = 5
 _FIRST_WAIT = 5
 _GROWTH = 4
 _LONGEST_WAIT = 3600
+_FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
 def outcome_of_error(
     claim: Claim, error: BaseException, at_step: int | None = None, *, is_final: bool = False
 ) -> Outcome:
     """The outcome, already logged, of an attempt that raised."""
-    summary, traceback = describe_error(error)
+    summary, traceback = describe_error(error, claim.masker)
     ending = claim.stopped_as or Ending.FAILED
     if claim.stopped_as:
         summary = claim.reason_for(claim.stopped_as)
     retry_in = None
-    if ending in (Ending.FAILED, Ending.TIMED_OUT) and not is_final:
+    if ending in _FAILURES and not is_final:
         retry_in = _seconds_to_retry(claim, error)
     outcome = claim.conclude(
         ending, error=summary, traceback=traceback, retry_in=retry_in, at_step=at_step
     )
-    log_outcome(claim.client.app, outcome, error)
+    log_outcome(claim.client, outcome, error, claim.masker)
     return outcome
 
 
@@ -59,24 +63,55 @@ def _seconds_to_retry(claim: Claim, error: BaseException) -> float | None:
     return wait * random.uniform(0.75, 1.25)
 
 
-def log_outcome(app: Flask | None, outcome: Outcome, error: BaseException | None = None) -> None:
+def log_outcome(
+    client: Client,
+    outcome: Outcome,
+    error: BaseException | None = None,
+    masker: Masker | None = None,
+) -> None:
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
-    run = outcome.run
-    text = f"Attempt {run.attempt} of {run.job} (run {run.id}) ended as {outcome.ending}"
-    level = logging.INFO if outcome.ending is Ending.CANCELLED else logging.WARNING
+    is_final = outcome.ending in _FAILURES and outcome.retry_in is None
+    is_routine = outcome.ending is Ending.CANCELLED or isinstance(error, Retry)
+    level = logging.ERROR if is_final else logging.INFO if is_routine else logging.WARNING
+    with (
+        tracing.reporting(client, outcome.run, outcome.error or "", error)
+        if is_final
+        else nullcontext()
+    ):
+        if logger.isEnabledFor(level):
+            record = _log_record(level, outcome, error)
+            with suppress(Exception):  # An exception's own attributes can raise.
+                mask_record(record, masker or Masker())
+            logger.handle(record, client.app)
+
+
+def log_failure(client: Client, run: RunRecord) -> None:
+    """For a run that has failed with no worker to see it, as after too many crashes."""
+    with tracing.reporting(client, run, run.error or "", None):
+        logger.error(f"Run %s of {_job(run)} has failed: %s", run.id, run.error, extra=_extra(run))
+
+
+def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> logging.LogRecord:
+    run, summary, trace, retry = outcome.run, outcome.error, outcome.traceback, ""
     if outcome.retry_in is not None:
         wait = timedelta(seconds=round(outcome.retry_in, 0 if outcome.retry_in > 10 else 1))
-        text += f", and is tried again in {format_duration(wait)}"
-        level = logging.INFO if isinstance(error, Retry) else level
-    elif outcome.ending in (Ending.FAILED, Ending.TIMED_OUT):
-        level = logging.ERROR
-    if logger.isEnabledFor(level):
-        has_trace = error is not None and outcome.ending in (Ending.FAILED, Ending.TIMED_OUT)
-        info = (
-            (type(error), error, error.__traceback__) if error is not None and has_trace else None
-        )
-        message = ("%s: %s", (text, outcome.error))
-        record = logger.makeRecord(logger.name, level, __file__, 0, *message, info)
-        # Error trackers get the exception itself; formatters print the text with secrets masked.
-        record.exc_text = (outcome.traceback or "").rstrip() if has_trace else None
-        logger.handle(record, app)
+        retry = f", and is tried again in {format_duration(wait)}"
+    if error is not None and run.sensitive:
+        summary, trace, error = f"{type(error).__name__} {HIDDEN}", where_raised(error), None
+    if outcome.ending not in _FAILURES:
+        trace = error = None
+    info = None if error is None else (type(error), error, error.__traceback__)
+    template = f"Attempt %d of {_job(run)} (run %s) ended as {outcome.ending}%s: %s"
+    message = template, (run.attempt, run.id, retry, summary)
+    record = logger.makeRecord(logger.name, level, __file__, 0, *message, info, extra=_extra(run))
+    record.exc_text = trace and trace.rstrip()
+    return record
+
+
+def _job(run: RunRecord) -> str:
+    """Error trackers group records by their template, so the job's name is part of that."""
+    return run.job.replace("%", "%%")
+
+
+def _extra(run: RunRecord) -> dict[str, str]:
+    return {"job": run.job, "run_id": run.id}

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import uncommitted
 from flask_jobs.execution.claim import Claim, executing
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits, masks, validators
 from flask_jobs.model.errors import Cancelled, DatabaseError, DataRejected
 from flask_jobs.model.runs import Ending
 from flask_jobs.model.steps import Kind, StepRecord, StepState
@@ -121,10 +121,11 @@ class Journal:
                 return result
 
     def result_of(self, step: StepRecord) -> str | None:
-        if step.result != steps.NOT_LOADED:
-            return step.result
-        read = self.claim.client.database.read
-        return (self.persist(lambda: read(steps.get, step.run, step.number)) or step).result
+        result, read = step.result, self.claim.client.database.read
+        if result == steps.NOT_LOADED:
+            result = (self.persist(lambda: read(steps.get, step.run, step.number)) or step).result
+        masks.learn(self.claim.masker, step.name, result)
+        return result
 
     def note_failure(self, step: StepRecord, branch: object) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flask_jobs.execution import origin
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.failures import outcome_of_error
+from flask_jobs.execution.failures import log_outcome, outcome_of_error
 from flask_jobs.model.errors import DatabaseError, Fail
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.transitions import NOT_RUN_AGAIN
@@ -42,7 +42,11 @@ def execute(claim: Claim) -> Outcome:
                 raise Fail(f"The job's process {how}. {NOT_RUN_AGAIN}")
             raise ChildDied(f"The job's process {how}.")
         fields = json.loads(answer)
-        return claim.conclude(Ending(fields.pop("ending")), **fields)
+        is_logged = fields.pop("is_logged")
+        outcome = claim.conclude(Ending(fields.pop("ending")), **fields)
+        if not is_logged:
+            log_outcome(claim.client, outcome)
+        return outcome
     except BaseException as error:  # noqa: BLE001  It becomes the attempt's outcome.
         return outcome_of_error(claim, error)
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from flask_jobs.execution import uncommitted
+from flask_jobs.execution import tracing, uncommitted
 from flask_jobs.execution.claim import current_branch
 from flask_jobs.execution.journal import Journal, inside_step
+from flask_jobs.model import masks
 from flask_jobs.model.annotations import result_of
 from flask_jobs.model.errors import Fail, Retry, Snooze, StepFailed
 from flask_jobs.model.steps import Kind, StepRecord, StepState
@@ -89,7 +90,8 @@ class _Step:
         self._journal.executing.add(self._record.number)
         try:
             self._journal.raise_if_over()
-            yield
+            with tracing.step(self._journal.claim, self._record.name):
+                yield
         finally:
             self._journal.executing.discard(self._record.number)
             inside_step.reset(token)
@@ -111,6 +113,7 @@ class _Step:
             result = self._annotation.decode(encoded, self._what)
         except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
             journal.refuse(str(error))
+        masks.learn(journal.claim.masker, self._record.name, encoded)
         journal.complete(functools.partial(self._finished, StepState.SUCCEEDED, result=encoded))
         journal.claim.raise_if_stopped()
         return result
@@ -118,7 +121,7 @@ class _Step:
     def fail(self, error: Exception) -> NoReturn:
         if isinstance(error, Snooze):
             raise error
-        summary, _ = describe_error(error)
+        summary, _ = describe_error(error, self._journal.claim.masker)
         self._record = self._record._replace(error=summary)
         self._journal.write(lambda db: steps.save(db, self._finished(StepState.FAILED, db.now)))
         if isinstance(error, Retry | Fail):

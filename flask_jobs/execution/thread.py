@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, event_loop
+from flask_jobs.execution import attempt, event_loop, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.model.runs import Outcome
 
@@ -21,6 +21,11 @@ def execute(claim: Claim) -> Outcome:
 
 
 def _attempt(claim: Claim) -> Outcome:
+    with tracing.attempt(claim) as span:
+        return tracing.end(span, _outcome(claim))
+
+
+def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
             result = _call_in_wrappers(claim) if claim.client.registry.wrappers else _call(claim)

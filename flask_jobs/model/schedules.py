@@ -143,6 +143,8 @@ class Rule:
     expect_within: timedelta | None = None
     attempts: int | None = None
     retry_in: tuple[timedelta, ...] | None = None
+    sensitive: bool = False
+    """Whether its arguments come from encrypted config."""
 
     @classmethod
     def of(cls, fields: Fields) -> Self:

@@ -9,17 +9,18 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
-from flask_jobs.model import codec
+from flask_jobs.model import codec, masks
+from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind
-from flask_jobs.monitoring.safe_values import iso, masked_text, own_fields, plain, under_name
+from flask_jobs.monitoring.safe_values import iso, own_fields, plain
 from flask_jobs.schedules.schedule import Schedule
+from flask_jobs.secrets.masking import Masker
 from flask_jobs.store import dependencies, search, steps, workers
 
-HIDDEN = "(hidden: this job is sensitive)"
 _LONG = "(too long to show here)"
 _STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
 
@@ -53,20 +54,21 @@ class Presenter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._published: dict[str, Any] | None = None
+        self._maskers: dict[str, Masker] = {}
 
     def run(self, run: Run) -> dict[str, Any]:
         """What a list shows of a run."""
         record, progress, duration = run.record, run.progress, run.duration
         return {
             "id": record.id,
-            "job": masked_text(run.job),
+            "job": run.job,
             "state": record.state.value,
             "name": plain(record.name),
-            "queue": masked_text(record.queue),
+            "queue": record.queue,
             "priority": record.priority,
             "category": plain(record.category),
             "key": plain(record.key),
-            "schedule": plain(record.schedule),
+            "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
             "attempts": record.attempt,
@@ -89,6 +91,7 @@ class Presenter:
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
         awaited = self._client.database.read(dependencies.parents_of, run.id, _LINKS_SHOWN)
+        shown_steps = self.steps(run)  # First, since their secrets may be in the error.
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
@@ -96,7 +99,7 @@ class Presenter:
             "message_count": run.record.message_count,
             "starts_after": self.links(awaited),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
-            "steps": self.steps(run),
+            "steps": shown_steps,
             "failed_at_step": run.record.at_step if run.finished else None,
             "waits_at_step": run.record.at_step if run.record.is_waiting else None,
             "notifications": self._notifications(run),
@@ -105,27 +108,37 @@ class Presenter:
     def links(self, ids: list[str]) -> list[dict[str, Any]]:
         """What a link to each of these runs says."""
         found = self._client.database.read(search.in_full, ids) if ids else []
-        return [own_fields(record, "id", "job", "name", "stage") for record in reversed(found)]
+        return [own_fields(r, "id", "job", "stage") | {"name": plain(r.name)} for r in found[::-1]]
 
     def steps(self, run: Run) -> list[dict[str, Any]]:
         """The latest of them."""
-        return [self._step(run, step) for step in run.steps(_STEPS_SHOWN)]
+        latest = run.steps(_STEPS_SHOWN)
+        for step in [step for step in latest if step.record.result != steps.NOT_LOADED]:
+            masks.learn(self._masker(run), step.name, step.record.result)
+        return [self._step(run, step) for step in latest]
 
     def arguments(self, run: Run) -> dict[str, Any]:
         args, kwargs = codec.decode(run.record.arguments)
-        return self._call(run.record.job, args, kwargs, self.is_sensitive(run))
+        return self._call(run.record.job, args, kwargs, self._masker(run), self.is_sensitive(run))
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
-        fields = ("id", "at", "kind", "text")
-        shown = () if self.is_sensitive(run) else messages
-        return [own_fields(m, *fields) | {"level": m.level, "data": plain(m.data)} for m in shown]
+        shown, masker = () if self.is_sensitive(run) else messages, self._masker(run)
+        for message in shown:
+            masker.learn("", message.data)
+        return [
+            own_fields(m, "id", "at", "kind", "level")
+            | {"text": masker(m.text), "data": plain(m.data, masker)}
+            for m in shown
+        ]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
         return {
             "name": schedule.name,
             **own_fields(schedule, *_SCHEDULE_FIELDS),
-            **self._call(schedule.job, schedule.args, schedule.kwargs, self._hides(schedule)),
+            **self._call(
+                schedule.job, schedule.args, schedule.kwargs, Masker(), self._hides(schedule)
+            ),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
         }
@@ -147,19 +160,29 @@ class Presenter:
 
     def _hides(self, schedule: Schedule) -> bool:
         job = self._job(schedule.job)
-        return job is None or bool(job.options.sensitive)  # A forgotten job may have been.
+        # A forgotten job may have been sensitive.
+        return job is None or bool(job.options.sensitive or schedule.record.rule().sensitive)
 
     def _call(
-        self, job: str, args: Sequence[Any], kwargs: Mapping[str, Any], is_sensitive: bool
+        self,
+        job: str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        masker: Masker,
+        is_sensitive: bool,
     ) -> dict[str, Any]:
         if is_sensitive:
             return {"args": HIDDEN if args else [], "kwargs": HIDDEN if kwargs else {}}
-        # A positional argument is masked by the name of its parameter, just as a keyword is.
-        info = self._job(job)
-        parameters = info.parameters.signature.parameters.values() if info else ()
-        further = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
-        names = [*(info.parameters.positional if info else ()), *[further] * len(args)]
-        return {"args": list(map(under_name, names, args)), "kwargs": plain(kwargs)}
+        named = masks.named(self._job(job), args)
+        for name, value in [*named, *kwargs.items()]:
+            masker.learn(name, value)
+        shown = [plain(value, masker, name) for name, value in named]
+        return {"args": shown, "kwargs": plain(kwargs, masker)}
+
+    def _masker(self, run: Run) -> Masker:
+        if run.id not in self._maskers:
+            self._maskers[run.id] = masks.masker_of(run.record, self._job(run.record.job))
+        return self._maskers[run.id]
 
     def _job(self, name: str) -> Any:
         if name in (local := self._client.catalog.jobs):
@@ -172,11 +195,10 @@ class Presenter:
     def _step(self, run: Run, step: Step) -> dict[str, Any]:
         record, is_gather = step.record, step.kind == Kind.GATHER
         result = _LONG if record.result == steps.NOT_LOADED else None if is_gather else step.result
-        return own_fields(
-            step, "number", "name", "kind", "state", "started_at", "finished_at", "until"
-        ) | {
+        return own_fields(step, "number", "kind", "state", "started_at", "finished_at", "until") | {
+            "name": self._masker(run)(step.name),
             "seconds": record.finished_at and record.finished_at - record.started_at,
-            "result": self._under_unless_sensitive(run, step.name, result),
+            "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
             "children": {"total": record.children}
             | own_fields(record, "succeeded", "failed", "cancelled")
@@ -190,17 +212,10 @@ class Presenter:
             {
                 "topic": plain(unread.topic),
                 "at": iso(unread.at),
-                "value": self._under_unless_sensitive(
-                    run, unread.topic, codec.decode(unread.value)
-                ),
+                "value": self._unless_sensitive(run, codec.decode(unread.value), unread.topic),
             }
             for unread in self._client.database.read(steps.unread, run.id, _UNREAD_SHOWN)
         ]
-
-    def _under_unless_sensitive(self, run: Run, name: str, value: Any) -> Any:
-        return (
-            None if value is None else HIDDEN if self.is_sensitive(run) else under_name(name, value)
-        )
 
     def _attempt(self, run: Run, attempt: Attempt) -> dict[str, Any]:
         fields = ("number", "worker", "started_at", "finished_at", "ending")
@@ -210,5 +225,7 @@ class Presenter:
             "traceback": self._unless_sensitive(run, attempt.traceback),
         }
 
-    def _unless_sensitive(self, run: Run, value: Any) -> Any:
-        return HIDDEN if value is not None and self.is_sensitive(run) else plain(value)
+    def _unless_sensitive(self, run: Run, value: Any, name: str = "") -> Any:
+        if value is None:
+            return None
+        return HIDDEN if self.is_sensitive(run) else plain(value, self._masker(run), name)

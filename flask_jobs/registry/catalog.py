@@ -24,6 +24,7 @@ from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry
+from flask_jobs.secrets import masking
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger
@@ -109,11 +110,17 @@ class Catalog:
         declarations, mistakes = dict(decorated), []
         for name, layer in settings.schedules.items():
             base = decorated.get(name) or Declaration({"job": name, "timezone": settings.timezone})
+            given = layer.keys() & {"args", "kwargs"}
+            if any(masking.was_decrypted("JOBS_SCHEDULES", name, field) for field in given):
+                layer = layer | {"sensitive": True}
             try:
                 declarations[name] = self._configured(base, layer)
             except (InvalidValue, NotFound) as error:  # It must not stop the other schedules.
                 mistakes.append(f"JOBS_SCHEDULES[{name!r}] is ignored: {error}")
 
+        queues = [job.options.queue for job in self._definitions]
+        queues += [its.fields.get("queue") or "" for its in declarations.values()]
+        masking.never_mask([*self.jobs, *queues, *declarations])
         self._decorated = decorated
         self.declarations = declarations
         self.former_names = former_names

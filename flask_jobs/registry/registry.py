@@ -11,6 +11,7 @@ from flask_jobs.model.errors import InvalidValue
 from flask_jobs.registry.call_site import Binding, CallSite, Function, lines_of_the_app
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.hooks import EnqueueHook, Hooks, Wrapper
+from flask_jobs.registry.tracer import Tracer
 
 
 class Registry:
@@ -18,6 +19,7 @@ class Registry:
         self.definitions: dict[str, Definition] = {}
         self.wrappers = Hooks[Wrapper]()
         self.enqueue_hooks = Hooks[EnqueueHook]()
+        self.tracers: list[Tracer] = []
         self.bindings: dict[object, Binding] = {}
         self.reserved_queues: set[str] = set()
         """Queues that a worker takes only if it names them, because Celery executes them."""
@@ -35,6 +37,10 @@ class Registry:
         self.apps.add(app)
         self.apps_made += 1
         self._factories |= {lines_of_the_app()[0][0]}
+
+    def add_tracer(self, tracer: Tracer) -> None:
+        """It replaces one of its kind, which an app factory's last call has added."""
+        self.tracers = [*(t for t in self.tracers if type(t) is not type(tracer)), tracer]
 
     def call_site(self) -> CallSite:
         return CallSite(lines_of_the_app(), self.apps_made, self._factories)

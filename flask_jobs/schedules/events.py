@@ -10,6 +10,7 @@ from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
 from flask_jobs import signals
+from flask_jobs.client import tracing
 from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import meta_for, store_runs
 from flask_jobs.client.run import Run
@@ -54,12 +55,18 @@ def emit(
         made = (_run_for(db, client, listener, data, sender) for listener in listeners)
         return [run for run in made if run]
 
+    def store() -> list[Run]:
+        with tracing.sending(client, event) as ids:
+            runs = store_runs(client, make, (), session)
+            ids += [run.id for run in runs]
+        return runs
+
     def emitted() -> None:
         send_signal(client.app, signals.event_emitted, event=event, data=dict(data))
 
     if session is None:
         ensure_synced(client)
-        runs = store_runs(client, make, (), None)
+        runs = store()
         emitted()
         return runs
 
@@ -72,7 +79,7 @@ def emit(
         emitted()
 
     _ensure_synced_beside(client, commit_hooks.connection_of(session))
-    runs = store_runs(client, make, (), session)
+    runs = store()
     commit_hooks.on_commit(session, committed)
     return runs
 
@@ -117,7 +124,7 @@ def _run_for(
         event=rule.on,
         serial=False,
         stage=stage.value,
-        meta=meta_for(job, None, client.registry.enqueue_hooks),
+        meta=meta_for(client, job, None, client.registry.enqueue_hooks),
     )
     try:
         run = run._replace(arguments=job.encode_call(rule.args, kwargs))

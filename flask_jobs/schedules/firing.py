@@ -43,7 +43,7 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         enqueued_at=now,
         run_at=now,
         category=job.options.category,
-        sensitive=job.options.sensitive,
+        sensitive=job.options.sensitive or rule.sensitive,
         schedule=schedule.name,
         previous_slot=schedule.last_slot,
         next_slot=schedule.next_at,

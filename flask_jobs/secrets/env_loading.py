@@ -39,7 +39,7 @@ def load_env(path: str | os.PathLike[str] = ".env", *, missing_ok: bool = False)
     for name, written in document.data.items():
         # An inherited value is as secret as the file's, and a child process may have no key.
         if is_ciphertext(written) and name in os.environ:
-            masking.remember(os.environ[name])
+            masking.remember((name,), os.environ[name])
     if document.path not in _paths:
         _paths.append(document.path)
 

@@ -32,7 +32,7 @@ def values_of(document: EnvDocument) -> dict[str, str | ConfigError]:
                 "Load that file first."
             )
         elif is_ciphertext(document.data[name]):
-            masking.remember(value)
+            masking.remember((name,), value)
     return values
 
 

@@ -58,7 +58,7 @@ def encrypt_loaded_section(app: Flask, path: str | os.PathLike[str], name: str) 
         )
     editing.encrypt(document, section, section.settings, keys).save()
     for setting in section.plain_settings:
-        masking.remember(look_up(document.data, setting.full_name))
+        masking.remember(setting.full_name, look_up(document.data, setting.full_name))
     message = f"{section.subject} is encrypted to {describe(keys)}."
     if new_key_file:
         message += f" {containers.warning_for_new(new_key_file)}"

@@ -102,7 +102,7 @@ def _decrypted(document: Document, skipped: set[str]) -> dict[str, Any]:
     for name, value in walk(wanted):
         if is_ciphertext(value):
             secret = document.parse_literal(decrypt_literal(document, name, keyring))
-            masking.remember(secret)
+            masking.remember(name, secret)
             look_up(data, name[:-1])[name[-1]] = secret
     for table in data.values():
         if isinstance(table, dict):

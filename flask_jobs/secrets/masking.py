@@ -1,105 +1,94 @@
-"""Hide the secrets that this process has decrypted from text that is stored or shown."""
+"""The one rule for what is a secret, which every page, command, log and stored text goes by.
 
-import json
-import re
-from collections.abc import Iterator
-from urllib.parse import quote, quote_plus, unquote, unquote_plus
+A secret is a value that was decrypted, one that has a secret's name, or the password in a URL.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from flask_jobs.secrets import places, spellings
+from flask_jobs.secrets.names import Name
+from flask_jobs.secrets.secret_names import is_secret, is_secret_setting
 
 MASK = "********"
 
-# A whole section is encrypted, so values such as "on", "5" and "utc" are too. Masking those would
-# shred every message and give them away by context.
-_SHORTEST = 4
-# A word or number shorter than this is masked only on its own: "prod", but not "product".
-_SHORTEST_INSIDE_A_WORD = 8
-# Ports, sizes and time limits are shorter than this; PINs and account numbers are not.
-_FEWEST_DIGITS = 6
-
-# A password may hold an unquoted "@", and so may the rest of the URL: both readings are masked.
-_URL_PASSWORDS = [re.compile(r"://[^:/\s]*:(\S+)@"), re.compile(r"://[^:/\s]*:([^@\s]+)@")]
-_URL_TOKEN = re.compile(r"://([^:/@\s]{16,})@")
-_NAMED_PASSWORD = re.compile(
-    r"""(?:password|passwd|pwd|secret|token|key|sig|signature) \s*=\s*
-        (?: '([^']*)' | "([^"]*)" | \{([^}]*)\} | ([^;&\s]+) )""",
-    re.IGNORECASE | re.VERBOSE,
-)
-# ODBC allows spaces in a password without quotes.
-_ODBC_PASSWORD = re.compile(r"(?:password|pwd)\s*=\s*([^;]+)", re.IGNORECASE)
-
-# Only ever added to, by single calls, so that it needs no lock that a fork could inherit.
+# These are only ever added to, by single calls, and so need no lock that a fork could inherit.
 _spellings: set[str] = set()
+_decrypted: set[Name] = set()
+_names: set[str] = set()
+
+
+class Masker:
+    """Hides secrets in text, along with those that it has learned from one run's data."""
+
+    def __init__(self) -> None:
+        self._spellings: set[str] = set()
+
+    def learn(self, name: str, value: object) -> None:
+        for names, text in _texts_in(value, (name,)):
+            if any(is_secret(each, text) for each in names):
+                self._spellings.update(spellings.of_secret(str(text)))
+            elif isinstance(text, str):
+                for start, end in places.in_text(text):
+                    self._spellings.update(spellings.of_secret(text[start:end]))
+
+    def __call__(self, text: str) -> str:
+        known = (_spellings | self._spellings) - _names if _spellings or self._spellings else ()
+        spans = [span for spelling in known for span in spellings.find(spelling, text)]
+        pieces: list[str] = []
+        done = 0
+        for start, end in sorted([*spans, *places.in_text(text)]):
+            # Secrets that overlap share one mask, so that no end of either is left showing.
+            if start >= done:
+                pieces += [text[done:start], MASK]
+            done = max(done, end)
+        return "".join(pieces) + text[done:]
 
 
 def mask(text: str) -> str:
-    """Return the text with every secret that this process has decrypted replaced by asterisks."""
-    if not _spellings:
-        return text
-    spans = sorted(span for spelling in _spellings.copy() for span in _find(spelling, text))
-    pieces: list[str] = []
-    done = 0
-    for start, end in spans:
-        # Secrets that overlap share one mask, so that no end of either is left showing.
-        if start >= done:
-            pieces += [text[done:start], MASK]
-        done = max(done, end)
-    return "".join(pieces) + text[done:]
+    """Return the text with each secret in it replaced by asterisks."""
+    return Masker()(text)
 
 
-def remember(value: object) -> None:
-    """Have `mask` hide a decrypted value, or each value inside a decrypted table or array."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            remember(item)
-    elif isinstance(value, str):
-        for part in _parts(value):
-            if len(part.strip()) >= _SHORTEST:
-                _spellings.update(_spell(part))
-    elif isinstance(value, int) and len(str(abs(value))) >= _FEWEST_DIGITS:
-        _spellings.add(str(value))
+def remember(name: Name, value: object) -> None:
+    """Have every masker hide a decrypted value, or each value inside a decrypted table or array."""
+    _decrypted.add(name)
+    # A section's name, such as [secrets], says nothing of each value in it.
+    setting = next((str(part) for part in reversed(name) if isinstance(part, str)), "")
+    for names, text in _texts_in(value, (setting,)):
+        if not _is_ordinary(str(text)) or any(is_secret_setting(each, text) for each in names):
+            _spellings.update(spellings.of_secret(str(text)))
 
 
-def _parts(secret: str) -> Iterator[str]:
-    """Yield the secret and those pieces of it that libraries print on their own."""
-    yield secret
-    yield secret.strip()
-    # The lines of a PEM key are secret one by one; its braces and short words are not.
-    yield from (line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
-    for pattern in (*_URL_PASSWORDS, _URL_TOKEN, _NAMED_PASSWORD, _ODBC_PASSWORD):
-        for match in pattern.finditer(secret):
-            password = "".join(match.groups(""))
-            yield from (password, unquote(password), unquote_plus(password))
-            if pattern in _URL_PASSWORDS and len(password) < _SHORTEST:
-                yield f":{password}@"
+def never_mask(names: Iterable[str]) -> None:
+    """For the names of jobs, queues and schedules, even if a decrypted value is one."""
+    _names.update(list(names))
 
 
-def _spell(secret: str) -> set[str]:
-    """Return the ways in which URLs, `repr` and JSON write the secret."""
-    raw = secret.encode(errors="backslashreplace")
-    return {
-        secret,
-        quote(raw),
-        quote(raw, safe=""),
-        quote(raw, safe=" +"),  # SQLAlchemy's spelling of a password.
-        re.sub("[:@/]", lambda found: quote(found[0], safe=""), secret),  # That of its early 2.0.
-        quote_plus(raw),
-        repr(secret)[1:-1],
-        repr(secret + '"')[1:-2],  # Inside a longer string that has both kinds of quote.
-        repr(raw)[2:-1],
-        json.dumps(secret)[1:-1],
-        json.dumps(secret, ensure_ascii=False)[1:-1],
-    }
+def was_decrypted(setting: str, *keys: str) -> bool:
+    """Whether this part of a setting, or a part of that, was encrypted in a file."""
+    # As `from_prefixed_env` reads it, FLASK_A__b is the key b of the setting A.
+    wanted = "".join(f"__{key}" for key in keys) + "__"
+    for name in _decrypted.copy():
+        _, found, rest = "".join(f"{part}__" for part in name).partition(setting)
+        if found and (wanted.startswith(rest) or rest.startswith(wanted)):
+            return True
+    return False
 
 
-def _find(spelling: str, text: str) -> Iterator[tuple[int, int]]:
-    ordinary = len(spelling) < _SHORTEST_INSIDE_A_WORD and (
-        spelling.isalpha() or spelling.isdigit()
-    )
-    start = text.find(spelling)
-    while start != -1:
-        end = start + len(spelling)
-        inside_a_word = text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
-        if not (ordinary and inside_a_word):
-            yield start, end
-        start = text.find(spelling, start + 1)
+def _is_ordinary(text: str) -> bool:
+    """A whole section is encrypted, with its "orders" and 100000. Masking those shreds messages."""
+    return len(text.strip()) < (16 if text.isalpha() else 12 if text.isdigit() else 8)
+
+
+def _texts_in(value: object, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | int]]:
+    """Each string and whole number, with the names that it is under."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _texts_in(item, (*names, str(key)))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for name, item in zip(places.names_in(items := list(value)), items, strict=True):
+            yield from _texts_in(item, (*names, name))
+    elif isinstance(value, bytes):
+        yield names, value.decode(errors="replace")
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        yield names, value

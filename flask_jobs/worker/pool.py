@@ -174,6 +174,6 @@ class Pool:
             "a job can be killed."
         )
         self._end(claim, outcome := claim.conclude(Ending.TIMED_OUT, error=reason))
-        log_outcome(claim.client.app, outcome)
+        log_outcome(claim.client, outcome)
         self._threads.abandon(claim)
         self._tasks.abandon(claim)

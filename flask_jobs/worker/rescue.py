@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import LONGEST_BACKOFF
-from flask_jobs.execution.failures import log_outcome
-from flask_jobs.log import logger
+from flask_jobs.execution.failures import log_failure, log_outcome
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.model.workers import Activity
 from flask_jobs.store import claims, runs, workers
@@ -51,10 +50,10 @@ class Rescuer:
     def _announce(self, outcomes: list[Outcome], changed: list[RunRecord]) -> None:
         for outcome in outcomes:
             if outcome.ending is not Ending.UNSTARTED:
-                log_outcome(self._client.app, outcome)
+                log_outcome(self._client, outcome)
         for run in changed:
             if run.stage == Stage.FAILED:
-                logger.error("Run %s of %s has failed: %s", run.id, run.job, run.error)
+                log_failure(self._client, run)
         self._signals.send(signals_for(changed))
         self._client.wake()
 

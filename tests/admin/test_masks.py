@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 
 from flask_jobs import JobScheduler
+from flask_jobs.model.masks import HIDDEN
 from flask_jobs.monitoring.safe_values import plain
-from flask_jobs.monitoring.serializers import HIDDEN
 from flask_jobs.secrets import MASK, masking
 from flask_jobs.store import workers
 
@@ -53,9 +53,8 @@ def test_a_schedule_stays_hidden_once_its_sensitive_job_is_forgotten(
     assert admin.get("/schedules/poll")["schedule"]["args"] == HIDDEN
 
 
-def test_a_waiting_run_has_a_page_when_an_ordinary_word_was_encrypted(admin, work, monkeypatch):
-    monkeypatch.setattr(masking, "_spellings", set())
-    masking.remember(["text", "runs"])
+def test_a_waiting_run_has_a_page_when_an_ordinary_word_was_encrypted(admin, work):
+    masking.remember(("SECRET",), ["text", "runs"])
     assert "No worker is live." in admin.open(f"/runs/{work.greet.enqueue().id}").text
 
 
@@ -80,9 +79,8 @@ def test_a_set_is_shown_in_the_same_order_by_every_process():
     assert plain(set("hgfedcba")) == list("abcdefgh")
 
 
-def test_an_edit_drops_no_entry_whose_key_is_masked_like_another(admin, jobs, work, monkeypatch):
-    monkeypatch.setattr(masking, "_spellings", set())
-    masking.remember(["account-one", "account-two"])
+def test_an_edit_drops_no_entry_whose_key_is_masked_like_another(admin, jobs, work):
+    masking.remember(("SECRET",), ["account-one", "account-two"])
     limits = {"account-one": 1, "account-two": 1, "others": 1}
     jobs.schedules.save("limit", job="greet", every="1d", args=[limits])
     refused = admin.post("/schedules/limit", json={"args": [{MASK: 1, "others": 2}]})

@@ -141,9 +141,8 @@ def test_secrets_and_sensitive_runs_reach_no_page_and_no_json(admin, jobs, drain
     assert hush not in everything
 
 
-def test_a_decrypted_number_is_hidden_in_a_jobs_data_only(admin, jobs, drain, monkeypatch):
-    monkeypatch.setattr(masking, "_spellings", set())
-    masking.remember(100_000)
+def test_a_decrypted_number_is_hidden_in_a_jobs_data_only(admin, jobs, drain):
+    masking.remember(("SECRET",), 100_000)
     echo = jobs.job(name="echo")(lambda pin, count: {pin: [pin, float(pin), count]})
     run = echo.using(priority=100_000).enqueue(100_000, 7)
     jobs.schedules.save("nightly", job=echo, cron="@daily", args=[100_000, 7], keep_last=100_000)

@@ -72,4 +72,4 @@ def test_a_database_that_is_down_gets_one_message_without_its_password(make_app,
 def test_a_count_that_equals_a_secret_is_still_a_count(cli, jobs, monkeypatch):
     monkeypatch.setattr(masking, "_spellings", {"1000"})
     jobs.job(name="work")(lambda: None).enqueue_many([()] * 1000)
-    assert "1,000+ ready" in cli("doctor", code=1).stdout
+    assert "1,000 ready" in cli("doctor", code=1).stdout

@@ -8,9 +8,8 @@ from flask_jobs import current_run
 from flask_jobs.secrets import MASK, masking
 
 
-def test_commands_work_when_ordinary_words_were_encrypted(jobs, cli, drain, monkeypatch):
-    monkeypatch.setattr(masking, "_spellings", set())
-    masking.remember(["Asia/Tokyo", "database", "text", "reason", "schedule", "INFO"])
+def test_commands_work_when_ordinary_words_were_encrypted(jobs, cli, drain):
+    masking.remember(("SECRET",), ["Asia/Tokyo", "database", "text", "reason", "schedule", "INFO"])
     backup = jobs.daily(name="backup", at="02:30", timezone="Asia/Tokyo")(
         lambda: current_run.log("Done")
     )

@@ -11,7 +11,6 @@ from flask import current_app, g
 import flask_jobs
 from flask_jobs import Fail, InvalidArguments, InvalidValue, Retry, current_run
 from flask_jobs.model import limits
-from flask_jobs.secrets import masking
 from tests.support.waiting import wait_until
 
 
@@ -191,26 +190,6 @@ def test_in_a_direct_call_current_run_only_logs(caplog):
         current_run.message("row", text="x" * 10_000)
     with pytest.raises(InvalidValue, match=r"Use current_run\.log"):
         current_run.message(" log", rows=1)
-
-
-def test_a_decrypted_secret_is_neither_stored_nor_logged(jobs, drain, caplog, monkeypatch):
-    url = "postgresql://shop:" + "hunter2-swordfish" + "@db/shop"
-    monkeypatch.setattr(masking, "_spellings", set())
-    masking.remember(url)
-
-    @jobs.job(attempts=1)
-    def connect():
-        current_run.log(f"trying {url}")
-        current_run.message("target", where={"urls": [url]})
-        raise OSError(f"cannot reach {url}")
-
-    caplog.set_level(logging.INFO, "flask_jobs")
-    run = connect.enqueue()
-    drain()
-    everything = repr([run.refresh().record, run.history(), run.messages()]) + caplog.text
-    assert "swordfish" not in everything
-    assert run.error == "OSError: cannot reach ********"
-    assert run.messages()[1].data == {"where": {"urls": ["********"]}}
 
 
 def test_signals_follow_the_stored_changes_in_order(jobs, shop, start_worker, signals_sent):

@@ -172,7 +172,7 @@ def test_a_backup_of_a_busy_app_is_whole_and_a_restore_brings_it_back(project, f
     assert 8 < saved < latest
     assert count(file) == saved + 3
     [kept] = (f for f in file.parent.glob("*.before-*") if not f.name.endswith("-wal"))
-    assert count(kept) == latest
+    assert count(kept) in (latest, latest + 1)  # The kill may have come halfway through a commit.
     assert project.app.work.enqueue().wait(30).state == "succeeded"
 
 

@@ -21,7 +21,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.timeout(900)
 
 PROJECT = tomllib.loads((PROJECT_ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = ("celery", "metrics", "postgres", "secrets")
+EXTRAS = ("celery", "metrics", "otel", "postgres", "secrets", "sentry")
 
 
 def call(*command, **options):
@@ -100,9 +100,9 @@ def test_the_lowest_declared_versions_pass_the_tests(wheel, tmp_path):
     lowest = [line.replace(">=", "==") for line in declared]
     tools = ["pytest", "pytest-flask", "pytest-timeout", "pytest-xdist", "hypothesis", "redis"]
     tools += ["Flask-Login", "Flask-SQLAlchemy", "Flask-WTF", "gunicorn", "psycopg2-binary"]
-    tools += ["gevent", "PyMySQL", "Flask-Babel"]
+    tools += ["gevent", "PyMySQL", "Flask-Babel", "opentelemetry-sdk"]
     programs = environment(tmp_path, wheel, *lowest, *tools)
-    suites = ["timing", "model", "client", "secrets", "admin", "hosts/test_celery.py"]
+    suites = ["timing", "model", "client", "secrets", "admin", "tracers", "hosts/test_celery.py"]
     report = call(
         *(programs / "python", "-m", "pytest", "-q", "-n2", "-p", "no:cacheprovider"),
         *(f"tests/{suite}" for suite in suites),

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from flask import Flask
 
-from flask_jobs.secrets import env_loading, load_config, masking
+from flask_jobs.secrets import env_loading, load_config
 from flask_jobs.secrets.cli import secrets as secrets_command
 from tests.secrets.samples import ENV, TOML
 from tests.support.programs import MissingProgram
@@ -26,10 +26,9 @@ def _environment(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def keys(tmp_path, monkeypatch, _environment):
-    """The keys folder. No test sees the real one, or a secret that another test decrypted."""
+    """The keys folder. No test sees the real one."""
     monkeypatch.setenv("JOBS_KEYS_DIR", str(tmp_path / "keys"))
     monkeypatch.delenv("JOBS_CONFIG_KEY", raising=False)
-    monkeypatch.setattr(masking, "_spellings", set())
     return tmp_path / "keys"
 
 

@@ -6,8 +6,9 @@ from urllib.parse import quote, quote_plus
 import pytest
 from sqlalchemy import URL
 
-from flask_jobs.secrets import mask
-from flask_jobs.secrets.masking import remember
+from flask_jobs.secrets import MASK, mask
+from flask_jobs.secrets.masking import remember, was_decrypted
+from flask_jobs.secrets.secret_names import is_secret
 from tests.secrets import samples
 
 AWKWARD = "p@ss/wo rd'\\é\n+x"
@@ -15,7 +16,7 @@ AWKWARD = "p@ss/wo rd'\\é\n+x"
 
 def test_loading_masks_what_was_encrypted_and_nothing_else(encrypted, load):
     text = f"{samples.URL} refused hunter2!x; correct horse, battery staple, 16 times"
-    assert mask(text) == text
+    assert "refused hunter2!x; correct horse" in mask(text)
     load(encrypted)
     assert mask(text) == "******** refused ********; ********, battery staple, 16 times"
 
@@ -34,7 +35,7 @@ def test_loading_masks_what_was_encrypted_and_nothing_else(encrypted, load):
     ],
 )
 def test_each_spelling_is_masked(spell, masked):
-    remember({"table": [{"nested": AWKWARD}]})
+    remember(("SECRET",), {"table": [{"nested": AWKWARD}]})
     assert mask(spell(AWKWARD)) == masked
 
 
@@ -43,7 +44,7 @@ def test_each_spelling_is_masked(spell, masked):
     [
         ("redis://:p%40ssword@cache", "bad p@ssword", "bad ********"),
         ("x://me:s3cret@db?as=a@b", "bad s3cret", "bad ********"),
-        ("postgres://me:pw@db", "postgresql://me:pw@db", "postgresql://me********db"),
+        ("postgres://me:pw@db", "postgresql://me:pw@db", "postgresql://me:********@db"),
         ("https://0123456789abcdef@host/1", "key 0123456789abcdef", "key ********"),
         ("Server=db;Password={a;b c};", "db said a;b c", "db said ********"),
         ("Server=db;Pwd=open sesame;", "db said open sesame", "db said ********"),
@@ -52,9 +53,90 @@ def test_each_spelling_is_masked(spell, masked):
         ("prod", "prod, product", "********, product"),
         (["abcdefgh", "efghijkl"], "abcdefghijkl!", "********!"),
         (12345678, "PIN 12345678", "PIN ********"),
-        (["", "on", "    ", 5432, True], "on    5432 True", "on    5432 True"),
+        (["", "on", "    ", True], "on    True", "on    True"),
     ],
 )
 def test_parts_and_short_values(secret, text, masked):
-    remember(secret)
+    remember(("SECRET",), secret)
     assert mask(text) == masked
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_masked"),
+    [
+        ("DB_USER", "shop", False),
+        ("DB_NAME", "production", False),
+        ("MAX_UPLOAD", 100_000, False),
+        ("DB_PASSWORD", "shop", True),
+        ("DOOR_PIN", 1234, True),
+        ("STRIPE_KEY", "abcd", True),
+        ("LOGIN", "s3cret-word", True),
+        ("ACCOUNT", 4242424242424242, True),
+    ],
+)
+def test_a_short_word_or_number_is_a_secret_only_by_its_name(name, value, is_masked):
+    remember(("secrets", name), value)
+    assert mask(f"got {value}.") == f"got {MASK if is_masked else value}."
+
+
+def test_names_that_say_secret():
+    secret = "password new_password2 PGPASSWORD accessToken X-Api-Key apikey client_secret db_pass"
+    secret += " Authorization Set-Cookie secret_key password_hash device_tokens aws_credentials"
+    ordinary = "max_tokens secretary cookie_count tokenizer token_type password_changed_at bypass"
+    ordinary += " passenger author cache_key spin user"
+    assert [name for name in f"{secret} {ordinary}".split() if is_secret(name)] == secret.split()
+    assert not is_secret("prompt_tokens", 120)
+    assert not is_secret("reset_password", True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "404 for url: https://api.example/v1?page=2&access_token={}&x=1",
+        "GET /maps?key={}",
+        "https://bucket.example/a.png?X-Amz-Signature={}",
+        "sent Authorization: Bearer {} twice",
+        "[('Authorization', 'Bearer {}'), ('Accept', 'text/html')]",
+        '{{"user": "ada", "password": "{}"}}',
+        r'body="{{\"api_key\": \"{}\"}}"',
+        "Login(user='ada', password='{}')",
+        "host=db password={} port=5432",
+        "Invalid token: {}",
+    ],
+)
+def test_a_secret_is_known_by_its_place(text):
+    assert mask(text.format("Zq81xw-Yt7_abcdefg")) == text.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Invalid token: expired",
+        "    login(user, password=password)",
+        "    token = fetch_token2(user)",
+        "if password == other:",
+        "max_tokens=100000 and {'total_tokens': 123456, 'password': None}",
+        "Missing fields: ['user', 'password', 'email']",
+        "KeyError: 'password'",
+        "GET /files?key=a.txt",
+    ],
+)
+def test_text_about_secrets_is_left_alone(text):
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "is_it"),
+    [
+        (("JOBS_SCHEDULES", "feed", "args", 0), True),
+        (("production", "JOBS_SCHEDULES", "feed"), True),
+        (("FLASK_JOBS_SCHEDULES",), True),
+        (("FLASK_JOBS_SCHEDULES__feed__args",), True),
+        (("JOBS_SCHEDULES", "feed", "cron"), False),
+        (("JOBS_SCHEDULES", "feeds"), False),
+        (("feed", "args"), False),
+    ],
+)
+def test_it_is_known_which_part_of_a_setting_was_encrypted(name, is_it):
+    remember(name, "")
+    assert was_decrypted("JOBS_SCHEDULES", "feed", "args") is is_it

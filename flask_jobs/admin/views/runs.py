@@ -1,7 +1,6 @@
 """Lists of runs, their failures, and one run."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from flask import request, url_for
@@ -70,7 +69,7 @@ def run(run_id: str) -> Response:
     reason = why_waiting(client, found.record)
     data = {
         "run": presenter.run_in_full(found),
-        "waiting": reason and plain(asdict(reason), is_own=True),
+        "waiting": reason and {"text": plain(reason.text), "runs": reason.runs},
         "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
     }
     return responses.show(

@@ -16,7 +16,7 @@ from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.model.runs import RunSummary, State, new_id
 from flask_jobs.model.schedules import Fields
 from flask_jobs.monitoring import stats, unmasking
-from flask_jobs.monitoring.safe_values import iso, own_fields, plain
+from flask_jobs.monitoring.safe_values import iso, own, own_fields
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
@@ -160,7 +160,7 @@ def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | N
     recent = _recent([known])[known.name] if known else []
     data = {
         "schedule": known and _in_full(Presenter(current_client()), known, recent),
-        "upcoming": plain(preview.upcoming()) if preview else [],
+        "upcoming": own(preview.upcoming()) if preview else [],
     }
     return responses.show(
         "schedule.html",

@@ -9,7 +9,7 @@ from flask_jobs.admin import requests, responses
 from flask_jobs.model import codec, validators
 from flask_jobs.model.settings import MODE_CHOICES
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.safe_values import iso, plain
+from flask_jobs.monitoring.safe_values import iso
 
 
 def workers() -> Response:
@@ -37,7 +37,7 @@ def _worker(state: stats.WorkerState) -> dict[str, Any]:
     return {name: getattr(worker, name) for name in fields} | {
         "busy": state.busy,
         "late": state.is_late,
-        "queues": plain(codec.decode(worker.queues)),
+        "queues": codec.decode(worker.queues),
         "started_at": iso(worker.started_at),
         "seen_at": iso(worker.seen_at),
     }

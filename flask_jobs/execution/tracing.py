@@ -1,0 +1,104 @@
+"""The spans of attempts and steps, and the report of a run that has failed."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+
+from flask_jobs.client.client import Client
+from flask_jobs.execution.claim import Claim
+from flask_jobs.log import logger
+from flask_jobs.model import codec
+from flask_jobs.model.errors import Snooze
+from flask_jobs.model.masks import HIDDEN, masker_of
+from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.text import describe_error
+from flask_jobs.registry.tracer import Attributes, Failure, SpanKind, Spans, messaging, spans
+from flask_jobs.secrets.masking import Masker
+
+_entered: ContextVar[str | None] = ContextVar("flask_jobs.traced_run", default=None)
+_UNTRACED = nullcontext(Spans())
+
+
+def attempt(claim: Claim) -> AbstractContextManager[Spans]:
+    """Pass what it yields to `end`."""
+    return _attempt(claim) if claim.client.registry.tracers else _UNTRACED
+
+
+def end(span: Spans, outcome: Outcome) -> Outcome:
+    if span:
+        span.describe({"flask_jobs.ending": outcome.ending.value})
+        if outcome.ending in (Ending.FAILED, Ending.TIMED_OUT):
+            summary = (
+                outcome.error if outcome.ending is Ending.FAILED else f"timeout: {outcome.error}"
+            )
+            span.fail(_failure(outcome.run, summary or "", outcome.traceback))
+    return outcome
+
+
+@contextmanager
+def step(claim: Claim, name: str) -> Iterator[None]:
+    if not (tracers := claim.client.registry.tracers):
+        yield
+        return
+    name = "" if claim.run.sensitive else claim.masker(name)  # A loop puts its data into names.
+    with spans(
+        tracers, SpanKind.STEP, f"step {name}".strip(), {"flask_jobs.job": claim.run.job}
+    ) as span:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, Snooze):
+                span.fail(
+                    _failure(claim.run, *describe_error(error.__cause__ or error, claim.masker))
+                )
+            raise
+
+
+@contextmanager
+def reporting(
+    client: Client, run: RunRecord, text: str, error: BaseException | None
+) -> Iterator[None]:
+    """Report a run that has failed for good. Log it inside, where tracers know it as the same."""
+    with ExitStack() as stack:
+        try:
+            if client.registry.tracers and _entered.get() != run.id:
+                _enter(stack, client, run, masker_of(run, client.catalog.jobs.get(run.job)))
+            for tracer in client.registry.tracers:
+                tracer.report(text, error)
+        except Exception:
+            logger.exception("The failure of run %s could not be reported.", run.id)
+        yield
+
+
+@contextmanager
+def _attempt(claim: Claim) -> Iterator[Spans]:
+    run = claim.run
+    attributes: Attributes = {
+        **messaging(SpanKind.PROCESS, run.queue),
+        "messaging.message.id": run.id,
+        "flask_jobs.job": run.job,
+        "flask_jobs.attempt": run.attempt,
+    }
+    if run.schedule:
+        attributes["flask_jobs.schedule"] = run.schedule
+    with ExitStack() as stack:
+        span = Spans()
+        try:
+            _enter(stack, claim.client, run, claim.masker)
+            tracers, name = claim.client.registry.tracers, f"process {run.queue}"
+            span = stack.enter_context(spans(tracers, SpanKind.PROCESS, name, attributes))
+        except Exception:  # Such as the app's own sampler.
+            logger.exception("Run %s goes on without its trace.", run.id)
+        yield span
+
+
+def _enter(stack: ExitStack, client: Client, run: RunRecord, masker: Masker) -> None:
+    meta = codec.decode(run.meta) or {}
+    stack.callback(_entered.reset, _entered.set(run.id))
+    for tracer in client.registry.tracers:
+        stack.enter_context(tracer.entering(run, meta.get(tracer.meta_key) or {}, masker))
+
+
+def _failure(run: RunRecord, summary: str, traceback: str | None) -> Failure:
+    kind, _, text = summary.partition(": ")
+    return Failure(kind, HIDDEN) if run.sensitive else Failure(kind, text, traceback)

@@ -1,0 +1,36 @@
+"""The secrets in one run's own data, which must not show in its errors or messages either."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flask_jobs.model import codec
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.secrets.masking import Masker
+from flask_jobs.secrets.secret_names import HINT
+
+HIDDEN = "(hidden: this job is sensitive)"
+
+
+def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
+    masker = Masker()
+    if HINT.search(
+        " ".join([*(job.parameters.signature.parameters if job else ()), run.arguments])
+    ):
+        args, kwargs = codec.decode(run.arguments)
+        for name, value in [*named(job, args), *kwargs.items()]:
+            masker.learn(name, value)
+    for encoded in (run.meta, run.result):
+        learn(masker, "", encoded)
+    return masker
+
+
+def learn(masker: Masker, name: str, encoded: str | None) -> None:
+    """From a stored value, such as a step's result."""
+    if encoded and HINT.search(f"{name} {encoded}"):
+        masker.learn(name, codec.decode(encoded))
+
+
+def named(job: JobInfo | None, args: Sequence[Any]) -> list[tuple[str, Any]]:
+    """Positional arguments with the names of their parameters."""
+    return [(job.parameters.annotations.of(n)[0] if job else "", v) for n, v in enumerate(args)]

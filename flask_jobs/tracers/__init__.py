@@ -1,0 +1,1 @@
+"""One `Tracer` for each tracing system. Each module needs its extra."""

@@ -1,0 +1,77 @@
+"""What a job logs is stored as the app's own filters leave it."""
+
+import io
+import logging
+import logging.handlers
+import re
+
+import pytest
+
+from flask_jobs import current_run
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def redact(record):
+    record.msg, record.args = re.sub(r"\d{16}", "[card]", record.getMessage()), ()
+    return not getattr(record, "private", False)
+
+
+@pytest.fixture
+def logger(request):
+    made = logging.getLogger(f"shop.{request.node.name}")
+    made.setLevel(logging.INFO)
+    return made
+
+
+@pytest.fixture
+def stored(jobs, logger, drain):
+    def stored():
+        @jobs.job
+        def charge():
+            for _ in range(2):
+                logger.info("charging %s", "4242" * 4)
+            logger.warning("for Ada", extra={"private": True})
+            current_run.log("kept")
+
+        run = charge.enqueue()
+        drain()
+        return [message.text for message in run.messages()]
+
+    return stored
+
+
+def handler(*filters, level=logging.NOTSET):
+    made = logging.StreamHandler(io.StringIO())
+    made.filters, made.level = list(filters), level
+    return made
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        lambda logger: logger.addFilter(redact),
+        lambda logger: logger.addHandler(handler(redact)),
+        lambda logger: logger.addHandler(handler(redact, level=logging.ERROR)),
+        lambda logger: logger.addHandler(logging.handlers.MemoryHandler(9, target=handler(redact))),
+    ],
+    ids=["logger", "handler", "handler of a higher level", "handler behind another"],
+)
+def test_a_filter_changes_and_drops_what_is_stored(logger, stored, set_up):
+    set_up(logger)
+    assert stored() == ["charging [card]", "charging [card]", "kept"]
+
+
+def test_a_filter_that_counts_sees_each_record_once(logger, stored):
+    seen = []
+    logger.propagate = False
+    logger.addHandler(handler(lambda record: seen.append(record.msg) or seen.count(record.msg) < 2))
+    assert [text[:7] for text in stored()] == ["chargin", "for Ada", "kept"]
+    assert len(seen) == 3
+
+
+def test_a_filter_that_only_chooses_between_handlers_drops_nothing(logger, stored):
+    logger.addHandler(handler(lambda record: record.levelno < logging.WARNING))
+    logger.addHandler(handler(level=logging.WARNING))
+    logger.addHandler(handler(logging.Filter("audit")))
+    assert len(stored()) == 4

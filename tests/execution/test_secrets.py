@@ -1,0 +1,112 @@
+"""A secret leaves by no way out, and hiding it changes no data."""
+
+import logging
+
+import pytest
+from click.testing import CliRunner
+
+from flask_jobs import current_run, load_config
+from flask_jobs.secrets import MASK, masking
+from flask_jobs.secrets.cli import secrets
+from tests.admin.visitor import Visitor
+
+HUSH = "open" + "sesame"
+
+
+@pytest.fixture
+def shown(shop, jobs, caplog):
+    """`shown(run)` is all that the pages, the API, the status link, `show` and the log say."""
+    shop.config["JOBS_MODE"] = "off"
+    shop.register_blueprint(jobs.blueprint)
+    jobs.admin_guard(lambda: True)
+    caplog.set_level(logging.INFO)
+
+    def shown(run):
+        admin, paths = Visitor(shop), ("/runs", "/failures", f"/runs/{run.id}", "/schedules")
+        with shop.test_request_context():
+            status = admin.http.get(run.status_url()).text
+        command = shop.test_cli_runner().invoke(args=["jobs", "show", run.id]).output
+        pages = [admin.open(twin + path).html for path in paths for twin in ("", "/api")]
+        logged = [f"{record.exc_info} {record.args}" for record in caplog.records]
+        return "\n".join([*pages, status, command, caplog.text, *logged])
+
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("argument", "decrypted"),
+    [
+        ({"password": HUSH}, None),
+        ({"url": f"https://api.example/?access_token={HUSH}"}, None),
+        ({"url": f"postgresql://shop:{HUSH}@db/shop"}, None),
+        ({"headers": [["Authorization", f"Bearer {HUSH}"]]}, None),
+        ({"command": ["mysql", "--password", HUSH]}, None),
+        ({}, "MAIL_PASSWORD"),
+    ],
+)
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_secret_is_masked_wherever_it_turns_up(jobs, shop, drain, shown, argument, decrypted):
+    if decrypted:
+        masking.remember((decrypted,), HUSH)
+
+    @jobs.job(attempts=1)
+    def login(user, password=None, **more):
+        current_run.log(f"trying {HUSH}")
+        shop.logger.warning("still trying %s", HUSH)
+        current_run.message("attempt", note=f"with {HUSH}", **more)
+        raise OSError(f"{user} was refused with {HUSH}")
+
+    run = login.enqueue("ada", **argument)
+    drain()
+
+    assert run.refresh().error == f"OSError: ada was refused with {MASK}"
+    assert HUSH not in shown(run) + repr([run.history(), [m.text for m in run.messages()]])
+    assert run.messages()[-1].data["note"] == f"with {HUSH}"
+
+
+def test_a_secret_that_a_step_returns_is_masked_in_later_errors(jobs, drain, shown):
+    @jobs.job(attempts=2, retry_in=0)
+    def sync():
+        raise OSError(current_run.step("sign in", lambda: {"token": HUSH})["token"])
+
+    run = sync.enqueue()
+    drain()
+    assert HUSH not in shown(run) + repr(run.history())
+
+
+def test_a_sensitive_jobs_error_is_logged_without_its_text(jobs, drain, shown, caplog):
+    run = jobs.job(lambda card: int(card), name="charge", sensitive=True, attempts=1).enqueue(HUSH)
+    drain()
+    assert HUSH not in shown(run)
+    assert "failed: ValueError (hidden: this job is sensitive)" in caplog.text
+    assert "int(card)" in caplog.text
+    assert HUSH in run.refresh().error
+
+
+def test_an_encrypted_config_hides_a_schedules_arguments_and_nothing_ordinary(
+    jobs, shop, drain, shown, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JOBS_KEYS_DIR", str(tmp_path / "keys"))
+    (path := tmp_path / "config.toml").write_text(f"""
+        [db]
+        DB_NAME = "orders"
+        MAX_UPLOAD = 100000
+        [JOBS_SCHEDULES]
+        feed = {{ job = "import_feed", cron = "0 3 * * *", queue = "by-night", args = ["{HUSH}"] }}
+    """)
+    command = ["encrypt", str(path), "db", "JOBS_SCHEDULES"]
+    assert CliRunner().invoke(secrets, command).exit_code == 0
+    load_config(shop, path)
+
+    @jobs.job
+    def import_feed(word, max_tokens=0):
+        current_run.message("orders", orders=2, rows=100000, file="orders.csv")
+        current_run.log(f"import_feed has 100000 orders, {len(word)}")
+
+    scheduled, by_hand = jobs.schedules.run_now("feed"), import_feed.enqueue("hi", max_tokens=9)
+    drain()
+
+    assert by_hand.messages()[0].data == {"orders": 2, "rows": 100000, "file": "orders.csv"}
+    assert MASK not in shown(by_hand)
+    assert scheduled.refresh().args == (HUSH,)
+    assert HUSH not in shown(scheduled) + Visitor(shop).open("/schedules/feed").html
