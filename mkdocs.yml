@@ -37,6 +37,7 @@ nav:
       - admin.md
       - changing-schedules.md
       - monitoring.md
+      - tracing.md
       - backups.md
       - secrets.md
       - secrets-keys.md

@@ -87,6 +87,8 @@ class _Span(NamedTuple):
 
 def _without_our_variables(event: Any, hint: Any) -> Any:
     """A worker's own frames hold the arguments of all its runs."""
+    if str(event.get("logger")).startswith("flask_jobs"):
+        _forgo_late_stack(event)
     for frame in _frames(event):
         if str(frame.get("module")).startswith("flask_jobs."):
             frame.pop("vars", None)
@@ -98,9 +100,16 @@ def _clean(run: RunRecord, masker: Masker, event: Any, hint: Any) -> Any:
     if record and record.name == "flask_jobs" and hasattr(record, "run_id"):
         return None  # The logging integration would repeat what `report` sends.
     event["transaction"] = run.job
+    _forgo_late_stack(event)
     if run.sensitive:
         _hide_data(event)
     return event | {part: _masked(event[part], masker) for part in _WITH_DATA if part in event}
+
+
+def _forgo_late_stack(event: Any) -> None:
+    """After all processors, the SDK gives an event that has no stack one with all its variables."""
+    if not event.keys() & {"exception", "stacktrace", "threads"}:
+        event["threads"] = {"values": []}
 
 
 def _hide_data(event: Any) -> None:
