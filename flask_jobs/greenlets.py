@@ -10,6 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from flask_jobs import loaded
+
 _THREAD_PREFIX = "jobs-"
 
 _worker_threads: set[int | None] = set()
@@ -17,8 +19,8 @@ _worker_threads: set[int | None] = set()
 
 def are_threads() -> bool:
     """Whether this process's threads are greenlets."""
-    monkey = sys.modules.get("gevent.monkey")
-    return bool(monkey and monkey.is_module_patched("threading"))
+    is_patched = loaded.attribute("gevent.monkey", "is_module_patched")
+    return bool(is_patched and is_patched("threading"))
 
 
 def start_real_thread(target: Callable[[], None], name: str) -> None:

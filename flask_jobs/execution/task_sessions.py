@@ -5,13 +5,12 @@ would throw away what the others had not committed. Flask-SQLAlchemy goes by the
 """
 
 import functools
-import sys
 from collections import defaultdict
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from flask_jobs import shared_loop
+from flask_jobs import loaded, shared_loop
 
 _of_this_run: ContextVar[defaultdict[object, SimpleNamespace] | None]
 _of_this_run = ContextVar("flask_jobs.sessions", default=None)
@@ -20,8 +19,8 @@ _of_this_run = ContextVar("flask_jobs.sessions", default=None)
 def isolate() -> None:
     """Call this in the run's own context."""
     _of_this_run.set(defaultdict(SimpleNamespace))
-    if util := sys.modules.get("sqlalchemy.util"):
-        _replace_thread_local(util.ThreadLocalRegistry)
+    if registry_class := loaded.attribute("sqlalchemy.util", "ThreadLocalRegistry"):
+        _replace_thread_local(registry_class)
 
 
 @functools.cache

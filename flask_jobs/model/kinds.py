@@ -1,8 +1,9 @@
 """Tells apart the classes that need an annotation to be stored, and those that never are."""
 
 import dataclasses
-import sys
 from enum import Enum
+
+from flask_jobs import loaded
 
 
 def is_structured(kind: object) -> bool:
@@ -27,6 +28,4 @@ def is_named_tuple(kind: type) -> bool:
 
 
 def is_model(kind: type) -> bool:
-    """An app that has not loaded pydantic has no model, and need not pay for loading it."""
-    pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and issubclass(kind, pydantic.BaseModel)
+    return issubclass(kind, loaded.classes("pydantic.main", "BaseModel"))

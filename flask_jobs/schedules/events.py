@@ -1,6 +1,5 @@
 """Events: runs whose maker need not know the job."""
 
-import sys
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
-from flask_jobs import signals
+from flask_jobs import loaded, signals
 from flask_jobs.client import tracing
 from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import meta_for, store_runs
@@ -85,9 +84,7 @@ def emit(
 
 
 def is_session(value: object) -> bool:
-    """An app that has not loaded SQLAlchemy has no session, and need not pay for loading it."""
-    orm = sys.modules.get("sqlalchemy.orm")
-    return orm is not None and isinstance(value, orm.Session | orm.scoped_session)
+    return isinstance(value, loaded.classes("sqlalchemy.orm", "Session", "scoped_session"))
 
 
 def _ensure_synced_beside(client: Client, connection: Any) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.chaos.checker import Checker
 from tests.chaos.excuses import Excuses
+from tests.chaos.sabotage import BREAKS
 from tests.chaos.trial import run_trial
 
 _DATABASES = ["sqlite", "postgresql"]
@@ -23,11 +24,10 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=50_000)
     parser.add_argument("--faults", type=int, default=200, dest="fault_count")
-    parser.add_argument("--only", metavar="FAULT", help="inflict only the fault of this name")
+    parser.add_argument("--only", metavar="NAME", help="repeat only this fault or operation")
+    parser.add_argument("--without", choices=BREAKS, help="take this safeguard out of the product")
     parser.add_argument(
-        "--break-claim-check",
-        action="store_true",
-        help="let workers write about runs that they no longer hold, which must be caught",
+        "--no-upgrade", action="store_false", dest="upgrades", help="begin with today's code"
     )
     options = vars(parser.parse_args())
     kinds = [kind] if (kind := options.pop("database")) else _DATABASES
@@ -62,6 +62,8 @@ def _print_figures(evidence, checker):
         "stored": Counter(run.state for run in evidence.stored.values()),
         "executions": Counter(execution.process.partition("-")[0] for execution in executions),
         "faults": Counter(fault.name for fault in evidence.faults),
+        "operations": Counter(operation.name for operation in evidence.operations),
+        "health": Counter("green" if is_green else "red" for *_, is_green in evidence.health),
         "repeats": checker.repeats,
     }.items():
         parts = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
@@ -69,6 +71,7 @@ def _print_figures(evidence, checker):
     # The more that faults excuse, the less a clean run shows.
     clear = sum(map(Excuses(evidence).is_live, executions)) / max(1, len(executions))
     print(f"  no excuse     {clear:.0%} of executions ran with no fault that could cost a claim")
+    print(f"  orders        {len(evidence.orders):,}")
     print(f"  slots         {sum(bool(run.slot) for run in evidence.stored.values()):,}")
     print(f"  unwritable    {sum(end - start for start, end in evidence.outages):.0f} s")
 

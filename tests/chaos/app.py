@@ -1,24 +1,25 @@
-"""The app under test. Every job writes its start and end in the ledger."""
+"""The app under test, as it was for 0.1.0. `upgraded_app` adds to it.
+
+Every job writes its start and end in the ledger.
+"""
 
 import os
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 
 from flask import Flask, request
 
 from flask_jobs import Cancelled, JobScheduler, current_run, job_finished, scheduler_started
-from flask_jobs.execution import children
-from tests.chaos import ledger, sabotage, terms
-
-if os.environ.get("CHAOS_BREAK_CLAIM_CHECK"):
-    sabotage.break_claim_check()
-
-children._BATCH_RUNS = terms.CHILDREN_AT_A_TIME
+from tests.chaos import ledger, terms
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
 app.config.update(JOBS_LEASE=terms.LEASE, JOBS_SHUTDOWN_TIMEOUT=terms.SHUTDOWN_TIMEOUT)
 jobs = JobScheduler(app)
+ON_REQUEST = {}
+"""What a visitor can ask for by name: a job, or a function for the view to call."""
 
 
 @contextmanager
@@ -83,6 +84,19 @@ def follower():
     return work("follower")
 
 
+@dataclass
+class Parcel:
+    grams: int
+
+
+@jobs.job(attempts=1)
+def typed(parcel: Parcel):
+    """0.1.0 has this job too, and would pass it a dict."""
+    with recorded("typed") as execution:
+        assert parcel.grams
+        return execution
+
+
 @jobs.job(rerun_interrupted=False)
 def once():
     return work("once", 0.1)
@@ -96,41 +110,6 @@ def limited(key):
 @jobs.job(rate=f"{terms.RATE}/s")
 def rated():
     return work("rated")
-
-
-@jobs.job
-def flow(count):
-    """Waits for each thing that a run can wait for. It notes each step that it gets past."""
-    execution = os.urandom(6).hex()
-
-    def step(name, function):
-        def recorded_step():
-            ledger.write("step began", run=current_run.id, step=name, id=execution)
-            function()
-            return execution
-
-        source = current_run.step(name, recorded_step)
-        ledger.write("step passed", run=current_run.id, step=name, id=source)
-
-    step("first", lambda: time.sleep(0.05))
-    step("ask", lambda: answer.enqueue(current_run.id))
-    current_run.wait_for("answer")
-    current_run.wait("nap", 0.2)
-    gathered = current_run.gather("parts", map(part.prepare, range(count)))
-    step("last", lambda: None)
-    ledger.write("gathered", run=current_run.id, asked=count, told=len(gathered))
-
-
-@jobs.job
-def answer(run_id):
-    with recorded("answer") as execution:
-        jobs.runs.get(run_id).notify("answer")
-        return execution
-
-
-@jobs.job
-def part(number):
-    return work("part")
 
 
 @jobs.cron("* * * * * *", catch_up="all", keep_last=100_000)
@@ -160,17 +139,31 @@ def note_start(sender):
 
 @app.post("/")
 def enqueue():
-    """Enqueue a list of orders, as `workload` makes them."""
+    """Carry out a list of orders, as `workload` makes them."""
+    if any(order["job"] not in ON_REQUEST for order in request.json):
+        return "This needs the upgrade.", 503
     for order in request.json:
-        runs = _enqueue(order["job"], order["calls"], key=order.get("key"))
-        if order.get("followers"):
-            _enqueue("follower", [[]] * order["followers"], parent=runs[0])
-    return "ok"
+        ON_REQUEST[order["job"]](order)
+    return str(os.getpid())
 
 
-def _enqueue(name, calls, key=None, parent=None):
-    job = globals()[name].using(key=key, after=[parent] if parent else [])
-    runs = job.enqueue_many([tuple(call) for call in calls])
+def offer(*offered):
+    for job in offered:
+        ON_REQUEST[job.name] = partial(_enqueue_order, job)
+
+
+def enqueue_calls(job, calls, key=None, parent=None):
+    calls = [tuple(call) for call in calls]
+    runs = job.using(key=key, after=[parent] if parent else []).enqueue_many(calls)
     ids = [run.id for run in runs]
-    ledger.write("acknowledged", job=name, runs=ids, parent=parent and parent.id)
+    ledger.write("acknowledged", job=job.name, runs=ids, parent=parent and parent.id)
     return runs
+
+
+def _enqueue_order(job, order):
+    runs = enqueue_calls(job, order["calls"], key=order.get("key"))
+    if order.get("followers"):
+        enqueue_calls(follower, [[]] * order["followers"], parent=runs[0])
+
+
+offer(quick, slow, reporting, flaky, doomed, once, limited, rated)

@@ -1,13 +1,17 @@
 """Holds the evidence of a chaos run against the promises. It imports nothing of Flask-Jobs."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from itertools import pairwise
 
 from tests.chaos import terms
-from tests.chaos.evidence import KILLED, TERMINATED
+from tests.chaos.evidence import KILLED, TERMINATED, UPGRADED
 from tests.chaos.excuses import LAG, Excuses
 
 _ONE_AT_A_TIME = ("every_slot", "skipping")
+_SCHEDULED = (*_ONE_AT_A_TIME, "overlapping")
+_STILL = terms.MAX_WAIT + terms.LEASE + 1
+"""Health learns that a worker stands still from its heartbeats, or else when its lease ends."""
 
 
 class Checker:
@@ -33,6 +37,11 @@ class Checker:
             "a stored step is not repeated": self._steps,
             "a child is made once": self._children,
             "no process ends by itself": self._exits,
+            "an order and its runs commit together": self._orders,
+            "a paused queue starts nothing": self._pauses,
+            "health is not green while work stands still": self._health,
+            "the database and its backups are whole": lambda: evidence.damage,
+            "no command crashes": lambda: evidence.crashes,
         }
         self.violations = {promise: list(find()) for promise, find in promises.items()}
 
@@ -155,10 +164,49 @@ class Checker:
                 yield f"{3 * terms.RATE + 1} runs started within {last - first:.2f} s"
 
     def _exits(self):
-        ended = {f.process for f in self._evidence.faults if f.name in (KILLED, TERMINATED)}
+        causes = (*self._evidence.faults, *self._evidence.operations)
+        ended = {f.process for f in causes if f.name in (KILLED, TERMINATED, UPGRADED)}
         for process, code in self._evidence.exits.items():
             if process not in ended and not process.startswith("tick"):
                 yield f"{process} exited with code {code}"
+
+    def _orders(self):
+        for job in ("receipt", "listener"):
+            made = Counter(s.args[0] for s in self._stored.values() if s.job == job)
+            for order in made.keys() | self._evidence.orders:
+                if made[order] != (wanted := int(order in self._evidence.orders)):
+                    yield f"order {order} has {made[order]} runs of {job}, and not {wanted}"
+
+    def _pauses(self):
+        receipts = [e for e in self._ledger.executions if e.job == "receipt"]
+        for execution in filter(self._excuses.is_live, receipts):
+            if any(start + LAG < execution.start < end for start, end in self._evidence.pauses):
+                yield f"{execution} began during a pause"
+
+    def _health(self):
+        """Any process may take `quick`, and only the stand-alone worker `stuck`."""
+        for job, takers in (("quick", ""), ("stuck", "worker")):
+            moves, waits = self._moves(takers), self._waits(job)
+            for asked, answered, is_green in self._evidence.health:
+                since = asked - _STILL
+                is_still = bisect_left(moves, since) == bisect_left(moves, answered + LAG)
+                if is_green and is_still and any(a < since and answered < b for a, b in waits):
+                    yield f"at {asked:.1f}, runs of {job} had waited {_STILL} s with nothing moving"
+
+    def _moves(self, takers):
+        moves = [at for at, process in self._ledger.moves if process.startswith(takers)]
+        for execution in self._ledger.executions:
+            if execution.process.startswith(takers) and execution.job not in _SCHEDULED:
+                moves += [execution.start, execution.end or execution.start]
+        return sorted(moves)
+
+    def _waits(self, job):
+        """From when each run of a job was acknowledged, until it first began."""
+        return [
+            (at, self._of_run[run][0].start if run in self._of_run else float("inf"))
+            for run, at in self._ledger.acknowledged_at.items()
+            if self._ledger.acknowledged[run] == job
+        ]
 
 
 def _grouped(items, key):

@@ -1,19 +1,21 @@
 """The two databases of a chaos run, what can be done to each, and a watch on its outages."""
 
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing, contextmanager
 
 from tests.chaos import terms
 from tests.chaos.relay import Relay
+from tests.support.programs import find_program
 from tests.support.services import PostgreSQL
 
 
 class SQLiteSite:
     def __init__(self, folder):
-        self._path = folder / "jobs.sqlite3"
-        self.url = self.direct_url = f"sqlite:///{self._path}"
+        self.path = folder / "instance" / "jobs.sqlite3"
+        self.url = self.direct_url = f"sqlite:///{self.path}"
         self.faults = {
             "write lock held": (8, lambda: self._hold_lock(0.7)),
             "write lock held past a lease": (2, lambda: self._hold_lock(terms.LEASE + 1)),
@@ -27,15 +29,22 @@ class SQLiteSite:
             return False
         return True
 
+    def reader(self):
+        """The command of another program that reads the runs."""
+        code = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 30).execute(sys.argv[2])"
+        return [sys.executable, "-c", code, self.path, "SELECT count(*) FROM flask_jobs_runs"]
+
     def _hold_lock(self, seconds, patience=30):
         with closing(
-            sqlite3.connect(self._path, timeout=patience, isolation_level=None)
+            sqlite3.connect(self.path, timeout=patience, isolation_level=None)
         ) as connection:
             connection.execute("BEGIN IMMEDIATE")
             time.sleep(seconds)
 
 
 class PostgreSQLSite:
+    path = None
+
     def __init__(self, server, relay):
         self._server = server
         self.url, self.direct_url = relay.url, server.url()
@@ -51,6 +60,9 @@ class PostgreSQLSite:
     def takes_writes(self, patience=0):
         return self._is_up
 
+    def reader(self):
+        return [find_program("pg_dump"), "--schema=flask_jobs", "--file=dump.sql", self.direct_url]
+
     def _restart(self, immediate, seconds=0):
         self._is_up = False
         self._server.stop(immediate=immediate)
@@ -65,6 +77,8 @@ def _wait(event):
 
 @contextmanager
 def site(kind, folder):
+    (folder / "instance").mkdir()
+    (folder / "instance" / "upload.txt").write_text("Something to copy beside the jobs.")
     if kind == "sqlite":
         yield SQLiteSite(folder)
     else:
@@ -96,3 +110,15 @@ def outages_of(site):
     finally:
         leave.set()
         thread.join()
+
+
+def damage_to(path, runs=()):
+    """What is wrong with a SQLite file that ought to have these runs."""
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as connection:
+            [verdict] = connection.execute("PRAGMA integrity_check(1)").fetchone()
+            stored = {run for [run] in connection.execute("SELECT id FROM flask_jobs_runs")}
+    except sqlite3.DatabaseError as error:
+        return [f"{path.name}: {error}"]
+    lacks = [f"{path.name} lacks {len(missing)} runs"] if (missing := set(runs) - stored) else []
+    return lacks + [f"{path.name}: {verdict}"] * (verdict != "ok")

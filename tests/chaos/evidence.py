@@ -8,6 +8,10 @@ from tests.chaos.ledger import Ledger
 KILLED = "kill -9"
 TERMINATED = "SIGTERM"
 FROZEN = "frozen past a lease"
+UPGRADED = "upgraded"
+RELOADED = "reloaded"
+STOPS = (TERMINATED, UPGRADED, RELOADED)
+"""Each lets running jobs go on for the shutdown timeout."""
 
 
 class Fault(NamedTuple):
@@ -28,6 +32,7 @@ class Stored(NamedTuple):
     missed: int = 0
     parent: str | None = None
     args: tuple = ()
+    """Its positional arguments, and then the values of its keywords."""
 
 
 @dataclass
@@ -38,5 +43,16 @@ class Evidence:
     outages: list[tuple[float, float]] = field(default_factory=list)
     exits: dict[str, int] = field(default_factory=dict)
     """The exit code of each process that ended."""
+    operations: list[Fault] = field(default_factory=list)
+    orders: set[str] = field(default_factory=set)
+    """Those that the shop's own database has in the end."""
+    pauses: list[tuple[float, float]] = field(default_factory=list)
+    """From when the queue of `receipt` had been paused, until it was about to be resumed."""
+    health: list[tuple[float, float, bool]] = field(default_factory=list)
+    """When it was asked, when it answered, and whether it was green."""
+    damage: list[str] = field(default_factory=list)
+    """What was wrong with the database or a backup of it."""
+    crashes: list[str] = field(default_factory=list)
+    """The output of commands that ended with a traceback."""
     calm_from: float = 0
     """When the last fault had passed, by the clock that slots go by."""

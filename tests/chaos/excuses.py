@@ -1,12 +1,13 @@
 """When a fault accounts for a run being executed again. Where none does, it is a violation.
 
-A brief freeze, a cut connection, a lost answer and a SIGTERM that had time to drain excuse nothing.
+A brief freeze, a cut connection, a lost answer and a stop that had time to drain excuse nothing.
+Nor does any other everyday operation.
 """
 
 from collections import defaultdict
 
 from tests.chaos import terms
-from tests.chaos.evidence import FROZEN, KILLED, TERMINATED
+from tests.chaos.evidence import FROZEN, KILLED, STOPS
 
 LAG = 1.5
 """Seconds that may pass between a claim and the job's first line, on a busy machine."""
@@ -15,7 +16,7 @@ LAG = 1.5
 class Excuses:
     def __init__(self, evidence):
         self._of_process = defaultdict(list)
-        for fault in evidence.faults:
+        for fault in (*evidence.faults, *evidence.operations):
             self._of_process[fault.process].append(fault)
         # A heartbeat may be a quarter of a lease old when an outage starts, and as late after it.
         self._outages = [(a, b) for a, b in _joined(evidence.outages) if b - a >= terms.LEASE / 2]
@@ -27,7 +28,7 @@ class Excuses:
                 continue
             if fault.name in (KILLED, FROZEN):
                 return fault.name
-            if fault.name == TERMINATED and fault.end - fault.start >= terms.SHUTDOWN_TIMEOUT:
+            if fault.name in STOPS and fault.end - fault.start >= terms.SHUTDOWN_TIMEOUT:
                 return fault.name
         if any(start < until and end > execution.start - LAG for start, end in self._outages):
             return "outage"

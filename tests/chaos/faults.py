@@ -69,7 +69,7 @@ class Saboteur:
 
     def inflict(self, name):
         if name in self._site.faults:
-            future = self._pool.submit(_timed, name, None, self._site.faults[name][1])
+            future = self._pool.submit(timed, name, None, self._site.faults[name][1])
             future.result()
         else:
             order = self._random.sample(self._members, len(self._members))
@@ -96,12 +96,12 @@ def _seize(members):
 
 def _strike(name, member, site):
     try:
-        return _timed(name, member.name, lambda: _OF_PROCESSES[name][1](member.process, site))
+        return timed(name, member.name, lambda: _OF_PROCESSES[name][1](member.process, site))
     finally:
         member.in_use.release()
 
 
-def _timed(name, process, cause):
+def timed(name, process, cause):
     start = time.monotonic()
     cause()
     return Fault(name, process, start, time.monotonic())

@@ -54,6 +54,7 @@ class StepNote(NamedTuple):
 class Ledger:
     acknowledged: dict[str, str] = field(default_factory=dict)
     """The job of each run whose `enqueue` returned."""
+    acknowledged_at: dict[str, float] = field(default_factory=dict)
     parents: dict[str, str] = field(default_factory=dict)
     executions: list[Execution] = field(default_factory=list)
     """In the order in which they began."""
@@ -64,6 +65,8 @@ class Ledger:
     """Each time that `current_run.step` returned, which it does only once the step is stored."""
     gathered: list[tuple[str, int, int]] = field(default_factory=list)
     """A run, the children that it asked for, and those that it was told had ended."""
+    moves: list[tuple[float, str]] = field(default_factory=list)
+    """When, and in which process, a workflow went on."""
 
 
 def read(folder):
@@ -74,6 +77,7 @@ def read(folder):
             kind, at = line.pop("kind"), line.pop("at")
             if kind == "acknowledged":
                 ledger.acknowledged |= dict.fromkeys(line["runs"], line["job"])
+                ledger.acknowledged_at |= dict.fromkeys(line["runs"], at)
                 if line["parent"]:
                     ledger.parents |= dict.fromkeys(line["runs"], line["parent"])
             elif kind == "began":
@@ -83,6 +87,8 @@ def read(folder):
             elif kind.startswith("step"):
                 notes = ledger.steps_begun if kind == "step began" else ledger.steps_passed
                 notes.append(StepNote(at=at, process=path.stem, **line))
+            elif kind == "moved":
+                ledger.moves.append((at, path.stem))
             elif kind == "gathered":
                 ledger.gathered.append((line["run"], line["asked"], line["told"]))
             elif kind == "finished":

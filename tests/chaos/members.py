@@ -4,19 +4,28 @@ import itertools
 import signal
 import threading
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
-from tests.support.processes import Process, free_port
-from tests.support.programs import find_program
+from tests.support.processes import FLASK, Process, free_port
 from tests.support.servers import LAUNCHES
 
-_APP = "tests.chaos.app"
+_NOT_NARROW = {"FLASK_JOBS_QUEUES": "default,mail"}
+
+
+class Release(NamedTuple):
+    app: str
+    env: dict
 
 
 class Member:
     """A supervised command. Each of its processes has a name, a ledger and a log of its own."""
 
-    def __init__(self, role, command, folder, env, *, port=None, rest=0.0):
+    def __init__(self, role, command, folder, release, env, *, port=None, rest=0.0):
+        """`command` takes the name of the app's module."""
         self.role, self.port = role, port
+        self.release = release
+        """The one that its next process runs."""
         self.process = self.name = None
         self.endings = {}
         """The exit code of each process that has ended."""
@@ -44,15 +53,17 @@ class Member:
     def is_in_a_job(self):
         with suppress(FileNotFoundError):  # It has just been replaced.
             text = (self._folder / f"{self.name}.ledger").read_bytes()
+            text = text[text.rfind(b'"started"') + 1 :]  # A reload leaves no end for its jobs.
             return text.count(b'"began"') > text.count(b'"ended"')
         return False
 
     def _supervise(self):
         for number in itertools.count():
             self.name = name = f"{self.role}-{number}"
-            env = self._env | {"CHAOS_LEDGER": self._folder / f"{name}.ledger"}
+            command = self._command(self.release.app)
+            env = self.release.env | self._env | {"CHAOS_LEDGER": self._folder / f"{name}.ledger"}
             log = self._folder / f"{name}.log"
-            with Process(self._command, log=log, env=env, cwd=self._folder) as process:
+            with Process(command, log=log, env=env, cwd=self._folder) as process:
                 self.process = process
                 while process.running and not self._leave.wait(0.05):
                     pass
@@ -66,19 +77,23 @@ class Member:
                 return
 
 
-def members(folder, env):
+def members(folder, release):
     """Every way to drive the engine, side by side."""
 
     def web(role, launch, mode):
-        port = free_port()
-        command = LAUNCHES[launch].command(_APP, port)
-        return Member(role, command, folder, env | {"FLASK_JOBS_MODE": mode}, port=port)
+        command = partial(LAUNCHES[launch].command, port=(port := free_port()))
+        return Member(
+            role, command, folder, release, _NOT_NARROW | {"FLASK_JOBS_MODE": mode}, port=port
+        )
 
-    jobs = [find_program("flask"), "--app", _APP, "jobs"]
     return [
         web("gunicorn", "gunicorn-gthread", "timer"),
         web("waitress", "waitress", "timer"),
         web("request", "waitress", "request"),
-        Member("worker", [*jobs, "worker"], folder, env),
-        Member("tick", [*jobs, "tick"], folder, env, rest=2),
+        Member("worker", partial(jobs_command, "worker"), folder, release, {}),
+        Member("tick", partial(jobs_command, "tick"), folder, release, _NOT_NARROW, rest=2),
     ]
+
+
+def jobs_command(line, app):
+    return [*FLASK, "--app", app, "jobs", *line.split()]

@@ -1,9 +1,19 @@
-"""Breaks the product from outside, to show that the checker notices."""
+"""Takes one safeguard out of the product, to show that the checker notices."""
 
+import os
+import shutil
+
+from flask_jobs.client import outbox
+from flask_jobs.hosts.embedded import EmbeddedHost
+from flask_jobs.model.parameters import Parameters
+from flask_jobs.model.pauses import Pauses
+from flask_jobs.monitoring import stalls
+from flask_jobs.schedules import held_events
 from flask_jobs.store import claims
+from flask_jobs.store.sqlite import backups, connections, locks
 
 
-def break_claim_check():
+def _claim_check():
     """Let a worker write about runs that it no longer holds."""
     still_held = claims._still_held
 
@@ -20,3 +30,56 @@ def break_claim_check():
         return held
 
     claims._still_held = always_held
+
+
+def _file_locks():
+    connections.locks_for = lambda path, durable: locks.Locks(path)
+
+
+def _backup():
+    backups.back_up = lambda database, target: shutil.copyfile(database.path, target)
+
+
+def _drain():
+    EmbeddedHost.stop = lambda host, server: os._exit(0)
+
+
+def _format_mark():
+    Parameters.needing_format = lambda parameters, shape, version: shape
+
+
+def _pauses():
+    Pauses.holding = lambda pauses, queue, job_names: None
+
+
+def _held_events():
+    stage_for_event = held_events.stage_for_event
+    held_events.stage_for_event = lambda db, catalog, listener: (
+        listener.event and stage_for_event(db, catalog, listener)
+    )
+
+
+def _outbox():
+    outbox.Sweeper.sweep_all = lambda sweeper: None
+
+
+def _stalls():
+    stalls.problems = lambda *arguments: []
+
+
+BREAKS = {
+    "claim-check": _claim_check,
+    "file-locks": _file_locks,
+    "backup": _backup,
+    "drain": _drain,
+    "format-mark": _format_mark,
+    "pauses": _pauses,
+    "held-events": _held_events,
+    "outbox": _outbox,
+    "stalls": _stalls,
+}
+
+
+def apply(name):
+    if name:
+        BREAKS[name]()

@@ -6,7 +6,8 @@ CONCURRENCY = 2
 """Runs of `limited` at a time, for each key."""
 RATE = 10
 """Starts of `rated` in a second."""
-
+MAX_WAIT = 2.0
+"""Seconds for which work may stand still before health must say so."""
 
 CHILDREN_AT_A_TIME = 10
 """Far fewer than usual, so that faults strike while a gather is still storing its children."""

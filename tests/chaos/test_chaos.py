@@ -16,6 +16,7 @@ def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
     } == {}
     assert len(evidence.ledger.acknowledged) >= 1500
     assert len(evidence.ledger.gathered) >= 27
+    assert evidence.orders
     assert len({run.job for run in evidence.stored.values() if run.slot}) == 3
 
 
@@ -30,7 +31,8 @@ def test_a_broken_claim_check_is_caught(tmp_path):
             runs=300,
             fault_count=2,
             only=FROZEN,
-            break_claim_check=True,
+            without="claim-check",
+            upgrades=False,
         )
         if "a run has one outcome" in Checker(evidence).broken:
             return

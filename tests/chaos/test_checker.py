@@ -59,6 +59,25 @@ def gather(*numbers):
     return add
 
 
+def roll_back_an_order(evidence):
+    execute(evidence, "second", "receipt")
+    evidence.stored["second"] = evidence.stored["second"]._replace(args=("order",))
+
+
+def start_during_a_pause(evidence):
+    roll_back_an_order(evidence)
+    execute(evidence, "third", "listener")
+    evidence.stored["third"] = evidence.stored["third"]._replace(args=("order",))
+    evidence.orders.add("order")
+    evidence.pauses.append((5, 15))
+
+
+def stand_still(evidence):
+    execute(evidence, "second", "stuck", start=40, process="worker-0")
+    evidence.ledger.acknowledged_at["second"] = 20
+    evidence.health.append((30, 30.1, True))
+
+
 def store(*fields):
     return lambda evidence: evidence.stored.update(first=Stored("quick", *fields))
 
@@ -84,6 +103,12 @@ def store(*fields):
         ("a child is made once", gather(0)),
         ("a child is made once", gather(0, 1, 1)),
         ("no process ends by itself", lambda e: e.exits.update({"web-0": 1})),
+        ("an order and its runs commit together", lambda e: e.orders.add("order")),
+        ("an order and its runs commit together", roll_back_an_order),
+        ("a paused queue starts nothing", start_during_a_pause),
+        ("health is not green while work stands still", stand_still),
+        ("the database and its backups are whole", lambda e: e.damage.append("malformed")),
+        ("no command crashes", lambda e: e.crashes.append("Traceback")),
     ],
 )
 def test_each_broken_promise_is_named(evidence, promise, spoil):

@@ -1,52 +1,111 @@
 """One chaos run, from an empty database to the evidence."""
 
 import math
+import os
+import sqlite3
 import time
 from contextlib import ExitStack, closing, suppress
 from random import Random
 
 from flask import Flask
 
-from flask_jobs import JobScheduler
+from flask_jobs import DatabaseError, JobScheduler
 from tests.chaos import databases, faults, ledger, workload
 from tests.chaos.evidence import Evidence, Stored
-from tests.chaos.members import members
+from tests.chaos.members import Release, members
+from tests.chaos.operations import Operator, watching_health
+from tests.support import released
+from tests.support.processes import PROJECT_ROOT
 from tests.support.waiting import wait_until
 
 _SCHEDULES = ("every_slot", "overlapping", "skipping")
 # The next fault waits while more than this is outstanding, so that no work outlasts the faults.
 _MOST_UNANSWERED = 10
 _MOST_READY = 600
+_ROUNDS_PER_UPGRADE = 25
+"""Of so many rounds, one is spent with each mix of old and new processes."""
 
 
-def run_trial(kind, folder, *, seed, runs, fault_count, only=None, break_claim_check=False):
-    """The seed fixes the runs, the faults and their order. Timing is the machine's."""
-    random = Random(seed)
+def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None, upgrades=True):
+    """The seed fixes the runs, the faults and their order. Timing is the machine's.
+
+    `only` is the one fault or operation to repeat, and `without` one of `sabotage.BREAKS`.
+    """
+    evidence = Evidence()
     with ExitStack() as stack:
         site = stack.enter_context(databases.site(kind, folder))
-        jobs = _observer(stack, site.direct_url, folder)
+        shop = stack.enter_context(closing(sqlite3.connect(folder / "shop.sqlite3")))
+        shop.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id text PRIMARY KEY)")
         env = {"FLASK_JOBS_DATABASE_URL": site.url}
-        if break_claim_check:
-            env["CHAOS_BREAK_CLAIM_CHECK"] = "yes"
-        with ExitStack() as running:
-            crew = [running.enter_context(member) for member in members(folder, env)]
-            visitors = running.enter_context(workload.Visitors([m.port for m in crew if m.port]))
-            wait_until(lambda: sum(bool(m.is_working) for m in crew) >= 4, 120, "the processes")
-            outages = running.enter_context(databases.outages_of(site))
-            saboteur = running.enter_context(faults.Saboteur(Random(seed), site, crew))
-            plan = [only] * fault_count if only else faults.plan(random, site, fault_count)
-            for number, name in enumerate(plan):
-                visitors.ask(workload.portion(random, number, math.ceil(runs / fault_count)))
-                time.sleep(random.uniform(0.05, 0.5))
-                saboteur.inflict(name)
-                wait_until(lambda: _has_caught_up(jobs, visitors), 120, "the workers to catch up")
-            inflicted = saboteur.finish()
-            wait_until(lambda: not visitors.unanswered, 120, "the app to answer")
-            calm_from = time.time()
-            _drain(jobs, crew, calm_from)
-        exits = {name: code for member in crew for name, code in member.endings.items()}
-        stored = dict(_stored(jobs))
-        return Evidence(ledger.read(folder), stored, inflicted, outages, exits, calm_from)
+        new_env = {
+            "CHAOS_SHOP_URL": f"sqlite:///{folder}/shop.sqlite3",
+            "CHAOS_BREAK": without or "",
+        }
+        first = new = Release("tests.chaos.upgraded_app", env | new_env)
+        if upgrades:
+            path = f"{released.extract(folder / '0.1.0')}{os.pathsep}{PROJECT_ROOT}"
+            first = Release("tests.chaos.app", env | {"PYTHONPATH": path})
+        jobs, crew = _observer(stack, site.direct_url, folder), members(folder, first)
+        try:
+            with ExitStack() as running:
+                trial = _Trial(running, folder, site, jobs, crew, new, evidence, seed)
+                trial.run(fault_count, math.ceil(runs / fault_count), only)
+            evidence.stored = dict(_stored(jobs))
+        except DatabaseError as error:
+            evidence.damage.append(str(error))
+        evidence.damage += databases.damage_to(site.path) if site.path else []
+        evidence.exits = {name: code for member in crew for name, code in member.endings.items()}
+        evidence.orders = {order for [order] in shop.execute("SELECT id FROM orders")}
+        evidence.ledger = ledger.read(folder)
+        return evidence
+
+
+class _Trial:
+    def __init__(self, stack, folder, site, jobs, crew, release, evidence, seed):
+        self._site, self._jobs, self._crew, self._evidence = site, jobs, crew, evidence
+        self._random, self._random_operations = Random(seed), Random(seed)
+        self._old = [member for member in crew if member.release != release]
+        web = [member for member in map(stack.enter_context, crew) if member.port]
+        self._visitors = stack.enter_context(workload.Visitors([member.port for member in web]))
+        wait_until(lambda: sum(bool(m.is_working) for m in crew) >= 4, 120, "the processes")
+        evidence.outages = stack.enter_context(databases.outages_of(site))
+        stack.enter_context(watching_health(web, evidence.health))
+        self._saboteur = stack.enter_context(faults.Saboteur(Random(seed), site, crew))
+        operator = Operator(folder, site, jobs, crew, self._visitors, release, evidence)
+        self._operator = stack.enter_context(operator)
+
+    def run(self, rounds, size, only):
+        """Each round brings work, a fault and, if the last one is over, an operation."""
+        operator, random = self._operator, self._random
+        plan = [only] * rounds if only else faults.plan(random, self._site, rounds)
+        operations = operator.plan(self._random_operations)
+        if self._old:  # The tables are 0.1.0's, and have its runs, before today's code looks.
+            self._visitors.ask(workload.portion(random, 1, size, is_upgraded=False))
+            wait_until(lambda: not self._visitors.unanswered, 120, "0.1.0 to answer")
+        for number, name in enumerate(plan):
+            if self._old and number % math.ceil(rounds / _ROUNDS_PER_UPGRADE) == 0:
+                operator.upgrade(self._old.pop(0))
+            self._visitors.ask(workload.portion(random, number, size, is_upgraded=True))
+            time.sleep(random.uniform(0.05, 0.5))
+            if name in operator.operations:
+                operator.begin(name)
+                operator.finish()
+            else:
+                self._saboteur.inflict(name)
+            if not (only or self._old) and operator.is_free:
+                operator.begin(next(operations))
+            wait_until(lambda: _has_caught_up(self._jobs, self._visitors), 120, "the workers")
+        while self._old:
+            operator.upgrade(self._old.pop(0))
+        self._finish()
+
+    def _finish(self):
+        self._evidence.faults = self._saboteur.finish()
+        self._operator.finish()
+        self._visitors.are_buying = False
+        wait_until(lambda: not self._visitors.unanswered, 120, "the app to answer")
+        self._evidence.calm_from = time.time()
+        _drain(self._jobs, self._crew, self._evidence.calm_from)
 
 
 def _observer(stack, url, folder):
@@ -94,6 +153,6 @@ def _stored(jobs):
     while page:
         for run in page:
             slot = run.scheduled_for and run.scheduled_for.timestamp()
-            facts = run.result, run.error, slot, run.missed, run.record.parent, run.args
-            yield run.id, Stored(run.job, str(run.state), *facts)
+            facts = run.result, run.error, slot, run.missed, run.record.parent
+            yield run.id, Stored(run.job, str(run.state), *facts, (*run.args, *run.kwargs.values()))
         page = jobs.runs.list(limit=5000, before=page[-1])

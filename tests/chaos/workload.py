@@ -1,5 +1,6 @@
 """The runs that are asked for, and the visitors who ask the web processes for them."""
 
+import itertools
 import json
 import queue
 import threading
@@ -10,7 +11,7 @@ from tests.chaos import terms
 _BURST_EVERY = 15
 
 
-def portion(random, number, size):
+def portion(random, number, size, *, is_upgraded):
     """Lists of orders that come to at least `size` runs. A list is one request."""
     key = random.choice("abc")
     orders = [
@@ -18,10 +19,12 @@ def portion(random, number, size):
         {"job": "flaky", "calls": [[random.randint(1, 2)] for _ in range(8)], "followers": 4},
         {"job": "doomed", "calls": [[]], "followers": 2},
         {"job": "limited", "calls": [[key]] * 12, "key": key},
-        {"job": "flow", "calls": [[random.choice([1, 4, 25])] for _ in range(3)]},
         {"job": "once", "calls": [[]] * 3},
         {"job": "reporting", "calls": [[random.randint(1, 6)]]},
     ]
+    if is_upgraded:
+        orders.append({"job": "flow", "calls": [[random.choice([1, 4, 25])] for _ in range(3)]})
+        orders.append({"job": "typed", "calls": [[]] * 6})
     if number % 3 == 0:
         orders.append({"job": "slow", "calls": [[terms.LEASE * 1.5]]})
     if number % _BURST_EVERY == 0:
@@ -42,6 +45,7 @@ class Visitors:
 
     def __init__(self, ports):
         self._requests = queue.Queue()
+        self.are_buying = True
         self._leave = threading.Event()
         self._threads = [threading.Thread(target=self._visit, args=(port,)) for port in ports]
 
@@ -64,25 +68,35 @@ class Visitors:
         return self._requests.unfinished_tasks
 
     def _visit(self, port):
+        numbers = itertools.count()
         while not self._leave.is_set():
             try:
                 orders = self._requests.get(timeout=0.3)
             except queue.Empty:
-                _post(port, [])  # In request mode nothing runs without visitors.
+                # One order in four is rolled back. In request mode, it takes visitors to run jobs.
+                order = {"job": "order", "commits": next(numbers) % 4 > 0}
+                post(port, [order] if self.are_buying else [])
                 continue
-            if not (is_answered := _post(port, orders)):
+            if not (is_answered := post(port, orders)):
                 self._requests.put(orders)
             self._requests.task_done()
             if not is_answered:
                 self._leave.wait(0.2)
 
 
-def _post(port, orders):
-    connection = HTTPConnection("127.0.0.1", port, timeout=20)
+def post(port, orders):
+    """The pid that has carried them out, or None."""
+    status, body = ask(port, "POST", "/", json.dumps(orders))
+    return int(body) if status == 200 else None
+
+
+def ask(port, method, path, body=None, timeout=20):
+    connection = HTTPConnection("127.0.0.1", port, timeout=timeout)
     try:
-        connection.request("POST", "/", json.dumps(orders), {"Content-Type": "application/json"})
-        return connection.getresponse().status == 200
+        connection.request(method, path, body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        return response.status, response.read()
     except (OSError, HTTPException):
-        return False
+        return None, b""
     finally:
         connection.close()

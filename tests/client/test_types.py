@@ -1,6 +1,8 @@
 """Enums, dataclasses, named tuples and pydantic models, as arguments and results."""
 
 import subprocess
+import sys
+import types
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -226,3 +228,16 @@ def test_what_a_job_returns_never_fails_its_run(jobs, drain, returned, result):
     assert (follower.refresh().state, run.refresh().result) == ("succeeded", result)
     notes = [message.text for message in run.messages()]
     assert ["succeeded without a result" in note for note in notes] == [True] * (result is None)
+
+
+def test_a_package_that_another_thread_is_importing_does_no_harm(jobs, shop, drain, monkeypatch):
+    for name in ("pydantic.main", "sqlalchemy.orm", "sqlalchemy.util", "gevent.monkey"):
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+
+    @jobs.on("counted")
+    async def double(number: int) -> int:
+        return 2 * number
+
+    [run] = jobs.emit("counted", number=2)
+    drain()
+    assert run.refresh().result == 4

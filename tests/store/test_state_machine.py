@@ -252,7 +252,7 @@ class Store(RuleBasedStateMachine):
     def discard(self, number):
         run = self.pick(self.model.values(), number)
         may_go = run.stage in ENDED and not self.is_needed(run)
-        assert self.write(pruning.delete, [run.id]) == may_go
+        assert self.write(pruning.delete, [run.id]) == [run.id] * may_go
         if may_go:
             del self.model[run.id]
 

@@ -4,11 +4,15 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.waiting import wait_until
 
 PROJECT_ROOT = Path(__file__).parents[2]
+
+FLASK = (sys.executable, "-m", "tests.support.flask_command")
+"""The `flask` command, started in half the time."""
 
 # Leads the process group, and signals all of it once its input closes. That also happens when
 # the test run is killed outright, which no `finally` would survive.

@@ -8,6 +8,7 @@ import sys
 from textwrap import dedent
 from types import SimpleNamespace
 
+from tests.support.processes import FLASK
 from tests.support.waiting import wait_until
 
 LEDGER = '''
@@ -98,7 +99,8 @@ class Project:
         return self.app.jobs
 
     def flask(self, *arguments, module="app", **options):
-        return self._spawn([sys.executable, "-m", "flask", "--app", module, *arguments], **options)
+        command = FLASK if arguments[0] == "jobs" else (sys.executable, "-m", "flask")
+        return self._spawn([*command, "--app", module, *arguments], **options)
 
     def python(self, *arguments, **options):
         return self._spawn([sys.executable, *arguments], **options)

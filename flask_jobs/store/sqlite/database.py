@@ -71,6 +71,7 @@ class SQLite(Database):
         is_worth_it = free > max(used, _LEAST_TO_GIVE_BACK) and used < _MOST_TO_REWRITE
         if is_worth_it and not self.read(self.has_other_tables):
             self.execute_alone("VACUUM", writes=True)
+            self._open().flush()  # Only then does the file shrink, and it may never be quiet.
 
     def find_damage(self) -> str | None:
         first = self.peek(lambda db: db.value("PRAGMA integrity_check(1)"))
