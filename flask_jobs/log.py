@@ -4,8 +4,9 @@ import logging
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
@@ -30,23 +31,41 @@ class Logger(logging.Logger):
     def isEnabledFor(self, level: int) -> bool:
         return level > self.manager.disable and level >= self._real.getEffectiveLevel()
 
-    def handle(self, record: logging.LogRecord, app: Flask | None = None) -> None:
+    def handle(
+        self,
+        record: logging.LogRecord,
+        app: Flask | None = None,
+        masker: Callable[[str], str] = mask,
+    ) -> None:
         outlet = logging.Logger(self.name)  # Error trackers hook into its `callHandlers`.
         outlet.handlers = [_Delivery(self._real, app)]
         with suppress(Exception):  # Logging must never cost a run its outcome.
-            mask_record(record)
+            if mask_record(record, masker):
+                record.exc_info = None  # A handler could format it anew. `exc_text` stands for it.
             if self._real.filter(record):
                 outlet.callHandlers(record)
 
 
-def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> None:
-    """A record that has no secret stays as it is."""
-    if (masked := masker(text := record.getMessage())) != text:
-        record.msg, record.args = masked, ()
-    if record.exc_info and record.exc_info[1]:
-        text = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
-        if (masked := masker(text)) != text:  # A handler could format the exception anew.
-            record.exc_info, record.exc_text = None, record.exc_text or masked
+def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:
+    """It keeps its shape, which filters rely on. Returns whether its exception has a secret."""
+
+    def masked(value: Any) -> Any:
+        if isinstance(value, int | float):  # For %d.
+            return value
+        return value if (text := masker(str(value))) == str(value) else text
+
+    if isinstance(record.args, Mapping):
+        record.args = {key: masked(value) for key, value in record.args.items()}
+    elif record.args:
+        record.args = tuple(map(masked, record.args))
+    elif isinstance(record.msg, str | BaseException):
+        record.msg = masked(record.msg)
+    if not (record.exc_info and record.exc_info[1]):
+        return False
+    trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+    if has_secret := masker(trace) != trace:
+        record.exc_text = record.exc_text or masker(trace)
+    return has_secret
 
 
 class _Delivery(logging.NullHandler):

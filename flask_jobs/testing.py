@@ -1,9 +1,10 @@
-"""The pytest plugin, with the `job_tester` fixture."""
+"""`JobTester`, and the pytest plugin with its fixture `job_tester`."""
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
-import pytest
 from flask import Flask
 
 from flask_jobs.client.after_commit import after_commit
@@ -15,7 +16,7 @@ from flask_jobs.model import limits
 from flask_jobs.model.runs import Stage, to_datetime
 from flask_jobs.schedules.events import start_application
 from flask_jobs.store import tables
-from flask_jobs.store.location import choose_test_database
+from flask_jobs.store.location import choose_test_database, engines_of
 from flask_jobs.timing import Duration, parse_duration
 from flask_jobs.worker.inline import InlineWorker
 
@@ -55,6 +56,7 @@ class JobTester:
 
     def drain(self) -> list[Run]:
         """Do all that is due now. Returns the runs that finished, in order."""
+        _warn_of_open_transactions(self._client.app)
         finished: list[Run] = []
         for _ in range(_MOST_STEPS_AT_ONE_TIME):
             if (changed := self._worker.step()) is None:
@@ -98,9 +100,23 @@ class JobTester:
         client.under_test, client.synced = False, None
 
 
-@pytest.fixture
+def _warn_of_open_transactions(app: Flask) -> None:
+    """A SQLite database in memory has one connection, which the test and its jobs share."""
+    for engine in engines_of(app):
+        shared = vars(engine.pool).get("connection")
+        if getattr(getattr(shared, "dbapi_connection", None), "in_transaction", False):
+            text = "Commit before you run jobs. They would see the test's writes, and undo them."
+            warnings.warn(text, stacklevel=3)
+
+
 def job_tester(app: Flask) -> Iterator[JobTester]:
     """A `JobTester` for the `app` fixture."""
     tester = JobTester(app)
     yield tester
     tester.close()
+
+
+with suppress(ImportError):  # JobTester also serves unittest.
+    import pytest
+
+    job_tester = pytest.fixture(job_tester)

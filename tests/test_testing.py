@@ -1,12 +1,17 @@
 import asyncio
+import subprocess
+import sys
 import threading
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from flask import g, has_request_context
+from flask import Flask, g, has_request_context
+from flask_sqlalchemy import SQLAlchemy
 
-from flask_jobs import JobsError, current_run
+from flask_jobs import JobScheduler, JobsError, current_run
 from flask_jobs.testing import JobTester
+from tests.support.processes import child_environment
 
 
 @pytest.fixture
@@ -117,3 +122,19 @@ def test_an_async_test_can_run_an_async_job(jobs, job_tester):
         return job_tester.drain()
 
     assert [run.result for run in asyncio.run(async_test())] == [1]
+
+
+def test_the_tester_needs_no_pytest():
+    code = "import sys; sys.modules['pytest'] = None; from flask_jobs.testing import JobTester"
+    assert subprocess.run([sys.executable, "-c", code], env=child_environment()).returncode == 0
+
+
+def test_a_forgotten_commit_on_a_database_in_memory_is_named():
+    app = Flask(__name__)
+    app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"
+    db, _ = SQLAlchemy(app), JobScheduler(app)
+    with app.app_context(), closing(JobTester(app)) as tester:
+        db.session.execute(db.text("CREATE TABLE users (id)"))
+        db.session.execute(db.text("INSERT INTO users VALUES (1)"))
+        with pytest.warns(UserWarning, match="Commit before you run jobs"):
+            tester.drain()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from inspect import Parameter, formatannotation
+from inspect import Parameter
 from typing import Any
 
 from flask_jobs.model import typed_input, validators
@@ -48,10 +48,11 @@ class Field:
         if starred := _STARRED.get(self.parameter.kind):
             return starred[1]
         hint, default = self.annotation.hint, self.parameter.default
-        kind = "JSON, or else text" if hint is Any else formatannotation(hint)
-        if self.is_required or default is ... or self.is_sensitive:
+        kind = "JSON, or else text" if hint is Any else typed_input.describe(hint)
+        kind = kind[0].upper() + kind[1:]
+        if self.is_required or default is None or default is ... or self.is_sensitive:
             return f"{kind}. {'Required' if self.is_required else 'Optional'}."
-        shown = plain(default.value if isinstance(default, Enum) else default, name=self.name)
+        shown = plain(default.name if isinstance(default, Enum) else default, name=self.name)
         return f"{kind}. If left blank: {one_line(shown):.80}."
 
     @property
@@ -63,7 +64,7 @@ class Field:
         if hint is bool:
             return ["true", "false"]
         if isinstance(hint, type) and issubclass(hint, Enum):
-            return [str(member.value) for member in hint]
+            return [member.name for member in hint]
         values = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
         return [str(getattr(value, "value", value)) for value in values]
 

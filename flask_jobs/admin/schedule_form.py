@@ -66,6 +66,11 @@ class ScheduleForm:
 
     def catch_up_with(self, current: Self) -> None:
         """An interval is saved whole, so its unchanged parts must be as they are stored now."""
+        is_edited = any(map(self._is_changed, _TRIGGERS.get(self.texts["kind"], ())))
+        if is_edited and current.was["kind"] not in (self.was["kind"], _digest(self.texts["kind"])):
+            problem = "the kind of trigger has been changed meanwhile. Save again to replace that."
+            self.refuse(InvalidValue("kind", problem))
+            self.was["kind"] = current.was["kind"]
         for name in _TRIGGERS["every"] if current.texts["kind"] == "every" else ():
             if not self._is_changed(name):
                 self.texts[name], self.was[name] = current.texts[name], current.was[name]

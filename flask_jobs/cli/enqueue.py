@@ -124,7 +124,7 @@ def send(
     )
     if consumer is None:
         hint = did_you_mean(queue, [q for job in jobs.values() for q in job.consumes])
-        terminal.note(f"This app has no consumer for {queue!r}, so another must take it.{hint}")
+        terminal.note(f"This app has no consumer for {queue!r}, so it waits for another app.{hint}")
 
 
 def _enqueue(

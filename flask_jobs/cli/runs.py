@@ -93,7 +93,7 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
         "took": formatting.span(run["seconds"]),
         "detail": formatting.progress(run["progress"])
         if is_running or run["is_waiting"]
-        else run["error"],
+        else (run["error"] or "").partition("\n")[0],
     }
 
 

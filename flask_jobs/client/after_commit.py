@@ -1,6 +1,7 @@
 """What follows a change to runs, once it is committed: waking workers, signals and fan-outs."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from flask_jobs.client.client import Client
@@ -26,19 +27,19 @@ def send_run_signals(client: Client, run_signals: Iterable[RunSignal]) -> None:
         send_signal(client.app, signal, run=client.handle(run), **more)
 
 
-def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> int:
-    """Carry a command on to the followers and children of these runs, and count those.
+def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> Counter[str]:
+    """Carry a command on to the followers and children of these runs, and count those by stage.
 
     Workers help, and do the rest if this process ends first.
     """
-    database, ids, count = client.database, [run.id for run in changed], 0
+    database, ids, count = client.database, [run.id for run in changed], Counter[str]()
     if not ids:
-        return 0
+        return count
     while database.read(fan_outs.any_of, ids):
         began = time.monotonic()
         more = database.write(fan_out_batches.work) or []
         after_commit(client, more)
-        count += len(more)
+        count.update(run.stage for run in more)
         ids += [run.id for run in more if run.followed or run.claims]
         time.sleep(max(0.002, (time.monotonic() - began) / 2))  # Let other writers in.
     return count

@@ -54,7 +54,7 @@ class Counted(NamedTuple):
             before, at, runs = text.split("_")
             return cls(before, float(at), int(runs))
         except ValueError:
-            raise ValueError("give it as the count of the runs gave it.") from None
+            raise ValueError("pass on unchanged the value that came with the count.") from None
 
 
 @dataclass(slots=True)
@@ -137,7 +137,10 @@ def _apply_to(
     after_commit(client, saved)
     stopping = sum(run.stage == Stage.RUNNING for run in saved)
     applied.changed += len(matching & changed) - stopping
-    applied.stopping += stopping
-    applied.followed += len(changed - matching) + finish_fan_outs(client, saved)
+    others = finish_fan_outs(client, saved)
+    applied.stopping += stopping + (
+        others.pop(Stage.RUNNING, 0) if command is Command.CANCEL else 0
+    )
+    applied.followed += len(changed - matching) + others.total()
     applied.refused += sorted(matching - changed)
     applied.gone += len(ids) - len(matching)

@@ -29,7 +29,7 @@ def check_options(job: JobInfo, given: RunOptions) -> None:
         is_message = consumer_alias(given.queue or "") in job.aliases
         for option in ("priority", "host") if is_message else ("priority", "host", "queue"):
             if getattr(given, option) not in (None, getattr(job.options, option)):
-                problem = f"{job.name} is ordered, so no run of it may pass another."
+                problem = f"{job.name} is ordered, so all its runs must have the same."
                 raise InvalidValue(option, problem)
     wait = given.delay or given.debounce or given.at
     if (

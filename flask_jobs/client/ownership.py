@@ -69,6 +69,7 @@ class DefaultDatabaseGuard:
         if (version := self._registry.version) == self._checked_version:
             return
         if isinstance(database, SQLite):
+            _refuse_to_repeat_work(database)
             default_file.note(self._app, database.path)
         elif self._checked_version is None:
             _refuse_to_leave_work_behind(self._app, database)
@@ -102,6 +103,14 @@ def _owner_after(owner: Owner | None, me: Owner, database: Database) -> Owner:
             "the same app after a rename, run `flask jobs adopt` once."
         )
     return owner.joined_by(me) if owner else me
+
+
+def _refuse_to_repeat_work(database: SQLite) -> None:
+    if target := database.peek(transfer.moved_to):
+        raise WrongDatabase(
+            f"The jobs of {database.label} were transferred to {target}, and would run twice. Set "
+            "JOBS_DATABASE_URL to the database that this process should use."
+        )
 
 
 def _refuse_to_leave_work_behind(app: Flask, database: Database) -> None:

@@ -3,11 +3,14 @@
 import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import Signature
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import validators
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.options import JobOptions
+from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import lanes, pauses
@@ -73,6 +76,14 @@ def job_called(client: Client, name: str) -> JobInfo:
     """A job of this app, or one that only other workers have."""
     name = validators.parse_value("job", name, validators.name)
     return client.database.read(client.catalog.find, name) or client.catalog.job(name)
+
+
+def job_to_steer(client: Client, name: str) -> JobInfo:
+    """Like `job_called`, but one that is paused may have left the code since."""
+    name = validators.parse_value("job", name, validators.name)
+    if name not in client.catalog.jobs and name in read_pauses(client).jobs:
+        return JobInfo(name, (), Parameters(Signature()), JobOptions())
+    return job_called(client, name)
 
 
 def read_pauses(client: Client) -> Pauses:

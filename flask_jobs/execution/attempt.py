@@ -24,8 +24,8 @@ from flask_jobs.model.text import storable
 
 _forked_by: Claim | None = None
 """In a process that a job has forked, the claim of that job."""
-_without_results: set[str] = set()
-"""The jobs that have been logged for returning what cannot be stored."""
+_logged: set[tuple[str, str]] = set()
+"""Jobs, each with a problem that it has been warned of."""
 
 
 def begin(claim: Claim) -> AppContext:
@@ -53,8 +53,8 @@ def succeeded(claim: Claim, result: Any) -> Outcome:
         claim.raise_if_stopped()
     if (steps := journal.close(claim)) and isinstance(steps.unwinding, Waiting):
         raise WorkflowError(
-            f"The job swallowed the exception by which {steps.unwinding.step.name!r} waits. Catch "
-            "Exception, not BaseException, and do not return from a finally block."
+            f"The job swallowed the exception that suspends it at {steps.unwinding.step.name!r}. "
+            "Catch Exception, not BaseException, and do not return from a finally block."
         )
     if steps and steps.unwinding:
         raise steps.unwinding
@@ -82,19 +82,29 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
     return outcome_of_error(claim, error, at_step, is_final=steps.is_settled(error))
 
 
+def warn_of_lost_writes(claim: Claim) -> None:
+    """Call this once the job and its wrappers have returned, in its app context."""
+    if uncommitted.has_writes():
+        _warn(claim, "The job returned without committing its database writes. Commit them.")
+
+
 def _encode(claim: Claim, result: Any) -> str | None:
     """The work is done, so a result that cannot be stored is left out and fails nothing."""
     try:
         return claim.job.parameters.annotations.result.encode(result, "the result", lenient=True)
     except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
-        text = f"{error} The run has succeeded without a result."
-    text = storable(text, limits.MESSAGE_LENGTH, claim.masker)
+        _warn(claim, "The run has succeeded without a result.", cause=f"{error} ")
+        return None
+
+
+def _warn(claim: Claim, problem: str, cause: str = "") -> None:
+    """Tell each run, and the log once for each job. The cause may quote the job's data."""
+    text = storable(cause + problem, limits.MESSAGE_LENGTH, claim.masker)
     claim.reports.add(LOG, "WARNING", text)
-    if claim.job.name not in _without_results:
-        _without_results.add(claim.job.name)
-        shown = "Its result cannot be stored." if claim.run.sensitive else text
+    if (claim.job.name, problem) not in _logged:
+        _logged.add((claim.job.name, problem))
+        shown = problem if claim.run.sensitive else text
         logger.warning("Run %s of %s: %s", claim.run.id, claim.job.name, shown)
-    return None
 
 
 def app_context(claim: Claim) -> AppContext:

@@ -59,6 +59,7 @@ def main(request: dict[str, Any]) -> None:
         is_logged = False
     else:
         claim = Claim(client, run)
+        claim.outer_span = request["span"]
         claim.may_wait, claim.on_wait = request["may_wait"], lambda: tell(claim.awaited)
         outcome, is_logged = _execute(claim), True
     with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.

@@ -78,6 +78,8 @@ class Claim:
         """Seconds for which another job blocked the loop. They do not count towards the timeout."""
         self.has_skipped_work = False
         """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
+        self.outer_span: dict[str, dict[str, str]] | None = None
+        """In an isolated job's process. The attempt's span is the worker's, to outlast a kill."""
         self._reason: str | None = None
         self._reports: Reports | None = None  # Most jobs report nothing.
 

@@ -84,7 +84,9 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
     except LoopAbandoned:
         if not entered.done():
             raise
-        logger.error("%r cannot be left, since another job has blocked its event loop.", manager)
+        logger.error(
+            "The wrapper %r could not finish: another job has blocked the event loop.", manager
+        )
     if raised:
         raise raised
 
@@ -99,6 +101,7 @@ async def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)
+            attempt.warn_of_lost_writes(claim)
         return attempt.succeeded(claim, result)
     except BaseException as error:  # noqa: BLE001  It becomes the attempt's outcome.
         return attempt.failed(claim, error)

@@ -2,20 +2,22 @@
 
 import logging
 import random
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import timedelta
+from traceback import walk_tb
 
 from flask_jobs.client.client import Client
 from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.journal import WorkflowError
-from flask_jobs.log import logger, mask_record
+from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error, where_raised
-from flask_jobs.secrets.masking import Masker
+from flask_jobs.secrets import mask
 from flask_jobs.timing import format_duration
 
 DEFAULT_ATTEMPTS = 5
@@ -67,7 +69,7 @@ def log_outcome(
     client: Client,
     outcome: Outcome,
     error: BaseException | None = None,
-    masker: Masker | None = None,
+    masker: Callable[[str], str] = mask,
 ) -> None:
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     is_final = outcome.ending in _FAILURES and outcome.retry_in is None
@@ -79,10 +81,7 @@ def log_outcome(
         else nullcontext()
     ):
         if logger.isEnabledFor(level):
-            record = _log_record(level, outcome, error)
-            with suppress(Exception):  # An exception's own attributes can raise.
-                mask_record(record, masker or Masker())
-            logger.handle(record, client.app)
+            logger.handle(_log_record(level, outcome, error), client.app, masker)
 
 
 def log_failure(client: Client, run: RunRecord) -> None:
@@ -96,6 +95,7 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
     if outcome.retry_in is not None:
         wait = timedelta(seconds=round(outcome.retry_in, 0 if outcome.retry_in > 10 else 1))
         retry = f", and is tried again in {format_duration(wait)}"
+    place = _place_of(error)
     if error is not None and run.sensitive:
         summary, trace, error = f"{type(error).__name__} {HIDDEN}", where_raised(error), None
     if outcome.ending not in _FAILURES:
@@ -103,9 +103,14 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
     info = None if error is None else (type(error), error, error.__traceback__)
     template = f"Attempt %d of {_job(run)} (run %s) ended as {outcome.ending}%s: %s"
     message = template, (run.attempt, run.id, retry, summary)
-    record = logger.makeRecord(logger.name, level, __file__, 0, *message, info, extra=_extra(run))
+    record = logger.makeRecord(logger.name, level, *place, *message, info, extra=_extra(run))
     record.exc_text = trace and trace.rstrip()
     return record
+
+
+def _place_of(error: BaseException | None) -> tuple[str, int]:
+    frames = list(walk_tb(error.__traceback__ if error is not None else None))
+    return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else (__file__, 0)
 
 
 def _job(run: RunRecord) -> str:

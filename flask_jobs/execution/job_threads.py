@@ -24,9 +24,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     """`function`, with the caller's context variables and a new app context for each call."""
     lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     if any(is_lazy(function) for is_lazy in lazy):
-        raise TypeError(
-            f"carry needs a plain function: the body of {function!r} runs after its call."
-        )
+        raise TypeError(f"carry needs a plain function: {function!r} is async or a generator.")
     if not has_app_context():
         return function
     claim, variables, inherited = current_claim.get(), contextvars.copy_context(), dict(vars(g))

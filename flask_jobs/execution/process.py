@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from flask_jobs.execution import origin
+from flask_jobs.execution import origin, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome, outcome_of_error
 from flask_jobs.model.errors import DatabaseError, Fail
@@ -30,6 +30,11 @@ class ChildDied(Exception):
 
 def execute(claim: Claim) -> Outcome:
     """Run the job to its end in a new process. Whatever it does, this returns an outcome."""
+    with tracing.attempt(claim) as span:
+        return tracing.end(span, _outcome(claim))
+
+
+def _outcome(claim: Claim) -> Outcome:
     claim.started_at = time.monotonic()
     try:
         claim.raise_if_stopped()
@@ -65,6 +70,7 @@ def _request(claim: Claim) -> str:
         "database": client.database.label,
         "run": claim.run._asdict(),
         "may_wait": claim.may_wait,
+        "span": tracing.headers(client),
     }
     return json.dumps(request)
 

@@ -15,6 +15,8 @@ from flask_jobs.model.text import describe_error
 from flask_jobs.registry.tracer import Attributes, Failure, SpanKind, Spans, messaging, spans
 from flask_jobs.secrets.masking import Masker
 
+Headers = dict[str, dict[str, str]]
+
 _entered: ContextVar[str | None] = ContextVar("flask_jobs.traced_run", default=None)
 _UNTRACED = nullcontext(Spans())
 
@@ -22,6 +24,11 @@ _UNTRACED = nullcontext(Spans())
 def attempt(claim: Claim) -> AbstractContextManager[Spans]:
     """Pass what it yields to `end`."""
     return _attempt(claim) if claim.client.registry.tracers else _UNTRACED
+
+
+def headers(client: Client) -> Headers:
+    """The current span, for an isolated job's process."""
+    return {tracer.meta_key: tracer.headers() for tracer in client.registry.tracers}
 
 
 def end(span: Spans, outcome: Outcome) -> Outcome:
@@ -84,16 +91,19 @@ def _attempt(claim: Claim) -> Iterator[Spans]:
     with ExitStack() as stack:
         span = Spans()
         try:
-            _enter(stack, claim.client, run, claim.masker)
-            tracers, name = claim.client.registry.tracers, f"process {run.queue}"
-            span = stack.enter_context(spans(tracers, SpanKind.PROCESS, name, attributes))
+            _enter(stack, claim.client, run, claim.masker, claim.outer_span)
+            if claim.outer_span is None:
+                tracers, name = claim.client.registry.tracers, f"process {run.queue}"
+                span = stack.enter_context(spans(tracers, SpanKind.PROCESS, name, attributes))
         except Exception:  # Such as the app's own sampler.
             logger.exception("Run %s goes on without its trace.", run.id)
         yield span
 
 
-def _enter(stack: ExitStack, client: Client, run: RunRecord, masker: Masker) -> None:
-    meta = codec.decode(run.meta) or {}
+def _enter(
+    stack: ExitStack, client: Client, run: RunRecord, masker: Masker, span: Headers | None = None
+) -> None:
+    meta = span or codec.decode(run.meta) or {}
     stack.callback(_entered.reset, _entered.set(run.id))
     for tracer in client.registry.tracers:
         stack.enter_context(tracer.entering(run, meta.get(tracer.meta_key) or {}, masker))

@@ -1,4 +1,4 @@
-"""Notices writes of a job's, through Flask-SQLAlchemy, that have not been committed."""
+"""Notices writes of a job's, through the app's SQLAlchemy engines, that have not been committed."""
 
 import re
 import weakref
@@ -6,7 +6,9 @@ from typing import Any
 
 from flask import Flask, current_app, g, has_app_context
 
+from flask_jobs import loaded
 from flask_jobs.execution.claim import current_claim
+from flask_jobs.store.location import engines_of
 
 _WRITE = re.compile(
     r"\s*(/\*.*?\*/\s*)?(insert|update|delete|replace|merge"
@@ -20,24 +22,23 @@ _writes: weakref.WeakKeyDictionary[object, set[tuple[Any, Any]]] = weakref.WeakK
 
 def watch(app: Flask) -> None:
     """Begin to listen to the app's engines, before its first job writes."""
-    if (db := app.extensions.get("sqlalchemy")) is None or app in _watched:
+    if app in _watched:
         return
-    from sqlalchemy import event
+    for engine in engines_of(app):
+        from sqlalchemy import event
 
-    with app.app_context():
-        for engine in db.engines.values():
-            event.listen(engine, "after_cursor_execute", _note_statement)
-            event.listen(engine, "rollback_savepoint", _forget_savepoint)
+        event.listen(engine, "after_cursor_execute", _note_statement)
+        event.listen(engine, "rollback_savepoint", _forget_savepoint)
     _watched.add(app)
 
 
 def has_writes() -> bool:
-    if not has_app_context() or (db := current_app.extensions.get("sqlalchemy")) is None:
+    if not (loaded.attribute("sqlalchemy", "event") and has_app_context()):
         return False
     if any(transaction.is_active for transaction, _ in _writes_here()):
         return True
     _writes_here().clear()
-    if not db.session.registry.has():
+    if (db := current_app.extensions.get("sqlalchemy")) is None or not db.session.registry.has():
         return False
     from flask_jobs.client import commit_hooks
 

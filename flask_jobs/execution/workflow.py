@@ -11,6 +11,7 @@ from flask_jobs.execution import children, job_threads, journal, steps, waits
 from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.claim import current_branch, current_claim
 from flask_jobs.execution.journal import Journal, Waiting, inside_step
+from flask_jobs.model import masks
 from flask_jobs.model.errors import JobsError
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.timing import Duration
@@ -26,6 +27,7 @@ class Workflow:
         """Call the function and store its result, or raise `StepFailed`. Outside a run, call it."""
         if (claim := job_threads.claim_for("step")) is None:
             return function(*args, **kwargs)
+        masks.learn_keywords(claim.masker, kwargs)
         result: R = steps.run(journal.of(claim), name, function, lambda: function(*args, **kwargs))
         return result
 
@@ -53,6 +55,7 @@ class Workflow:
         call = partial(function, *args, **kwargs)
         if (claim := current_claim.get()) is None:
             return await steps.awaited(function, call)
+        masks.learn_keywords(claim.masker, kwargs)
         its = journal.of(claim)
         return await _sparing_other_steps(its, steps.run_async(its, name, function, call))
 

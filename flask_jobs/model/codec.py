@@ -121,7 +121,7 @@ class _Flattener:
             raise _Unstorable(f"{refusal}. Use {_SUPPORTED}; for a database row, pass its id")
         plain = _COPIERS[base](value) if base in _COPIERS else value
         if base is dict and plain != value:  # A MultiDict would lose all but its first values.
-            raise _Unstorable(f"{refusal}, since it is more than a dict. Make a plain one of it")
+            raise _Unstorable(f"{refusal}, since it would lose values. Convert it to a dict")
         return base, plain
 
     def _flatten_container(self, value: Any, depth: int) -> Any:

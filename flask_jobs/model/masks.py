@@ -1,13 +1,13 @@
 """The secrets in one run's own data, which must not show in its errors or messages either."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.secrets.masking import Masker
-from flask_jobs.secrets.secret_names import HINT
+from flask_jobs.secrets.secret_names import HINT, is_secret
 
 HIDDEN = "(hidden: this job is sensitive)"
 
@@ -28,7 +28,17 @@ def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
 def learn(masker: Masker, name: str, encoded: str | None) -> None:
     """From a stored value, such as a step's result."""
     if encoded and HINT.search(f"{name} {encoded}"):
-        masker.learn(name, codec.decode(encoded))
+        # A step called "reset password" may return "done" or a summary, and neither is a secret.
+        value = codec.decode(encoded)
+        masker.learn(
+            name if isinstance(value, str | int) and not str(value).isalpha() else "", value
+        )
+
+
+def learn_keywords(masker: Masker, kwargs: Mapping[str, Any]) -> None:
+    """From the call of a step, whose other arguments may be too large to look through."""
+    for name in filter(is_secret, kwargs):
+        masker.learn(name, kwargs[name])
 
 
 def named(job: JobInfo | None, args: Sequence[Any]) -> list[tuple[str, Any]]:

@@ -65,7 +65,7 @@ def _hidden_difference(given: Any, rebuilt: Any) -> str | None:
     private = getattr(given, "__pydantic_private__", None) or {}
     for name in (theirs.keys() | private.keys()) - fields.keys():
         if ours.get(name) != theirs.get(name):
-            return f"{name!r} of {type(given).__name__} is no field, and would come back changed"
+            return f"{name!r} of {type(given).__name__} is not a field, so it would be lost"
     return None
 
 

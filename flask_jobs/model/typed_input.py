@@ -11,7 +11,7 @@ from enum import Enum
 from functools import partial
 from typing import Annotated, Any
 
-from flask_jobs.model import validators
+from flask_jobs.model import kinds, validators
 from flask_jobs.model.annotations import Annotation, Annotations, converter, rewritten
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.timing import parse_duration, parse_time_of_day
@@ -25,6 +25,13 @@ _OWN_FORMS: dict[object, tuple[validators.Parser, str]] = {
     bytes: (partial(base64.b64decode, validate=True), "bytes in Base64"),
 }
 """Types that are written as elsewhere in Flask-Jobs. pydantic would read "2030" as a timestamp."""
+_IN_WORDS: dict[object, str] = {
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    dict: "a JSON object",
+    **dict.fromkeys((list, tuple, set), "a JSON list"),
+}
 _UNIONS = (typing.Union, types.UnionType)
 
 
@@ -57,6 +64,23 @@ def from_word(annotation: Annotation, text: str) -> Any:
             except ValueError as error:
                 problems.append(str(error))
     raise ValueError(f"{text!r:.60} does not fit: {problems[0]}.")
+
+
+def describe(hint: Any) -> str:
+    """What to type for this annotation."""
+    if typing.get_origin(hint) in _UNIONS:
+        choices = (choice for choice in typing.get_args(hint) if choice is not types.NoneType)
+        return " or ".join(map(describe, choices))
+    if typing.get_origin(hint) is Annotated:
+        return describe(typing.get_args(hint)[0])
+    kind = typing.get_origin(hint) or hint
+    if kind is typing.Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
+        return "one of its choices"
+    if isinstance(kind, type) and kind in _OWN_FORMS:
+        return _OWN_FORMS[kind][1]
+    if kinds.is_structured(kind):
+        return f"a JSON object for {kind.__name__}"
+    return _IN_WORDS.get(kind) or str(getattr(kind, "__name__", "a value"))
 
 
 def _meanings(hint: Any, text: str) -> list[Any]:

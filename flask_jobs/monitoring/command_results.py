@@ -29,7 +29,7 @@ def describe(client: Client, command: Command, applied: Applied, filters: Mappin
         )
     if applied.stopping:
         running = plural(applied.stopping, "running run")
-        parts.append(f"Asked {running} to stop, which may yet succeed.")
+        parts.append(f"Asked {running} to stop. A job that ends first still succeeds.")
     if applied.followed:
         parts.append(f"That also changed {plural(applied.followed, 'run')} that depended on them.")
     if applied.refused:
@@ -46,9 +46,9 @@ def describe(client: Client, command: Command, applied: Applied, filters: Mappin
 def why_refused(client: Client, command: Command, run: Run) -> str:
     """Why a command has not applied to a run."""
     if command is Command.DISCARD and run.finished:
-        return "a run that has not succeeded gathers it, or waits for it"
+        return "its parent, or a run that is to start after it, still needs it"
     if command is Command.RETRY and run.record.is_waiting:
-        return "it is at a wait, which has a command of its own to end it"
+        return "it is at a wait. End the wait to let it go on"
     if command is Command.RETRY and run.record.stage in changes.RETRYABLE:
         if parent := client.database.read(dependencies.discarded_parent, run.id):
             return f"it is to start after run {parent}, which has been deleted"

@@ -54,6 +54,7 @@ class Presenter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._published: dict[str, Any] | None = None
+        self._steps: dict[str, list[Step]] = {}
         self._maskers: dict[str, Masker] = {}
 
     def run(self, run: Run) -> dict[str, Any]:
@@ -63,11 +64,11 @@ class Presenter:
             "id": record.id,
             "job": run.job,
             "state": record.state.value,
-            "name": plain(record.name),
+            "name": self._label(run, record.name),
             "queue": record.queue,
             "priority": record.priority,
-            "category": plain(record.category),
-            "key": plain(record.key),
+            "category": self._label(run, record.category),
+            "key": self._label(run, record.key),
             "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
@@ -91,7 +92,7 @@ class Presenter:
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
         awaited = self._client.database.read(dependencies.parents_of, run.id, _LINKS_SHOWN)
-        shown_steps = self.steps(run)  # First, since their secrets may be in the error.
+        self._latest_steps(run)
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
@@ -99,7 +100,7 @@ class Presenter:
             "message_count": run.record.message_count,
             "starts_after": self.links(awaited),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
-            "steps": shown_steps,
+            "steps": self.steps(run),
             "failed_at_step": run.record.at_step if run.finished else None,
             "waits_at_step": run.record.at_step if run.record.is_waiting else None,
             "notifications": self._notifications(run),
@@ -112,10 +113,7 @@ class Presenter:
 
     def steps(self, run: Run) -> list[dict[str, Any]]:
         """The latest of them."""
-        latest = run.steps(_STEPS_SHOWN)
-        for step in [step for step in latest if step.record.result != steps.NOT_LOADED]:
-            masks.learn(self._masker(run), step.name, step.record.result)
-        return [self._step(run, step) for step in latest]
+        return [self._step(run, step) for step in self._latest_steps(run)]
 
     def arguments(self, run: Run) -> dict[str, Any]:
         args, kwargs = codec.decode(run.record.arguments)
@@ -124,6 +122,7 @@ class Presenter:
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
         shown, masker = () if self.is_sensitive(run) else messages, self._masker(run)
+        self._latest_steps(run)
         for message in shown:
             masker.learn("", message.data)
         return [
@@ -179,10 +178,21 @@ class Presenter:
         shown = [plain(value, masker, name) for name, value in named]
         return {"args": shown, "kwargs": plain(kwargs, masker)}
 
+    def _label(self, run: Run, text: str | None) -> str | None:
+        return text and self._masker(run)(text)
+
     def _masker(self, run: Run) -> Masker:
         if run.id not in self._maskers:
             self._maskers[run.id] = masks.masker_of(run.record, self._job(run.record.job))
         return self._maskers[run.id]
+
+    def _latest_steps(self, run: Run) -> list[Step]:
+        """The run's masker learns their secrets, which may be in its errors and messages too."""
+        if run.id not in self._steps:
+            self._steps[run.id] = latest = run.steps(_STEPS_SHOWN)
+            for step in [step for step in latest if step.record.result != steps.NOT_LOADED]:
+                masks.learn(self._masker(run), step.name, step.record.result)
+        return self._steps[run.id]
 
     def _job(self, name: str) -> Any:
         if name in (local := self._client.catalog.jobs):

@@ -85,7 +85,9 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
         text = f"The queue {run.queue!r} has all the threads that JOBS_QUEUE_THREADS gives it."
         return Reason(text, [holder.id for holder in holders[:_RUNS_NAMED]])
     if run.crashes >= CRASHES_BEFORE_ALONE:
-        return Reason(f"It was in {run.crashes} crashes, so it waits to be kept apart.")
+        return Reason(
+            f"Its worker crashed {run.crashes} times, so it waits until it can run alone."
+        )
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")

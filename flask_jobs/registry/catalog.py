@@ -118,9 +118,11 @@ class Catalog:
             except (InvalidValue, NotFound) as error:  # It must not stop the other schedules.
                 mistakes.append(f"JOBS_SCHEDULES[{name!r}] is ignored: {error}")
 
-        queues = [job.options.queue for job in self._definitions]
-        queues += [its.fields.get("queue") or "" for its in declarations.values()]
-        masking.never_mask([*self.jobs, *queues, *declarations])
+        masking.never_mask(
+            [*self.jobs, *declarations, *(j.options.queue for j in self._definitions)]
+        )
+        for declared in declarations.values():
+            masking.never_mask(text for text in declared.fields.values() if isinstance(text, str))
         self._decorated = decorated
         self.declarations = declarations
         self.former_names = former_names

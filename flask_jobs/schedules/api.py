@@ -89,7 +89,8 @@ class Schedules:
         def emptied(known: ScheduleRecord, edits: Fields) -> Fields:
             if known.declared is None:
                 raise InvalidValue(
-                    "name", f"{known.name!r} is not declared, so there is no original."
+                    "name",
+                    f"{known.name!r} is not declared in code or config, so it cannot be reset.",
                 )
             return {}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from flask_jobs.secrets import places, spellings
 from flask_jobs.secrets.names import Name
 from flask_jobs.secrets.secret_names import is_secret, is_secret_setting
+from flask_jobs.secrets.spellings import SHORTEST
 
 MASK = "********"
 
@@ -21,19 +22,28 @@ class Masker:
     """Hides secrets in text, along with those that it has learned from one run's data."""
 
     def __init__(self) -> None:
-        self._spellings: set[str] = set()
+        self._by_ending: dict[str, set[str]] = {}
+        """The spellings by their last characters, since a run may have thousands of tokens."""
 
     def learn(self, name: str, value: object) -> None:
-        for names, text in _texts_in(value, (name,)):
-            if any(is_secret(each, text) for each in names):
-                self._spellings.update(spellings.of_secret(str(text)))
-            elif isinstance(text, str):
+        for names, item in _texts_in(value, (name,)):
+            text = str(item)
+            # Of credentials={"user": "admin", "key": "s3cret-key"}, "admin" is too common a word.
+            if any(is_secret(each, item) for each in (names[-1:] if _is_ordinary(text) else names)):
+                self._add(text)
+            else:
                 for start, end in places.in_text(text):
-                    self._spellings.update(spellings.of_secret(text[start:end]))
+                    self._add(text[start:end])
+
+    def _add(self, secret: str) -> None:
+        for spelling in spellings.of_secret(secret):
+            self._by_ending.setdefault(spelling[-SHORTEST:], set()).add(spelling)
 
     def __call__(self, text: str) -> str:
-        known = (_spellings | self._spellings) - _names if _spellings or self._spellings else ()
-        spans = [span for spelling in known for span in spellings.find(spelling, text)]
+        known = set(_spellings)
+        for ending in {text[n : n + SHORTEST] for n in range(len(text) if self._by_ending else 0)}:
+            known.update(self._by_ending.get(ending, ()))
+        spans = [span for spelling in known - _names for span in spellings.find(spelling, text)]
         pieces: list[str] = []
         done = 0
         for start, end in sorted([*spans, *places.in_text(text)]):
@@ -60,16 +70,16 @@ def remember(name: Name, value: object) -> None:
 
 
 def never_mask(names: Iterable[str]) -> None:
-    """For the names of jobs, queues and schedules, even if a decrypted value is one."""
+    """For the names of jobs, queues, schedules and zones, even if a decrypted value is one."""
     _names.update(list(names))
 
 
 def was_decrypted(setting: str, *keys: str) -> bool:
     """Whether this part of a setting, or a part of that, was encrypted in a file."""
     # As `from_prefixed_env` reads it, FLASK_A__b is the key b of the setting A.
-    wanted = "".join(f"__{key}" for key in keys) + "__"
+    wanted = "".join(f"{key}__" for key in keys)
     for name in _decrypted.copy():
-        _, found, rest = "".join(f"{part}__" for part in name).partition(setting)
+        _, found, rest = "".join(f"{part}__" for part in name).partition(f"{setting}__")
         if found and (wanted.startswith(rest) or rest.startswith(wanted)):
             return True
     return False
@@ -77,7 +87,9 @@ def was_decrypted(setting: str, *keys: str) -> bool:
 
 def _is_ordinary(text: str) -> bool:
     """A whole section is encrypted, with its "orders" and 100000. Masking those shreds messages."""
-    return len(text.strip()) < (16 if text.isalpha() else 12 if text.isdigit() else 8)
+    return len(text.strip()) < (
+        16 if text.replace("_", "").isalpha() else 12 if text.isdigit() else 8
+    )
 
 
 def _texts_in(value: object, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | int]]:

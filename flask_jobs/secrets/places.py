@@ -7,60 +7,84 @@ from flask_jobs.secrets.secret_names import HINT, is_secret
 
 Span = tuple[int, int]
 
-# A password may hold an unquoted "@" or "/", but a port with a path after it is no password.
-_URL_PASSWORD = re.compile(r"://[^/\s:\[]*:([^/\s]+|(?!\d+\b|/)[^\s@]{1,200})@")
-_NAME = re.compile(
-    r"""(?<![\w-])([\w-]{1,64})(?:\]?=|\\?['"]?\]?\ ?[:=]\ ?|\\?['"],\ ?(?=\\?b?['"]))"""
-)
-_QUOTED = re.compile(
-    r"""b?(\\?['"])(?:(?:Bearer|Basic|Token)\ )?(?P<value>[^\n]{1,4000}?)(?<!\\)\1"""
-)
-_IN_QUERY = re.compile(r"""(?P<value>[^\s&;#'"<>]+)""")
-_UNQUOTED = re.compile(
-    r"""(?:Bearer|Basic|Token)\ (?P<value>[^\s'",;]+)
-    | (?P<credential>(?=[^\s,;(\[]*\d)[^\s,;'"()\[\]{}]{6,}) (?![^\s,;)])  # Not words, nor code.
-    | (?<==) (?P<word>[^\s,;'"()\[\]{}=]+) (?!\S)""",
+_UNNAMED = re.compile(
+    r"""# A password may hold an unquoted "@" or "/", but a port with a path after it is none.
+    ://[^/\s:\["',?\#]*:(?!\d+[?\#"',])(?P<password>[^/\s"]+|(?!\d+\b|/)[^\s@"]{1,200})@
+    | ://(?P<user_that_is_a_token>(?=[a-z_]*[A-Z\d])[\w-]{20,})@
+    | \b[Bb]earer\ (?P<bearer>(?=[^\W\d]*\d)[\w.~+/=-]{8,})
+    | \b(?P<web_token>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})""",
     re.VERBOSE,
 )
+_NAME = re.compile(r"(?<![\w-])[\w-]{1,64}(?=[:=%\]'\"\\ ])")
+_SCHEME = "(?:(?:Bearer|Basic|Token|ApiKey|Digest) )?"
+_QUOTED = rf"""b?(?P<quote>\\?['"]){_SCHEME}(?P<value>[^\n]{{0,4000}}?)(?<!\\)(?P=quote)"""
+_END_OF_NAME = r"""\\?['"]?\]?"""
+
+_IN_QUERY = re.compile(r"""(?:\]|%5D)?(?:=|%3D)(?P<value>[^\s&;#'"<>]+)""")
+"""?token=abc"""
+_WITH_QUOTES = re.compile(rf"{_END_OF_NAME} ?[:=] ?{_QUOTED}")
+"""'token': 'abc', or token="abc"."""
+_NUMBER = re.compile(r"""\\?['"]: ?(?P<value>\d+)""")
+_ASSIGNED = re.compile(r"""=(?P<value>[^\s,;'"=][^\s,;'"]*?)\)*(?![^\s,;'"])""")
+"""password=abc"""
+_AFTER_COLON = re.compile(
+    r": (?P<value>(?=[^\W\d]{0,64}\d)[\w.~+/=!@#$%^&*-]{8,}|[\w-]{24,})(?!\()"
+)
+"""Invalid token: ab12cd34, but not an ordinary word in that place."""
+_HEADER = re.compile(rf""": {_SCHEME}(?P<value>[^\s'"]+(?:; [^\s'"]+)*)""", re.I)
+_PAIR = re.compile(rf"""\\?['"], ?{_QUOTED}""")
+"""('Cookie', 'abc'), or '--password', 'abc'."""
+_OPTION = re.compile(r" (?P<value>[^\s-]\S*)")
+
+_HEADER_NAME = re.compile(r"Authorization|Cookie|[A-Z]\w*(-[A-Z]\w*)+")
 _SIGNED = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
-_SHORTEST_SIGNATURE = 16
+_SHORTEST, _SHORTEST_SIGNATURE = 3, 16
 
 
 def in_text(text: str) -> Iterator[Span]:
     if not HINT.search(text):
         return
-    yield from (found.span(1) for found in _URL_PASSWORD.finditer(text))
+    yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
+    done = 0
     for named in _NAME.finditer(text):
-        name, is_in_query = (
-            named[1],
-            text[named.start() - 1 : named.start()] in ("?", "&", ";", "#"),
-        )
-        is_signed = is_in_query and name.lower() in _SIGNED
-        if not (is_secret(name) or is_signed) or _is_in_a_list(text, named):
+        name = named[0]
+        if named.start() < done or not (is_secret(name) or name.lower() in _SIGNED):
             continue
-        pattern = _IN_QUERY if is_in_query else _UNQUOTED
-        if found := _QUOTED.match(text, named.end()) or pattern.match(text, named.end()):
-            start, end = found.span(found.lastgroup or 0)
-            if is_secret(name, _as_value(text[start:end])) or end - start >= _SHORTEST_SIGNATURE:
-                yield start, end
+        for form in _forms_after(name, text, named.start()):
+            if found := form.match(text, named.end()):
+                if _is_worth_hiding(name, found["value"]):
+                    done = found.end()
+                    yield found.span("value")
+                break
 
 
 def names_in(items: Sequence[object]) -> list[str]:
-    """The name that each item of a list goes by, as in a header's pair or a command line."""
-    labels = [item if isinstance(item, str) and " " not in item else "" for item in items[:-1]]
-    return ["", *(label if len(items) == 2 or label.startswith("--") else "" for label in labels)][
-        : len(items)
-    ]
+    """The name that each item goes by: the first of a pair, or the option before it."""
+    names = [""] * len(items)
+    for place, item in enumerate(items[:-1], start=1):
+        is_a_name = isinstance(item, str) and re.fullmatch(r"[\w-]+", item)
+        if is_a_name and (len(items) == 2 or str(item).startswith("--")):
+            names[place] = str(item)
+    return names
 
 
-def _is_in_a_list(text: str, named: re.Match[str]) -> bool:
-    """A comma makes a name of only the first of a pair, such as ('Cookie', '...')."""
-    return "," in named[0] and not text[max(0, named.start() - 5) : named.start()].rstrip(
-        "\\'\"b"
-    ).endswith(("(", "["))
+def _forms_after(name: str, text: str, start: int) -> list[re.Pattern[str]]:
+    before = text[max(0, start - 200) : start]
+    if before.endswith(("?", "&", ";", "#", "%")):
+        return [_WITH_QUOTES, _IN_QUERY]
+    if name.lower() in _SIGNED:
+        return []
+    if name.startswith("--"):
+        return [_WITH_QUOTES, _ASSIGNED, _PAIR, _OPTION]
+    if _HEADER_NAME.fullmatch(name):
+        return [_WITH_QUOTES, _HEADER, _PAIR]
+    # A traceback indents its lines of code, where login(password=password) hides nothing.
+    is_code = before.rpartition("\n")[2].startswith("    ")
+    return [_WITH_QUOTES, _NUMBER, _AFTER_COLON] + [_ASSIGNED] * (not is_code)
 
 
-def _as_value(text: str) -> object:
-    return (
-        None if text.lower() in ("none", "null", "true", "false") else 0 if text.isdigit() else text
-    )
+def _is_worth_hiding(name: str, value: str) -> bool:
+    if name.lower() in _SIGNED:
+        return len(value) >= _SHORTEST_SIGNATURE
+    is_blank = len(value) < _SHORTEST or value.lower() in ("none", "null", "true", "false")
+    return not is_blank and is_secret(name, 0 if value.isdigit() else value)

@@ -14,19 +14,22 @@ _SECRET = re.compile(
 _ABOUT_ONE = re.compile(
     r"""^(?:max|min|num|has|is|use)\ | \ (?: count | length | size | limit | ttl | age | type | name
         | id | at | expiry | lifetime | timeout | used | enabled | required | domain | path | file
-        | seconds | minutes | hours | days )$""",
+        | seconds | minutes | hours | days | ids | in | budget | usage | status | consent | policy
+        | endpoint | (?<=^token\ )ur[li] )$""",
     re.VERBOSE,
 )
 """Such as max_tokens and cookie_count."""
 
-HINT = re.compile(r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://", re.I)
+HINT = re.compile(
+    r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyJ", re.I
+)
 """Text without this has no secret that is known by its name or its place in a URL."""
 
 
 def is_secret(name: str, value: object = "") -> bool:
     if value is None or isinstance(value, bool):
         return False
-    is_count = isinstance(value, int | float) and "tokens" in name.lower()
+    is_count = isinstance(value, int | float) and ("tokens" in name.lower() or name == "pass")
     return not is_count and len(name) < 200 and _says_secret(name)
 
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-_SHORTEST = 3
-_SHORTEST_INSIDE_A_WORD = 8
-"""A shorter word or number is found only on its own: "prod", but not in "product"."""
+SHORTEST = 3
+_SHORT = 8
 
 # A password may hold an unquoted "@", and so may the rest of the URL: both readings are masked.
 _URL_PASSWORDS = [re.compile(r"://[^:/\s]*:(\S+)@"), re.compile(r"://[^:/\s]*:([^@\s]+)@")]
@@ -27,17 +26,17 @@ def of_secret(secret: str) -> set[str]:
     lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= 16]
     token = re.sub("^(Bearer|Basic|Token) ", "", secret.strip())
     parts = {secret, secret.strip(), token, *lines, *_passwords_in(secret)}
-    return {text for part in parts if len(part.strip()) >= _SHORTEST for text in _spell(part)}
+    return {text for part in parts if len(part.strip()) >= SHORTEST for text in _spell(part)}
 
 
 def find(spelling: str, text: str) -> Iterator[tuple[int, int]]:
-    is_ordinary = len(spelling) < _SHORTEST_INSIDE_A_WORD and (
-        spelling.isalpha() or spelling.isdigit()
-    )
+    """A short word or number is found only on its own: "prod", but not in "product"."""
+    is_word = len(spelling) < _SHORT and (spelling.isalpha() or spelling.isdigit())
     start = text.find(spelling)
     while start != -1:
         end = start + len(spelling)
-        if not (is_ordinary and re.search(r"\w", text[start - 1 : start] + text[end : end + 1])):
+        beside = text[end : end + 1] + text[start - 1 : start]
+        if not (is_word and re.search(r"\w", beside)):
             yield start, end
         start = text.find(spelling, start + 1)
 

@@ -1,6 +1,7 @@
 """Keeps Alembic, and so `flask db migrate`, from dropping or creating our tables."""
 
 import functools
+import logging
 import sys
 from typing import Any
 
@@ -32,6 +33,9 @@ def _register() -> None:
         comparators.dispatch_for("autogenerate", priority=priority.LAST)(_drop_our_operations)
     else:  # Before Alembic 1.18.
         comparators.dispatch_for("schema")(_drop_our_operations)
+        logging.getLogger("alembic.autogenerate.compare").addFilter(
+            lambda record: "flask_jobs" not in record.getMessage()
+        )
 
 
 def _skip_our_tables(context: Any, operations: Any) -> None:

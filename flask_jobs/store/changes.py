@@ -94,6 +94,7 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
             again.append(retried(run, db.now))
     again = dependencies.behind_their_parents(db, again)
     _reopen(db, [found[run.id] for run in again])
+    db.update("runs", ("id", "retried_at"), [(run.id, db.now) for run in again])
     db.wake_workers()
     return save(db, sooner + again)
 

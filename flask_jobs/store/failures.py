@@ -33,13 +33,17 @@ def mark_batch(db: Transaction) -> None:
 
 
 def groups(db: Transaction, where: RunFilter, limit: int) -> tuple[list[FailureCount], int, int]:
-    """The largest groups, and how many groups and runs there are in all."""
+    """The largest groups, and how many groups and runs there are in all.
+
+    Within one failure, which `where` may ask for, each text is a group.
+    """
     condition, parameters = search.condition_of(db, where)
     rows = db.rows(
         f"""SELECT failure, count(*), max(id), min(error_digest) <> max(error_digest),
             count(*) OVER (), sum(count(*)) OVER ()
         FROM flask_jobs.runs WHERE stage = 'failed' AND failure IS NOT NULL AND {condition}
-        GROUP BY failure ORDER BY 2 DESC, 3 DESC LIMIT :limit""",
+        GROUP BY failure {", error_digest" * bool(where.failure)}
+        ORDER BY 2 DESC, 3 DESC LIMIT :limit""",
         limit=limit,
         **parameters,
     )

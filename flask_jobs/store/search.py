@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from flask_jobs.model.options import DEFAULT_QUEUE
-from flask_jobs.model.runs import RunRecord, RunSummary, seconds_at
+from flask_jobs.model.runs import RunRecord, RunSummary, Stage, seconds_at
 from flask_jobs.store.runs import select
 from flask_jobs.store.transaction import Transaction, text_pattern
 
@@ -24,7 +24,6 @@ _LABELS = " || ' ' || ".join(
     f"coalesce({column}, '')"
     for column in ("id", "job", "name", "category", "queue", "key", "schedule")
 )
-_AT_STAGE_SINCE = {"ready": "run_at", "running": "started_at"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,22 +136,31 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
     """The other filters, and their parameters."""
     since = -where.since if isinstance(where.since, timedelta) else where.since
     parameters = {
-        "since": seconds_at(since, db.now),
+        "since": seconds_at(since, where.until or db.now),
         "search": where.search and text_pattern(where.search),
         "error": where.error and text_pattern(where.error),
         "before": where.before,
         "until": where.until,
     }
-    reached_at = _AT_STAGE_SINCE.get(" ".join(where.stages), "coalesce(finished_at, 0)")
     conditions = {
         "since": "coalesce(finished_at, started_at, enqueued_at) >= :since",
         "search": f"({_LABELS}) ~ :search",
         "error": "NOT sensitive AND NOT (job = ANY(:sensitive_jobs)) AND error ~ :error",
         "before": "id < :before",
-        "until": f"{reached_at} <= :until",
+        "until": _reached_by_then(where.stages),
     }
     given = [conditions[name] for name, value in parameters.items() if value is not None]
     return given, parameters | {"sensitive_jobs": list(where.sensitive_jobs)}
+
+
+def _reached_by_then(stages: Sequence[str]) -> str:
+    """Each of these times says when a run may have come to one of the stages from another."""
+    times = ["coalesce(finished_at, retried_at, 0)"]
+    if list(stages) == [Stage.READY]:
+        times.append("run_at")
+    if Stage.RUNNING not in stages or len(stages) == 1:
+        times.append("coalesce(started_at, 0)")
+    return " AND ".join(f"{time} <= :until" for time in times)
 
 
 def _without_index(column: str) -> str:

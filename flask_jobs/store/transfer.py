@@ -10,6 +10,7 @@ from flask_jobs.store.tables import TABLES
 from flask_jobs.store.transaction import Row, Transaction
 
 _MARK = "transferred"
+_MOVED_TO = "transferred to"
 _BATCH_ROWS = 200
 _BATCH_CHARACTERS = 4_000_000
 # What merely looking at the target fills in. The source's rows take their place.
@@ -50,6 +51,11 @@ def is_unused(db: Transaction) -> bool:
     return not (key_values.get(db, _MARK) or any(map(db.rows, _SIGNS_OF_USE)))
 
 
+def moved_to(db: Transaction) -> str | None:
+    """The database that this file's runs have been copied to."""
+    return key_values.get(db, _MOVED_TO)
+
+
 def has_work(db: Transaction) -> bool:
     """Whether something would be lost if this database were left behind."""
     return any(map(db.rows, _SIGNS_OF_WORK))
@@ -59,7 +65,9 @@ def _transfer(source: Transaction, target: Database) -> dict[str, int] | None:
     _refuse_live_workers(source, "SQLite")
     state = repr([source.rows(statement) for statement in _STATE])
     digest = hashlib.sha256(state.encode()).hexdigest()
-    return target.write_unguarded(lambda db: _fill(db, source, digest))
+    copied = target.write_unguarded(lambda db: _fill(db, source, digest))
+    key_values.put(source, _MOVED_TO, target.label)
+    return copied
 
 
 def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, int] | None:

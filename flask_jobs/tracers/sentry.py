@@ -12,6 +12,7 @@ from sentry_sdk.scope import (
     global_event_processors,
     use_isolation_scope,
 )
+from sentry_sdk.utils import event_from_exception
 
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.failures import pattern_of
@@ -68,7 +69,8 @@ class SentryTracer(Tracer):
 
     def report(self, text: str, error: BaseException | None) -> None:
         if error is not None:
-            sentry_sdk.capture_exception(error)
+            mechanism = {"type": "flask_jobs", "handled": False}
+            sentry_sdk.capture_event(*event_from_exception(error, mechanism=mechanism))
         else:
             fingerprint = ["{{ tags.job }}", pattern_of(text)]
             sentry_sdk.capture_message(text, "error", fingerprint=fingerprint)
@@ -119,6 +121,8 @@ def _hide_data(event: Any) -> None:
         raised["value"] = HIDDEN
     for part in ("breadcrumbs", "extra"):
         event.pop(part, None)
+    if "message" in event:
+        event["message"] = HIDDEN
     if logged := event.get("logentry"):  # Without parameters, the data is in the template.
         event["logentry"] = {"message": logged.get("message") if logged.get("params") else HIDDEN}
 

@@ -92,4 +92,4 @@ def _outcome(run: RunRecord, was_stopping: bool) -> Outcome:
     if was_stopping:
         reason = f"Its worker, {run.worker}, was told to stop, and exited before the job did."
         return Outcome(run, Ending.INTERRUPTED, error=reason)
-    return Outcome(run, Ending.LOST, error=f"Its worker, {run.worker}, fell silent.")
+    return Outcome(run, Ending.LOST, error=f"Its worker, {run.worker}, crashed or fell silent.")

@@ -4,10 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import Fail
+from flask_jobs import Fail, current_run
 from flask_jobs.admin.views import commands as views
 from flask_jobs.client import commands
 from flask_jobs.store import changes
+from flask_jobs.worker.inline import InlineWorker
 
 
 @pytest.fixture
@@ -69,6 +70,22 @@ def test_a_command_spares_runs_that_matched_only_after_the_question(admin, work,
     assert {run["id"] for run in admin.get("/runs")["runs"]} == {earlier.id, retried.id, later.id}
 
 
+def test_a_cancel_spares_a_run_that_was_retried_after_the_question(admin, work, fail, clock):
+    [retried], waiting = fail("no"), work.refuse.enqueue_many([(), ()])
+    question = admin.open("/runs/all/cancel?job=refuse")
+    clock.now += timedelta(seconds=1)
+    assert waiting[0].cancel()
+    assert retried.retry()
+    assert "Cancelled 1 run" in admin.press(question, "Cancel 2 runs").text
+    assert retried.refresh().state == "queued"
+
+
+def test_the_question_on_a_group_names_its_commonest_texts(admin, fail):
+    fail("Order 7 is late", "Order 7 is late", "Order 8 is late")
+    question = admin.follow(admin.open("/failures").link("discard?state=failed&job=refuse&failure"))
+    assert "2 refuse Fail: Order 7 is late 1 refuse Fail: Order 8 is late" in question.text
+
+
 def test_more_runs_than_were_counted_are_never_changed(admin, jobs, fail, clock):
     _, second = fail("no", "no")
     second.retry()
@@ -96,6 +113,15 @@ def test_running_runs_are_only_asked_to_stop(admin, work, claim):
     claim(3)
     text = admin.press(admin.open("/runs/all/cancel?job=greet"), "Cancel 4 runs").text
     assert "Cancelled 1 run (job greet). Asked 3 running runs to stop" in text
+
+
+def test_running_children_are_only_asked_to_stop(admin, shop, jobs, work, claim):
+    jobs.job(lambda: current_run.gather("all", [work.greet.prepare()] * 2), name="parent").enqueue()
+    jobs.schedules.pause("tidy")
+    InlineWorker(shop.extensions["jobs"]).step()
+    claim(2)
+    answer = admin.post("/runs/all/cancel?job=parent").json
+    assert (answer["count"], answer["stopping"]) == (3, 2)
 
 
 def test_a_retry_says_why_it_left_runs_that_share_a_name(admin, fail):

@@ -103,7 +103,7 @@ def test_metrics_are_by_job_and_queue(admin, shop, jobs, history, finish, clock)
 
 def test_a_job_is_paused_and_run_from_its_page(admin, jobs, export, drain):
     page = admin.press(admin.open("/jobs/export"), "Pause")
-    typed = {"arg.shop_id": " 7 ", "arg.day": "soon", "arg.size": "l", "arg.dry": "true"}
+    typed = {"arg.shop_id": " 7 ", "arg.day": "soon", "arg.size": "LARGE", "arg.dry": "true"}
     refused = admin.press(page, "Run now", **typed)
     assert (refused.status, jobs.runs.count()) == (422, 0)
     assert "it is not a date" in refused.text

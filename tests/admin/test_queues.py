@@ -1,3 +1,6 @@
+from flask_jobs.store import pauses
+
+
 def test_an_operator_pauses_a_queue_a_job_and_everything(admin, jobs, work, drain):
     run = work.greet.enqueue()
     page = admin.press(admin.open("/queues"), "Pause")
@@ -34,3 +37,10 @@ def test_the_form_sets_dates_and_placement_and_keeps_the_rest_of_an_interval(adm
     saved = jobs.schedules.get("feed")
     assert saved.describe() == "Every 2 hours from 01:00 (UTC), until 2040-01-31 09:00"
     assert (saved.queue, saved.priority, saved.host) == ("night", 0, ("a", "b"))
+
+
+def test_a_paused_job_that_has_left_the_code_can_be_resumed(admin, shop):
+    shop.extensions["jobs"].database.write(
+        pauses.change, lambda p: p._replace(jobs=frozenset(["old"]))
+    )
+    assert "Resumed the job old" in admin.press(admin.open("/jobs"), "Resume").text

@@ -229,6 +229,16 @@ def test_two_tabs_that_change_different_parts_of_an_interval_keep_both(admin, jo
     assert (saved.every.total_seconds(), saved.starting_at.hour) == (7200, 3)
 
 
+def test_a_tab_does_not_put_back_a_kind_of_trigger_unasked(admin, jobs, work):
+    jobs.schedules.save("often", job="greet", every="1h")
+    page = admin.open("/schedules/often")
+    jobs.schedules.save("often", cron="5 4 * * *")
+    refused = admin.press(page, "Save changes", starting_at="03:00")
+    assert (refused.status, jobs.schedules.get("often").cron) == (422, "5 4 * * *")
+    admin.press(refused, "Save changes")
+    assert jobs.schedules.get("often").describe() == "Every hour from 03:00 (UTC)"
+
+
 def test_run_now_on_an_events_schedule_asks_for_the_arguments(admin, jobs):
     jobs.on("order.paid", name="thank")(lambda order_id: None)
     page = admin.press(admin.open("/schedules/thank"), "Run now")

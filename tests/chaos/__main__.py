@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tests.chaos.checker import Checker
 from tests.chaos.excuses import Excuses
-from tests.chaos.sabotage import BREAKS
 from tests.chaos.trial import run_trial
 
 _DATABASES = ["sqlite", "postgresql"]
@@ -25,10 +24,6 @@ def main():
     parser.add_argument("--runs", type=int, default=50_000)
     parser.add_argument("--faults", type=int, default=200, dest="fault_count")
     parser.add_argument("--only", metavar="NAME", help="repeat only this fault or operation")
-    parser.add_argument("--without", choices=BREAKS, help="take this safeguard out of the product")
-    parser.add_argument(
-        "--no-upgrade", action="store_false", dest="upgrades", help="begin with today's code"
-    )
     options = vars(parser.parse_args())
     kinds = [kind] if (kind := options.pop("database")) else _DATABASES
     verdicts = [_judge(kind, options) for kind in kinds]

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from collections.abc import Callable
+from typing import NamedTuple
 
 from flask_jobs.client import outbox
 from flask_jobs.hosts.embedded import EmbeddedHost
@@ -11,6 +13,10 @@ from flask_jobs.monitoring import stalls
 from flask_jobs.schedules import held_events
 from flask_jobs.store import claims
 from flask_jobs.store.sqlite import backups, connections, locks
+from tests.chaos.evidence import FROZEN, RELOADED, UPGRADED
+
+_WHOLE = "the database and its backups are whole"
+_ORDERS = "an order and its runs commit together"
 
 
 def _claim_check():
@@ -67,19 +73,26 @@ def _stalls():
     stalls.problems = lambda *arguments: []
 
 
-BREAKS = {
-    "claim-check": _claim_check,
-    "file-locks": _file_locks,
-    "backup": _backup,
-    "drain": _drain,
-    "format-mark": _format_mark,
-    "pauses": _pauses,
-    "held-events": _held_events,
-    "outbox": _outbox,
-    "stalls": _stalls,
+class Safeguard(NamedTuple):
+    remove: Callable[[], None]
+    shown_by: str
+    """The fault or operation that does harm without it."""
+    promise: str
+
+
+SAFEGUARDS = {
+    "claim-check": Safeguard(_claim_check, FROZEN, "a run has one outcome"),
+    "file-locks": Safeguard(_file_locks, "folder copied by a view", _WHOLE),
+    "backup": Safeguard(_backup, "backup", _WHOLE),
+    "drain": Safeguard(_drain, RELOADED, "only a fault repeats a run"),
+    "format-mark": Safeguard(_format_mark, UPGRADED, "a run ends as its job did"),
+    "pauses": Safeguard(_pauses, "queue paused", "a paused queue starts nothing"),
+    "held-events": Safeguard(_held_events, "listener paused", _ORDERS),
+    "outbox": Safeguard(_outbox, "write lock held past a lease", _ORDERS),
+    "stalls": Safeguard(_stalls, "threads stuck", "health is not green while work stands still"),
 }
 
 
 def apply(name):
     if name:
-        BREAKS[name]()
+        SAFEGUARDS[name].remove()

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.chaos.checker import Checker
-from tests.chaos.evidence import FROZEN
 from tests.chaos.trial import run_trial
+from tests.chaos.without_safeguards import violations_without
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
@@ -21,19 +21,4 @@ def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
 
 
 def test_a_broken_claim_check_is_caught(tmp_path):
-    # A freeze shows it only if it catches a worker with a job, so a miss is tried again.
-    for seed in range(6):
-        (folder := tmp_path / str(seed)).mkdir()
-        evidence = run_trial(
-            "sqlite",
-            folder,
-            seed=seed,
-            runs=300,
-            fault_count=2,
-            only=FROZEN,
-            without="claim-check",
-            upgrades=False,
-        )
-        if "a run has one outcome" in Checker(evidence).broken:
-            return
-    pytest.fail("Workers wrote about runs that they had lost, and the checker saw nothing.")
+    assert violations_without("claim-check", tmp_path)

@@ -29,7 +29,7 @@ _ROUNDS_PER_UPGRADE = 25
 def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None, upgrades=True):
     """The seed fixes the runs, the faults and their order. Timing is the machine's.
 
-    `only` is the one fault or operation to repeat, and `without` one of `sabotage.BREAKS`.
+    `only` is the one fault or operation to repeat, and `without` one of `sabotage.SAFEGUARDS`.
     """
     evidence = Evidence()
     with ExitStack() as stack:

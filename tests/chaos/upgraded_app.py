@@ -76,7 +76,7 @@ def receipt(order):
     return work("receipt")
 
 
-@jobs.on("order.placed")
+@jobs.on("order.placed", keep_last=100_000)
 def listener(order):
     return work("listener")
 

@@ -48,7 +48,8 @@ def test_a_backup_overwrites_nothing_else(cli, file, tmp_path, name):
 
 def test_a_missing_file_or_folder_is_named(cli, file, tmp_path):
     assert "There is no file" in cli(f"restore {tmp_path}/none.db", code=1).stderr
-    assert "Cannot write" in cli(f"backup {tmp_path}/none/jobs.db", code=1).stderr
+    cli(f"backup {tmp_path}/new/jobs.db")
+    assert "Cannot write" in cli(f"backup {tmp_path}/new/jobs.db/jobs.db", code=1).stderr
     assert "the jobs database itself" in cli(f"restore {file}", code=1).stderr
 
 
@@ -72,7 +73,7 @@ def test_a_file_that_the_app_shares_is_not_restored_over(jobs, cli, file, tmp_pa
     jobs.backup(backup := tmp_path / "backup.db")
     with closing(sqlite3.connect(file)) as shop:
         shop.execute("CREATE TABLE orders (id)")
-    assert "also has tables" in cli(f"restore {backup}", code=1).stderr
+    assert "also holds other tables" in cli(f"restore {backup}", code=1).stderr
 
 
 def test_on_postgresql_both_name_pg_dump(make_app, postgres_url, cli_for):

@@ -56,8 +56,8 @@ def test_everything_is_carried_over_and_goes_on(jobs, shop, new, move, step, dra
 
     assert "Copied 1 schedule and 213 runs" in move().stdout
 
-    assert contents(shop) == before
-    assert contents(new) | {"marks": None} == before | {"marks": None}
+    for app in (shop, new):
+        assert contents(app) | {"marks": None} == before | {"marks": None}
     new.extensions["jobs"].database.clock = clock
     clock.now += timedelta(minutes=61)
     drain(new)

@@ -166,7 +166,7 @@ def test_only_plain_data_is_stored_and_a_models_unset_fields_stay_unset(jobs, sh
         (Login, Login(password="hunter2"), "field 'password' of Login would come back changed"),
         (Cat, {"name": "Tom", "age": 3}, "age: unexpected"),
         (Cat | dict, {"name": "Tom"}, "would come back as another type"),
-        (Tenanted, Tenanted().of("acme"), "'_tenant' of Tenanted is no field"),
+        (Tenanted, Tenanted().of("acme"), "'_tenant' of Tenanted is not a field"),
         (User, User(7), "pass its id"),
         (Page[User], Page([User(7)]), "Pass its id"),
     ],

@@ -3,6 +3,7 @@
 import io
 import logging
 import logging.handlers
+import queue
 import re
 
 import pytest
@@ -62,6 +63,23 @@ def test_a_filter_changes_and_drops_what_is_stored(logger, stored, set_up):
     assert stored() == ["charging [card]", "charging [card]", "kept"]
 
 
+def test_a_filter_behind_a_queue_applies(logger, stored):
+    listener = logging.handlers.QueueListener(queue.SimpleQueue(), handler(redact))
+    logger.addHandler(logging.handlers.QueueHandler(listener.queue))
+    listener.start()
+    texts = stored()
+    listener.stop()
+    assert texts == ["charging [card]", "charging [card]", "kept"]
+
+
+def test_masks_leave_a_record_in_the_shape_that_filters_expect(jobs, logger, drain):
+    logger.addHandler(seen := handler(lambda record: not record.args.update(card="[card]")))
+    facts = {"card": "4242", "url": "https://pay.example/?token=abc123"}
+    jobs.job(lambda: logger.info("%(card)s at %(url)s", facts), name="charge").enqueue()
+    drain()
+    assert seen.stream.getvalue() == "[card] at https://pay.example/?token=********\n"
+
+
 def test_a_filter_that_counts_sees_each_record_once(logger, stored):
     seen = []
     logger.propagate = False
@@ -74,4 +92,5 @@ def test_a_filter_that_only_chooses_between_handlers_drops_nothing(logger, store
     logger.addHandler(handler(lambda record: record.levelno < logging.WARNING))
     logger.addHandler(handler(level=logging.WARNING))
     logger.addHandler(handler(logging.Filter("audit")))
+    logger.addHandler(handler(lambda record: record.url, level=logging.ERROR))
     assert len(stored()) == 4

@@ -1,6 +1,7 @@
 """A secret leaves by no way out, and hiding it changes no data."""
 
 import logging
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -67,16 +68,40 @@ def test_a_secret_is_masked_wherever_it_turns_up(jobs, shop, drain, shown, argum
 def test_a_secret_that_a_step_returns_is_masked_in_later_errors(jobs, drain, shown):
     @jobs.job(attempts=2, retry_in=0)
     def sync():
-        raise OSError(current_run.step("sign in", lambda: {"token": HUSH})["token"])
+        token = current_run.step("get token", lambda: f"{HUSH}-1")
+        current_run.message("signed in", using=token)
+        current_run.step("call", lambda password: int(f"{token} {password}"), password=HUSH[::-1])
 
     run = sync.enqueue()
     drain()
-    assert HUSH not in shown(run) + repr(run.history())
+    assert not re.search(f"{HUSH}|{HUSH[::-1]}", shown(run) + repr(run.history()))
+
+
+def test_ordinary_words_near_a_secret_stay_in_errors(jobs, drain):
+    @jobs.job(attempts=1)
+    def sync(credentials):
+        current_run.step("reset password", lambda: {"status": "refused", "to": "ada@example.com"})
+        current_run.message("parsed", tokens=["was", "not"])
+        raise OSError("admin was refused at port 5432 for ada@example.com")
+
+    run = sync.enqueue({"user": "admin", "port": 5432})
+    drain()
+    assert MASK not in run.refresh().error
 
 
 def test_a_sensitive_jobs_error_is_logged_without_its_text(jobs, drain, shown, caplog):
-    run = jobs.job(lambda card: int(card), name="charge", sensitive=True, attempts=1).enqueue(HUSH)
+    @jobs.job(sensitive=True, attempts=1)
+    def charge(card):
+        try:
+            int(card)
+        except ValueError:
+            logging.getLogger("shop").exception("Not a number.")
+            raise
+
+    run = charge.enqueue(HUSH)
     drain()
+    assert HUSH not in caplog.text
+    caplog.records.pop(0)  # The app's own record keeps its exception.
     assert HUSH not in shown(run)
     assert "failed: ValueError (hidden: this job is sensitive)" in caplog.text
     assert "int(card)" in caplog.text

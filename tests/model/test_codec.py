@@ -106,7 +106,7 @@ class Colour(enum.StrEnum):
         (Decimal("NaN"), "not a finite number"),
         (object(), "type object cannot be stored"),
         (Colour.RED, "type Colour"),
-        (MultiDict([("a", 1), ("a", 2)]), "more than a dict"),
+        (MultiDict([("a", 1), ("a", 2)]), "would lose values"),
         (namedtuple("Point", "x")(1), "type Point"),
         ("\ud800", "surrogates"),
         pytest.param(10**5000, "digits", id="huge integer"),

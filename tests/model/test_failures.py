@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from flask_jobs.model.failures import pattern_of
@@ -13,6 +15,12 @@ LONG = "x" * 400
         ("Fail: Stripe returned 429", "Fail: Stripe returned 401"),
         ("ApiError: status_code=404", "ApiError: status_code=410"),
         ("OSError: [Errno 104] lost", "OSError: [Errno 110] lost"),
+        ("Fail: Gateway said 503", "Fail: Gateway said 402"),
+        ("HTTPError: 503", "HTTPError: 402"),
+        ("SMTPDataError: (451, b'no')", "SMTPDataError: (550, b'no')"),
+        ("Fail: error_code=13", "Fail: error_code=14"),
+        ("DatabaseError: ORA-00001", "DatabaseError: ORA-12541"),
+        ("Fail: ConnectionRefusedError", "Fail: ConnectionAbortedError"),
         ("Http404: gone", "Http410: gone"),
         ("KeyError: 'name'", "KeyError: 'price'"),
         (f"Fail: {LONG} timed out", f"Fail: {LONG} was refused"),
@@ -30,6 +38,9 @@ def test_errors_that_mean_different_things_are_kept_apart(one, other):
             ["0b9e7f3c-aaaa-4bcd-9def-1a2b3c4d5e6f", "ABCDEFAB-1234-4abc-8abc-abcdefabcdef", 503],
         ),
         ("No mailbox {}.", ["ada@example.com", "o'neil+x@mail.example.co.uk", "bob7@example.org"]),
+        ("No order_{}_x", [uuid.UUID(int=n * 7**44) for n in range(1, 20)]),
+        ("No customer {}", ["cus_NffrFeUfNVaHib", "cus_9s6XKzkNRiz8i3", "Zq-_xwYtAbcdEFgh_KlmQw"]),
+        ("No file /tmp/tmp{}", ["ab_cdefg", "a1b2c3d4"]),
         ("The balance is {}", [7, -1.5, "1,200.50"]),
         ("No charge {} found", ["ch_3NxYz", "ch_9abcd"]),
         ("<Order object at {}>", ["0x7f3a", "0xffff9c"]),

@@ -210,6 +210,7 @@ def test_a_move_to_postgresql_stops_until_the_transfer(tmp_path, flask, postgres
         assert "flask jobs transfer" in flask("app", *command, env=after, code=1)
     flask("app", "jobs", "transfer", env=after)
     assert flask("app", "count", env=after) == "runs: 2\n"
+    assert "would run twice" in flask("app", "jobs", "tick", env=before, code=1)
 
 
 def test_a_file_with_no_work_left_does_not_stop_the_move(tmp_path, flask, postgres_url):

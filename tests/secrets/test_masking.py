@@ -83,7 +83,7 @@ def test_names_that_say_secret():
     secret = "password new_password2 PGPASSWORD accessToken X-Api-Key apikey client_secret db_pass"
     secret += " Authorization Set-Cookie secret_key password_hash device_tokens aws_credentials"
     ordinary = "max_tokens secretary cookie_count tokenizer token_type password_changed_at bypass"
-    ordinary += " passenger author cache_key spin user"
+    ordinary += " passenger author cache_key spin user token_url token_expires_in cookie_consent"
     assert [name for name in f"{secret} {ordinary}".split() if is_secret(name)] == secret.split()
     assert not is_secret("prompt_tokens", 120)
     assert not is_secret("reset_password", True)
@@ -102,10 +102,16 @@ def test_names_that_say_secret():
         "Login(user='ada', password='{}')",
         "host=db password={} port=5432",
         "Invalid token: {}",
+        "login(password={}) failed",
+        "Cookie: {}\nAccept: */*",
+        "authorization: bearer {}",
+        "git clone https://{}@git.example/shop",
+        "Command '['mysql', '--password', '{}']' returned 1",
+        "/sign-in?user%5Bpassword%5D={}&next=%2F",
     ],
 )
 def test_a_secret_is_known_by_its_place(text):
-    assert mask(text.format("Zq81xw-Yt7_abcdefg")) == text.format(MASK)
+    assert mask(text.format("Zq81xw-Yt7_abcdefg_hij")) == text.format(MASK)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +125,13 @@ def test_a_secret_is_known_by_its_place(text):
         "Missing fields: ['user', 'password', 'email']",
         "KeyError: 'password'",
         "GET /files?key=a.txt",
+        '{"url":"https://shop.example:443","id":5,"email":"ada@example.com"}',
+        "http://localhost:8000?email=ada@example.com",
+        '{"password": "", "user": "ada", "pass": 300}',
+        "Missing fields: ['token', 'user_id']",
+        "Unexpected token: '}'",
+        "Failed to refresh token: HTTP401 Unauthorized",
+        "    token = self.oauth2.token",
     ],
 )
 def test_text_about_secrets_is_left_alone(text):

@@ -5,6 +5,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 
 from flask_jobs import current_run
+from tests.support.project import Project
 
 HUSH = "open" + "sesame"
 
@@ -96,3 +97,29 @@ def test_each_failed_attempt_is_marked_and_tells_no_secret(jobs, spans, drain, s
     assert [span.attributes["error.type"] for span in failed] == ["ValueError", "StepFailed"] * 2
     exported = "".join(span.to_json() for span in spans())
     assert (HUSH in exported, "ada-lovelace" in exported) == (False, not sensitive)
+
+
+def test_an_isolated_job_has_its_span_although_its_process_dies(
+    tmp_path, database_url, spawn, serve
+):
+    project = Project(tmp_path, database_url, spawn, serve)
+    project.write("""
+    from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+
+    class Noting(SpanProcessor):
+        def on_end(self, span):
+            parent = span.parent and span.parent.span_id
+            note(span.name, id=span.context.span_id, parent=parent, is_ok=span.status.is_ok)
+
+    (provider := TracerProvider()).add_span_processor(Noting())
+    jobs.use_opentelemetry(provider)
+
+    @jobs.job(isolated=True, attempts=1)
+    def crash():
+        current_run.step("first", dict)
+        os._exit(3)
+    """)
+    project.python("-c", "from app import *; crash.enqueue(); jobs.run_and_block(app)")
+    [attempt], [step] = project.wait("process default"), project.notes("step first")
+    assert (attempt.is_ok, attempt.parent) == (False, project.notes("send default")[0].id)
+    assert step.parent == attempt.id

@@ -79,13 +79,14 @@ def test_secrets_and_sensitive_data_stay_out(jobs, shop, start, drain, sensitive
         both = f"{user} {password}"
         shop.logger.warning("trying %s", both)
         shop.logger.error(f"no luck for {both}")
+        sentry_sdk.capture_message(both)
         int(both)
 
     login.enqueue(HUSH, "ada-" + "lovelace")
     drain()
 
     sent = json.dumps(outbox.events)
-    assert (len(outbox.events), HUSH in sent, "ada-lovelace" in sent) == (2, False, not sensitive)
+    assert (len(outbox.events), HUSH in sent, "ada-lovelace" in sent) == (3, False, not sensitive)
 
 
 def test_a_run_that_no_worker_saw_fail_is_reported_too(jobs, shop, start):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import text
+from sqlalchemy import create_engine, text
 
 from flask_jobs import Fail, JobsError, Retry, Snooze, StepFailed, current_run
 from flask_jobs.execution.claim import current_claim
@@ -142,7 +142,7 @@ def swallowing():
         (lambda: current_run.step("a", asyncio.sleep, 0), "Use await step_async"),
         (lambda: current_run.gather("a", [1]), "needs calls from job.prepare"),
         (lambda: [current_run.step(str(n), int) for n in range(4)], "over the limit of 3 steps"),
-        (swallowing, "swallowed the exception by which 'nap' waits"),
+        (swallowing, "swallowed the exception that suspends it at 'nap'"),
     ],
 )
 def test_a_mistake_fails_the_run_at_once_and_is_named(jobs, drain, monkeypatch, misuse, message):
@@ -270,3 +270,19 @@ def test_a_step_is_not_blamed_for_what_one_beside_it_is_about_to_commit(
         run = flow.enqueue()
     drain(app)
     assert run.refresh().state == "succeeded"
+
+
+def test_a_forgotten_commit_is_noticed_with_plain_sqlalchemy_too(jobs, shop, tmp_path, drain):
+    jobs.use_outbox(engine := create_engine(f"sqlite:///{tmp_path / 'app.sqlite3'}"))
+    with engine.connect() as connection:
+        connection.execute(text("CREATE TABLE orders (id)"))
+
+        def write():
+            connection.rollback()
+            connection.execute(text("INSERT INTO orders VALUES (1)"))
+
+        plain = jobs.job(write).enqueue()
+        in_steps = jobs.job(lambda: current_run.step("write", write), name="flow").enqueue()
+        drain()
+    assert "returned without committing" in plain.messages()[0].text
+    assert "'write' returned with database writes" in in_steps.refresh().error

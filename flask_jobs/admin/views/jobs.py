@@ -75,8 +75,14 @@ def api_enqueue() -> Response:
         raise InvalidValue("session", "only the app's own code can give one.")
     for option in ("at", "expires"):
         if isinstance(text := body.get(option), str) and re.match(r"\s*\d{4}-", text):
-            body[option] = validators.parse_value(option, text.strip(), datetime.fromisoformat)
+            body[option] = validators.parse_value(option, text, _moment)
     return _enqueue(found, (args, kwargs), RunOptions().updated(cast(RunKeywords, body)))
+
+
+def _moment(text: str) -> datetime:
+    if (moment := datetime.fromisoformat(text.strip())).tzinfo is None:
+        raise ValueError("give its offset too, as in 2030-01-31T09:00Z.")
+    return moment
 
 
 def _enqueue(found: JobInfo, call: Call, options: RunOptions) -> Response:

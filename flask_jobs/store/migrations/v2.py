@@ -18,6 +18,7 @@ MIGRATION = Migration(
         "ALTER TABLE flask_jobs.runs ADD COLUMN parent_step integer",
         "ALTER TABLE flask_jobs.runs ADD COLUMN at_step integer",
         "ALTER TABLE flask_jobs.runs ADD COLUMN start_by double precision",
+        "ALTER TABLE flask_jobs.runs ADD COLUMN retried_at double precision",
         'ALTER TABLE flask_jobs.runs ADD COLUMN failure text COLLATE "C"',
         'ALTER TABLE flask_jobs.runs ADD COLUMN error_digest text COLLATE "C"',
         "ALTER TABLE flask_jobs.schedules ADD COLUMN succeeded_at double precision",

@@ -33,7 +33,6 @@ def restore(database: SQLite, backup: Path) -> Path | None:
         raise NotFound(f"There is no file {backup}.")
     if path.exists():
         _refuse_to_replace(database, backup)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with _draft_of(path) as draft:
         # A copy of a whole folder has a WAL beside it, with the latest runs.
         for ending in ("", "-wal"):
@@ -58,8 +57,8 @@ def _refuse_to_replace(database: SQLite, backup: Path) -> None:
     with suppress(DatabaseError):  # It may be corrupt, which is what a restore is for.
         if database.peek(database.has_other_tables):
             raise JobsError(
-                f"{database.path} also has tables that are not these jobs', and a restore would "
-                "take those back too. If you want that, stop the app and move the backup there."
+                f"{database.path} also holds other tables, which a restore would roll back too. "
+                "If you want that, stop the app and move the backup there."
             )
 
 
@@ -131,6 +130,7 @@ def _keep(path: Path) -> Path:
 def _draft_of(file: Path) -> Iterator[Path]:
     """An empty file that only its owner can read, on the same disk. Errors become our own."""
     try:
+        file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
             (draft := Path(folder, file.name)).touch(mode=0o600)
             yield draft

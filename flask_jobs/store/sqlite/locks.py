@@ -204,7 +204,7 @@ def _set_wal_aside(path: Path) -> None:
     if wal.exists() and wal.stat().st_size:
         kept = wal.replace(f"{wal}.{time.strftime('%Y%m%d-%H%M%S')}")
         logger.warning(
-            "%s is not the file that its WAL was written for, which is now %s.", path, kept
+            "%s was replaced, so the old file's WAL is not applied. It is kept as %s.", path, kept
         )
     wal.unlink(missing_ok=True)
     Path(f"{path}-shm").unlink(missing_ok=True)
