@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.processes import FLASK
 from tests.support.programs import find_program
 from tests.support.services import Nginx
 
@@ -67,6 +67,6 @@ def site(request, chromium, serve, tmp_path):
             env, server = {}, serve("flask-run")
             url = server.url
         server.wait_until_listening()
-        command = [sys.executable, "-m", "flask", "jobs", "admin-link", "--base-url", url]
+        command = [*FLASK, "jobs", "admin-link", "--base-url", url]
         link = subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
         yield SimpleNamespace(server=server, link=link.strip(), root=f"{url}/admin/jobs")

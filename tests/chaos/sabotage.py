@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from flask_jobs.client import outbox
-from flask_jobs.hosts.embedded import EmbeddedHost
+from flask_jobs.hosts import embedded
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.monitoring import stalls
@@ -47,7 +47,7 @@ def _backup():
 
 
 def _drain():
-    EmbeddedHost.stop = lambda host, server: os._exit(0)
+    embedded._WorkerThread.end = lambda thread, timeout: os._exit(0)
 
 
 def _format_mark():

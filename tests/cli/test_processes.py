@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import child_environment
+from tests.support.processes import FLASK, child_environment
 
 APP = """
 from flask import Flask
@@ -37,7 +37,6 @@ def shout(text):
 def whisper(text):
     raise ValueError(text)
 """
-FLASK = [sys.executable, "-m", "flask"]
 
 
 @pytest.fixture
@@ -46,7 +45,7 @@ def flask(tmp_path):
 
     def run(*words):
         done = subprocess.run(
-            [*FLASK, *words],
+            [*(FLASK if words[0] == "jobs" else [sys.executable, "-m", "flask"]), *words],
             cwd=tmp_path,
             env=child_environment(),
             input="",

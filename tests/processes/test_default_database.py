@@ -5,6 +5,7 @@ from textwrap import dedent
 
 import pytest
 
+from tests.support.processes import FLASK
 from tests.support.servers import Launch
 
 APP = """
@@ -66,7 +67,7 @@ def python(spawn):
 @pytest.fixture
 def flask(python):
     return lambda app, *arguments, **options: python(
-        "-m", "flask", "--app", app, *arguments, **options
+        *FLASK[1:], "--app", app, *arguments, **options
     )
 
 
