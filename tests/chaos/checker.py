@@ -54,6 +54,8 @@ class Checker:
             yield f"{run} is not in the database"
 
     def _unfinished(self):
+        if self._evidence.gave_up:
+            yield self._evidence.gave_up
         for run, stored in self._stored.items():
             if stored.state in ("queued", "running"):
                 yield f"{run} of {stored.job} is still {stored.state}"

@@ -54,5 +54,7 @@ class Evidence:
     """What was wrong with the database or a backup of it."""
     crashes: list[str] = field(default_factory=list)
     """The output of commands that ended with a traceback."""
+    gave_up: str = ""
+    """What the trial waited for in vain, if it had to end early."""
     calm_from: float = 0
     """When the last fault had passed, by the clock that slots go by."""

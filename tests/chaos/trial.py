@@ -53,6 +53,8 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None,
             evidence.stored = dict(_stored(jobs))
         except DatabaseError as error:
             evidence.damage.append(str(error))
+        except AssertionError as error:
+            evidence.gave_up = str(error)
         evidence.damage += databases.damage_to(site.path) if site.path else []
         evidence.exits = {name: code for member in crew for name, code in member.endings.items()}
         evidence.orders = {order for [order] in shop.execute("SELECT id FROM orders")}
@@ -94,7 +96,7 @@ class _Trial:
                 self._saboteur.inflict(name)
             if not (only or self._old) and operator.is_free:
                 operator.begin(next(operations))
-            wait_until(lambda: _has_caught_up(self._jobs, self._visitors), 120, "the workers")
+            wait_until(lambda: _has_caught_up(self._jobs, self._visitors), 60, "the workers")
         while self._old:
             operator.upgrade(self._old.pop(0))
         self._finish()
