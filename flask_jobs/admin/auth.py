@@ -43,9 +43,9 @@ def check(guards: Hooks[Guard]) -> Response | None:
     """Returns None to let the request in, or the guard's response, or raises a `RequestError`."""
     match requests.view_name():
         case "run_status":
-            return None  # Its URL is its token.
+            return None  # The view checks the signed token in its URL.
         case "enter" if not guards:
-            return None  # Likewise.
+            return None  # The view checks the admin link's token.
         case "leave" if not guards and VISIT_COOKIE in request.cookies:
             csrf.check()
             return None  # The first half of a double click may have ended the visit.
@@ -67,13 +67,13 @@ def check(guards: Hooks[Guard]) -> Response | None:
         raise RequestError(403, "Nothing was changed", "You may look, but not change anything.")
     if (request.content_length or 0) > requests.REQUEST_BYTES:
         raise RequestEntityTooLarge
-    if verdict is not Access.API_TOKEN:  # No browser adds that header for another site.
+    if verdict is not Access.API_TOKEN:  # Another site cannot make a browser send a bearer token.
         csrf.check()
     return None
 
 
 def access() -> Access | None:
-    """That of the current request, unless its route has a way in of its own."""
+    """How the current request was let in. None on a route that has a token of its own."""
     return request.environ.get(_ACCESS)
 
 
@@ -89,12 +89,13 @@ def _verdict(guards: Hooks[Guard]) -> object:
     if is_api and _bearer() and tokens.opens(requests.current_client(), Scope.API, _bearer()):
         return Access.API_TOKEN
     if not guards:
-        return is_visiting() and Access.VISIT
+        return Access.VISIT if is_visiting() else False
     granted = Access.FULL
     for verdict in map(_ask, guards):
         if not _lets_in(verdict):
             return verdict
-        granted = granted if verdict is True else Access.READ_ONLY
+        if verdict is not True:
+            granted = Access.READ_ONLY
     return granted
 
 
@@ -103,7 +104,7 @@ def _lets_in(verdict: object) -> bool:
 
 
 def _ask(guard: Guard) -> object:
-    if guard.binding.mistake:  # What is skipped may be the very check that keeps strangers out.
+    if guard.binding.mistake:  # The skipped decorator may be the one that checks the login.
         text = "A decorator is above @jobs.admin_guard, where it has no effect. Put it beneath."
         raise NotAnOperator(text, is_guarded=True)
     verdict = current_app.ensure_sync(guard.function)()

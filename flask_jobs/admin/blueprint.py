@@ -28,7 +28,7 @@ _SCHEDULE_COMMAND = "<any(pause, resume, run, reset, delete):command>"
 
 _Route = tuple[str, str, Callable[..., Any]]
 
-_TWINNED: list[_Route] = [
+_WITH_JSON: list[_Route] = [
     ("GET", "/", overview.overview),
     ("GET", "/runs", runs.runs),
     ("GET", "/failures", runs.failures),
@@ -50,9 +50,9 @@ _TWINNED: list[_Route] = [
     ("GET", "/config", config.config),
     ("POST", "/config/encrypt", config.encrypt_section),
 ]
-"""Each is a page, and JSON under /api."""
+"""Each of these is served twice: as a page, and as JSON under /api."""
 
-_SINGLE: list[_Route] = [
+_OTHER_ROUTES: list[_Route] = [
     ("GET", "/new-schedule", schedules.new_schedule),
     ("POST", "/new-schedule", schedules.submit_new_schedule),
     ("POST", "/schedules/<schedule_name>", schedules.submit_schedule),
@@ -77,15 +77,15 @@ class AdminBlueprint(Blueprint):
         super().__init__("jobs", __name__, url_prefix="/admin/jobs")
         self.guards = Hooks[auth.Guard]()
         add = partial(self.add_url_rule, provide_automatic_options=False)
-        for methods, rule, view in (*_TWINNED, *_SINGLE):
+        for methods, rule, view in (*_WITH_JSON, *_OTHER_ROUTES):
             add(rule, view.__name__, view, methods=methods.split())
-        for methods, rule, view in _TWINNED:
+        for methods, rule, view in _WITH_JSON:
             add(f"/api{rule}", f"api_{view.__name__}", view, methods=methods.split())
 
         self.url_defaults(requests.escape_names)
         self.url_value_preprocessor(self._prepare)
         self.before_request(lambda: auth.check(self.guards))
-        self.before_request(responses.for_a_repeat)
+        self.before_request(responses.answer_repeat)
         self.after_request(responses.finish)
         for kind in (errors.RequestError, JobsError, 413):
             self.register_error_handler(kind, errors.explain)

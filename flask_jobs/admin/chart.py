@@ -32,11 +32,11 @@ def bars(series: list[dict[str, Any]]) -> tuple[int, list[Bar]]:
     top = axis_top(max(span["succeeded"] + span["failed"] for span in series))
 
     def height(count: int) -> float:
-        return count and round(max(100 * count / top, 1.5), 1)
+        return _height(count, top) if count else 0
 
     return top, [
-        Bar(place * 10 + 5, height(span["succeeded"]), height(span["failed"]), span)
-        for place, span in enumerate(series)
+        Bar(_middle(n), height(span["succeeded"]), height(span["failed"]), span)
+        for n, span in enumerate(series)
         if span["succeeded"] or span["failed"]
     ]
 
@@ -48,10 +48,20 @@ def ranges(series: list[dict[str, Any]], measure: str) -> tuple[float, list[Rang
     unit = next((unit for unit in (3600, 60, 1) if highest >= unit), 0.001)
     top = unit * axis_top(math.ceil(highest / unit))
 
-    def height(span: dict[str, Any], percentile: str) -> float:
-        return float(round(max(100 * span[measure][percentile] / top, 1.5), 1))
+    return top, [
+        Range(_middle(n), _height(s[measure]["p50"], top), _height(s[measure]["p95"], top), s)
+        for n, s in timed
+    ]
 
-    return top, [Range(n * 10 + 5, height(s, "p50"), height(s, "p95"), s) for n, s in timed]
+
+def _middle(index: int) -> int:
+    """The x of a span's middle. Each span is 10 units wide."""
+    return index * 10 + 5
+
+
+def _height(value: float, top: float) -> float:
+    """As a percentage of the axis, and never too small to see."""
+    return round(max(100 * value / top, 1.5), 1)
 
 
 def axis_top(highest: int) -> int:
@@ -66,11 +76,10 @@ def strip(recent: list[RunSummary]) -> dict[str, str]:
     longest = max((run.seconds or 0 for run in recent), default=0) or 1
     empty = STRIP_LENGTH - len(recent)
     paths = {"none": "".join(f"M{n * _STEP + 2} {_TALLEST}v-2" for n in range(empty))}
-    for place, run in enumerate(recent, start=empty):
+    for n, run in enumerate(recent, start=empty):
         height = _SHORTEST + (_TALLEST - _SHORTEST) * max(run.seconds or 0, 0) / longest
-        bar = f"M{place * _STEP + 2} {_TALLEST}v-{height:.0f}"
-        state = run.state
-        paths[state] = paths.get(state, "") + bar
+        bar = f"M{n * _STEP + 2} {_TALLEST}v-{height:.0f}"
+        paths[run.state] = paths.get(run.state, "") + bar
     return paths
 
 

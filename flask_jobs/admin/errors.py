@@ -1,6 +1,6 @@
 """Turns what went wrong into a page or JSON that says why.
 
-These are no `HTTPException`s, since the app's handlers for a status code would take those.
+These errors are not `HTTPException`s, or the app's own 403 or 404 page would replace the reason.
 """
 
 from werkzeug import Response
@@ -30,7 +30,7 @@ class RequestError(Exception):
 
 
 class NotAnOperator(RequestError):
-    """The visitor is no operator. The page shows a developer the two ways in."""
+    """The visitor may not use the admin pages. Without a guard, the page says how to get in."""
 
     def __init__(self, text: str = "", *, is_guarded: bool = False) -> None:
         ways_in = "Register a function with @jobs.admin_guard, or run `flask jobs admin-link`."

@@ -24,7 +24,7 @@ def admin_link(app: Flask, base_url: str | None = None) -> str:
     return _url(app, "enter", base_url, token=tokens.new_link(app))
 
 
-def behind(app: Flask, scope: Scope, base_url: str | None = None) -> list[str]:
+def opened_by(app: Flask, scope: Scope, base_url: str | None = None) -> list[str]:
     """The URLs that a scope's token opens."""
     return [_url(app, view, base_url) for view in _VIEWS[scope]]
 

@@ -82,7 +82,8 @@ class _Reading:
         yield _by(
             "job_name", "job_paused", "1 for each paused job.", dict.fromkeys(status.pauses.jobs, 1)
         )
-        faults = {str(f): sum(p.fault is f for p in status.problems) for f in Fault}
+        found = [problem.fault for problem in status.problems]
+        faults = {str(fault): found.count(fault) for fault in Fault}
         yield _by("fault", "problems", "Problems that the overview shows.", faults)
         for name, meaning, value in (
             ("healthy", "1 if work is getting done.", status.is_healthy),

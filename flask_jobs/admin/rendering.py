@@ -49,7 +49,7 @@ def _content_security_policy() -> str:
 
 @cache
 def _error_style() -> str:
-    """It goes inside the page, because a stranger is refused the style sheets too."""
+    """It is inlined, because a visitor who is refused cannot load the style sheets either."""
     return (STATIC / "error.css").read_text(encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""A form that is sent twice, as by a double click, is carried out once and answered alike."""
+"""A form that is sent twice, as by a double click, takes effect once. Both get the same answer."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _OWNED = "flask_jobs.once"
 
 
 def form_fields() -> dict[str, str]:
-    """It is new for each page, so that the same command from a later page is no repeat."""
+    """A new value for each page, or the same command from a later page would count as a repeat."""
     return {FIELD: secrets.token_urlsafe(9)}
 
 
@@ -42,6 +42,6 @@ def keep_answer(*answer: str) -> None:
 
 
 def release() -> None:
-    """A form that was refused may be sent again."""
+    """Forget a form that got no `keep_answer`, so that a refused one can be sent again at once."""
     if name := request.environ.pop(_OWNED, None):
         nonces.revoke(current_client(), name)

@@ -1,4 +1,4 @@
-"""What a view answers with: a page or its JSON twin, or the news that a change was made."""
+"""What a view answers with: a page, the same data as JSON, or a notice of a change."""
 
 import re
 from contextlib import suppress
@@ -17,6 +17,7 @@ from flask_jobs.model.errors import DatabaseError
 logger = Logger("flask_jobs.admin")
 
 _NOTICE_COOKIE = "jobs_notice"
+# Printable ASCII after a single slash. Browsers read "//host" and "/\host" as another site.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -51,21 +52,23 @@ def done(news: str, then: str, advice: str = "", /, **data: Any) -> Response:
         return rendering.as_json({"message": news, **data})
     back = request.form.get("back", "")
     is_ours = _LOCAL_PATH.fullmatch(back) and back.startswith(_root())
-    with suppress(DatabaseError):  # The change is made, whatever happens to a repeat.
-        repeats.keep_answer(news, back if is_ours else then)
-    return tell(news, back if is_ours else then)
+    url = back if is_ours else then
+    with suppress(DatabaseError):  # The change has been made, so it must not be shown as failed.
+        repeats.keep_answer(news, url)
+    return redirect_with_notice(news, url)
 
 
-def tell(news: str, url: str) -> Response:
+def redirect_with_notice(news: str, url: str) -> Response:
     """Go to a page, which shows the news."""
     response = redirect(url, 303)
     set_cookie(response, _NOTICE_COOKIE, quote(news.encode()[:1200]), seconds=30)
     return response
 
 
-def for_a_repeat() -> Response | None:
+def answer_repeat() -> Response | None:
+    """The first answer again, if this form has just been carried out."""
     answer = repeats.earlier_answer()
-    return tell(*answer) if answer else None
+    return redirect_with_notice(*answer) if answer else None
 
 
 def not_done(text: str) -> RequestError:
@@ -86,7 +89,7 @@ def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> 
 
 
 def finish(response: Response) -> Response:
-    """For every answer. The headers refuse framing and caching."""
+    """Runs after every view. Its headers forbid framing, and caching of all but the assets."""
     with suppress(DatabaseError):
         repeats.release()
     csrf.remember(response)

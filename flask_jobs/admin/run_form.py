@@ -100,19 +100,21 @@ class RunForm:
     def _value(self, field: Field) -> Any:
         parameters, kind = self._job.parameters, field.parameter.kind
         if kind not in _STARRED:
-            read: validators.Parser = partial(typed_input.from_word, field.annotation)
-            read = typed_input.json_or_text if field.annotation.hint is Any else read
+            if field.annotation.hint is Any:
+                return validators.parse_value(field.name, field.text, typed_input.json_or_text)
+            read = partial(typed_input.from_word, field.annotation)
             return validators.parse_value(field.name, field.text, read)
-        given = validators.parse_value(field.name, field.text, SCHEDULE_FIELDS[_STARRED[kind][0]])
+        part, _ = _STARRED[kind]
+        given = validators.parse_value(field.name, field.text, SCHEDULE_FIELDS[part])
         if kind is Parameter.VAR_KEYWORD:
             return typed_input.from_json(parameters.annotations, field.name, given)
-        named = [None] * len(parameters.positional)
-        return typed_input.from_json(parameters.annotations, field.name, [*named, *given])[
-            len(named) :
-        ]
+        # Annotations go by position. Without padding, *args would get those of earlier parameters.
+        padding = [None] * len(parameters.positional)
+        typed = typed_input.from_json(parameters.annotations, field.name, [*padding, *given])
+        return typed[len(padding) :]
 
     def _arranged(self, values: dict[str, Any]) -> Call:
-        """By name, but for those that can only be given by position."""
+        """Values are passed by name, unless they are positional-only or *args follow them."""
         parameters = [field.parameter for field in self.fields]
         is_starred = any(p.kind is p.VAR_POSITIONAL and p.name in values for p in parameters)
         args: list[Any] = []

@@ -42,10 +42,10 @@ class ScheduleForm:
         return form
 
     @classmethod
-    def of(cls, shown: Fields, of_the_job: Fields, *, has_custom_trigger: bool) -> Self:
+    def of(cls, shown: Fields, job_options: Fields, *, has_custom_trigger: bool) -> Self:
         """The form for a schedule as `Presenter` shows it, with the options that its job gives."""
-        shown = of_the_job | {
-            k: v for k, v in shown.items() if v is not None or k not in of_the_job
+        shown = job_options | {
+            k: v for k, v in shown.items() if v is not None or k not in job_options
         }
         texts = {name: _text(name, shown[name]) for name in _FIELDS if name in shown}
         kind = next((kind for kind in ("every", "cron") if shown[kind]), "event")
@@ -64,14 +64,16 @@ class ScheduleForm:
         texts = dict.fromkeys(_FIELDS, "") | texts
         return cls(texts, {name: _digest(text) for name, text in texts.items()})
 
-    def catch_up_with(self, current: Self) -> None:
-        """An interval is saved whole, so its unchanged parts must be as they are stored now."""
+    def merge_stored(self, current: Self) -> None:
+        """An interval is saved whole. Refresh its untouched parts, or a newer edit is lost."""
         is_edited = any(map(self._is_changed, _TRIGGERS.get(self.texts["kind"], ())))
         if is_edited and current.was["kind"] not in (self.was["kind"], _digest(self.texts["kind"])):
             problem = "the kind of trigger has been changed meanwhile. Save again to replace that."
             self.refuse(InvalidValue("kind", problem))
             self.was["kind"] = current.was["kind"]
-        for name in _TRIGGERS["every"] if current.texts["kind"] == "every" else ():
+        if current.texts["kind"] != "every":
+            return
+        for name in _TRIGGERS["every"]:
             if not self._is_changed(name):
                 self.texts[name], self.was[name] = current.texts[name], current.was[name]
 

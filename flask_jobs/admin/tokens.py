@@ -52,7 +52,7 @@ def is_visit(client: Client, token: str) -> bool:
 
 
 def end_visit(client: Client, token: str) -> None:
-    """In every process, and also for a copy of the cookie."""
+    """Record the end in the database, so that no process accepts a copy of the cookie."""
     if nonce := _unexpired(client.app, _VISIT, token):
         nonces.use_once(client, f"{_VISIT} {nonce}", 2 * VISIT_LIFE.total_seconds())
 
@@ -68,7 +68,7 @@ def revoke(client: Client, scope: Scope) -> None:
 
 
 def opens(client: Client, scope: Scope, token: str) -> bool:
-    """The signature is checked first, so that a stranger costs no query and learns of no outage."""
+    """The signature is checked first, so that a forged token causes no query and sees no outage."""
     if (nonce := _payload(client.app, scope, token)) is None:
         return False
     return hmac.compare_digest(nonce, nonces.get(client, _nonce_name(scope)) or "")

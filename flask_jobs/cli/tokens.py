@@ -34,7 +34,7 @@ def token(client: Client, scope: str, revoke: bool, base_url: str | None) -> Non
         tokens.revoke(client, Scope(scope))
         click.echo(f"The {scope} token is revoked.")
         return
-    urls = links.behind(client.app, Scope(scope), base_url)
+    urls = links.opened_by(client.app, Scope(scope), base_url)
     click.echo(issued := tokens.issue(client, Scope(scope)))
     if scope == Scope.API:  # It can change anything, so it must stay out of access logs.
         note(f"Send it as `Authorization: Bearer TOKEN` to the URLs under {urls[0]}")

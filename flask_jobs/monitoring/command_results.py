@@ -14,19 +14,18 @@ from flask_jobs.store import changes, dependencies
 PAST = {Command.RETRY: "retried", Command.CANCEL: "cancelled", Command.DISCARD: "discarded"}
 
 
-def is_sooner(command: Command, state: str | None) -> bool:
-    """Whether it only brings runs forward, which nobody would call a retry."""
+def brings_forward(command: Command, state: str | None) -> bool:
+    """Whether it is a retry of runs that are still queued, which only makes them due now."""
     return command is Command.RETRY and state in (Stage.LATER, State.QUEUED)
 
 
 def describe(client: Client, command: Command, applied: Applied, filters: Mapping[str, Any]) -> str:
-    past = "brought forward" if is_sooner(command, filters.get("state")) else PAST[command]
+    past = "brought forward" if brings_forward(command, filters.get("state")) else PAST[command]
     scope = ", ".join(f"{name} {value}" for name, value in filters.items() if value)
     parts = []
     if applied.changed or not applied.stopping:
-        parts.append(
-            f"{past.capitalize()} {plural(applied.changed, 'run')}{scope and f' ({scope})'}."
-        )
+        which = f" ({scope})" if scope else ""
+        parts.append(f"{past.capitalize()} {plural(applied.changed, 'run')}{which}.")
     if applied.stopping:
         running = plural(applied.stopping, "running run")
         parts.append(f"Asked {running} to stop. A job that ends first still succeeds.")

@@ -54,7 +54,7 @@ def clock(moment: str, zone: str, pattern: str = "%a %d %b %Y, %H:%M:%S %Z") -> 
 
 
 def exact(moment: str | None, zone: str) -> str:
-    """Both by the clock and from now."""
+    """Such as "Thu 2030-01-31 09:00:00 UTC (in 5m)"."""
     if moment is None:
         return ""
     return f"{clock(moment, zone, '%a %Y-%m-%d %H:%M:%S %Z')} ({relative(moment)})"
@@ -65,7 +65,7 @@ def capped(count: int, cap: int) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def number(value: float) -> str:
@@ -73,14 +73,13 @@ def number(value: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never 0% for some, nor 100% for nearly all."""
+    """Never rounded to 0% or 100%, which would hide a few failures or a few successes."""
     if share is None:
         return ""
-    return (
-        f"{share:.0%}"
-        if share in (0, 1)
-        else f"{number(round(min(max(100 * share, 0.1), 99.9), 1))}%"
-    )
+    if share in (0, 1):
+        return f"{share:.0%}"
+    clamped = min(max(100 * share, 0.1), 99.9)
+    return f"{number(round(clamped, 1))}%"
 
 
 def job_label(job: str) -> str:
@@ -139,9 +138,8 @@ def message(shown: Mapping[str, Any], zone: str) -> str:
 
 def children(counts: Mapping[str, int]) -> str:
     ended = [f"{counts[s]:,} {s}" for s in ("succeeded", "failed", "cancelled") if counts[s]]
-    return ", ".join(
-        [f"{counts['total']:,} {'child' if counts['total'] == 1 else 'children'}", *ended]
-    )
+    total = "1 child" if counts["total"] == 1 else f"{counts['total']:,} children"
+    return ", ".join([total, *ended])
 
 
 def step_label(step: Mapping[str, Any]) -> str:

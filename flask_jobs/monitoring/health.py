@@ -23,7 +23,7 @@ from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
 COUNT_CAP = 100_000
-"""For the counts that people are shown. A health check needs no more than a sign."""
+"""Where the counts that people are shown stop. The health check uses a lower, cheaper cap."""
 _LATE_SHOWN = 5
 
 
@@ -63,17 +63,16 @@ def note_problems(db: Transaction, problems: list[Problem]) -> bool:
 
 def _status(db: Transaction, client: Client, cap: int) -> Status:
     fleet = Fleet(db)
-    is_off = client.settings.mode is Mode.OFF  # A switch does not reach such a process.
+    is_off = client.settings.mode is Mode.OFF  # It stays off, whatever an operator switches to.
     switched = None if is_off else Mode.stored(key_values.get(db, key_values.MODE))
     mode = switched or client.settings.mode
     counts = runs.counts(db, cap)
     all_ready, paused = lanes.lanes(db), pauses.get(db)
     ready = client.catalog.unpaused(all_ready, paused)
     late = [s for s in schedules.soonest(db, _LATE_SHOWN) if db.now - (s.next_at or 0) > LATE_AFTER]
+    is_work_overdue = bool(late) or _is_any_late(db, ready, paused)
     problems = [
-        *_worker_problems(
-            db, fleet, mode, is_work_overdue=bool(late) or _any_waits(db, ready, paused)
-        ),
+        *_worker_problems(db, fleet, mode, is_work_overdue=is_work_overdue),
         *(_late(db, schedule) for schedule in late),
         *stalls.problems(db, client, fleet, ready, paused),
         *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
@@ -105,7 +104,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     )
 
 
-def _any_waits(db: Transaction, ready: list[Lane], paused: Pauses) -> bool:
+def _is_any_late(db: Transaction, ready: list[Lane], paused: Pauses) -> bool:
     return any(db.now - max(lane.run_at, paused.resumed_at) > LATE_AFTER for lane in ready)
 
 
@@ -143,7 +142,7 @@ def _worker_problems(
         for worker in fleet.available
         if worker.format < FORMAT
     ]
-    # Workers that come and go, for requests or ticks, are missed only once work has to wait.
+    # Between requests or ticks there is no worker. That is a problem only once work is overdue.
     comes_and_goes = mode is Mode.REQUEST or key_values.get(db, key_values.TICKED)
     if not fleet.available and (is_work_overdue or not comes_and_goes):
         advice = (
@@ -179,12 +178,15 @@ def _held_events(db: Transaction, name: str, cap: int) -> Problem:
 
 def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:
     def advice(lane: Lane) -> str:
-        renamed = ", add the old name to aliases=," * (fleet.obstacle(lane) is Obstacle.NO_JOB)
-        return f"Start a worker that can take them{renamed} or cancel them."
+        if fleet.obstacle(lane) is Obstacle.NO_JOB:
+            return (
+                "Start a worker that can take them, add the old name to aliases=, or cancel them."
+            )
+        return "Start a worker that can take them or cancel them."
 
-    found = {
-        Problem(Fault.NO_CODE, f"Runs are waiting. {reason}", advice(lane), job=lane.job): None
+    found = [
+        Problem(Fault.NO_CODE, f"Runs are waiting. {reason}", advice(lane), job=lane.job)
         for lane in ready
         if (reason := fleet.why_none_is_eligible(lane))
-    }
-    return list(found)
+    ]
+    return list(dict.fromkeys(found))  # Several lanes of one job may have the same problem.

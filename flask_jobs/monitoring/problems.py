@@ -20,7 +20,7 @@ class Fault(StrEnum):
     SKIPPED_DECORATOR = "skipped_decorator"
 
 
-_STOP_NOTHING = (
+_NOT_OUTAGES = (
     Fault.FAILED_RUNS,
     Fault.NO_JOBS,
     Fault.OLD_WORKER,
@@ -40,4 +40,4 @@ class Problem:
     @property
     def is_outage(self) -> bool:
         """Whether work is not getting done. The others need a look, but they stop nothing."""
-        return self.fault not in _STOP_NOTHING
+        return self.fault not in _NOT_OUTAGES

@@ -16,7 +16,7 @@ def iso(seconds: float | None) -> str | None:
 
 
 def plain(value: Any, masker: Callable[[str], str] = mask, name: str = "") -> Any:
-    """For a job's data, or any text. `name` is that of its parameter or key."""
+    """A job's data or any text, with its secrets masked. `name` is its parameter's or key's."""
     if is_secret(name, value):
         return MASK
     if isinstance(value, Mapping):
@@ -24,9 +24,11 @@ def plain(value: Any, masker: Callable[[str], str] = mask, name: str = "") -> An
     if isinstance(value, list | tuple | set | frozenset):
         items = in_order(value)
         return [plain(i, masker, n) for i, n in zip(items, places.names_in(items), strict=True)]
-    if (shown := own(value)) is None or isinstance(shown, bool):
+    shown = own(value)
+    if shown is None or isinstance(shown, bool):
         return shown
-    return shown if (masked := masker(str(shown))) == str(shown) else masked
+    masked = masker(str(shown))
+    return shown if masked == str(shown) else masked  # A number with no secret stays a number.
 
 
 def own(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Runs and schedules as JSON values that are safe to show to an operator.
 
-The admin pages, their JSON twin and the command line all show only what these return.
+The admin pages, their JSON API and the command line all show only what these return.
 """
 
 from collections.abc import Mapping, Sequence
@@ -92,7 +92,7 @@ class Presenter:
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
         awaited = self._client.database.read(dependencies.parents_of, run.id, _LINKS_SHOWN)
-        self._latest_steps(run)
+        self._latest_steps(run)  # First, so that the steps' secrets are masked in all that follows.
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
@@ -112,7 +112,7 @@ class Presenter:
         return [own_fields(r, "id", "job", "stage") | {"name": plain(r.name)} for r in found[::-1]]
 
     def steps(self, run: Run) -> list[dict[str, Any]]:
-        """The latest of them."""
+        """The run's latest steps."""
         return [self._step(run, step) for step in self._latest_steps(run)]
 
     def arguments(self, run: Run) -> dict[str, Any]:
@@ -121,8 +121,9 @@ class Presenter:
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
-        shown, masker = () if self.is_sensitive(run) else messages, self._masker(run)
-        self._latest_steps(run)
+        shown = () if self.is_sensitive(run) else messages
+        masker = self._masker(run)
+        self._latest_steps(run)  # A message may quote a secret from a step's result.
         for message in shown:
             masker.learn("", message.data)
         return [
@@ -153,7 +154,8 @@ class Presenter:
 
     def is_sensitive(self, run: Run) -> bool:
         job = self._client.catalog.jobs.get(run.record.job)
-        if job and run.record.job.startswith("@"):  # Hidden only for want of knowing its consumer.
+        # A sender that does not know the consumer marks its message sensitive, to be safe.
+        if job and run.record.job.startswith("@"):
             return job.options.sensitive
         return bool(run.record.sensitive or (job and job.options.sensitive))
 
@@ -190,8 +192,9 @@ class Presenter:
         """The run's masker learns their secrets, which may be in its errors and messages too."""
         if run.id not in self._steps:
             self._steps[run.id] = latest = run.steps(_STEPS_SHOWN)
-            for step in [step for step in latest if step.record.result != steps.NOT_LOADED]:
-                masks.learn(self._masker(run), step.name, step.record.result)
+            for step in latest:
+                if step.record.result != steps.NOT_LOADED:
+                    masks.learn(self._masker(run), step.name, step.record.result)
         return self._steps[run.id]
 
     def _job(self, name: str) -> Any:
@@ -203,21 +206,24 @@ class Presenter:
         return self._published.get(name)
 
     def _step(self, run: Run, step: Step) -> dict[str, Any]:
-        record, is_gather = step.record, step.kind == Kind.GATHER
-        result = _LONG if record.result == steps.NOT_LOADED else None if is_gather else step.result
+        record, result, children = step.record, None, None
+        if step.kind == Kind.GATHER:
+            ended = own_fields(record, "succeeded", "failed", "cancelled")
+            children = {"total": record.children} | ended
+        if record.result == steps.NOT_LOADED:
+            result = _LONG
+        elif step.kind != Kind.GATHER:
+            result = step.result
         return own_fields(step, "number", "kind", "state", "started_at", "finished_at", "until") | {
             "name": self._masker(run)(step.name),
             "seconds": record.finished_at and record.finished_at - record.started_at,
             "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
-            "children": {"total": record.children}
-            | own_fields(record, "succeeded", "failed", "cancelled")
-            if is_gather
-            else None,
+            "children": children,
         }
 
     def _notifications(self, run: Run) -> list[dict[str, Any]]:
-        """Those that it has not read."""
+        """The notifications that the run has not read yet."""
         return [
             {
                 "topic": plain(unread.topic),

@@ -16,7 +16,7 @@ from flask_jobs.store.transaction import Transaction
 
 _MOST_EXPECTED = 1000
 _SPARE_KEYS = 20
-"""Keys to look at, beyond as many as the running runs can have filled."""
+"""Each running run can keep one key at its limit. So many more are checked, to find a free one."""
 
 
 def problems(
@@ -68,13 +68,17 @@ def _stalled_queues(
 
 
 def _first_runs(db: Transaction, lane: Lane, most_keys: int) -> Iterator[RunRecord]:
-    """That of a lane, and then those of its keys, since a key at its limit holds up no other."""
+    """The lane's first run, then each key's first, which may be free while that one is held."""
     of_keys = lanes.keys(db, lane.lane, "", most_keys).values() if lane.first_key else ()
     return filter(None, (runs.get(db, run_id) for run_id in (lane.first_id, *of_keys)))
 
 
 def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:
-    """Each has been still for as long as its last heartbeat says. One of format 1 does not say."""
+    """When a run last started, ended or reported on one of these workers.
+
+    Idle time counts only up to each worker's last heartbeat. A worker of format 1 does not store
+    `moved_at`, so it never counts as idle.
+    """
     still = min(worker.seen_at - (worker.moved_at or worker.seen_at) for worker in eligible)
     return max(workers.last_left(db, queue), db.now - still)
 
@@ -86,6 +90,7 @@ def _stalled_schedules(
     moved_at: dict[str, float],
     max_wait: float,
 ) -> Iterator[Problem]:
+    # A worker of format 1 does not store when a run reports, so its runs would all look stalled.
     noting_reports = {worker.id for worker in fleet.workers if worker.moved_at}
     for run in running:
         if not (run.serial and run.schedule and run.next_slot and run.worker in noting_reports):

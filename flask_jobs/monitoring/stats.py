@@ -33,14 +33,14 @@ def by_job(client: Client, period: Period, only: str | None = None) -> dict[str,
     return client.database.read(stats.grouped, period, lambda job, _: _name(client, job), jobs)
 
 
-def has_traces(client: Client, job: str) -> bool:
+def has_history(client: Client, job: str) -> bool:
     """Whether a job has runs, figures or a pause."""
 
     def read(db: Transaction) -> bool:
         has_runs = search.scan(db, RunFilter(jobs=[job]), 1)[0]
-        return bool(
-            has_runs or job in pauses.get(db).jobs or stats.grouped(db, None, lambda *_: job, [job])
-        )
+        if has_runs or job in pauses.get(db).jobs:
+            return True
+        return bool(stats.grouped(db, None, lambda *_: job, [job]))
 
     return client.database.read(read)
 
@@ -71,7 +71,7 @@ class WorkerState(NamedTuple):
 
 
 def worker_states(client: Client) -> list[WorkerState]:
-    """Those of the live workers."""
+    """The state of each live worker."""
 
     def read(db: Transaction) -> list[WorkerState]:
         busy = search.running_by_worker(db)

@@ -44,9 +44,13 @@ def network_disk(path: Path) -> str | None:
         return "SMB"
     kinds = {}
     for line in _MOUNTS.read_text("utf-8", "replace").splitlines() if _MOUNTS.exists() else ():
-        _, place, kind, *_ = line.split()
-        kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), place))] = kind
-    return _NETWORK_DISKS.get(next((kinds[p] for p in (path, *path.parents) if p in kinds), ""))
+        _, escaped, kind, *_ = line.split()
+        # The kernel writes a space in a mount point in octal, as \040.
+        kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped))] = kind
+    for folder in (path, *path.parents):
+        if folder in kinds:
+            return _NETWORK_DISKS.get(kinds[folder])
+    return None
 
 
 def _in_outboxes(client: Client) -> Iterator[Finding]:

@@ -40,7 +40,11 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
 
 
 def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
-    """A date or bytes, say, is put back wherever it has gone. A secret must not have moved."""
+    """`given`, with each part that is still as it was `shown` replaced by its `real` value.
+
+    A date or bytes, say, may have moved. A secret is put back only where it was, since under
+    another name or position it might not be masked.
+    """
     if _is_same(given, shown) and (is_in_place or not _has_mask(shown)):
         return real
     # Keys that are masked alike are shown as one, and cannot be told apart.

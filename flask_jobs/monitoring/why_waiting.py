@@ -28,11 +28,9 @@ class Reason:
 
 def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     """None for a run that is not queued."""
-    return (
-        client.database.read(_reason, run, client.catalog.names_of(run.job))
-        if run.state == State.QUEUED
-        else None
-    )
+    if run.state != State.QUEUED:
+        return None
+    return client.database.read(_reason, run, client.catalog.names_of(run.job))
 
 
 def has_worker(client: Client, run: RunRecord) -> bool:
@@ -63,14 +61,7 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
     if run.stage == Stage.BLOCKED:
         return _parents(db, run)
     if run.run_at > db.now and run.stage == Stage.LATER:
-        subject = "Its next attempt" if run.attempt else "It"
-        subject = "It has snoozed, and" if run.at_step == SNOOZED else subject
-        unless = (
-            ", unless the same call comes again"
-            if run.fingerprint and run.option("debounce")
-            else ""
-        )
-        return Reason(f"{subject} is due in {_time_left(run.run_at, db.now)}{unless}.")
+        return Reason(_due(run, db.now))
     if text := pauses.get(db).holding(run.queue, job_names):
         return Reason(text)
     fleet = Fleet(db)
@@ -91,6 +82,16 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")
+
+
+def _due(run: RunRecord, now: float) -> str:
+    if run.at_step == SNOOZED:
+        subject = "It has snoozed, and"
+    else:
+        subject = "Its next attempt" if run.attempt else "It"
+    is_debounced = run.fingerprint and run.option("debounce")
+    unless = ", unless the same call comes again" if is_debounced else ""
+    return f"{subject} is due in {_time_left(run.run_at, now)}{unless}."
 
 
 def _wait(step: StepRecord, now: float) -> str:

@@ -160,7 +160,7 @@ def test_a_mistyped_filter_never_widens_a_command(admin, work, options):
 
 
 def test_a_command_on_very_many_runs_stops_in_time_and_says_so(admin, work, monkeypatch):
-    monkeypatch.setattr(views, "_STEERS_FOR", -1)
+    monkeypatch.setattr(views, "_APPLY_FOR", -1)
     work.greet.enqueue_many([()] * 250)
     first, second = (admin.post("/runs/all/cancel?job=greet").json for _ in range(2))
     assert (first["count"], first["complete"]) == (200, False)

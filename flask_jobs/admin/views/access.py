@@ -14,10 +14,9 @@ _ASSET_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xm
 
 def enter() -> Response:
     response = redirect(url_for(".overview"), 303)
+    token = request.args.get("token", "")
     # A link checker's HEAD must not use the link up.
-    if request.method == "GET" and tokens.spend_link(
-        current_client(), request.args.get("token", "")
-    ):
+    if request.method == "GET" and tokens.spend_link(current_client(), token):
         seconds = tokens.VISIT_LIFE.total_seconds()
         visit = tokens.new_visit(current_app)
         responses.set_cookie(response, auth.VISIT_COOKIE, visit, seconds=seconds)
@@ -42,7 +41,7 @@ def api_csrf() -> Response:
 
 
 def asset(filename: str) -> Response:
-    # The type is not left to the system, whose table may call a script plain text.
+    # Some systems map .js to text/plain, which a browser would refuse to run.
     mimetype = _ASSET_TYPES.get(filename.rpartition(".")[2])
     try:
         return send_from_directory(rendering.STATIC, filename, request.environ, mimetype=mimetype)

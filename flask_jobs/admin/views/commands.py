@@ -18,8 +18,8 @@ from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 
 _GROUPS_NAMED = 5
-_STEERS_FOR = 15
-"""Seconds, which keeps a command on very many runs inside a server's time limit."""
+_APPLY_FOR = 15
+"""Seconds after which a command on many runs stops, before the server would time it out."""
 
 
 def confirm_all(command: str) -> Response:
@@ -34,14 +34,14 @@ def confirm_all(command: str) -> Response:
         command=command,
         filters=selection.filters,
         failures=failures,
-        is_sooner=command_results.is_sooner(Command(command), state),
+        brings_forward=command_results.brings_forward(Command(command), state),
     )
 
 
 def steer_all(command: str) -> Response:
     _refuse_stray_filters()
     selection, chosen = runs.selection(), Command(command)
-    applied = commands.apply(selection, chosen, requests.query("before", _counted), _STEERS_FOR)
+    applied = commands.apply(selection, chosen, requests.query("before", _counted), _APPLY_FOR)
     filters = {name: value for name, value in selection.filters.items() if name != "failure"}
     news = command_results.describe(current_client(), chosen, applied, filters)
     then = url_for(".failures") if "failure" in selection.filters else url_for(".runs", **filters)
@@ -57,14 +57,14 @@ def steer_all(command: str) -> Response:
 
 def steer_run(run_id: str, command: str) -> Response:
     found, chosen = runs.require(run_id), Command(command)
-    is_sooner = command_results.is_sooner(chosen, found.state)
+    brings_forward = command_results.brings_forward(chosen, found.state)
     if not chosen.apply_to(found):
         reason = why_refused(current_client(), chosen, found)
         raise responses.not_done(f"The run cannot be {PAST[chosen]}: {reason}.")
     subject = _subject(found)
     if chosen is Command.DISCARD:
         return responses.done(f"Discarded {subject}.", url_for(".runs"))
-    if is_sooner:
+    if brings_forward:
         return changed(found, f"Brought {subject} forward.")
     is_stopping = chosen is Command.CANCEL and not found.finished
     news = f"Asked {subject} to stop." if is_stopping else f"{PAST[chosen].title()} {subject}."
@@ -91,6 +91,7 @@ def end_wait(run_id: str) -> Response:
 
 
 def changed(found: Run, news: str, **more: object) -> Response:
+    """The answer to a command that has made or changed one run."""
     shown = Presenter(current_client()).run(found)
     return responses.done(news, url_for(".run", run_id=found.id), run=shown, **more)
 

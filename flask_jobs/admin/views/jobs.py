@@ -74,6 +74,7 @@ def api_enqueue() -> Response:
     if "session" in body:
         raise InvalidValue("session", "only the app's own code can give one.")
     for option in ("at", "expires"):
+        # Text that starts with a year is a time. Any other is left to the option's own parser.
         if isinstance(text := body.get(option), str) and re.match(r"\s*\d{4}-", text):
             body[option] = validators.parse_value(option, text, _moment)
     return _enqueue(found, (args, kwargs), RunOptions().updated(cast(RunKeywords, body)))
@@ -97,14 +98,15 @@ def _find(name: str) -> JobInfo | None:
     try:
         return job_called(current_client(), name)
     except NotFound:
-        if stats.has_traces(current_client(), name):
+        if stats.has_history(current_client(), name):
             return None
         raise
 
 
 def _show(name: str, found: JobInfo | None, form: RunForm | None) -> Response:
     client, period = current_client(), requests.period()
-    name, paused = found.name if found else name, read_pauses(client)
+    name = found.name if found else name
+    paused = read_pauses(client)
     figures = stats.by_job(client, PERIODS[period], name).get(name, Figures())
     doc = found.doc if isinstance(found, Definition) else ""
     options = own_fields(found.options, *(f.name for f in fields(found.options))) if found else {}

@@ -29,25 +29,23 @@ def queues() -> Response:
 
 
 def steer_queues(command: str) -> Response:
-    client, body, pauses = requests.current_client(), requests.body(), command == "pause"
+    client, body, is_pause = requests.current_client(), requests.body(), command == "pause"
     stored, given = Queues(client), body.keys() & {"queue", "job", "all"}
     if given == {"queue"}:
         name = validators.parse_value("queue", body["queue"], validators.name)
-        (stored.pause if pauses else stored.resume)(name)
+        (stored.pause if is_pause else stored.resume)(name)
         subject = f"the queue {name}"
     elif given == {"job"}:
-        (stored.pause_job if pauses else stored.resume_job)(
-            job := job_to_steer(client, body["job"])
-        )
+        job = job_to_steer(client, body["job"])
+        (stored.pause_job if is_pause else stored.resume_job)(job)
         subject = f"the job {job.name}"
     elif given == {"all"} and validators.parse_value("all", body["all"], validators.flag):
-        (stored.pause_all if pauses else stored.resume_all)()
+        (stored.pause_all if is_pause else stored.resume_all)()
         subject = "all queues and jobs"
     else:
         raise InvalidValue("body", 'give one of "queue", "job", or "all": true.')
-    news = (
-        f"Paused {subject}. Running attempts go on to their end."
-        if pauses
-        else f"Resumed {subject}."
-    )
+    if is_pause:
+        news = f"Paused {subject}. Running attempts go on to their end."
+    else:
+        news = f"Resumed {subject}."
     return responses.done(news, url_for(".queues"), paused=pauses_data(read_pauses(client)))

@@ -21,7 +21,8 @@ from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
 
-_OF_THE_JOB_TOO = {"attempts", "retry_in", "queue", "priority", "host"}
+_ALSO_JOB_OPTIONS = {"attempts", "retry_in", "queue", "priority", "host"}
+_AFTER_PAUSE = "Runs that it has made go on, and so do their retries. To hold those, pause its job."
 
 
 def schedules() -> Response:
@@ -59,7 +60,7 @@ def submit_new_schedule() -> Response:
 def submit_schedule(schedule_name: str) -> Response:
     known = _schedules().require(schedule_name)
     form = ScheduleForm.posted(request.form)
-    form.catch_up_with(_form_of(known))
+    form.merge_stored(_form_of(known))
     return _submit(form, known.name, known)
 
 
@@ -86,9 +87,8 @@ def steer_schedule(schedule_name: str, command: str) -> Response:
     }[command]
     shown = presenter.schedule(act(name))
     then = url_for(".schedule", schedule_name=name)
-    advice = "Runs that it has made go on, and so do their retries. To hold those, pause its job."
-    news = f"{past} the schedule {name}."
-    return responses.done(news, then, advice * (command == "pause"), schedule=shown)
+    advice = _AFTER_PAUSE if command == "pause" else ""
+    return responses.done(f"{past} the schedule {name}.", then, advice, schedule=shown)
 
 
 def _run_now(known: Schedule) -> Response:
@@ -97,7 +97,7 @@ def _run_now(known: Schedule) -> Response:
     except InvalidArguments as error:
         if requests.wants_json() or not known.on:
             raise
-        return responses.tell(str(error), url_for(".job", job_name=known.job))
+        return responses.redirect_with_notice(str(error), url_for(".job", job_name=known.job))
     if run.state == State.SKIPPED:
         return commands.changed(run, f"Skipped a run of the schedule {known.name}. {run.error}")
     return commands.changed(run, f"Queued a run of the schedule {known.name}.")
@@ -106,7 +106,7 @@ def _run_now(known: Schedule) -> Response:
 def _form_of(known: Schedule) -> ScheduleForm:
     client = current_client()
     job = client.catalog.jobs.get(known.job)
-    given = own_fields(job.options, *job.given.keys() & _OF_THE_JOB_TOO) if job else {}
+    given = own_fields(job.options, *job.given.keys() & _ALSO_JOB_OPTIONS) if job else {}
     shown = Presenter(client).schedule(known)
     return ScheduleForm.of(shown, given, has_custom_trigger=_has_custom_trigger(known))
 

@@ -26,7 +26,8 @@ def switch_mode() -> Response:
     word = validators.parse_value(
         "mode", requests.body().get("mode"), validators.choice(MODE_CHOICES)
     )
-    requests.current_client().switch_mode(mode := MODE_CHOICES[word])
+    mode = MODE_CHOICES[word]
+    requests.current_client().switch_mode(mode)
     news = f"Switched to the {mode} mode." if mode else "Switched back to JOBS_MODE."
     return responses.done(news, url_for(".workers"))
 
