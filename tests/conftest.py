@@ -99,5 +99,5 @@ def serve(_start_process):
 @pytest.fixture(autouse=True)
 def _no_known_secrets(monkeypatch):
     """No test sees what another has decrypted."""
-    for name in ("_spellings", "_decrypted", "_names"):
+    for name in ("_spellings", "_decrypted", "_never_masked"):
         monkeypatch.setattr(masking, name, set())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from flask_jobs.secrets import containers, env_syntax, keyring, reading, slips, splicing
+from flask_jobs.secrets import containers, env_syntax, keyring, reading, splicing, syntax_errors
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.env_syntax import Statement
 from flask_jobs.secrets.envelope import is_ciphertext
@@ -34,7 +34,7 @@ class EnvDocument(Document):
         try:
             statements = env_syntax.parse(text)
         except ValueError as error:
-            slips.refuse_conflict(path, text)
+            syntax_errors.refuse_conflict(path, text)
             raise ConfigError(f"{path} is not a valid .env file: {error}.") from None
         return cls(path, text, _data(text, statements), text_on_disk, statements)
 
@@ -49,7 +49,8 @@ class EnvDocument(Document):
     @property
     def problems(self) -> list[str]:
         encrypted = dict.fromkeys(s.name for s in self.statements if is_ciphertext(s.value))
-        problems = [text for name in encrypted if (text := self._repetition((str(name),)))]
+        repetitions = (self._repetition((str(name),)) for name in encrypted)
+        problems = [text for text in repetitions if text]
         if encrypted and containers.holds_private_key(self.data.get(keyring.VARIABLE, "")):
             problems.append(
                 f"{keyring.VARIABLE} holds a private key, so whoever has the file can decrypt it. "

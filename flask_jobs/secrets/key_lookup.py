@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from flask_jobs.secrets import age, containers, reading, slips
+from flask_jobs.secrets import age, containers, reading, syntax_errors
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.public_keys import PublicKey, describe
 
@@ -71,7 +71,7 @@ def _in_file(path: Path) -> tuple[PublicKey, ...]:
         if key := PublicKey.parse(line):
             keys.append(key if key.label else PublicKey(key.text, path.stem))
         elif line and not line.startswith("#"):
-            slips.refuse_conflict(path, text)
+            syntax_errors.refuse_conflict(path, text)
             raise ConfigError(f"Line {number} of {path} is not a public key. {_KINDS}")
     if not keys:
         raise ConfigError(f"{path} holds no public key.")

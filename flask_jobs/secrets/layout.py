@@ -142,7 +142,8 @@ class Layout:
 
     def _skip(self, character: str) -> bool:
         found = self._peek() == character
-        self._at += found
+        if found:
+            self._at += 1
         return found
 
     def _take(self, token: re.Pattern[str]) -> str:

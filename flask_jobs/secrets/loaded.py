@@ -73,7 +73,7 @@ def _describe(path: Path) -> ConfigFile:
 
 
 def _keys_in_use(*files: ConfigFile) -> tuple[PublicKey, ...]:
-    """Return the keys of the most closely held section in the first file that has one.
+    """Return the shortest list of keys that a section has, in the first file that has any.
 
     Whichever host starts the app today can read that section, so it can read the new one. A
     section that this host cannot read, and so does not load, comes last.

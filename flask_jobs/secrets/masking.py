@@ -15,7 +15,7 @@ MASK = "********"
 # These are only ever added to, by single calls, and so need no lock that a fork could inherit.
 _spellings: set[str] = set()
 _decrypted: set[Name] = set()
-_names: set[str] = set()
+_never_masked: set[str] = set()
 
 
 class Masker:
@@ -26,10 +26,13 @@ class Masker:
         """The spellings by their last characters, since a run may have thousands of tokens."""
 
     def learn(self, name: str, value: object) -> None:
+        """From now on, also hide the secrets in this value wherever they turn up."""
         for names, item in _texts_in(value, (name,)):
             text = str(item)
-            # Of credentials={"user": "admin", "key": "s3cret-key"}, "admin" is too common a word.
-            if any(is_secret(each, item) for each in (names[-1:] if _is_ordinary(text) else names)):
+            # A short value is judged by its own name alone. Otherwise credentials={"user": "admin"}
+            # would mask the word "admin" everywhere.
+            relevant = names[-1:] if _is_ordinary(text) else names
+            if any(is_secret(each, item) for each in relevant):
                 self._add(text)
             else:
                 for start, end in places.in_text(text):
@@ -41,9 +44,11 @@ class Masker:
 
     def __call__(self, text: str) -> str:
         known = set(_spellings)
-        for ending in {text[n : n + SHORTEST] for n in range(len(text) if self._by_ending else 0)}:
-            known.update(self._by_ending.get(ending, ()))
-        spans = [span for spelling in known - _names for span in spellings.find(spelling, text)]
+        if self._by_ending:
+            for ending in {text[n : n + SHORTEST] for n in range(len(text))}:
+                known.update(self._by_ending.get(ending, ()))
+        known -= _never_masked
+        spans = [span for spelling in known for span in spellings.find(spelling, text)]
         pieces: list[str] = []
         done = 0
         for start, end in sorted([*spans, *places.in_text(text)]):
@@ -71,7 +76,7 @@ def remember(name: Name, value: object) -> None:
 
 def never_mask(names: Iterable[str]) -> None:
     """For the names of jobs, queues, schedules and zones, even if a decrypted value is one."""
-    _names.update(list(names))
+    _never_masked.update(list(names))
 
 
 def was_decrypted(setting: str, *keys: str) -> bool:
@@ -86,10 +91,15 @@ def was_decrypted(setting: str, *keys: str) -> bool:
 
 
 def _is_ordinary(text: str) -> bool:
-    """A whole section is encrypted, with its "orders" and 100000. Masking those shreds messages."""
-    return len(text.strip()) < (
-        16 if text.replace("_", "").isalpha() else 12 if text.isdigit() else 8
-    )
+    """Whether a value is so short that it would turn up in unrelated messages too.
+
+    An encrypted section also holds values such as "orders" and 100000. Masking those everywhere
+    would make messages unreadable.
+    """
+    length = len(text.strip())
+    if text.replace("_", "").isalpha():
+        return length < 16
+    return length < (12 if text.isdigit() else 8)
 
 
 def _texts_in(value: object, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str | int]]:
@@ -98,7 +108,8 @@ def _texts_in(value: object, names: tuple[str, ...]) -> Iterator[tuple[tuple[str
         for key, item in value.items():
             yield from _texts_in(item, (*names, str(key)))
     elif isinstance(value, list | tuple | set | frozenset):
-        for name, item in zip(places.names_in(items := list(value)), items, strict=True):
+        items = list(value)
+        for name, item in zip(places.names_in(items), items, strict=True):
             yield from _texts_in(item, (*names, name))
     elif isinstance(value, bytes):
         yield names, value.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Finds the secrets that their place gives away: in a URL, or after a secret's name."""
+"""Finds secrets by where they stand in a text: in a URL, or after a secret's name."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from flask_jobs.secrets.secret_names import HINT, is_secret
 Span = tuple[int, int]
 
 _UNNAMED = re.compile(
-    r"""# A password may hold an unquoted "@" or "/", but a port with a path after it is none.
+    r"""# A password may hold an unquoted "@" or "/", but "host:8080/a@b" has no password.
     ://[^/\s:\["',?\#]*:(?!\d+[?\#"',])(?P<password>[^/\s"]+|(?!\d+\b|/)[^\s@"]{1,200})@
     | ://(?P<user_that_is_a_token>(?=[a-z_]*[A-Z\d])[\w-]{20,})@
     | \b[Bb]earer\ (?P<bearer>(?=[^\W\d]*\d)[\w.~+/=-]{8,})
@@ -16,6 +16,7 @@ _UNNAMED = re.compile(
     re.VERBOSE,
 )
 _NAME = re.compile(r"(?<![\w-])[\w-]{1,64}(?=[:=%\]'\"\\ ])")
+"""A word that may be a secret's name. Each pattern below is matched right after such a name."""
 _SCHEME = "(?:(?:Bearer|Basic|Token|ApiKey|Digest) )?"
 _QUOTED = rf"""b?(?P<quote>\\?['"]){_SCHEME}(?P<value>[^\n]{{0,4000}}?)(?<!\\)(?P=quote)"""
 _END_OF_NAME = r"""\\?['"]?\]?"""
@@ -25,6 +26,7 @@ _IN_QUERY = re.compile(r"""(?:\]|%5D)?(?:=|%3D)(?P<value>[^\s&;#'"<>]+)""")
 _WITH_QUOTES = re.compile(rf"{_END_OF_NAME} ?[:=] ?{_QUOTED}")
 """'token': 'abc', or token="abc"."""
 _NUMBER = re.compile(r"""\\?['"]: ?(?P<value>\d+)""")
+"""'pin': 1234"""
 _ASSIGNED = re.compile(r"""=(?P<value>[^\s,;'"=][^\s,;'"]*?)\)*(?![^\s,;'"])""")
 """password=abc"""
 _AFTER_COLON = re.compile(
@@ -32,16 +34,20 @@ _AFTER_COLON = re.compile(
 )
 """Invalid token: ab12cd34, but not an ordinary word in that place."""
 _HEADER = re.compile(rf""": {_SCHEME}(?P<value>[^\s'"]+(?:; [^\s'"]+)*)""", re.I)
+"""Authorization: Bearer abc, or Cookie: a=1; b=2."""
 _PAIR = re.compile(rf"""\\?['"], ?{_QUOTED}""")
 """('Cookie', 'abc'), or '--password', 'abc'."""
 _OPTION = re.compile(r" (?P<value>[^\s-]\S*)")
 
+"""--password abc"""
 _HEADER_NAME = re.compile(r"Authorization|Cookie|[A-Z]\w*(-[A-Z]\w*)+")
 _SIGNED = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
+"""Names that mean a secret only in a query string, and only with a long value."""
 _SHORTEST, _SHORTEST_SIGNATURE = 3, 16
 
 
 def in_text(text: str) -> Iterator[Span]:
+    """The start and end of each secret. They may overlap, and are not sorted."""
     if not HINT.search(text):
         return
     yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
@@ -80,11 +86,13 @@ def _forms_after(name: str, text: str, start: int) -> list[re.Pattern[str]]:
         return [_WITH_QUOTES, _HEADER, _PAIR]
     # A traceback indents its lines of code, where login(password=password) hides nothing.
     is_code = before.rpartition("\n")[2].startswith("    ")
-    return [_WITH_QUOTES, _NUMBER, _AFTER_COLON] + [_ASSIGNED] * (not is_code)
+    forms = [_WITH_QUOTES, _NUMBER, _AFTER_COLON]
+    return forms if is_code else [*forms, _ASSIGNED]
 
 
 def _is_worth_hiding(name: str, value: str) -> bool:
     if name.lower() in _SIGNED:
         return len(value) >= _SHORTEST_SIGNATURE
     is_blank = len(value) < _SHORTEST or value.lower() in ("none", "null", "true", "false")
+    # Digits are passed as a number, so that a count such as "tokens=500" is not hidden.
     return not is_blank and is_secret(name, 0 if value.isdigit() else value)

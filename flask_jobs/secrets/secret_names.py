@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+"""Splits APIKey, apiKey and api_key alike. The next two patterns see such a name as "api key"."""
 _KEYS = "api|private|access|signing|encryption|secret|auth|master|licen[cs]e"
 _SECRET = re.compile(
     rf"""(?: passw(?:or)?d | passphrase | pwd | secret | token | credential | authori[sz]ation
@@ -11,24 +12,25 @@ _SECRET = re.compile(
     | \b(?:pass|pin|auth)$""",
     re.VERBOSE,
 )
-_ABOUT_ONE = re.compile(
+_ABOUT_A_SECRET = re.compile(
     r"""^(?:max|min|num|has|is|use)\ | \ (?: count | length | size | limit | ttl | age | type | name
         | id | at | expiry | lifetime | timeout | used | enabled | required | domain | path | file
         | seconds | minutes | hours | days | ids | in | budget | usage | status | consent | policy
         | endpoint | (?<=^token\ )ur[li] )$""",
     re.VERBOSE,
 )
-"""Such as max_tokens and cookie_count."""
+"""Names that only describe a secret, such as max_tokens and cookie_count."""
 
 HINT = re.compile(
     r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyJ", re.I
 )
-"""Text without this has no secret that is known by its name or its place in a URL."""
+"""A quick first test: text without a match has nothing for `places.in_text` to find."""
 
 
 def is_secret(name: str, value: object = "") -> bool:
     if value is None or isinstance(value, bool):
         return False
+    # Such as input_tokens=500, or the second pass of an import.
     is_count = isinstance(value, int | float) and ("tokens" in name.lower() or name == "pass")
     return not is_count and len(name) < 200 and _says_secret(name)
 
@@ -40,7 +42,8 @@ def is_secret_setting(name: str, value: object) -> bool:
 
 @lru_cache(maxsize=4096)
 def _says_secret(name: str) -> bool:
-    return bool(_SECRET.search(words := _words(name)) and not _ABOUT_ONE.search(words))
+    words = _words(name)
+    return bool(_SECRET.search(words) and not _ABOUT_A_SECRET.search(words))
 
 
 def _words(name: str) -> str:

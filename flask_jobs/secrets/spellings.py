@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 SHORTEST = 3
-_SHORT = 8
+_SHORT_WORD = 8
 
 # A password may hold an unquoted "@", and so may the rest of the URL: both readings are masked.
 _URL_PASSWORDS = [re.compile(r"://[^:/\s]*:(\S+)@"), re.compile(r"://[^:/\s]*:([^@\s]+)@")]
@@ -21,7 +21,7 @@ _ODBC_PASSWORD = re.compile(r"(?:password|pwd)\s*=\s*([^;]+)", re.IGNORECASE)
 
 
 def of_secret(secret: str) -> set[str]:
-    """Also those of the pieces of it that libraries print on their own."""
+    """The spellings of a secret, and of the parts of it that libraries print on their own."""
     # The lines of a PEM key are secret one by one; its braces and short words are not.
     lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= 16]
     token = re.sub("^(Bearer|Basic|Token) ", "", secret.strip())
@@ -31,7 +31,7 @@ def of_secret(secret: str) -> set[str]:
 
 def find(spelling: str, text: str) -> Iterator[tuple[int, int]]:
     """A short word or number is found only on its own: "prod", but not in "product"."""
-    is_word = len(spelling) < _SHORT and (spelling.isalpha() or spelling.isdigit())
+    is_word = len(spelling) < _SHORT_WORD and (spelling.isalpha() or spelling.isdigit())
     start = text.find(spelling)
     while start != -1:
         end = start + len(spelling)
@@ -56,7 +56,7 @@ def _spell(secret: str) -> set[str]:
         quote(raw),
         quote(raw, safe=""),
         quote(raw, safe=" +"),  # SQLAlchemy's spelling of a password.
-        re.sub("[:@/]", lambda found: quote(found[0], safe=""), secret),  # That of its early 2.0.
+        re.sub("[:@/]", lambda found: quote(found[0], safe=""), secret),  # Early SQLAlchemy 2.0's.
         quote_plus(raw),
         repr(secret)[1:-1],
         repr(secret + '"')[1:-2],  # Inside a longer string that has both kinds of quote.

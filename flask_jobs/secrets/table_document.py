@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from flask_jobs.secrets import reading, slips, splicing
+from flask_jobs.secrets import reading, splicing, syntax_errors
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.layout import Layout
@@ -28,8 +28,8 @@ class TableDocument(Document):
         try:
             return cls(path, text, syntax.parse(text), text_on_disk, syntax)
         except ValueError as error:
-            slips.refuse_conflict(path, text)
-            advice = slips.advice(text, error)
+            syntax_errors.refuse_conflict(path, text)
+            advice = syntax_errors.advice(text, error)
             raise ConfigError(f"{path} is not valid {syntax.name}: {error}.{advice}") from None
 
     @property

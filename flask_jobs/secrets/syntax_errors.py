@@ -1,4 +1,4 @@
-"""Name the slip behind a syntax error, where the parser gives only its place."""
+"""Name the mistake behind a syntax error, where the parser gives only its line and column."""
 
 import re
 import unicodedata
