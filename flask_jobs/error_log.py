@@ -32,6 +32,5 @@ class ErrorLog:
 
     def backoff(self) -> float:
         """How long to wait before trying again: longer as the fault lasts."""
-        return min(
-            0.05 + (time.monotonic() - (self._since or time.monotonic())) / 2, LONGEST_BACKOFF
-        )
+        lasted = time.monotonic() - self._since if self._since else 0
+        return min(0.05 + lasted / 2, LONGEST_BACKOFF)

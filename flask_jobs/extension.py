@@ -82,8 +82,8 @@ class JobScheduler(Decorators):
     def admin_guard(self, guard: F) -> F:
         """Register a function that is asked, in each request, who may use the admin pages.
 
-        Only `True` lets in. A response is returned as it is, and anything else is a 403.
-        With several guards, each of them must let in.
+        `True` lets in, and "read" lets in to look only. A response is returned as it is, and
+        anything else is a 403. With several guards, each of them must let in.
         """
         binding = self._registry.note_binding(guard, "@jobs.admin_guard", is_strict=True)
         self.blueprint.add_guard(guard, binding, self._registry.call_site())

@@ -32,7 +32,7 @@ def start_real_thread(target: Callable[[], None], name: str) -> None:
 
 
 def real_threads(count: int | None) -> ThreadPoolExecutor:
-    """None is Python's default number."""
+    """A pool of real threads, even under gevent. A `count` of None means Python's default."""
     return (_GeventExecutor if are_threads() else ThreadPoolExecutor)(count, "flask-jobs")
 
 
@@ -44,7 +44,7 @@ class _GeventExecutor(ThreadPoolExecutor):
         return importlib.import_module("gevent.threadpool").ThreadPool(self._max_workers)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future, call_back = Future[Any](), way_back()
+        future, call_back = Future[Any](), threadsafe_caller()
 
         def work() -> None:
             try:
@@ -66,8 +66,12 @@ def real_thread_id() -> int:
     return threading.get_ident()
 
 
-def way_back() -> Callable[..., object]:
-    """Returns `call(function, *args)`, by which a real thread may reach this thread's objects."""
+def threadsafe_caller() -> Callable[..., object]:
+    """Returns `call(function, *args)`, for another real thread to call back into this one.
+
+    gevent's objects may be used only on their own thread, so the call is handed to this one's hub.
+    Without gevent it is a plain call.
+    """
     if not are_threads():
         return operator.call
     gevent = sys.modules["gevent"]

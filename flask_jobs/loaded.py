@@ -1,4 +1,4 @@
-"""Looks into packages that the app has loaded, so that one which has not need not pay for them."""
+"""Reads optional packages only if the app has imported them, so that we never import them."""
 
 import sys
 from typing import Any
@@ -10,5 +10,5 @@ def attribute(module: str, name: str) -> Any:
 
 
 def classes(module: str, *names: str) -> tuple[type, ...]:
-    """For `isinstance`. No object is of a class that does not exist yet."""
+    """For `isinstance`. A class that is not loaded is left out, since it can have no instances."""
     return tuple(found for name in names if (found := attribute(module, name)))

@@ -14,14 +14,14 @@ from flask.logging import wsgi_errors_stream
 from flask_jobs.secrets.masking import mask
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
-"""Those that hear of what belongs to no app in particular."""
+"""Every app that is set up. A record from outside any app context goes to all their loggers."""
 
 
 class Logger(logging.Logger):
-    """Stands in front of the logger of its name, whose level, filters and handlers apply.
+    """A proxy for the real logger of its name, whose level, filters and handlers apply.
 
-    `dictConfig` and `fileConfig` by default switch off every logger that exists, as ours does from
-    the moment it is imported. They do not know of this one.
+    By default `dictConfig` and `fileConfig` disable every existing logger, which would silence
+    ours. This one is not registered with `logging`, so they cannot disable it.
     """
 
     def __init__(self, name: str) -> None:
@@ -41,18 +41,22 @@ class Logger(logging.Logger):
         outlet.handlers = [_Delivery(self._real, app)]
         with suppress(Exception):  # Logging must never cost a run its outcome.
             if mask_record(record, masker):
-                record.exc_info = None  # A handler could format it anew. `exc_text` stands for it.
+                record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
                 outlet.callHandlers(record)
 
 
 def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:
-    """It keeps its shape, which filters rely on. Returns whether its exception has a secret."""
+    """Mask a record in place, and return whether its exception has a secret.
+
+    `msg` and `args` are not merged, because the app's filters may rely on them.
+    """
 
     def masked(value: Any) -> Any:
         if isinstance(value, int | float):  # For %d.
             return value
-        return value if (text := masker(str(value))) == str(value) else text
+        text = masker(str(value))
+        return value if text == str(value) else text
 
     if isinstance(record.args, Mapping):
         record.args = {key: masked(value) for key, value in record.args.items()}
@@ -63,9 +67,11 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
     if not (record.exc_info and record.exc_info[1]):
         return False
     trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
-    if has_secret := masker(trace) != trace:
-        record.exc_text = record.exc_text or masker(trace)
-    return has_secret
+    masked_trace = masker(trace)
+    if masked_trace == trace:
+        return False
+    record.exc_text = record.exc_text or masked_trace
+    return True
 
 
 class _Delivery(logging.NullHandler):
@@ -80,21 +86,28 @@ class _Delivery(logging.NullHandler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         chain = list(_chain(self._ours))
-        for handler in (own := handlers_of(self._ours)):
+        own = handlers_of(self._ours)
+        for handler in own:
             self._pass_to(handler, record)
         if record.levelno < logging.WARNING:
             return True
-        for its in _app_loggers(self._app) if chain[-1] is logging.root else ():
-            for handler in handlers_of(its) if self._accepts(its, record) else ():
-                if handler not in own and _destination(handler) not in self._reached:
-                    self._pass_to(handler, record)
+        if chain[-1] is logging.root:  # An app that turns `propagate` off wants no copies.
+            self._pass_to_apps(record, own)
         if not self._reached and (self._has_failed or not own) and logging.lastResort:
             logging.lastResort.handle(record)
         return True
 
-    def _accepts(self, its: logging.Logger, record: logging.LogRecord) -> bool:
+    def _pass_to_apps(self, record: logging.LogRecord, own: list[logging.Handler]) -> None:
+        for app_logger in _app_loggers(self._app):
+            if not self._accepts(app_logger, record):
+                continue
+            for handler in handlers_of(app_logger):
+                if handler not in own and _destination(handler) not in self._reached:
+                    self._pass_to(handler, record)
+
+    def _accepts(self, other: logging.Logger, record: logging.LogRecord) -> bool:
         with self._noting_failure():
-            return record.levelno >= its.getEffectiveLevel() and bool(its.filter(record))
+            return record.levelno >= other.getEffectiveLevel() and bool(other.filter(record))
         return False
 
     def _pass_to(self, handler: logging.Handler, record: logging.LogRecord) -> None:
@@ -113,8 +126,9 @@ class _Delivery(logging.NullHandler):
 
 def _app_loggers(app: Flask | None) -> list[logging.Logger]:
     """Not `app.logger`, which adds a handler if it is read before the app has set up logging."""
-    concerned = [app] if app else [current_app] if has_app_context() else list(apps)
-    return [logging.getLogger(each.name) for each in concerned]
+    if app is None and has_app_context():
+        app = current_app
+    return [logging.getLogger(each.name) for each in ([app] if app else list(apps))]
 
 
 def handlers_of(first: logging.Logger) -> list[logging.Handler]:

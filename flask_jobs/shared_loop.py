@@ -24,9 +24,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LONGEST_GAP = 0.25
-"""Seconds that count between two looks. In a longer gap the whole process may have stood still."""
+"""The most seconds that one call of `blocker` adds, so that a suspended process blames no job."""
 BLOCKED_AFTER = 0.5
-"""Seconds for which one task must keep the loop to itself."""
+"""Seconds for which one task may run without awaiting, before the loop counts as blocked."""
 _DATABASE_THREADS = 4
 
 
@@ -41,7 +41,7 @@ class LoopAbandoned(Exception):
 
 @dataclass
 class Blocker:
-    """What has kept the loop from all else."""
+    """The task that is running on the loop, and for how long it has let no other run."""
 
     task: "asyncio.Task[Any] | None"
     context: contextvars.Context
@@ -56,9 +56,9 @@ class SharedLoop:
         self._blocker: Blocker | None = None
         self._is_abandoned = False
         self._started: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
-        self.way_home = greenlets.way_back()
-        """To the thread that started the loop."""
-        greenlets.start_real_thread(partial(self._run, self.way_home), "jobs-event-loop")
+        self.call_on_starter = greenlets.threadsafe_caller()
+        """Under gevent, it makes a call on the thread that started the loop."""
+        greenlets.start_real_thread(partial(self._run, self.call_on_starter), "jobs-event-loop")
         self._loop = _result_of(self._started)
 
     @property
@@ -69,7 +69,7 @@ class SharedLoop:
         self, coroutine: Coroutine[Any, Any, T], context: contextvars.Context
     ) -> futures.Future[T]:
         """Start a task. Its future's callbacks are safe to use under gevent too."""
-        future, call_back = futures.Future[T](), greenlets.way_back()
+        future, call_back = futures.Future[T](), greenlets.threadsafe_caller()
 
         async def to_the_end() -> None:
             try:
@@ -95,11 +95,11 @@ class SharedLoop:
 
     def run_unless_blocked(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Like `run`, but while something else blocks the loop the caller goes on without it."""
-        future = self.submit(coroutine, context := contextvars.copy_context())
+        context = contextvars.copy_context()
+        future = self.submit(coroutine, context)
         while not futures.wait([future], 0.1).done:
-            if (
-                blocker := self.blocker()
-            ).seconds >= BLOCKED_AFTER and blocker.context is not context:
+            blocker = self.blocker()
+            if blocker.seconds >= BLOCKED_AFTER and blocker.context is not context:
                 return
 
     def blocker(self) -> Blocker:
@@ -145,8 +145,9 @@ class SharedLoop:
 
     def _make_task(self, loop: Any, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
         """Note each task's context, by which the job that started it can be named."""
-        context = options.get("context")
-        options["context"] = context = contextvars.copy_context() if context is None else context
+        if options.get("context") is None:
+            options["context"] = contextvars.copy_context()
+        context = options["context"]
         task = asyncio.Task(coroutine, loop=loop, **options)
         self._contexts[task] = context
         task.add_done_callback(self._contexts.pop)
@@ -193,7 +194,7 @@ async def off_the_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwar
     """Like `asyncio.to_thread`, on threads that the app's own slow calls cannot use up."""
     loop = asyncio.get_running_loop()
     if greenlets.are_threads():  # gevent's locks can lose a wake-up between real threads.
-        start = get().way_home if is_current() else greenlets.way_back()
+        start = get().call_on_starter if is_current() else greenlets.threadsafe_caller()
     elif loop in _database_threads:
         start = _database_threads[loop]
     else:

@@ -1,6 +1,7 @@
-"""Read call stacks, the only reliable witness of which program loaded the app.
+"""Read call stacks, to learn which program loaded the app or which line a thread is at.
 
-Environment variables such as SERVER_SOFTWARE are also set in masters, and children inherit them.
+Environment variables such as SERVER_SOFTWARE cannot identify a server's worker: they are also set
+in its master, and children inherit them.
 """
 
 import gc

@@ -24,7 +24,8 @@ class OpenTelemetryTracer(Tracer):
         self._tracer = trace.get_tracer("flask_jobs", tracer_provider=provider)
 
     def headers(self) -> dict[str, str]:
-        propagate.inject(headers := dict[str, str]())
+        headers: dict[str, str] = {}
+        propagate.inject(headers)
         return headers
 
     @contextmanager

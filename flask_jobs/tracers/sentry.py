@@ -37,7 +37,7 @@ class SentryTracer(Tracer):
         if int(sentry_sdk.VERSION.partition(".")[0]) < 3:
             raise JobsError('use_sentry() needs a newer SDK. Run: pip install "sentry-sdk>=3"')
         # An attempt has a context of its own, which lacks the tags that the app set at its start.
-        self._scope_of_the_app = sentry_sdk.get_isolation_scope()
+        self._app_scope = sentry_sdk.get_isolation_scope()
         if _without_our_variables not in global_event_processors:
             add_global_event_processor(_without_our_variables)
 
@@ -46,7 +46,7 @@ class SentryTracer(Tracer):
 
     @contextmanager
     def entering(self, run: RunRecord, headers: dict[str, str], masker: Masker) -> Iterator[None]:
-        with use_isolation_scope(self._scope_of_the_app.fork()) as scope:
+        with use_isolation_scope(self._app_scope.fork()) as scope:
             scope.clear_breadcrumbs()
             scope.set_tags({"job": run.job, "run_id": run.id, "queue": run.queue})
             scope.set_context("run", {"attempt": run.attempt, "schedule": run.schedule})
@@ -88,9 +88,9 @@ class _Span(NamedTuple):
 
 
 def _without_our_variables(event: Any, hint: Any) -> Any:
-    """A worker's own frames hold the arguments of all its runs."""
+    """Drop the variables of our own frames, which hold the arguments of all a worker's runs."""
     if str(event.get("logger")).startswith("flask_jobs"):
-        _forgo_late_stack(event)
+        _prevent_added_stack(event)
     for frame in _frames(event):
         if str(frame.get("module")).startswith("flask_jobs."):
             frame.pop("vars", None)
@@ -102,14 +102,14 @@ def _clean(run: RunRecord, masker: Masker, event: Any, hint: Any) -> Any:
     if record and record.name == "flask_jobs" and hasattr(record, "run_id"):
         return None  # The logging integration would repeat what `report` sends.
     event["transaction"] = run.job
-    _forgo_late_stack(event)
+    _prevent_added_stack(event)
     if run.sensitive:
         _hide_data(event)
     return event | {part: _masked(event[part], masker) for part in _WITH_DATA if part in event}
 
 
-def _forgo_late_stack(event: Any) -> None:
-    """After all processors, the SDK gives an event that has no stack one with all its variables."""
+def _prevent_added_stack(event: Any) -> None:
+    """Give the event an empty stack, or the SDK adds one later, with its variables unmasked."""
     if not event.keys() & {"exception", "stacktrace", "threads"}:
         event["threads"] = {"values": []}
 
