@@ -77,10 +77,11 @@ def _worker(worker: WorkerRecord, now: float) -> dict[str, Any]:
 
 def _print(report: dict[str, Any]) -> None:
     counts = report.get("counts", {}).items()
+    switched = " (switched at run time)" if report.get("switched") else ""
     terminal.print_fields(
         {
             "Database": report["database"],
-            "Mode": report.get("mode", "") + " (switched at run time)" * report.get("switched", 0),
+            "Mode": report.get("mode", "") + switched,
             "Runs": ", ".join(
                 f"{formatting.capped(n, COUNT_CAP)} {stage}" for stage, n in counts if n
             ),

@@ -119,9 +119,8 @@ def send(
     consumer = jobs.get(consumer_alias(queue.strip()))
     value = read_value(consumer, 0, message, from_json=from_json)
     keywords = _keywords(client, options)
-    _report(
-        client, enqueuing.send_message(client, queue, value, keywords, is_from_app=False), as_json
-    )
+    made = enqueuing.send_message(client, queue, value, keywords, is_from_app=False)
+    _report(client, made, as_json)
     if consumer is None:
         hint = did_you_mean(queue, [q for job in jobs.values() for q in job.consumes])
         terminal.note(f"This app has no consumer for {queue!r}, so it waits for another app.{hint}")
@@ -137,10 +136,8 @@ def _enqueue(
 
 
 def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
-    options, zone = (
-        options | {"host": ",".join(options.get("host", ())) or None},
-        client.settings.timezone,
-    )
+    options = options | {"host": ",".join(options.get("host", ())) or None}
+    zone = client.settings.timezone
     if (text := options.get("at")) is not None:
         options["at"] = _future_time("at", text, zone, "To start now, leave --at out.")
     if (text := options.get("expires")) is not None and moments.is_moment(text):

@@ -14,14 +14,15 @@ _FORM = re.compile(
     r" ?(?:(?P<offset>z|utc|[+-]\d\d(?::?\d\d)?)|(?P<abbreviation>[a-z]{3,5}))?(?: \(.*\))?",
     re.IGNORECASE | re.ASCII,
 )
+_COMPACT_ISO = re.compile(r"\d{4}-?\d\d-?\d\dT\d+(?![.\d])")
+"""Such as 20300131T0900."""
 
 
 def read_moment(text: str, now: datetime) -> datetime:
     """Without an offset it is in the zone of `now`. A time alone is its next occurrence."""
     form = _FORM.fullmatch(" ".join(text.split()))
-    if not form and re.match(
-        r"\d{4}-?\d\d-?\d\dT\d+(?![.\d])", text := text.strip()
-    ):  # Compact ISO 8601.
+    text = text.strip()
+    if not form and _COMPACT_ISO.match(text):
         moment = datetime.fromisoformat(text)
         return moment if moment.tzinfo else _unambiguous(moment.replace(tzinfo=now.tzinfo), None)
     if not form or not (form["day"] or form["clock"]):
@@ -45,6 +46,7 @@ def read_since(text: str, now: datetime) -> datetime | timedelta:
     """A duration, or else a moment. A time alone is its last occurrence."""
     if not is_moment(text):
         return parse_duration(text)
+    # Its next occurrence after this time yesterday. LATE_AFTER cancels the slack in `has_passed`.
     return read_moment(text, now - timedelta(days=1, seconds=-LATE_AFTER))
 
 

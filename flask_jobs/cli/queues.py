@@ -44,7 +44,7 @@ def _command(verb: str, text: str) -> click.Command:
     @click.option(
         "--queue", "queues", multiple=True, help="A queue. It may be given several times."
     )
-    @click.option("--job", "jobs", multiple=True, help="A job. Likewise.")
+    @click.option("--job", "jobs", multiple=True, help="A job. It may be given several times.")
     @click.option("--all", "is_all", is_flag=True, help="Every queue and job.")
     @json_option
     @pass_client
@@ -80,21 +80,21 @@ def _change_schedule(client: Client, verb: str, name: str, as_json: bool) -> Non
 
 
 def _change_queues(
-    client: Client, pauses: bool, queues: tuple[str, ...], jobs: tuple[str, ...]
+    client: Client, is_pause: bool, queues: tuple[str, ...], jobs: tuple[str, ...]
 ) -> None:
-    """With neither, all of them."""
+    """Pause or resume these queues and jobs or, if none are given, all of them."""
     stored = Queues(client)
     known = [queue.name for queue in stored.list()]
     for job in [job_to_steer(client, name) for name in jobs]:  # A typing mistake changes nothing.
-        (stored.pause_job if pauses else stored.resume_job)(job)
+        (stored.pause_job if is_pause else stored.resume_job)(job)
     for queue in queues:
-        (stored.pause if pauses else stored.resume)(queue)
+        (stored.pause if is_pause else stored.resume)(queue)
         if queue.strip() not in known:
             terminal.note(
                 f"No job of this app uses the queue {queue!r}.{did_you_mean(queue, known)}"
             )
     if not (queues or jobs):
-        (stored.pause_all if pauses else stored.resume_all)()
+        (stored.pause_all if is_pause else stored.resume_all)()
 
 
 def _print_pauses(client: Client) -> None:

@@ -77,23 +77,22 @@ def _typed(client: Client, filters: dict[str, Any]) -> dict[str, Any]:
     if filters["since"] is None:
         return filters
     now = datetime.now(stored_zone(client.settings.timezone))
-    return filters | {
-        "since": validators.parse_value(
-            "since", filters["since"], lambda text: moments.read_since(text, now)
-        )
-    }
+    since = validators.parse_value("since", filters["since"], lambda t: moments.read_since(t, now))
+    return filters | {"since": since}
 
 
 def _row(run: dict[str, Any]) -> dict[str, object]:
     is_running = run["state"] == State.RUNNING
     at = run["finished_at"] or (run["started_at"] if is_running else run["run_at"])
+    if is_running or run["is_waiting"]:
+        detail = formatting.progress(run["progress"])
+    else:
+        detail = (run["error"] or "").partition("\n")[0]
     return {
         **{column: run[column] for column in ("id", "job", "name", "state")},
         "when": formatting.relative(at),
         "took": formatting.span(run["seconds"]),
-        "detail": formatting.progress(run["progress"])
-        if is_running or run["is_waiting"]
-        else (run["error"] or "").partition("\n")[0],
+        "detail": detail,
     }
 
 
@@ -115,7 +114,8 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
         as_json: bool,
         **filters: Any,
     ) -> None:
-        if bool(references) == (is_all or any(value is not None for value in filters.values())):
+        is_by_filter = is_all or any(value is not None for value in filters.values())
+        if bool(references) == is_by_filter:
             raise click.UsageError("Give either runs, or filters such as --job, or --all.")
         if references:
             # All are looked up first, so that a typing mistake changes nothing.
@@ -152,10 +152,12 @@ def _apply_to_matching(
     if not matching(client, limit=1, **filters):
         return Applied()
     selection = Selection(client, _typed(client, filters))
-    if (counted := commands.count(selection, command) if asks_about else None) and counted.runs:
+    counted = commands.count(selection, command) if asks_about else None
+    if counted and counted.runs:
         given = [f"{name} {text!r}" for name, text in filters.items() if text and name != "state"]
         which = formatting.plural(counted.runs, f"{filters['state'] or asks_about} run")
-        question = f"{command.title()} {which}{' with ' * bool(given)}{' and '.join(given)}?"
+        scope = f" with {' and '.join(given)}" if given else ""
+        question = f"{command.title()} {which}{scope}?"
         click.confirm(terminal.printable(question), abort=True, err=True)
     return commands.apply(selection, command, counted)
 
@@ -182,8 +184,9 @@ def notify(client: Client, reference: str, topic: str, value: str | None, as_jso
 @json_option
 @pass_client
 def end_wait(client: Client, reference: str, as_json: bool) -> None:
-    """Have the time of a run's wait be up now."""
-    if not (run := find_run(client, reference)).end_wait():
+    """End a run's wait now, as if its time were up."""
+    run = find_run(client, reference)
+    if not run.end_wait():
         raise Refused(f"Run {run.id} is not waiting for a time or a notification.")
     _report(client, run, f"Ended the wait of run {run.id}.", as_json)
 

@@ -84,7 +84,9 @@ def _latest(client: Client, schedule: Schedule) -> list[Run]:
 
 
 def _status(schedule: dict[str, Any]) -> str:
-    return "retired" if schedule["retired"] else "enabled" if schedule["enabled"] else "paused"
+    if schedule["retired"]:
+        return "retired"
+    return "enabled" if schedule["enabled"] else "paused"
 
 
 def _print_list(schedules: list[dict[str, Any]], jobs: list[dict[str, Any]]) -> None:
@@ -214,7 +216,8 @@ def schedule(
         try:
             known = schedules.require(name)
         except NotFound as error:
-            raise NotFound(f"{error}{' To add one, give --job.' * bool(fields)}") from None
+            hint = " To add one, give --job." if fields else ""
+            raise NotFound(f"{error}{hint}") from None
     if words:
         if fields.keys() & {"args", "kwargs"}:
             raise click.UsageError("Give arguments either as values, or by --args and --kwargs.")

@@ -50,11 +50,12 @@ def find_run(client: Client, reference: str) -> Run:
 
 def _print_run(run: dict[str, Any], zone: str) -> None:
     waiting = run["waiting"] or {}
+    stopping = ", and asked to stop" if run["cancel_requested"] else ""
     terminal.print_fields(
         {
             "Run": run["id"],
             "Job": run["job"],
-            "State": run["state"] + ", and asked to stop" * run["cancel_requested"],
+            "State": run["state"] + stopping,
             "Waiting": "\n".join([waiting.get("reason", ""), *waiting.get("runs", ())]),
             "Progress": formatting.progress(run["progress"]),
             **{
@@ -101,9 +102,8 @@ def _print_steps(run: dict[str, Any], zone: str) -> None:
         began = formatting.clock(step["started_at"], zone, "%Y-%m-%d %H:%M:%S")
         terminal.say(f"{began}  {formatting.step_label(step)}: {step['state']}{took}{until}")
         if counts := step["children"]:
-            listing = (
-                f"flask jobs runs --parent {run['id']}{' --state failed' * bool(counts['failed'])}"
-            )
+            only_failed = " --state failed" if counts["failed"] else ""
+            listing = f"flask jobs runs --parent {run['id']}{only_failed}"
             terminal.say(f"    {formatting.children(counts)}. See `{listing}`.")
         if step["error"] or step["result"] is not None:
             terminal.say(f"    {step['error'] or formatting.one_line(step['result'])}")

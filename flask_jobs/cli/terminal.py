@@ -1,4 +1,4 @@
-"""Writes text, tables and JSON. No control character of a user's gets past here."""
+"""Writes text, tables and JSON. It escapes control characters, which a terminal would obey."""
 
 import json
 import re

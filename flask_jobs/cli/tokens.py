@@ -35,7 +35,8 @@ def token(client: Client, scope: str, revoke: bool, base_url: str | None) -> Non
         click.echo(f"The {scope} token is revoked.")
         return
     urls = links.opened_by(client.app, Scope(scope), base_url)
-    click.echo(issued := tokens.issue(client, Scope(scope)))
+    issued = tokens.issue(client, Scope(scope))
+    click.echo(issued)
     if scope == Scope.API:  # It can change anything, so it must stay out of access logs.
         note(f"Send it as `Authorization: Bearer TOKEN` to the URLs under {urls[0]}")
         return

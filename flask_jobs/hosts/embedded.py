@@ -36,7 +36,9 @@ class EmbeddedHost:
 
     def start(self, server: servers.Server) -> None:
         """The server is up."""
-        if self._may_run() and self._pids_started.setdefault(os.getpid(), me := object()) is me:
+        # Two first requests may race. `setdefault` picks one, with no lock for a fork to inherit.
+        this_call = object()
+        if self._may_run() and self._pids_started.setdefault(os.getpid(), this_call) is this_call:
             self._thread = _WorkerThread(self._client, server, self)
             self._thread.begin()
             server.before_recycling(self._thread.retire)
@@ -153,7 +155,7 @@ class _WorkerThread:
                 self._host.is_awake = False
             began = time.monotonic()
             self._work()
-            # A request in the rest of this second is seen to at its end.
+            # Wait out the second, so that a busy site does not query for work after every request.
             if not self._worker.is_stopping:
                 self._ending.wait(max(0, began + _WAKE_EVERY - time.monotonic()))
 

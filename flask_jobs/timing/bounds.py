@@ -23,15 +23,18 @@ def moment_of(bound: date, zone: ZoneInfo, *, is_end: bool) -> datetime:
     """In UTC. A day begins at its midnight, and ends just before the next."""
     if isinstance(bound, datetime):
         return as_utc(bound) if bound.tzinfo else first_reached(bound, zone)
-    midnight = first_reached(datetime.combine(bound + timedelta(days=is_end), time()), zone)
-    return midnight - timedelta(microseconds=is_end)
+    day = bound + timedelta(days=1) if is_end else bound
+    midnight = first_reached(datetime.combine(day, time()), zone)
+    return midnight - timedelta(microseconds=1) if is_end else midnight
 
 
 def _read(value: object) -> date:
-    if not (form := _FORM.fullmatch(text := _BOUND.text(value))):
+    text = _BOUND.text(value)
+    if not (form := _FORM.fullmatch(text)):
         raise _BOUND.refuse(value)
     try:
         day = date(*map(int, form.groups()[:3]))
+        # An offset or a fraction of a second, which `parse_time_of_day` does not read.
         if form[4] and re.search(r"[Z+-]|:\d\d:\d\d\.", form[4]):
             return datetime.fromisoformat(text)
     except ValueError:

@@ -21,7 +21,7 @@ class Rate:
     period: timedelta
 
     def __str__(self) -> str:
-        period = re.sub(r"^1(?=[a-z]+$)", "", format_duration(self.period))
+        period = re.sub(r"^1(?=[a-z]+$)", "", format_duration(self.period))  # 10/m, not 10/1m.
         return f"{self.count}/{period}"
 
 

@@ -23,8 +23,10 @@ def attach(registry: Registry, celery_app: Any, queues: Sequence[str]) -> None:
     if not queues:
         raise InvalidValue("queues", "name at least one, such as ['default'].")
     hosts = (known for known in registry.celery_wakers if isinstance(known, _Host))
-    if (host := next((known for known in hosts if known.celery is celery_app), None)) is None:
-        registry.celery_wakers.append(host := _Host(registry, celery_app))
+    host = next((known for known in hosts if known.celery is celery_app), None)
+    if host is None:
+        host = _Host(registry, celery_app)
+        registry.celery_wakers.append(host)
     for queue in queues:
         host.add(queue)
 
@@ -92,9 +94,12 @@ class _Host:
         if instance.app is self.celery:
             self._workers.stop_flag.share_with_spawned()
             only = set(str_to_list(options.get("queues")) or self._queues)
-            but = set(str_to_list(options.get("exclude_queues")) or ())
-            names = {queue: {queue, celery_name(queue)} for queue in sorted(self._queues)}
-            self._consumed = [q for q, both in names.items() if both & only and not both & but]
+            excluded = set(str_to_list(options.get("exclude_queues")) or ())
+            self._consumed = []
+            for queue in sorted(self._queues):
+                names = {queue, celery_name(queue)}
+                if names & only and not names & excluded:
+                    self._consumed.append(queue)
 
     def _consume_queues(self, **_: Any) -> None:
         for queue in self._consumed:

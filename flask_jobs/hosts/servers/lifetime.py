@@ -84,7 +84,8 @@ class Lifetime:
         if self.server is None or not self.is_serving:
             return
         self.note_stopping()
-        self._stopping_threads.add(me := threading.get_ident())
+        me = threading.get_ident()
+        self._stopping_threads.add(me)
         try:
             while self._stops:
                 _call(self._stops.pop(), self.server, "stop")

@@ -118,6 +118,7 @@ def _mercy() -> float:
 def _start_id() -> str:
     first_pid = _api().masterpid() or _api().workers()[0]["pid"]
     # `started_on` is in whole seconds, too coarse for containers, where pids repeat.
+    # Field 22 of /proc/PID/stat, the 20th after the command's name, is the start in clock ticks.
     start_tick = None
     with suppress(OSError):
         start_tick = Path(f"/proc/{first_pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
