@@ -6,12 +6,13 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
 
-from flask_jobs.secrets.masking import mask
+from flask_jobs.secrets.masking import MASK, mask
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
 """Every app that is set up. A record from outside any app context goes to all their loggers."""
@@ -51,19 +52,14 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
 
     `msg` and `args` are not merged, because the app's filters may rely on them.
     """
-
-    def masked(value: Any) -> Any:
-        if isinstance(value, int | float):  # For %d.
-            return value
-        text = masker(str(value))
-        return value if text == str(value) else text
-
-    if isinstance(record.args, Mapping):
-        record.args = {key: masked(value) for key, value in record.args.items()}
-    elif record.args:
-        record.args = tuple(map(masked, record.args))
-    elif isinstance(record.msg, str | BaseException):
-        record.msg = masked(record.msg)
+    line = record.getMessage()
+    if (masked_line := masker(line)) != line:
+        masked = partial(_masked_part, masker, line, masked_line)
+        record.args = masked(record.args) if record.args else record.args
+        message = masked(record.msg) if not record.args else masker(str(record.msg))
+        # In "token=%s" the secret is the argument, and the template must keep its place for it.
+        if not record.args or message.count("%") == str(record.msg).count("%"):
+            record.msg = message
     if not (record.exc_info and record.exc_info[1]):
         return False
     trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
@@ -72,6 +68,19 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
         return False
     record.exc_text = record.exc_text or masked_trace
     return True
+
+
+def _masked_part(masker: Callable[[str], str], line: str, masked_line: str, part: Any) -> Any:
+    if isinstance(part, Mapping):
+        return {k: _masked_part(masker, line, masked_line, item) for k, item in part.items()}
+    if isinstance(part, tuple):
+        return tuple(_masked_part(masker, line, masked_line, item) for item in part)
+    if isinstance(part, int | float):  # It may be for %d.
+        return part
+    if (masked := masker(text := str(part))) != text:
+        return masked
+    is_secret_by_its_place = text in line and text not in masked_line
+    return MASK if is_secret_by_its_place else part
 
 
 class _Delivery(logging.NullHandler):

@@ -8,15 +8,16 @@ _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _KEYS = "api|private|access|signing|encryption|secret|auth|master|licen[cs]e"
 _SECRET = re.compile(
     rf"""(?: passw(?:or)?d | passphrase | pwd | secret | token | credential | authori[sz]ation
-        | cookie | (?:{_KEYS})\ ?key | \b(?:otp|jwt|cvc|cvv) ) (?:s|hash|key)? \b
+            | cookie | (?:{_KEYS})\ ?key | \b(?:otp|jwt|cvc|cvv) )
+        (?: s | hash | key | value | string | jar | reset )? \b
     | \b(?:pass|pin|auth)$""",
     re.VERBOSE,
 )
 _ABOUT_A_SECRET = re.compile(
     r"""^(?:max|min|num|has|is|use)\ | \ (?: count | length | size | limit | ttl | age | type | name
-        | id | at | expiry | lifetime | timeout | used | enabled | required | domain | path | file
+        | at | expiry | lifetime | timeout | used | enabled | required | domain | path | file
         | seconds | minutes | hours | days | ids | in | budget | usage | status | consent | policy
-        | endpoint | (?<=^token\ )ur[li] )$""",
+        | endpoint | (?<!secret\ )id | (?<=^token\ )ur[li] )$""",
     re.VERBOSE,
 )
 """Names that only describe a secret, such as max_tokens and cookie_count."""

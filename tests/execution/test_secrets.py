@@ -54,6 +54,9 @@ def test_a_secret_is_masked_wherever_it_turns_up(jobs, shop, drain, shown, argum
     def login(user, password=None, **more):
         current_run.log(f"trying {HUSH}")
         shop.logger.warning("still trying %s", HUSH)
+        shop.logger.warning(f"{HUSH} is try %d", 2)
+        shop.logger.warning({"note": HUSH})
+        shop.logger.warning("token=%s", f"{HUSH[:4]}-{HUSH[4:]}")
         current_run.message("attempt", note=f"with {HUSH}", **more)
         raise OSError(f"{user} was refused with {HUSH}")
 
@@ -61,7 +64,7 @@ def test_a_secret_is_masked_wherever_it_turns_up(jobs, shop, drain, shown, argum
     drain()
 
     assert run.refresh().error == f"OSError: ada was refused with {MASK}"
-    assert HUSH not in shown(run) + repr([run.history(), [m.text for m in run.messages()]])
+    assert HUSH[4:] not in shown(run) + repr([run.history(), [m.text for m in run.messages()]])
     assert run.messages()[-1].data["note"] == f"with {HUSH}"
 
 

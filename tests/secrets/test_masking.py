@@ -82,6 +82,7 @@ def test_a_short_word_or_number_is_a_secret_only_by_its_name(name, value, is_mas
 def test_names_that_say_secret():
     secret = "password new_password2 PGPASSWORD accessToken X-Api-Key apikey client_secret db_pass"
     secret += " Authorization Set-Cookie secret_key password_hash device_tokens aws_credentials"
+    secret += " secret_id tokenvalue"
     ordinary = "max_tokens secretary cookie_count tokenizer token_type password_changed_at bypass"
     ordinary += " passenger author cache_key spin user token_url token_expires_in cookie_consent"
     assert [name for name in f"{secret} {ordinary}".split() if is_secret(name)] == secret.split()
