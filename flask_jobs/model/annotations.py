@@ -170,9 +170,8 @@ def result_of(function: Callable[..., Any]) -> Annotation:
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if isinstance(function, type):
         return Annotation(function)
-    function = getattr(
-        function if inspect.isroutine(function) else function.__call__, "__func__", function
-    )
+    method = function if inspect.isroutine(function) else function.__call__
+    function = getattr(method, "__func__", function)
     if not inspect.isfunction(function):
         return _ANY
     if function not in _results:
@@ -190,9 +189,8 @@ def rewritten(hint: Any, rewrite: Callable[[Any], Any] = lambda leaf: leaf) -> A
         return typing.Annotated[rewritten(parts[0], rewrite), *parts[1:]]
     if not (origin and parts) or origin in (typing.Literal, Callable):
         return rewrite(hint)
-    generic: Any = {types.UnionType: typing.Union, Iterable: list, Collection: list}.get(
-        origin, origin
-    )
+    replacements = {types.UnionType: typing.Union, Iterable: list, Collection: list}
+    generic: Any = replacements.get(origin, origin)
     return generic[tuple(rewritten(part, rewrite) for part in parts)]
 
 

@@ -187,9 +187,8 @@ def encode_call(
         problem = error
     # Go over the arguments one by one, so that the error names the culprit if there is one.
     for number, value in enumerate(args):
-        encode(
-            value, f"argument {repr(names[number]) if number < len(names) else number + 1} of {job}"
-        )
+        which = repr(names[number]) if number < len(names) else number + 1
+        encode(value, f"argument {which} of {job}")
     for name, value in kwargs.items():
         encode(value, f"argument {name!r} of {job}")
     raise InvalidArguments(f"Cannot store the arguments of {job}: {problem}.")

@@ -14,9 +14,8 @@ HIDDEN = "(hidden: this job is sensitive)"
 
 def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
     masker = Masker()
-    if HINT.search(
-        " ".join([*(job.parameters.signature.parameters if job else ()), run.arguments])
-    ):
+    parameters = job.parameters.signature.parameters if job else ()
+    if HINT.search(" ".join([*parameters, run.arguments])):
         args, kwargs = codec.decode(run.arguments)
         for name, value in [*named(job, args), *kwargs.items()]:
             masker.learn(name, value)
@@ -30,9 +29,8 @@ def learn(masker: Masker, name: str, encoded: str | None) -> None:
     if encoded and HINT.search(f"{name} {encoded}"):
         # A step called "reset password" may return "done" or a summary, and neither is a secret.
         value = codec.decode(encoded)
-        masker.learn(
-            name if isinstance(value, str | int) and not str(value).isalpha() else "", value
-        )
+        may_be_secret = isinstance(value, str | int) and not str(value).isalpha()
+        masker.learn(name if may_be_secret else "", value)
 
 
 def learn_keywords(masker: Masker, kwargs: Mapping[str, Any]) -> None:

@@ -22,7 +22,7 @@ class Pauses(NamedTuple):
 
     def describe(self) -> list[str]:
         return [
-            *["all queues"] * self.everything,
+            *(["all queues"] if self.everything else []),
             *(f"the queue {queue!r}" for queue in sorted(self.queues)),
             *(f"the job {job!r}" for job in sorted(self.jobs)),
         ]

@@ -173,12 +173,12 @@ class Rule:
     def window(self) -> tuple[float, float]:
         """The first and the last time at which it makes runs."""
 
-        def seconds(bound: date | None, default: float) -> float:
-            if bound is None:
-                return default
-            return moment_of(bound, stored_zone(self.timezone), is_end=default > 0).timestamp()
+        def seconds(bound: date, *, is_end: bool) -> float:
+            return moment_of(bound, stored_zone(self.timezone), is_end=is_end).timestamp()
 
-        return seconds(self.start, -math.inf), seconds(self.end, math.inf)
+        first = seconds(self.start, is_end=False) if self.start else -math.inf
+        last = seconds(self.end, is_end=True) if self.end else math.inf
+        return first, last
 
     def is_open_at(self, moment: float) -> bool:
         return self.window[0] <= moment <= self.window[1]

@@ -120,10 +120,10 @@ class Settings:
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Self:
         _refuse_misspelt(config)
+        found: dict[str, Any] = {}
         # Lambda freezes a process after each response, with whatever runs it holds.
-        found: dict[str, Any] = (
-            {"mode": Mode.OFF} if os.environ.get("AWS_LAMBDA_FUNCTION_NAME") else {}
-        )
+        if os.environ.get("AWS_LAMBDA_FUNCTION_NAME"):
+            found["mode"] = Mode.OFF
         for name, parser in _PARSERS.items():
             key = f"JOBS_{name.upper()}"
             if (value := read_setting(config, key)) is not None:

@@ -33,7 +33,8 @@ class Histogram:
         """The mean of the bucket that it falls in, which is within a third of the true value."""
         left = self.runs.total() * percent / 100
         for bucket, runs in sorted(self.runs.items()):
-            if (left := left - runs) <= 0:
+            left -= runs
+            if left <= 0:
                 return self.seconds[bucket] / runs
         return None
 
@@ -62,7 +63,8 @@ class Figures:
     def failure_rate(self) -> float | None:
         """Among those that succeeded or failed."""
         failed = self.ended[Stage.FAILED]
-        return failed / total if (total := failed + self.ended[Stage.SUCCEEDED]) else None
+        total = failed + self.ended[Stage.SUCCEEDED]
+        return failed / total if total else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,8 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
 
 
 def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
-    run = run._replace(crashes=run.crashes + (outcome.ending is Ending.LOST), worker=None)
+    crashes = run.crashes + 1 if outcome.ending is Ending.LOST else run.crashes
+    run = run._replace(crashes=crashes, worker=None)
     if run.at_most_once and outcome.ending is not Ending.UNSTARTED:
         return finished(run, Stage.FAILED, now, f"{outcome.error} {NOT_RUN_AGAIN}")
     if run.crashes >= CRASHES_BEFORE_FAILURE:

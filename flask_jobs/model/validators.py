@@ -104,9 +104,8 @@ def flag(value: object) -> bool:
 
 def whole_number(lowest: int = -_LARGEST, highest: int = _LARGEST) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        if re.fullmatch(r"[+-]?\d{1,12}", text := str(value).strip()) and (
-            lowest <= int(text) <= highest
-        ):
+        text = str(value).strip()
+        if re.fullmatch(r"[+-]?\d{1,12}", text) and lowest <= int(text) <= highest:
             return int(text)
         raise ValueError(f"{value!r} is not a whole number from {lowest:,} to {highest:,}.")
 

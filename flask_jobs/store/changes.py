@@ -54,7 +54,9 @@ def _followers(db: Transaction, ended: list[RunRecord], most: int) -> list[RunRe
 def _cancel_orphans(db: Transaction, ended: list[RunRecord]) -> None:
     """The children of a run that ends while it gathers are cancelled, unless it has succeeded."""
     # One that has succeeded on its first claim cannot have left a gather open.
-    stages = {run.id: run.stage for run in ended if run.claims > (run.stage == "succeeded")}
+    stages = {
+        run.id: run.stage for run in ended if run.claims > (1 if run.stage == "succeeded" else 0)
+    }
     for gather in steps.gathers(db, list(stages)) if stages else ():
         if gather.state == StepState.PREPARING:
             fan_outs.add(db, gather.run, Action.DELETE_CHILDREN, gather.number)

@@ -28,16 +28,19 @@ def add(db: Transaction, step: StepRecord, made: int, new: list[Alike], *, is_la
     step = steps.get(db, step.run, step.number) or step._replace(started_at=db.now)
     if step.children > made:
         return
-    is_held, stored = bool(made) or not is_last, []
+    is_held = made > 0 or not is_last
     independent = [run for alike in new if not alike.after for run in alike.make(db)]
-    for drafts, after in [(independent, ()), *((a.make(db), a.after) for a in new if a.after)]:
-        children = [
-            dependencies.blocked(run, is_held)._replace(parent=step.run, parent_step=step.number)
-            for run in drafts
-        ]
-        stored += (added := enqueuing.add(db, children, after))
-        if holder := next((a for a, c in zip(added, children, strict=True) if a.id != c.id), None):
-            raise NameTaken(holder)
+    followers = [(alike.make(db), alike.after) for alike in new if alike.after]
+    stored = []
+    for drafts, after in [(independent, ()), *followers]:
+        children = [run._replace(parent=step.run, parent_step=step.number) for run in drafts]
+        if is_held:
+            children = [dependencies.blocked(child, 1) for child in children]
+        added = enqueuing.add(db, children, after)
+        for child, run in zip(children, added, strict=True):
+            if run.id != child.id:
+                raise NameTaken(run)
+        stored += added
     state = StepState.WAITING if is_last else StepState.PREPARING
     steps.save(db, step._replace(state=state.value, children=made + len(stored)))
     waits.count_children(db, [run for run in stored if run.finished_at], +1)

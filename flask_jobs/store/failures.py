@@ -42,12 +42,12 @@ def groups(db: Transaction, where: RunFilter, limit: int) -> tuple[list[FailureC
         f"""SELECT failure, count(*), max(id), min(error_digest) <> max(error_digest),
             count(*) OVER (), sum(count(*)) OVER ()
         FROM flask_jobs.runs WHERE stage = 'failed' AND failure IS NOT NULL AND {condition}
-        GROUP BY failure {", error_digest" * bool(where.failure)}
+        GROUP BY failure {", error_digest" if where.failure else ""}
         ORDER BY 2 DESC, 3 DESC LIMIT :limit""",
         limit=limit,
         **parameters,
     )
-    *_, group_count, run_count = rows[0] if rows else (0, 0)
+    group_count, run_count = rows[0][4:] if rows else (0, 0)
     return [FailureCount(*row[:4]) for row in rows], group_count, int(run_count)
 
 

@@ -18,7 +18,8 @@ def work(db: Transaction) -> list[RunRecord] | None:
     deadline, changed = time.monotonic() + _MOMENT, []
     while fan_out:
         ids = _next_runs(db, fan_out)
-        changed += _apply(db, fan_out, ids) if ids else []
+        if ids:
+            changed += _apply(db, fan_out, ids)
         is_time_up = time.monotonic() > deadline
         if len(ids) < fan_outs.BATCH:
             fan_outs.remove(db, fan_out)

@@ -66,9 +66,10 @@ def front(
 
     Runs that must go alone are left out.
     """
-    narrowing = " AND key = :key" * bool(key) + " AND priority <= :top" * (from_rank is not None)
+    of_key = " AND key = :key" if key else ""
+    up_to_priority = "" if from_rank is None else " AND priority <= :top"
     rows = db.rows(
-        f"""{_CANDIDATES} AND lane = :lane{narrowing}
+        f"""{_CANDIDATES} AND lane = :lane{of_key}{up_to_priority}
         ORDER BY {_ORDER} LIMIT :limit FOR UPDATE SKIP LOCKED""",
         now=db.now,
         crashes=CRASHES_BEFORE_ALONE,

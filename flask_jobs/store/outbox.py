@@ -166,10 +166,8 @@ def count(connection: sa.Connection, database_id: str, seconds: float) -> tuple[
     """How many rows are for this jobs database and that old, and how many are for others."""
     table = _table(connection)
     counting = sa.select(sa.func.count()).select_from(table)
-    is_ours, is_old = (
-        table.c.jobs_database == database_id,
-        table.c.created_at < time.time() - seconds,
-    )
+    is_ours = table.c.jobs_database == database_id
+    is_old = table.c.created_at < time.time() - seconds
     late = connection.scalar(counting.where(is_ours, is_old))
     return late or 0, connection.scalar(counting.where(~is_ours)) or 0
 

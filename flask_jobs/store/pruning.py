@@ -13,7 +13,12 @@ _IS_FOLLOWED = """followed AND EXISTS (
     WHERE link.parent = run.id AND follower.finished_at IS NULL)"""
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
     SELECT 1 FROM flask_jobs.runs AS above WHERE above.id = run.parent AND above.{})"""
-_BELONGINGS = {"attempts": "run", "messages": "run", "steps": "run", "notifications": "run"}
+_RUN_ID_COLUMNS = {
+    "runs": "id",
+    "dependencies": "child",
+    **dict.fromkeys(["attempts", "messages", "steps", "notifications"], "run"),
+}
+"""For each table that has rows of a run, the column with that run's id."""
 
 
 def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> list[str]:
@@ -37,9 +42,9 @@ def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> list
 
 def remove(db: Transaction, ids: list[str]) -> None:
     """Delete runs, with all that belongs to them."""
-    for table, column in (
-        {"runs": "id", "dependencies": "child", **_BELONGINGS}.items() if ids else ()
-    ):
+    if not ids:
+        return
+    for table, column in _RUN_ID_COLUMNS.items():
         db.rows(f"DELETE FROM flask_jobs.{table} WHERE {column} = ANY(:ids)", ids=ids)
 
 
@@ -53,10 +58,11 @@ def delete_expired(db: Transaction) -> bool:
         now=db.now,
         limit=BATCH,
     )
-    ids, weight = [], 0
-    for run_id, belongings in rows:
+    ids, other_rows = [], 0
+    for run_id, messages_and_steps in rows:
         ids.append(run_id)
-        if (weight := weight + belongings) > 20 * BATCH:
+        other_rows += messages_and_steps
+        if other_rows > 20 * BATCH:  # Deleting more at once would hold up other writers.
             break
     if len(delete(db, ids, by_age=True)) < len(ids):
         statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"

@@ -67,7 +67,7 @@ def duplicate_of(
     """
     if run.fingerprint is None:
         return None
-    lock = "FOR KEY SHARE" * lock_duplicate
+    lock = "FOR KEY SHARE" if lock_duplicate else ""
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)
     if not (found or run.stage == Stage.BLOCKED or run.option("debounce")):
         # Other calls have no fingerprint, which would cost every enqueue an index.

@@ -62,7 +62,8 @@ def series(db: Transaction, period: Period, jobs: Sequence[str] = ()) -> dict[in
 
 def total(db: Transaction) -> Figures:
     figures = Figures()
-    for _, sums in _read(db, "minute * 0", 0) + _of_format_1(db, "minute * 0"):
+    one_group = "minute * 0"  # GROUP BY would read a plain 0 as the number of a column.
+    for _, sums in _read(db, one_group, since=0) + _of_format_1(db, one_group):
         figures.add(*sums)
     return figures
 
@@ -94,7 +95,7 @@ _Sums = tuple[list[Any], tuple[str, int, int, float]]
 def _read(db: Transaction, by: str, since: int, jobs: Sequence[str] = ()) -> list[_Sums]:
     rows = db.rows(
         f"""SELECT {by}, measure, bucket, sum(runs), sum(seconds) FROM flask_jobs.stats
-        WHERE span IN ({_SPANS}) AND minute >= :since {"AND job = ANY(:jobs)" * bool(jobs)}
+        WHERE span IN ({_SPANS}) AND minute >= :since {"AND job = ANY(:jobs)" if jobs else ""}
         GROUP BY {by}, measure, bucket""",
         since=since,
         jobs=list(jobs),

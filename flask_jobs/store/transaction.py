@@ -14,15 +14,19 @@ def text_pattern(text: str) -> str:
     `[üÜ]` mean the same in PostgreSQL's regular expressions and in SQLite's GLOB.
     """
     special = {"^": "[\x01^]", "\\": "[\\\\]"}
-    cases = ({c for c in (s, s.lower(), s.upper(), s.upper().lower()) if len(c) == 1} for s in text)
-    sets = zip(text, cases, strict=True)
-    return "".join(special.get(sign) or f"[{''.join(sorted(its))}]" for sign, its in sets)
+    return "".join(special.get(character) or _in_any_case(character) for character in text)
+
+
+def _in_any_case(character: str) -> str:
+    forms = {character, character.lower(), character.upper(), character.upper().lower()}
+    letters = sorted(form for form in forms if len(form) == 1)  # The capital of ß is SS.
+    return f"[{''.join(letters)}]"
 
 
 def on_conflict(columns: tuple[str, ...], or_ignore: bool, or_add: tuple[str, ...]) -> str:
     """The end of the statement for `Transaction.insert`, which calls its table `stored`."""
     if not or_add:
-        return "ON CONFLICT DO NOTHING" * or_ignore
+        return "ON CONFLICT DO NOTHING" if or_ignore else ""
     key = ", ".join(column for column in columns if column not in or_add)
     sums = ", ".join(f"{column} = stored.{column} + excluded.{column}" for column in or_add)
     return f"ON CONFLICT ({key}) DO UPDATE SET {sums}"

@@ -80,7 +80,8 @@ class PostgreSQL(Database):
         # On a new connection, whose `search_path` the app's listeners have set and no request has.
         with self._errors_explained(), closing(engine.pool.recreate().connect()) as connection:
             connection.detach()
-            (cursor := connection.cursor()).execute("SELECT current_schema()")
+            cursor = connection.cursor()
+            cursor.execute("SELECT current_schema()")
             return cursor.fetchone()[0]  # type: ignore[no-any-return]
 
     def wake_workers(self) -> None:

@@ -123,6 +123,8 @@ class ConnectionPool:
 
 def _close_all(connections: list[Pooled], pid: int) -> None:
     """A fork leaves them alone, or it would end its parent's sessions."""
-    for pooled in connections if os.getpid() == pid else ():
+    if os.getpid() != pid:
+        return
+    for pooled in connections:
         with suppress(Exception):
             pooled.connection.close()

@@ -118,7 +118,8 @@ def _keep(path: Path) -> Path:
         prefix=f"{path.name}.before-{time.strftime('%Y%m%d-%H%M%S')}-", dir=path.parent
     )
     os.close(descriptor)
-    (kept := Path(name)).unlink()
+    kept = Path(name)
+    kept.unlink()
     kept.hardlink_to(path)
     with suppress(FileNotFoundError):
         Path(f"{path}-wal").rename(f"{kept}-wal")
@@ -132,7 +133,8 @@ def _draft_of(file: Path) -> Iterator[Path]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
-            (draft := Path(folder, file.name)).touch(mode=0o600)
+            draft = Path(folder, file.name)
+            draft.touch(mode=0o600)
             yield draft
     except OSError as error:
         raise JobsError(f"Cannot write {file}: {error.strerror}.") from None

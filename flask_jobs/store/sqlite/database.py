@@ -128,7 +128,8 @@ class SQLite(Database):
         return connections
 
     def _create(self) -> None:
-        (file := self.path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+        file = self.path.resolve()
+        file.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             file.touch(mode=0o600, exist_ok=False)
             self.on_created()
