@@ -79,7 +79,8 @@ class Client:
     def send_started_once(self) -> None:
         """Send `scheduler_started` once in this process, however often its workers come and go."""
         # `setdefault` is atomic, and unlike a lock it is safe across a fork or a gevent patch.
-        if self._started_in.setdefault(os.getpid(), mine := object()) is mine:
+        mine = object()
+        if self._started_in.setdefault(os.getpid(), mine) is mine:
             send_signal(self.app, signals.scheduler_started)
 
     def switched_mode(self) -> Mode | None:
@@ -110,7 +111,8 @@ def current_client(registry: Registry) -> Client:
             "The current app is not set up with this JobScheduler. Call jobs.init_app(app)."
         )
     clients: list[Client] = [app.extensions["jobs"] for app in registry.apps]
-    if len(clients := [client for client in clients if client.under_test] or clients) == 1:
+    clients = [client for client in clients if client.under_test] or clients
+    if len(clients) == 1:
         return clients[0]
     raise RuntimeError(
         "Flask-Jobs cannot tell which app is meant. Call jobs.init_app(app), and work inside "

@@ -78,7 +78,8 @@ class Applied:
 
 
 def count(selection: Selection, command: Command) -> Counted:
-    where = replace(_subject_to(selection, command), before=(before := new_id()))
+    before = new_id()
+    where = replace(_subject_to(selection, command), before=before)
 
     def read(db: Transaction) -> Counted:
         runs = search.count(db, replace(where, until=db.now)) if where.stages else 0
@@ -99,7 +100,8 @@ def apply(
         where = replace(where, before=counted.before, until=counted.at)
     batches, applied = [], Applied()
     for found, before in scans(selection.client, where, _BATCH) if where.stages else ():
-        batches += [found] if found else []
+        if found:
+            batches.append(found)
         if before and time.monotonic() > began + seconds / 2:
             applied.is_complete = False
             break
@@ -138,9 +140,9 @@ def _apply_to(
     stopping = sum(run.stage == Stage.RUNNING for run in saved)
     applied.changed += len(matching & changed) - stopping
     others = finish_fan_outs(client, saved)
-    applied.stopping += stopping + (
-        others.pop(Stage.RUNNING, 0) if command is Command.CANCEL else 0
-    )
+    if command is Command.CANCEL:
+        stopping += others.pop(Stage.RUNNING, 0)
+    applied.stopping += stopping
     applied.followed += len(changed - matching) + others.total()
     applied.refused += sorted(matching - changed)
     applied.gone += len(ids) - len(matching)

@@ -70,14 +70,15 @@ def meta_for(
     meta = copy.deepcopy(given) if given and hooks else given or {}
     for hook in hooks:
         returned = hook(job.name, meta)
-        if isinstance(returned, dict) and not any(
-            returned is part for part in (meta, *meta.values())
-        ):
+        # A lambda that calls `meta.setdefault` returns a part of `meta`, which is no mistake.
+        parts = (meta, *meta.values())
+        if isinstance(returned, dict) and not any(returned is part for part in parts):
             raise TypeError(
                 f"{hook!r} returned a dict. A before_enqueue hook changes `meta` itself."
             )
     for tracer in client.registry.tracers:
-        meta = meta | ({tracer.meta_key: headers} if (headers := tracer.headers()) else {})
+        if headers := tracer.headers():
+            meta = meta | {tracer.meta_key: headers}
     if not meta:
         return None
     return codec.encode(validators.parse_value("meta", meta, validators.mapping), "meta")
@@ -111,9 +112,8 @@ def send_message(
     unknown = JobInfo(alias, (), _ONE_MESSAGE, JobOptions(sensitive=True))
     consumer = client.catalog.jobs.get(alias, unknown)
     options = RunOptions().updated(keywords | {"queue": queue})
-    return enqueue(
-        client, consumer, options, [check_call(consumer, [message], {})], is_from_app=is_from_app
-    )[0]
+    call = check_call(consumer, [message], {})
+    return enqueue(client, consumer, options, [call], is_from_app=is_from_app)[0]
 
 
 def _site_of_request(client: Client) -> str | None:

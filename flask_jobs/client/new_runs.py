@@ -32,11 +32,11 @@ def check_options(job: JobInfo, given: RunOptions) -> None:
                 problem = f"{job.name} is ordered, so all its runs must have the same."
                 raise InvalidValue(option, problem)
     wait = given.delay or given.debounce or given.at
-    if (
-        wait
-        and (start_by := seconds_at(given.expires, now := time.time()))
-        and start_by <= (seconds_at(wait, now) or 0)
-    ):
+    if not wait:
+        return
+    now = time.time()
+    start_by, run_at = seconds_at(given.expires, now), seconds_at(wait, now) or 0
+    if start_by and start_by <= run_at:
         raise InvalidValue("expires", "the run would expire before it is due. It counts from now.")
 
 

@@ -24,7 +24,8 @@ def get_or_create(client: Client, name: str) -> str:
     def work(db: Transaction) -> str:
         db.lock(name)
         if (nonce := key_values.get(db, name)) is None:
-            key_values.put(db, name, nonce := secrets.token_urlsafe(16))
+            nonce = secrets.token_urlsafe(16)
+            key_values.put(db, name, nonce)
         return nonce
 
     return client.database.write(work)

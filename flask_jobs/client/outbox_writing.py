@@ -45,7 +45,8 @@ def write(
         on_moved()
 
     is_test = client.app.testing or client.under_test
-    if uses_outbox := bool(entries) and table.is_lasting(engine) and not is_test:
+    uses_outbox = bool(entries) and table.is_lasting(engine) and not is_test
+    if uses_outbox:
         remember_engine(client.app, engine)
         if can_roll_back(session, connection):
             write_rows()

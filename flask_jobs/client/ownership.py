@@ -75,7 +75,8 @@ class DefaultDatabaseGuard:
             _refuse_to_leave_work_behind(self._app, database)
         if self._registry.definitions:  # A sender has no jobs, and may use any database.
             me = _describe(self._app, self._registry, database)
-            if (owner := database.peek(_stored_owner)) != _owner_after(owner, me, database):
+            owner = database.peek(_stored_owner)
+            if owner != _owner_after(owner, me, database):
                 database.write_unguarded(
                     lambda db: _store(db, _owner_after(_locked_owner(db), me, database))
                 )

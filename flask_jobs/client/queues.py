@@ -44,23 +44,26 @@ class Queues:
 
     def pause(self, name: str) -> bool:
         name = validators.parse_value("name", name, validators.name)
-        return name not in self._change(lambda p: p._replace(queues=p.queues | {name})).queues
+        before = self._change(lambda p: p._replace(queues=p.queues | {name}))
+        return name not in before.queues
 
     def resume(self, name: str) -> bool:
         name = validators.parse_value("name", name, validators.name)
-        return (
-            name in self._change(lambda p: _unless_all(p)._replace(queues=p.queues - {name})).queues
-        )
+        before = self._change(lambda p: _unless_all(p)._replace(queues=p.queues - {name}))
+        return name in before.queues
 
     def pause_all(self) -> bool:
-        return not self._change(lambda p: p._replace(everything=True)).everything
+        before = self._change(lambda p: p._replace(everything=True))
+        return not before.everything
 
     def resume_all(self) -> bool:
         """End every pause of a queue or a job."""
-        return bool(self._change(lambda p: Pauses(resumed_at=p.resumed_at)).describe())
+        before = self._change(lambda p: Pauses(resumed_at=p.resumed_at))
+        return bool(before.describe())
 
     def pause_job(self, job: JobInfo) -> bool:
-        return job.name not in self._change(lambda p: p._replace(jobs=p.jobs | {job.name})).jobs
+        before = self._change(lambda p: p._replace(jobs=p.jobs | {job.name}))
+        return job.name not in before.jobs
 
     def resume_job(self, job: JobInfo) -> bool:
         before = self._change(lambda p: _unless_all(p)._replace(jobs=p.jobs.difference(job.names)))

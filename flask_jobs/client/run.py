@@ -52,9 +52,8 @@ class Run(RunFields):
         """Its messages with an `id` above `after`, oldest first, read afresh."""
         after = validators.parse_value("after", after, validators.whole_number(0))
         limit = validators.parse_value("limit", limit, validators.whole_number(1))
-        found = list(
-            map(message_from, self._client.database.read(runs.messages, self.id, after, limit))
-        )
+        records = self._client.database.read(runs.messages, self.id, after, limit)
+        found = [message_from(record) for record in records]
         if found and (dropped := found[0].id - after - 1):
             text = f"[… {dropped:,} earlier messages were dropped …]"
             found.insert(0, Message(found[0].id - 1, found[0].at, LOG, "WARNING", text, {}))

@@ -64,7 +64,7 @@ class RunOptions:
     site: str | None = None
 
     def updated(self, keywords: RunKeywords) -> Self:
-        if of_the_job := keywords.keys() & JOB_OPTIONS.keys() - _PARSERS.keys():
+        if of_the_job := keywords.keys() & (JOB_OPTIONS.keys() - _PARSERS.keys()):
             option = min(of_the_job)
             raise InvalidValue(option, f"it holds for all runs, so write @jobs.job({option}=...).")
         given = validators.without_none(validators.parse_fields(keywords, _PARSERS))

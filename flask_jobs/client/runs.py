@@ -52,20 +52,16 @@ class Runs:
 
     def find(self, name: str | None) -> Run | None:
         """The newest run with this name, or None."""
-        return (
-            next(iter(self.list(name=name, limit=1)), None)
-            if validators.lookup_key("name", name)
-            else None
-        )
+        found = self.list(name=name, limit=1) if validators.lookup_key("name", name) else []
+        return found[0] if found else None
 
     def list(
         self, *, limit: int = 100, before: Run | str | None = None, **matching: Unpack[Matching]
     ) -> builtins.list[Run]:
         """Matching runs, newest first. For the next page, pass the last one as `before`."""
         limit = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
-        return self._select(matching, before.id if isinstance(before, Run) else before).newest(
-            limit
-        )
+        before_id = before.id if isinstance(before, Run) else before
+        return self._select(matching, before_id).newest(limit)
 
     def count(self, **matching: Unpack[Matching]) -> int:
         return self._select(matching).size()
@@ -89,7 +85,8 @@ class Runs:
 
 def run_starting_with(client: Client, prefix: str) -> Run | None:
     """For operators. An app's own look-ups need the whole id, which cannot be guessed."""
-    if not re.fullmatch("[0-9a-f]{4,25}", prefix := prefix.strip().lower()):
+    prefix = prefix.strip().lower()
+    if not re.fullmatch("[0-9a-f]{4,25}", prefix):
         return None
     found = client.database.read(search.starting_with, prefix, 2)
     if len(found) > 1:

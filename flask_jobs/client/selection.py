@@ -55,13 +55,15 @@ class Selection:
     ) -> None:
         self.client = client
         given = validators.without_none(validators.parse_fields(filters, FILTERS))
-        self.filters: dict[str, Any] = given | (
-            {"since": filters["since"]} if "since" in given else {}
-        )
-        """As they can go into a link."""
+        self.filters: dict[str, Any] = dict(given)
+        """As they can go into a link, so `since` stays as it was typed."""
+        if "since" in given:
+            self.filters["since"] = filters["since"]
         job = given.pop("job", None)
         state = given.pop("state", State.FAILED if "failure" in given else None)
-        stages = QUEUED_STAGES if state == State.QUEUED else [state] if state else []
+        stages = [state] if state else []
+        if state == State.QUEUED:
+            stages = list(QUEUED_STAGES)
         if before:
             given["before"] = validators.parse_value("before", before, validators.name).lower()
         jobs = client.catalog.jobs

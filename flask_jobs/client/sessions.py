@@ -22,7 +22,8 @@ from flask_jobs.store.transaction import Transaction
 
 def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRecord]) -> list[Run]:
     """Store runs if, and only if, the session's transaction commits."""
-    connection = connection_of(session := unwrap(given))
+    session = unwrap(given)
+    connection = connection_of(session)
     if client.database.is_at(connection.engine.url):
         return _in_jobs_database(client, session, connection, make, after)
     return _through_outbox(client, session, connection, make, after)

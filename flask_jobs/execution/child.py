@@ -87,8 +87,9 @@ def _execute(claim: Claim) -> Outcome:
         told = claim.moved_at
         while not ended.wait(REPORT_EVERY):
             _store_report(claim)
-            if told != (told := claim.moved_at):
-                claim.on_wait()  # Any news is a sign of life.
+            if claim.moved_at != told:
+                told = claim.moved_at
+                claim.on_wait()  # Any line from this process tells the worker that the job is live.
         _store_report(claim)
 
     reporter = threading.Thread(target=keep_reporting, daemon=True)

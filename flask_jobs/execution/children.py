@@ -102,7 +102,8 @@ def _finish_if_over(db: Transaction, known: StepRecord) -> StepRecord:
     step = steps.get(db, known.run, known.number) or known
     if step.finished_at is None and waits.is_over(db, step):
         counts = codec.encode([step.succeeded, step.failed, step.cancelled], "the counts")
-        steps.save(db, step := step.finished(StepState.SUCCEEDED, db.now, counts))
+        step = step.finished(StepState.SUCCEEDED, db.now, counts)
+        steps.save(db, step)
     return step
 
 
@@ -162,7 +163,8 @@ def _read_ahead(calls: Iterator[Prepared[Any]]) -> Iterator[Prepared[Any]]:
     first, size = [], 0
     for call in calls:
         first.append(call)
-        if (size := size + len(call.call.arguments)) > _CHARACTERS_READ_AHEAD:
+        size += len(call.call.arguments)
+        if size > _CHARACTERS_READ_AHEAD:
             break
     return itertools.chain(first, calls)
 

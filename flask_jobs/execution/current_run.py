@@ -125,7 +125,8 @@ class CurrentRun(Workflow):
         kind = validators.parse_value("kind", kind, validators.name)
         if kind == LOG:
             raise InvalidValue("kind", f"{LOG!r} is the kind of log lines. Use current_run.log.")
-        encoded = codec.encode(data, what := f"the message {kind!r}")
+        what = f"the message {kind!r}"
+        encoded = codec.encode(data, what)
         if len(encoded) > limits.MESSAGE_LENGTH:
             raise InvalidArguments(
                 f"Cannot store {what}: {len(encoded):,} characters is over the limit of "
@@ -160,7 +161,8 @@ class CurrentRun(Workflow):
 
 def _amount(name: str, value: Any) -> float:
     try:
-        if 0 <= (number := value if type(value) is int else float(value)) < 1e18:
+        number = value if type(value) is int else float(value)
+        if 0 <= number < 1e18:
             return number
     except (TypeError, ValueError):
         pass

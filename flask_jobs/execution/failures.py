@@ -3,7 +3,6 @@
 import logging
 import random
 from collections.abc import Callable
-from contextlib import nullcontext
 from datetime import timedelta
 from traceback import walk_tb
 
@@ -74,14 +73,16 @@ def log_outcome(
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     is_final = outcome.ending in _FAILURES and outcome.retry_in is None
     is_routine = outcome.ending is Ending.CANCELLED or isinstance(error, Retry)
-    level = logging.ERROR if is_final else logging.INFO if is_routine else logging.WARNING
-    with (
-        tracing.reporting(client, outcome.run, outcome.error or "", error)
-        if is_final
-        else nullcontext()
-    ):
+
+    def log(level: int) -> None:
         if logger.isEnabledFor(level):
             logger.handle(_log_record(level, outcome, error), client.app, masker)
+
+    if is_final:
+        with tracing.reporting(client, outcome.run, outcome.error or "", error):
+            log(logging.ERROR)
+    else:
+        log(logging.INFO if is_routine else logging.WARNING)
 
 
 def log_failure(client: Client, run: RunRecord) -> None:

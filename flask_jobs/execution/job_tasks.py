@@ -13,7 +13,8 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
-    shared_loop.started_tasks.set(tasks := set[asyncio.Task[Any]]())
+    tasks: set[asyncio.Task[Any]] = set()
+    shared_loop.started_tasks.set(tasks)
     try:
         return await job
     finally:

@@ -68,7 +68,8 @@ class Journal:
         if kind in _WAITS and branch is not self._waiter:
             self._refuse_second_wait(name)
         self.raise_if_over()
-        self._waiter = branch if kind in _WAITS else self._waiter
+        if kind in _WAITS:
+            self._waiter = branch
         if kind is not Kind.STEP and (outer := inside_step.get()):
             self.refuse(
                 f"The {kind} {name!r} is inside the step {outer!r}. Move it out of the step."
@@ -100,7 +101,8 @@ class Journal:
         """Like `advance`, for a step that has succeeded. `as_of` is given the database's time."""
 
         def if_held(db: Transaction) -> list[StepRecord]:
-            is_held = steps.save_if_held(db, step := as_of(db.now), self.claim.run)
+            step = as_of(db.now)
+            is_held = steps.save_if_held(db, step, self.claim.run)
             return [self._forgive(db, step)] if is_held else []
 
         self._write(if_held)
@@ -200,12 +202,9 @@ class Journal:
     def _load(self) -> dict[tuple[str, str, int], StepRecord]:
         if self._stored is None:
             run, read = self.claim.run, self.claim.client.database.read
-            is_first_claim = run.claims == 1
-            found = (
-                []
-                if is_first_claim
-                else self.persist(lambda: read(steps.latest, run.id, limits.STEPS))
-            )
+            found = []
+            if run.claims != 1:  # On its first claim a run has no steps yet.
+                found = self.persist(lambda: read(steps.latest, run.id, limits.STEPS))
             self._stored = {(step.kind, step.name, step.turn): step for step in found}
             self._last_number = found[-1].number if found else 0
         return self._stored

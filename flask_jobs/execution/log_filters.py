@@ -24,10 +24,12 @@ class Verdicts:
         refusing, is_wanted = [], False
         for handler in [inner for outer in self._handlers for inner in _with_targets(outer)]:
             if (passed := self._passed.get(handler)) is None:
-                passed = bool(changed := _ask(handler, record))
-                record = changed or record
-            refusing += [handler] * (not passed)
-            is_wanted |= passed and not isinstance(handler, QueueHandler | MemoryHandler)
+                changed = _ask(handler, record)
+                passed, record = bool(changed), changed or record
+            if not passed:
+                refusing.append(handler)
+            elif not isinstance(handler, QueueHandler | MemoryHandler):
+                is_wanted = True
         # A filter that refuses a blank record too only leaves this logger or level to others.
         blank = logging.LogRecord(record.name, record.levelno, "", 0, "", (), None)
         is_dropped = refusing and (not is_wanted or any(_ask(h, blank) for h in refusing))
@@ -62,10 +64,9 @@ def _with_targets(handler: logging.Handler) -> Iterator[logging.Handler]:
     yield handler
     if isinstance(handler, MemoryHandler) and handler.target:
         yield handler.target
-    # Nothing leads from a queue to its listener, but the listener's thread has both.
-    for thread in threading.enumerate() if isinstance(handler, QueueHandler) else ():
-        listener = getattr(getattr(thread, "_target", None), "__self__", None)
-        if isinstance(listener, QueueListener) and listener.queue is getattr(
-            handler, "queue", None
-        ):
-            yield from listener.handlers
+    if isinstance(handler, QueueHandler):
+        # Nothing leads from a queue to its listener, but the listener's thread has both.
+        for thread in threading.enumerate():
+            listener = getattr(getattr(thread, "_target", None), "__self__", None)
+            if isinstance(listener, QueueListener) and listener.queue is handler.queue:
+                yield from listener.handlers

@@ -67,12 +67,12 @@ def remember(app: Flask) -> None:
 
 def find_address(app: Flask, setting: str | None, job_module: str) -> Address | None:
     if setting:
-        module, expression, *_ = *re.split(r":(?![\\/])", setting, maxsplit=1), ""
-        return Address(module.strip(), expression.strip(), is_path=True)
+        module, *rest = re.split(r":(?![\\/])", setting, maxsplit=1)  # Not at a drive's colon.
+        return Address(module.strip(), rest[0].strip() if rest else "", is_path=True)
     modules, calls = app.extensions["jobs.origin"]
     # An outer module, such as wsgi.py, may have added to the app. The main script comes last
     # unless the job is in it, since it may start a server as it loads.
-    for module in sorted(modules, key=lambda name: name == "__main__" != job_module):
+    for module in sorted(modules, key=lambda name: name == "__main__" and name != job_module):
         for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
             if value is app and (address := _address(module, variable)):
                 return address

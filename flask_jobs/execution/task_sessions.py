@@ -30,10 +30,8 @@ def _replace_thread_local(registry_class: Any) -> None:
 
     def storage(registry: object) -> object:
         own = _of_this_run.get()
-        return (
-            own[registry]
-            if own is not None and shared_loop.is_current()
-            else slot.__get__(registry)
-        )
+        if own is not None and shared_loop.is_current():
+            return own[registry]
+        return slot.__get__(registry)
 
     registry_class.registry = property(storage, slot.__set__)

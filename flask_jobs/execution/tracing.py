@@ -35,9 +35,8 @@ def end(span: Spans, outcome: Outcome) -> Outcome:
     if span:
         span.describe({"flask_jobs.ending": outcome.ending.value})
         if outcome.ending in (Ending.FAILED, Ending.TIMED_OUT):
-            summary = (
-                outcome.error if outcome.ending is Ending.FAILED else f"timeout: {outcome.error}"
-            )
+            is_timeout = outcome.ending is Ending.TIMED_OUT
+            summary = f"timeout: {outcome.error}" if is_timeout else outcome.error
             span.fail(_failure(outcome.run, summary or "", outcome.traceback))
     return outcome
 
@@ -48,16 +47,14 @@ def step(claim: Claim, name: str) -> Iterator[None]:
         yield
         return
     name = "" if claim.run.sensitive else claim.masker(name)  # A loop puts its data into names.
-    with spans(
-        tracers, SpanKind.STEP, f"step {name}".strip(), {"flask_jobs.job": claim.run.job}
-    ) as span:
+    attributes: Attributes = {"flask_jobs.job": claim.run.job}
+    with spans(tracers, SpanKind.STEP, f"step {name}".strip(), attributes) as span:
         try:
             yield
         except Exception as error:
             if not isinstance(error, Snooze):
-                span.fail(
-                    _failure(claim.run, *describe_error(error.__cause__ or error, claim.masker))
-                )
+                summary, traceback = describe_error(error.__cause__ or error, claim.masker)
+                span.fail(_failure(claim.run, summary, traceback))
             raise
 
 

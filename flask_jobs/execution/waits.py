@@ -13,23 +13,16 @@ from flask_jobs.timing import Duration
 
 
 def wait(journal: Journal, branch: object, name: str, until: Duration | datetime) -> None:
-    _wait_at(
-        journal,
-        branch,
-        Kind.WAIT,
-        name,
-        validators.parse_value("until", until, validators.duration_or_moment),
-    )
+    limit = validators.parse_value("until", until, validators.duration_or_moment)
+    _wait_at(journal, branch, Kind.WAIT, name, limit)
 
 
 def wait_for(
     journal: Journal, branch: object, topic: str, timeout: Duration | datetime | None
 ) -> Any:
-    limit = (
-        None
-        if timeout is None
-        else validators.parse_value("timeout", timeout, validators.duration_or_moment)
-    )
+    limit = None
+    if timeout is not None:
+        limit = validators.parse_value("timeout", timeout, validators.duration_or_moment)
     step = _wait_at(journal, branch, Kind.WAIT_FOR, topic, limit)
     if step.state == StepState.TIMED_OUT:
         raise journal.blame(step, TimeoutError(f"No notification {step.name!r} came in time."))
@@ -50,7 +43,8 @@ def _wait_at(
         step = steps.get(db, known.run, known.number)
         step = step or known._replace(started_at=db.now, until=seconds_at(limit, db.now))
         if step.finished_at is None:
-            steps.save(db, step := _if_over(db, step))
+            step = _if_over(db, step)
+            steps.save(db, step)
         return step
 
     step = journal.advance(look)

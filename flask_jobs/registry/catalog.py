@@ -74,8 +74,10 @@ class Catalog:
         """A job of this process or, failing that, of the newest release that has it."""
         if job in self.jobs:
             return self.jobs[job]
-        releases = reversed(workers.releases(db).values())
-        return next((i[job] for r in releases if job in (i := r.job_infos())), None)
+        for release in reversed(workers.releases(db).values()):
+            if found := release.job_infos().get(job):
+                return found
+        return None
 
     def is_as_decorated(self, schedule: str, rule: Rule) -> bool:
         """Whether a decorator in this process says which call the schedule makes, and for what."""
@@ -106,7 +108,8 @@ class Catalog:
                 job.declarations, fields, names, strict=True
             ):
                 decorated[name] = replace(declaration, fields=its_fields)
-                former_names |= {name: former} if former else {}
+                if former:
+                    former_names[name] = former
         declarations, mistakes = dict(decorated), []
         for name, layer in settings.schedules.items():
             base = decorated.get(name) or Declaration({"job": name, "timezone": settings.timezone})
@@ -138,8 +141,10 @@ class Catalog:
         """The values of `ScheduleRecord.needs` that this process can fire."""
 
     def _configured(self, base: Declaration, layer: Fields) -> Declaration:
-        rule = Rule.checked(fields := stack(base.fields, layer))
-        check_arguments(job := self.job(rule.job), rule)
+        fields = stack(base.fields, layer)
+        rule = Rule.checked(fields)
+        job = self.job(rule.job)
+        check_arguments(job, rule)
         return replace(base, fields=with_plain_arguments(job, fields))
 
 
@@ -148,21 +153,24 @@ def _with_defaults(definition: Definition, settings: Settings) -> Definition:
     said = {o: {d.fields[o] for d in definition.declarations if o in d.fields} for o in PLACEMENT}
     agreed = {option: values.pop() for option, values in said.items() if len(values) == 1}
     options = JobOptions(**settings.defaults | agreed | definition.given)
-    return replace(
-        definition, options=replace(options, concurrency=1) if options.ordered else options
-    )
+    if options.ordered:
+        options = replace(options, concurrency=1)
+    return replace(definition, options=options)
 
 
 def with_plain_arguments(job: JobInfo, layer: Fields) -> Fields:
     """A layer of a schedule, with its arguments as they are stored."""
     plain = dict(layer)
-    for field in layer.keys() & {"args", "kwargs"}:
-        if given := layer[field]:
-            try:
-                text = job.encode_call(*((given, {}) if field == "args" else ((), given)))
-            except InvalidArguments as error:
-                raise InvalidValue(field, str(error)) from None
-            plain[field] = codec.decode(text)[field == "kwargs"]
+    try:
+        if args := layer.get("args"):
+            plain["args"], _ = codec.decode(job.encode_call(args, {}))
+    except InvalidArguments as error:
+        raise InvalidValue("args", str(error)) from None
+    try:
+        if kwargs := layer.get("kwargs"):
+            _, plain["kwargs"] = codec.decode(job.encode_call((), kwargs))
+    except InvalidArguments as error:
+        raise InvalidValue("kwargs", str(error)) from None
     return plain
 
 

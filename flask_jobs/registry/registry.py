@@ -50,9 +50,8 @@ class Registry:
     ) -> Binding:
         """Have the catalog look for a decorator that was put above this one."""
         line = lines_of_the_app()[0]
-        self.bindings = self.bindings | {
-            line: (binding := Binding(returned, decorator, is_strict=is_strict))
-        }
+        binding = Binding(returned, decorator, is_strict=is_strict)
+        self.bindings = self.bindings | {line: binding}
         return binding
 
     def earlier(self, fresh: Definition) -> Definition | None:
@@ -61,15 +60,13 @@ class Registry:
         return known if known and known.target == fresh.target else None
 
     def register(self, definition: Definition, *, replacing: Definition | None) -> None:
-        [(name, count)] = Counter(definition.schedule_names() or [""]).most_common(1)
-        if count > 1:
-            raise InvalidValue("schedule_name", f"{definition.name} has two called {name!r}.")
+        for name, count in Counter(definition.schedule_names()).most_common(1):
+            if count > 1:
+                raise InvalidValue("schedule_name", f"{definition.name} has two called {name!r}.")
+        names = {*definition.names, *definition.schedule_names()}
         outdated = [replacing] if replacing else []
         for known in self.definitions.values():
-            shared = {*known.names, *known.schedule_names()} & {
-                *definition.names,
-                *definition.schedule_names(),
-            }
+            shared = names & {*known.names, *known.schedule_names()}
             if not shared or known is replacing:
                 continue
             if not self._is_redeclared(known, definition):

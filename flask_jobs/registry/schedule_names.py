@@ -61,12 +61,13 @@ def recognise(
 
     taken = {*known, *(declaration.name for declaration in job.declarations)}
     free = (name for n in itertools.count(1) if (name := numbered(job.name, n)) not in taken)
-    return [
-        (d.name, found.get(number) if d.name not in known else None)
-        if d.name
-        else (found.get(number) or next(free), None)
-        for number, d in enumerate(job.declarations)
-    ]
+    names: list[tuple[str, str | None]] = []
+    for number, declaration in enumerate(job.declarations):
+        if chosen := declaration.name:
+            names.append((chosen, None if chosen in known else found.get(number)))
+        else:
+            names.append((found.get(number) or next(free), None))
+    return names
 
 
 def _by_present_name(

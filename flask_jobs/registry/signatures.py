@@ -21,11 +21,9 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 def without_first(signature: Signature) -> Signature:
     """For a method, whose first parameter is the instance."""
     parameters = list(signature.parameters.values())
-    return signature.replace(
-        parameters=parameters[1:]
-        if parameters and parameters[0].kind not in _STARRED
-        else parameters
-    )
+    if parameters and parameters[0].kind not in _STARRED:
+        del parameters[0]
+    return signature.replace(parameters=parameters)
 
 
 def _passed_through(outer: Signature, inner: Signature) -> Signature:

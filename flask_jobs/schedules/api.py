@@ -103,17 +103,15 @@ class Schedules:
             schedule = self._existing(db, name)
             rule = schedule.rule()
             job = firing.job_of(db, self._client.catalog, rule)
-            if rule.on and not job.parameters.accepts(
-                job.parameters.shape(len(rule.args), rule.kwargs)
-            ):
+            shape = job.parameters.shape(len(rule.args), rule.kwargs)
+            if rule.on and not job.parameters.accepts(shape):
                 raise InvalidArguments(
                     f"The schedule {schedule.name!r} gets its arguments from the event "
                     f"{rule.on!r}. Run its job, {job.name}, with arguments of your own."
                 )
             job.parameters.check(job.name, rule.args, rule.kwargs)
-            firing.admit(
-                db, rule, [firing.draft(schedule, rule, job, db.now)], fired := firing.Fired()
-            )
+            fired = firing.Fired()
+            firing.admit(db, rule, [firing.draft(schedule, rule, job, db.now)], fired)
             schedules.mark_untrimmed(db, [schedule.name])
             return firing.store(db, fired)
 
@@ -153,9 +151,8 @@ class Schedules:
             inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
             edits = codec.encode(inherited, "the schedule")
             schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)
-        if _is_part_of_an_interval(
-            changes
-        ):  # It takes the rest along, as a trigger is replaced whole.
+        # A layer replaces the whole trigger, so the interval's other fields would be lost.
+        if _is_part_of_an_interval(changes):
             changes = {k: v for k, v in schedule.fields().items() if k in INTERVAL_FIELDS} | changes
         if "timezone" in changes or not known:
             changes["timezone"] = changes.get("timezone") or self._client.settings.timezone
@@ -182,7 +179,8 @@ class Schedules:
 
     def _change(self, make: Callable[[Transaction], ScheduleRecord]) -> Schedule:
         def change(db: Transaction) -> ScheduleRecord:
-            schedules.save(db, schedule := make(db))
+            schedule = make(db)
+            schedules.save(db, schedule)
             return schedule
 
         record = self._write(change)
@@ -196,7 +194,8 @@ class Schedules:
         name: str | Named,
         load: Callable[[Transaction, str], ScheduleRecord | None] = schedules.lock,
     ) -> ScheduleRecord:
-        wanted = validators.lookup_key("name", given := name_of(name))
+        given = name_of(name)
+        wanted = validators.lookup_key("name", given)
         if wanted and (known := load(db, wanted)):
             return known
         names = [schedule.name for schedule in schedules.page(db, 1000)[0]]

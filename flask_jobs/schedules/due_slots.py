@@ -70,7 +70,8 @@ def _plan(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, now: float) ->
     assert trigger is not None  # Only a timed schedule that is declared here, or stored, is due.
     assert schedule.next_at is not None
     # After its end, only the slots that it missed before then are left.
-    until = min(now, end := rule.window[1])
+    _, end = rule.window
+    until = min(now, end)
     plan = plan_slots(
         trigger,
         due=to_datetime(schedule.next_at),

@@ -2,7 +2,7 @@
 
 from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.runs import to_datetime, to_seconds
+from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import APPLICATION_START, Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog, needs_for, needs_format_2
 from flask_jobs.timing import upcoming
@@ -52,8 +52,9 @@ def next_slot(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, after: flo
             "trigger", f"only a process that declares {schedule.name!r} can work out its slots."
         )
     start, end = rule.window
-    slot = to_seconds(next(iter(upcoming(trigger, to_datetime(max(after, start - 1e-3)), 1)), None))
-    return slot if slot is not None and slot <= end else None
+    after = max(after, start - 1e-3)  # Just before it, or a slot at the very start would be lost.
+    slots = upcoming(trigger, to_datetime(after), 1)
+    return slots[0].timestamp() if slots and slots[0].timestamp() <= end else None
 
 
 def _needs(schedule: ScheduleRecord, rule: Rule) -> str:

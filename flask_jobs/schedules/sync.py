@@ -27,7 +27,8 @@ def ensure_synced(client: Client) -> None:
 
 
 def _is_stored_as_declared(db: Transaction, catalog: Catalog) -> bool:
-    catalog.recognise(stored := schedules.declared(db))
+    stored = schedules.declared(db)
+    catalog.recognise(stored)
     release = catalog.release.id
     ours = [s for s in stored if s.job in catalog.jobs and not s.retired]
     return (
@@ -45,7 +46,7 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
     workers.add_release(db, catalog.release)
     releases = workers.releases(db)
     mine = releases[catalog.release.id]
-    rivals = {w.release for w in workers.live(db)} & releases.keys() - {mine.id}
+    rivals = ({w.release for w in workers.live(db)} & releases.keys()) - {mine.id}
     newer = {rival for rival in rivals if releases[rival].born_at > mine.born_at}
     renamed = _renamed(catalog, stored, releases)
     renamed |= {n: stored[was] for n, was in catalog.former_names.items() if was in stored}
@@ -118,7 +119,8 @@ def _custom_trigger_has_changed(schedule: ScheduleRecord, catalog: Catalog, now:
         return False
     # It was worked out from the last slot or, after a resume or a change, from that moment.
     starts = (schedule.last_slot or schedule.anchor, schedule.moved_at)
-    first, again = ([next_slot(schedule, rule, catalog, at) for at in starts] for _ in range(2))
+    first = [next_slot(schedule, rule, catalog, at) for at in starts]
+    again = [next_slot(schedule, rule, catalog, at) for at in starts]
     # One with jitter never repeats an answer. Moving its slot each time would put it off for good.
     return first == again and schedule.next_at not in first
 

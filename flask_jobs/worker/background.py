@@ -72,8 +72,13 @@ class BackgroundThreads:
         errors, maintenance = ErrorLog("Maintenance for jobs"), self._maintenance
         tasks: list[Callable[[], None]] = [self._note_rescued]
         if rescuer := self._rescuer:
-            tasks = [rescuer.rescue_ended, rescuer.rescue_silent, self._start_sweeping, *tasks]
-            tasks.append(maintenance.announce_health)
+            tasks = [
+                rescuer.rescue_ended,
+                rescuer.rescue_silent,
+                self._start_sweeping,
+                self._note_rescued,
+                maintenance.announce_health,
+            ]
         tasks.append(lambda: maintenance.tidy(lambda: not self._ended.is_set()))
         _try(errors, *tasks)
         while not self._ended.wait(maintenance.pause):

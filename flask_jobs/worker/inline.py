@@ -48,10 +48,12 @@ class InlineWorker:
             after_commit(client, fired.ended, fired.new)
             return fired.ended + fired.new
         if due.has_fan_outs:
-            after_commit(client, changed := database.write(fan_out_batches.work) or [])
+            changed = database.write(fan_out_batches.work) or []
+            after_commit(client, changed)
             return changed
         if due.next_change is not None and due.next_change <= due.now:
-            after_commit(client, expired := database.write(due_runs.expire_and_promote))
+            expired = database.write(due_runs.expire_and_promote)
+            after_commit(client, expired)
             return expired
         while not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
             if self._claimer.search_goes_on_at == math.inf:

@@ -37,7 +37,8 @@ class Vacancies:
                     options.rate.count - started[key] if options.rate else _PLENTY,
                 )
             if options.ordered:
-                self._holders |= (held := limits.key_holders(self._db, self._job, new))
+                held = limits.key_holders(self._db, self._job, new)
+                self._holders |= held
                 self._left |= {key: 0 for key, (_, stage) in held.items() if stage != Stage.READY}
         return self._left
 
@@ -54,19 +55,21 @@ class Vacancies:
             return candidates
         left, fitting = dict(self.of(candidate.key or "" for candidate in candidates)), []
         for candidate in candidates:
-            if left[key := candidate.key or ""] > 0:
+            key = candidate.key or ""
+            if left[key] > 0:
                 left[key] -= 1
                 fitting.append(candidate)
-        return (
-            self._in_turn(fitting, in_lanes) if self._job.options.ordered and fitting else fitting
-        )
+        if self._job.options.ordered and fitting:
+            return self._in_turn(fitting, in_lanes)
+        return fitting
 
     def _in_turn(self, candidates: list[Candidate], in_lanes: list[Lane]) -> list[Candidate]:
-        turns = [
-            self._holders[key or ""][0]
-            if (key or "") in self._holders
-            else lanes.first_of(self._db, in_lanes, key)
-            for key in (candidate.key for candidate in candidates)
-        ]
-        found = lanes.among(self._db, list(filter(None, turns)), even_alone=True)
+        """For each candidate's key, the run that holds it or, if none does, its first run."""
+        ids = []
+        for candidate in candidates:
+            if holder := self._holders.get(candidate.key or ""):
+                ids.append(holder[0])
+            elif first := lanes.first_of(self._db, in_lanes, candidate.key):
+                ids.append(first)
+        found = lanes.among(self._db, ids, even_alone=True)
         return sorted(turn for turn in found if turn.lane in (lane.lane for lane in in_lanes))

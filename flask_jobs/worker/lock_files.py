@@ -69,13 +69,15 @@ def ended_workers(but: Collection[str] = ()) -> dict[str, Path]:
     """The file of each worker that has ended, by the digest of its id. Any app may have run it."""
     ended = {}
     with suppress(OSError):
-        for file in folder.iterdir() if (folder := _folder()) else ():
+        folder = _folder()
+        for file in folder.iterdir() if folder else ():
             digest, _, place = file.name.partition(".")
             if digest in but:
                 continue
             with suppress(OSError), file.open("rb", buffering=0) as opened:
                 fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                if time.time() - (facts := os.fstat(opened.fileno())).st_mtime > _KEPT:
+                facts = os.fstat(opened.fileno())
+                if time.time() - facts.st_mtime > _KEPT:
                     file.unlink()
                 elif place == _place(facts):
                     ended[digest] = file

@@ -128,7 +128,8 @@ class Pruner:
         if trimmed:
             schedules.mark_trimmed(db, trimmed)
             self._trimmed_up_to = trimmed[-1]
-        if has_reached_the_end := len(trimmed) == len(untrimmed) < _SCHEDULES_AT_A_TIME:
+        has_reached_the_end = len(trimmed) == len(untrimmed) < _SCHEDULES_AT_A_TIME
+        if has_reached_the_end:
             self._trimmed_up_to = ""
         return pruning.delete_expired(db) or not has_reached_the_end
 

@@ -79,7 +79,8 @@ class Outcomes:
         if self._is_in_doubt:
             self._resolve_doubt()
         running = self._due_to_report()
-        if not ((batch := Batch(self.unstored, running)) or and_claim):
+        batch = Batch(self.unstored, running)
+        if not (batch or and_claim):
             return []
 
         def work(db: Transaction) -> list[RunRecord]:

@@ -173,7 +173,8 @@ class Pool:
             f"{'task' if claim.job.uses_loop else 'thread'} was abandoned. With isolated=True such "
             "a job can be killed."
         )
-        self._end(claim, outcome := claim.conclude(Ending.TIMED_OUT, error=reason))
+        outcome = claim.conclude(Ending.TIMED_OUT, error=reason)
+        self._end(claim, outcome)
         log_outcome(claim.client, outcome)
         self._threads.abandon(claim)
         self._tasks.abandon(claim)

@@ -174,7 +174,8 @@ class Worker:
                 claim.stop(Ending.INTERRUPTED)
 
     def _collect_outcomes(self) -> None:
-        self._outcomes.unstored += (ended := self._pool.collect())
+        ended = self._pool.collect()
+        self._outcomes.unstored += ended
         self._options.on_outcomes(claim.outcome for claim in ended if claim.outcome)
         self._signals.ensure_thread()
 
