@@ -49,13 +49,13 @@ def records(
     stage, start_by = waiting_stage(run_at, now), seconds_at(given.expires, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
-    is_new = bool(given.timeout or start_by)
+    needs_format_2 = bool(given.timeout or start_by)
     made = [
         RunRecord(
             run_id,
             job.name,
             call.arguments,
-            job.stored_shape(call.shape, given.host, is_new=is_new),
+            job.stored_shape(call.shape, given.host, needs_format_2=needs_format_2),
             queue=given.queue or options.queue,
             priority=options.priority if given.priority is None else given.priority,
             stage=stage,

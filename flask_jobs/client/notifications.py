@@ -23,7 +23,7 @@ def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any)
 
     def store(db: Transaction) -> list[RunRecord] | None:
         stored = next(iter(runs.lock(db, [run.id])), None)
-        if not _can_read_it(db, stored or run):
+        if not _can_be_notified(db, stored or run):
             return None
         if stored is None:
             raise NotFound(f"Run {run.id} is not in the jobs database.")
@@ -41,15 +41,15 @@ def _notify_on_commit(
     from flask_jobs.client import commit_hooks, outbox_writing  # These load SQLAlchemy.
     from flask_jobs.store.outbox import Entry
 
-    def is_welcome(db: Transaction) -> bool:
-        return _can_read_it(db, runs.get(db, run.id) or run)  # It may be in the same outbox.
+    def can_be_notified(db: Transaction) -> bool:
+        return _can_be_notified(db, runs.get(db, run.id) or run)  # It may be in the same outbox.
 
     def store(db: Transaction) -> bool:
-        if welcome := is_welcome(db):
+        if is_accepted := can_be_notified(db):
             steps.add_notification(db, notification)
             # The run is woken afterwards, since its lock would hold up workers until the commit.
             fan_outs.add(db, run.id, fan_outs.Action.WAKE)
-        return welcome
+        return is_accepted
 
     def wake() -> None:
         database.wake_workers()
@@ -60,13 +60,13 @@ def _notify_on_commit(
     if database.is_at(connection.engine.url):
         commit_hooks.on_commit(session, wake)
         return database.within(connection, store)
-    if welcome := database.read(is_welcome):
+    if is_accepted := database.read(can_be_notified):
         entries = [Entry([], (), notification)]
         outbox_writing.write(client, session, connection, database.read(database_id), entries)
-    return welcome
+    return is_accepted
 
 
-def _can_read_it(db: Transaction, run: RunRecord) -> bool:
+def _can_be_notified(db: Transaction, run: RunRecord) -> bool:
     if run.finished_at is None and steps.count_unread(db, run.id) >= limits.STEPS:
         raise Refused(
             f"Run {run.id} has {limits.STEPS:,} unread notifications, which is the limit."

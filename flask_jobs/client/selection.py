@@ -18,7 +18,7 @@ from flask_jobs.store.search import RunFilter
 
 _MOST_SCANS, _MOST_SCANS_FOR_TEXT = 5, 25
 """Stretches of an index that one page may search."""
-_MARKS_FOR = 5
+_SECONDS_TO_MARK_FAILURES = 5
 
 
 def _since(given: object) -> timedelta | datetime:
@@ -96,7 +96,7 @@ class Selection:
 
     def failures(self, limit: int) -> Failures:
         """The failed ones, grouped by job and error."""
-        database, deadline = self.client.database, time.monotonic() + _MARKS_FOR
+        database, deadline = self.client.database, time.monotonic() + _SECONDS_TO_MARK_FAILURES
         while database.read(failures.has_unmarked) and time.monotonic() < deadline:
             database.write(failures.mark_batch)
         largest, *totals = database.read(failures.groups, replace(self.where, stages=()), limit)

@@ -42,11 +42,11 @@ def main(request: dict[str, Any]) -> None:
     # A service manager signals every process. How long the job may go on is the worker's decision.
     stop_signals.take_over(lambda: None)
 
-    def tell(news: object) -> None:
-        with telling:
-            print(json.dumps(news), file=answers, flush=True)
+    def send(value: object) -> None:
+        with send_lock:
+            print(json.dumps(value), file=answers, flush=True)
 
-    telling = threading.Lock()
+    send_lock = threading.Lock()
     run = RunRecord(**request["run"])
     try:
         client = _load(
@@ -60,11 +60,11 @@ def main(request: dict[str, Any]) -> None:
     else:
         claim = Claim(client, run)
         claim.outer_span = request["span"]
-        claim.may_wait, claim.on_wait = request["may_wait"], lambda: tell(claim.awaited)
+        claim.may_wait, claim.on_wait = request["may_wait"], lambda: send(claim.awaited)
         outcome, is_logged = _execute(claim), True
     with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.
         sys.stdout.flush()
-    tell({field: getattr(outcome, field) for field in _ANSWER} | {"is_logged": is_logged})
+    send({field: getattr(outcome, field) for field in _ANSWER} | {"is_logged": is_logged})
 
 
 def _load(address: Address, module: str, database: str, job: str) -> Client:
@@ -84,11 +84,11 @@ def _execute(claim: Claim) -> Outcome:
     ended = threading.Event()
 
     def keep_reporting() -> None:
-        told = claim.moved_at
+        sent_for = claim.moved_at
         while not ended.wait(REPORT_EVERY):
             _store_report(claim)
-            if claim.moved_at != told:
-                told = claim.moved_at
+            if claim.moved_at != sent_for:
+                sent_for = claim.moved_at
                 claim.on_wait()  # Any line from this process tells the worker that the job is live.
         _store_report(claim)
 

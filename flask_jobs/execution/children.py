@@ -91,7 +91,7 @@ def gather(
             except Exception:  # The job may catch it and go on.
                 _delete_children(journal, step)
                 raise
-            _announce(journal.claim.client, step)
+            _after_storing(journal.claim.client, step)
         step = journal.advance(partial(_finish_if_over, known=step))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
@@ -133,7 +133,7 @@ def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[
             journal.claim.sleep((time.monotonic() - began) / 2)  # Let other writers in.
 
 
-def _announce(client: Client, step: StepRecord) -> None:
+def _after_storing(client: Client, step: StepRecord) -> None:
     after_commit(client)
     if signals.job_enqueued.receivers:
         for child in _stored_children(client, step):

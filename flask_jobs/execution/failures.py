@@ -88,7 +88,9 @@ def log_outcome(
 def log_failure(client: Client, run: RunRecord) -> None:
     """For a run that has failed with no worker to see it, as after too many crashes."""
     with tracing.reporting(client, run, run.error or "", None):
-        logger.error(f"Run %s of {_job(run)} has failed: %s", run.id, run.error, extra=_extra(run))
+        logger.error(
+            f"Run %s of {_escaped_job(run)} has failed: %s", run.id, run.error, extra=_extra(run)
+        )
 
 
 def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> logging.LogRecord:
@@ -102,7 +104,7 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
     if outcome.ending not in _FAILURES:
         trace = error = None
     info = None if error is None else (type(error), error, error.__traceback__)
-    template = f"Attempt %d of {_job(run)} (run %s) ended as {outcome.ending}%s: %s"
+    template = f"Attempt %d of {_escaped_job(run)} (run %s) ended as {outcome.ending}%s: %s"
     message = template, (run.attempt, run.id, retry, summary)
     record = logger.makeRecord(logger.name, level, *place, *message, info, extra=_extra(run))
     record.exc_text = trace and trace.rstrip()
@@ -114,7 +116,7 @@ def _place_of(error: BaseException | None) -> tuple[str, int]:
     return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else (__file__, 0)
 
 
-def _job(run: RunRecord) -> str:
+def _escaped_job(run: RunRecord) -> str:
     """Error trackers group records by their template, so the job's name is part of that."""
     return run.job.replace("%", "%%")
 

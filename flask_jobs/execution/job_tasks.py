@@ -21,7 +21,9 @@ async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
         while journal.is_executing_steps(claim) and not claim.stopped_as:
             await asyncio.sleep(0.01)  # A step beside the one that failed or waits is stored first.
         packages = {task: _package_of(task) for task in tasks}
-        apps_own = [t for t, package in packages.items() if package in (None, _top(claim))]
+        apps_own = [
+            t for t, package in packages.items() if package in (None, _package_of_job(claim))
+        ]
         for task in apps_own:
             task.cancel()
         if ending := apps_own + [t for t, package in packages.items() if package == "flask_jobs"]:
@@ -38,6 +40,6 @@ def _package_of(task: asyncio.Task[Any]) -> str | None:
     return package if is_library else None
 
 
-def _top(claim: Claim) -> str:
+def _package_of_job(claim: Claim) -> str:
     """The app itself may be installed among the libraries."""
     return (claim.job.target.__module__ or "").partition(".")[0]

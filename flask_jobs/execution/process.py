@@ -96,7 +96,7 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
             child.stdin.flush()
             # Until it answers, the child sends a list of the runs that it waits for, as news.
             while (answer := child.stdout.readline()).startswith(b"[") and answer.endswith(b"\n"):
-                _take_news(claim, json.loads(answer))
+                _note_awaited(claim, json.loads(answer))
             with suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=2)
         finally:
@@ -106,7 +106,7 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
     return answer, child.wait()
 
 
-def _take_news(claim: Claim, awaited: list[str]) -> None:
+def _note_awaited(claim: Claim, awaited: list[str]) -> None:
     claim.moved_at = time.monotonic()
     if awaited != claim.awaited:
         claim.awaited = awaited

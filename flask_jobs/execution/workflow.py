@@ -56,8 +56,10 @@ class Workflow:
         if (claim := current_claim.get()) is None:
             return await steps.awaited(function, call)
         masks.learn_keywords(claim.masker, kwargs)
-        its = journal.of(claim)
-        return await _sparing_other_steps(its, steps.run_async(its, name, function, call))
+        run_journal = journal.of(claim)
+        return await _sparing_other_steps(
+            run_journal, steps.run_async(run_journal, name, function, call)
+        )
 
     async def wait_async(self, name: str, until: Duration | datetime) -> None:
         await _wait_async("wait", waits.wait, name, until)
@@ -70,16 +72,18 @@ class Workflow:
 
 
 async def _wait_async(method: str, wait: Callable[..., R], *args: object) -> R:
-    its = _journal(method)
-    return await _sparing_other_steps(its, off_the_loop(wait, its, current_branch(), *args))
+    run_journal = _journal(method)
+    return await _sparing_other_steps(
+        run_journal, off_the_loop(wait, run_journal, current_branch(), *args)
+    )
 
 
-async def _sparing_other_steps(its: Journal, work: Awaitable[R]) -> R:
+async def _sparing_other_steps(run_journal: Journal, work: Awaitable[R]) -> R:
     """A `TaskGroup` cancels all when one task raises, so a wait lets steps beside it finish."""
     try:
         return await work
     except Waiting:
-        while its.executing and not (inside_step.get() or its.claim.stopped_as):
+        while run_journal.executing and not (inside_step.get() or run_journal.claim.stopped_as):
             await asyncio.sleep(0.01)
         raise
 

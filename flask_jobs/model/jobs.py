@@ -48,12 +48,16 @@ class JobInfo:
         return self.parameters.annotations.rebuild(self.name, *codec.decode(text))
 
     def stored_shape(
-        self, shape: str, hosts: Sequence[str] | None = None, *, is_new: bool = False
+        self, shape: str, hosts: Sequence[str] | None = None, *, needs_format_2: bool = False
     ) -> str:
-        """A run's shape, marked if it `is_new` to format 1, as types and hosts are too."""
-        is_new |= self.parameters.annotations.has_structured or bool(hosts or self.options.host)
+        """A run's shape, marked if workers of format 1 would execute the run wrongly.
+
+        They would also overlook structured arguments and hosts, so those get the mark too.
+        """
+        if self.parameters.annotations.has_structured or hosts or self.options.host:
+            needs_format_2 = True
         shape = with_hosts(shape, hosts) if hosts else shape
-        return self.parameters.needing_format(shape, 2) if is_new else shape
+        return self.parameters.needing_format(shape, 2) if needs_format_2 else shape
 
     def outline(self) -> dict[str, Any]:
         """What a release publishes about this job."""

@@ -130,7 +130,7 @@ class Schedules:
                     f"{known.name!r} is declared in code or config. Pause it, or remove it there.",
                 )
             schedules.delete(db, known.name)
-            pruning.disown(db, known.name, DEFAULT_KEEP.total_seconds())
+            pruning.expire_by_age(db, known.name, DEFAULT_KEEP.total_seconds())
 
         self._write(remove)
         held_events.settle(self._client)

@@ -61,14 +61,10 @@ def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> No
         unfinished = [run for run in unfinished if run.id not in ended]
     for run in new:
         if reason := _reason_to_skip(rule, run, unfinished):
-            run = skipped(run, db.now, reason)
+            run = finished(run, Stage.SKIPPED, db.now, reason)
         else:
             unfinished.append(run)
         fired.new.append(run)
-
-
-def skipped(run: RunRecord, now: float, reason: str) -> RunRecord:
-    return finished(run, Stage.SKIPPED, now, reason)
 
 
 def store(db: Transaction, fired: Fired) -> Fired:
@@ -87,7 +83,7 @@ def _superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecor
         return finished(earlier, Stage.FAILED, db.now, earlier.error)
     is_same_lane = (earlier.job, earlier.queue, earlier.shape) == (new.job, new.queue, new.shape)
     if earlier.serial and not is_same_lane and (reason := Fleet(db).why_none_is_eligible(earlier)):
-        return skipped(earlier, db.now, f"Its schedule has changed since. {reason}")
+        return finished(earlier, Stage.SKIPPED, db.now, f"Its schedule has changed since. {reason}")
     return None
 
 

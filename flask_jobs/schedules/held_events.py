@@ -44,9 +44,8 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
         return []
     held = held_events.lock_oldest(db, name, held_events.BATCH)
     if listener is None:
-        changed = [
-            finished(run, Stage.SKIPPED, db.now, "Its schedule was deleted.") for run in held
-        ]
+        reason = "Its schedule was deleted."
+        changed = [finished(run, Stage.SKIPPED, db.now, reason) for run in held]
     elif listener.retired:
         reason = f"No worker had its job for {KEPT_WHILE_AWAY.days} days."
         too_old = db.now - KEPT_WHILE_AWAY.total_seconds()

@@ -13,12 +13,12 @@ from flask_jobs.store.transaction import Transaction
 
 RETRYABLE = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
 
-_MOVING = (
+_SAVED_COLUMNS = (
     *("id", "stage", "run_at", "started_at", "finished_at", "expires_at", "result", "error"),
     *("attempt", "forgiven", "crashes", "worker", "cancel_requested", "fingerprint", "waiting_for"),
     "at_step",
 )
-_moving = attrgetter(*_MOVING)
+_saved_values = attrgetter(*_SAVED_COLUMNS)
 
 
 def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
@@ -26,7 +26,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
-        db.update("runs", _MOVING, list(map(_moving, changed)))
+        db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
         _cancel_orphans(db, ended)

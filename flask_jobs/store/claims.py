@@ -112,8 +112,8 @@ def confirm_started(db: Transaction, claimed: Sequence[RunRecord]) -> None:
     db.update("runs", ("id", "ahead"), rows)
 
 
-def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
-    """Store the reports of claims that stand, and return them. Safe to repeat."""
+def save_reports(db: Transaction, reports: Sequence[Report]) -> None:
+    """Store the reports of claims that stand. Safe to repeat."""
     held = _still_held(db, [report.run for report in reports])
     reports = [report for report in reports if report.run.claim_id in held]
     reported = [report.run for report in reports]
@@ -128,7 +128,6 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> list[Report]:
         if (oldest := run.message_count - limits.MESSAGES_PER_RUN) > 0:
             statement = "DELETE FROM flask_jobs.messages WHERE run = :run AND number <= :oldest"
             db.rows(statement, run=run.id, oldest=oldest)
-    return reports
 
 
 def note_movement(db: Transaction, run: RunRecord) -> None:

@@ -41,7 +41,7 @@ def why_a_new_one_is_unsafe(path: Path) -> str | None:
     return None
 
 
-def announce(path: Path) -> None:
+def log_creation(path: Path) -> None:
     # A warning, because by default Python drops anything less.
     logger.warning("Made a new, empty jobs database: %s", path)
 

@@ -42,7 +42,7 @@ def promote(db: Transaction, limit: int) -> None:
     db.wake_workers()
 
 
-def bring_back(db: Transaction, future: float) -> None:
+def undo_clock_step(db: Transaction, future: float) -> None:
     """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
     db.rows(
         """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,

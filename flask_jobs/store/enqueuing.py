@@ -59,7 +59,7 @@ def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> 
     # Another process may take or let go between the look and the insert: then look again.
     while True:
         if run.option("debounce"):
-            duplicate = _put_off(db, run)
+            duplicate = _debounce(db, run)
         else:
             duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
             if duplicate and run.option("expires"):
@@ -70,7 +70,7 @@ def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> 
             return run
 
 
-def _put_off(db: Transaction, run: RunRecord) -> RunRecord | None:
+def _debounce(db: Transaction, run: RunRecord) -> RunRecord | None:
     """Move the same call, if it has not been claimed, to the time of this one."""
     rows = db.rows(
         f"""UPDATE flask_jobs.runs SET start_by = :start_by, run_at = :run_at,

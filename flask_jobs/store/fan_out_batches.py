@@ -7,7 +7,7 @@ from flask_jobs.store import changes, dependencies, fan_outs, pruning, runs
 from flask_jobs.store.fan_outs import Action, FanOut
 from flask_jobs.store.transaction import Transaction
 
-_MOMENT = 0.03
+_SECONDS_AT_A_TIME = 0.03
 """Seconds after which the transaction ends, so that other writers get their turn."""
 
 
@@ -15,7 +15,7 @@ def work(db: Transaction) -> list[RunRecord] | None:
     """Returns the runs that changed, or None if there was nothing for this process to do."""
     if (fan_out := fan_outs.lock_next(db)) is None:
         return None
-    deadline, changed = time.monotonic() + _MOMENT, []
+    deadline, changed = time.monotonic() + _SECONDS_AT_A_TIME, []
     while fan_out:
         ids = _next_runs(db, fan_out)
         if ids:

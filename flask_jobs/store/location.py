@@ -40,20 +40,23 @@ _TEMPORARY_DISK = {
 }
 
 
-class _How(TypedDict):
+class _DatabaseOptions(TypedDict):
     namespace: str | None
     auto_migrate: bool
 
 
 def choose_database(app: Flask, settings: Settings) -> Database:
     """The database for real work."""
-    how: _How = {"namespace": settings.namespace, "auto_migrate": settings.auto_migrate}
+    keywords: _DatabaseOptions = {
+        "namespace": settings.namespace,
+        "auto_migrate": settings.auto_migrate,
+    }
     if url := read_setting(app.config, _KEY):
-        return _database_at(app, url, _KEY, how)
+        return _database_at(app, url, _KEY, keywords)
     url = read_setting(app.config, "SQLALCHEMY_DATABASE_URI")
     if _backend(url) in _POSTGRESQL:
         options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS") or {}
-        return _postgresql(app, url, "SQLALCHEMY_DATABASE_URI", options, how)
+        return _postgresql(app, url, "SQLALCHEMY_DATABASE_URI", options, keywords)
     urls = [(key, url) for key, url in _urls_of(app) if url]
     for key, url in urls:
         if _backend(url) != "sqlite":
@@ -65,8 +68,8 @@ def choose_database(app: Flask, settings: Settings) -> Database:
     path = default_file.choose(app, default_file.file_name(settings.namespace), app_file)
     if not path.exists() and (reason := default_file.why_a_new_one_is_unsafe(path)):
         raise _needs_url(reason)
-    database = SQLite(path, **how)
-    database.on_created = lambda: default_file.announce(path)
+    database = SQLite(path, **keywords)
+    database.on_created = lambda: default_file.log_creation(path)
     return database
 
 
@@ -105,10 +108,12 @@ def throwaway_database() -> Database:
     return database
 
 
-def _database_at(app: Flask, url: Any, key: str, how: _How, *, durable: bool = True) -> Database:
+def _database_at(
+    app: Flask, url: Any, key: str, keywords: _DatabaseOptions, *, durable: bool = True
+) -> Database:
     """The database at `url`. A relative SQLite path starts in the instance folder."""
     if _backend(url) in _POSTGRESQL:
-        return _postgresql(app, url, key, {}, how)
+        return _postgresql(app, url, key, {}, keywords)
     if _backend(url) != "sqlite":
         # The value is not quoted, since it may hold a password.
         raise InvalidValue(key, f"this is not a SQLite or PostgreSQL URL, such as {_EXAMPLES}.")
@@ -116,7 +121,7 @@ def _database_at(app: Flask, url: Any, key: str, how: _How, *, durable: bool = T
         raise InvalidValue(
             key, "name a file, such as 'sqlite:///jobs.sqlite3'. Memory is not kept."
         )
-    return SQLite(default_file.in_instance_folder(app, file), durable=durable, **how)
+    return SQLite(default_file.in_instance_folder(app, file), durable=durable, **keywords)
 
 
 def _context_of(app: Flask) -> AbstractContextManager[object]:
@@ -132,7 +137,9 @@ def _sqlite_file(url: object) -> str | None:
     return None if path in ("", ":memory:") or options.get("mode") == "memory" else path
 
 
-def _postgresql(app: Flask, url: Any, key: str, options: Mapping[str, Any], how: _How) -> Database:
+def _postgresql(
+    app: Flask, url: Any, key: str, options: Mapping[str, Any], keywords: _DatabaseOptions
+) -> Database:
     # Imported here, so that an app on SQLite does not pay for loading SQLAlchemy.
     from sqlalchemy.exc import ArgumentError
 
@@ -143,7 +150,7 @@ def _postgresql(app: Flask, url: Any, key: str, options: Mapping[str, Any], how:
         connector = Connector(
             parse_url(url), options, lambda: engines_of(app), lambda: _context_of(app)
         )
-        return PostgreSQL(connector, **how)
+        return PostgreSQL(connector, **keywords)
     except InvalidValue:
         raise
     except (ValueError, ArgumentError):

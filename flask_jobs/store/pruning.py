@@ -91,7 +91,7 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
     )
 
 
-def disown(db: Transaction, schedule: str, keep: float) -> None:
+def expire_by_age(db: Transaction, schedule: str, keep: float) -> None:
     """Let the runs of a deleted schedule age like any others."""
     db.rows(
         """UPDATE flask_jobs.runs SET keep = :keep, expires_at = finished_at + :keep

@@ -74,7 +74,7 @@ def touch_release(db: Transaction, release_id: str) -> None:
     db.update("releases", ("id", "seen_at"), [(release_id, db.now)])
 
 
-def forget_future(db: Transaction, future: float) -> bool:
+def undo_clock_step(db: Transaction, future: float) -> bool:
     """Whether a release was seen after `future`, by a wrong clock. It is now taken as seen now."""
     statement = "UPDATE flask_jobs.releases SET seen_at = :now WHERE seen_at > :future RETURNING 1"
     return bool(db.rows(statement, now=db.now, future=future))

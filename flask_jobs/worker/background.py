@@ -77,7 +77,7 @@ class BackgroundThreads:
                 rescuer.rescue_silent,
                 self._start_sweeping,
                 self._note_rescued,
-                maintenance.announce_health,
+                maintenance.send_health_changed,
             ]
         tasks.append(lambda: maintenance.tidy(lambda: not self._ended.is_set()))
         _try(errors, *tasks)

@@ -23,7 +23,7 @@ class Capacity(NamedTuple):
     is_spare_free: bool = False
     awaited: Sequence[str] = ()
     """The runs that its jobs are waiting for, if it has room for one."""
-    shunned: Collection[str] = ()
+    excluded_jobs: Collection[str] = ()
     """Jobs that would only wait too, if they got the place that a waiting job has lent."""
     has_threads: bool = True
     has_loop: bool = True

@@ -15,10 +15,10 @@ _QUICK = 0.001
 """Seconds. A job that takes longer on average is never claimed ahead."""
 _SECONDS_FOR_EACH_BYTE = 2e-8
 """To read and rewrite a run's row. Large arguments make a job slow, whatever it does with them."""
-_HORIZON = 0.025
+_SECONDS_AHEAD = 0.025
 """Seconds of work that are claimed ahead for each run that the pool executes at once."""
 _MOST_AHEAD = 128
-_PATIENCE = 0.1
+_HAND_BACK_AFTER = 0.1
 """Seconds after which a run that has not begun is left to other workers."""
 
 
@@ -51,7 +51,7 @@ class QuickJobs:
         quick = {job: seconds for job, seconds in self._average.items() if seconds < _QUICK}
         if not quick:
             return Ahead()
-        most = min(_MOST_AHEAD, int(_HORIZON * size / max(*quick.values(), 1e-6)))
+        most = min(_MOST_AHEAD, int(_SECONDS_AHEAD * size / max(*quick.values(), 1e-6)))
         waiting = max(0, len(held) - size)
         # A full pool is sure to have room soon only while all of its runs are quick.
         if len(held) >= size and (waiting > most / 2 or any(c.job.name not in quick for c in held)):
@@ -63,7 +63,7 @@ class QuickJobs:
         is_held_up = False
         for claim in held:
             if claim.started_at is None:
-                is_held_up |= claim.run.ahead and now - claim.claimed_at > _PATIENCE
-            elif now - claim.started_at > _PATIENCE and claim.outcome is None:
+                is_held_up |= claim.run.ahead and now - claim.claimed_at > _HAND_BACK_AFTER
+            elif now - claim.started_at > _HAND_BACK_AFTER and claim.outcome is None:
                 self._average.pop(claim.job.name, None)
         return is_held_up

@@ -123,7 +123,9 @@ class Claimer:
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
     ) -> list[RunRecord]:
         """The highest priority first, and within it whoever was served longest ago."""
-        backlogs = [backlog for backlog in backlogs if backlog.job.name not in capacity.shunned]
+        backlogs = [
+            backlog for backlog in backlogs if backlog.job.name not in capacity.excluded_jobs
+        ]
         taken: list[RunRecord] = []
         while backlogs and (left := capacity.free + capacity.ahead.runs - len(taken)) > 0:
             rank = min(backlog.rank for backlog in backlogs)

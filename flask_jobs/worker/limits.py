@@ -8,7 +8,7 @@ from flask_jobs.model.runs import Candidate, Lane, Stage
 from flask_jobs.store import lanes, limits
 from flask_jobs.store.transaction import Transaction
 
-_PLENTY = 2**31
+_UNLIMITED = 2**31
 
 
 class Vacancies:
@@ -33,8 +33,8 @@ class Vacancies:
             started = limits.recent_starts(self._db, self._job, new) if options.rate else {}
             for key in new:
                 self._left[key] = min(
-                    options.concurrency - self._running[key] if options.concurrency else _PLENTY,
-                    options.rate.count - started[key] if options.rate else _PLENTY,
+                    options.concurrency - self._running[key] if options.concurrency else _UNLIMITED,
+                    options.rate.count - started[key] if options.rate else _UNLIMITED,
                 )
             if options.ordered:
                 held = limits.key_holders(self._db, self._job, new)

@@ -44,7 +44,7 @@ class LockFile:
                 _held.add(self)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 # It gets the name that others look for only once it is locked.
-                name = f"{self._digest}.{_place(os.fstat(descriptor))}"
+                name = f"{self._digest}.{_file_identity(os.fstat(descriptor))}"
                 self._open = descriptor, Path(draft).rename(folder / name)
 
     def remove(self) -> None:
@@ -71,7 +71,7 @@ def ended_workers(but: Collection[str] = ()) -> dict[str, Path]:
     with suppress(OSError):
         folder = _folder()
         for file in folder.iterdir() if folder else ():
-            digest, _, place = file.name.partition(".")
+            digest, _, identity = file.name.partition(".")
             if digest in but:
                 continue
             with suppress(OSError), file.open("rb", buffering=0) as opened:
@@ -79,12 +79,12 @@ def ended_workers(but: Collection[str] = ()) -> dict[str, Path]:
                 facts = os.fstat(opened.fileno())
                 if time.time() - facts.st_mtime > _KEPT:
                     file.unlink()
-                elif place == _place(facts):
+                elif identity == _file_identity(facts):
                     ended[digest] = file
     return ended
 
 
-def _place(facts: os.stat_result) -> str:
+def _file_identity(facts: os.stat_result) -> str:
     """Nobody holds a copy of the file, or one that another machine sees on a shared disk."""
     return f"{_boot()}.{facts.st_ino}"
 

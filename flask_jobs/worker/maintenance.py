@@ -60,7 +60,7 @@ class Maintenance:
             self._synced_for = None if is_unfinished else situation
             self._client.wake()
 
-    def announce_health(self) -> None:
+    def send_health_changed(self) -> None:
         """Send `health_changed` if it has. One worker looks for all."""
         client, interval = self._client, self._heartbeat.interval
         if not health_changed.receivers:
@@ -149,8 +149,8 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
         )
         schedules.save(db, repaired)
     # No index finds such runs, so they are looked for only after another sign of the wrong clock.
-    if workers.forget_future(db, future) or stranded:
-        due_runs.bring_back(db, future)
+    if workers.undo_clock_step(db, future) or stranded:
+        due_runs.undo_clock_step(db, future)
     if stranded:
         logger.warning(
             "The clock has gone back from %s. %d schedules go on from the present time.",

@@ -43,7 +43,7 @@ class Places:
             ahead=Ahead() if waiting or self._on_spare else ahead,
             is_spare_free=has_spare,
             awaited=awaited,
-            shunned=() if self.has_room else {claim.job.name for claim in waiting},
+            excluded_jobs=() if self.has_room else {claim.job.name for claim in waiting},
         )
 
     def add(self, claim: Claim) -> None:

@@ -47,8 +47,8 @@ class Pool:
         self.claims: set[Claim] = set()
         """Those that have not been collected."""
         self._ended: deque[Claim] = deque()
-        self._threads = Threads(threads, self._announce, self._end)
-        self._tasks = Tasks(self._announce, self._end)
+        self._threads = Threads(threads, self._send_started, self._end)
+        self._tasks = Tasks(self._send_started, self._end)
         self._quick_jobs = QuickJobs()
         self._looked_at = time.monotonic()
 
@@ -90,7 +90,7 @@ class Pool:
     def note_room(self, capacities: list[Capacity]) -> None:
         """A worker that could take a run is not what keeps runs waiting."""
         for capacity in capacities:
-            if capacity.free and not capacity.shunned:
+            if capacity.free and not capacity.excluded_jobs:
                 places = self._places if capacity.has_threads else self._async_places
                 places.moved_at = time.monotonic()
 
@@ -145,7 +145,7 @@ class Pool:
             return Ahead()
         return self._quick_jobs.ahead(held, self._places.size)
 
-    def _announce(self, claim: Claim) -> None:
+    def _send_started(self, claim: Claim) -> None:
         if signals.job_started.receivers:
             self._signals.send([RunSignal(signals.job_started, claim.run)])
 

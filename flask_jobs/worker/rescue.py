@@ -23,18 +23,18 @@ class Rescuer:
         self._client = client
         self._heartbeat = heartbeat
         self._signals = sender
-        self._strangers: set[str] = set()
+        self._of_other_databases: set[str] = set()
         """The digests of ended workers that are not in this database."""
 
     def rescue_ended(self) -> None:
         """Those on this machine. While none has ended, this leaves the database alone."""
-        if not (files := lock_files.ended_workers(but=self._strangers)):
+        if not (files := lock_files.ended_workers(but=self._of_other_databases)):
             return
         database = self._client.database
         known = {lock_files.digest_of(w.id): w.id for w in database.read(workers.everyone)}
-        self._strangers |= files.keys() - known.keys()
+        self._of_other_databases |= files.keys() - known.keys()
         if ours := {known[digest]: file for digest, file in files.items() if digest in known}:
-            self._announce(*database.write(rescue, lambda now: False, ours))
+            self._log_and_signal(*database.write(rescue, lambda now: False, ours))
             for gone in ours.keys() - {worker.id for worker in database.read(workers.everyone)}:
                 ours[gone].unlink(missing_ok=True)
 
@@ -45,9 +45,9 @@ class Rescuer:
             return
         if any(silent.values()) and self._heartbeat.is_new:
             time.sleep(_TIME_TO_RECONNECT)
-        self._announce(*database.write(rescue, self._heartbeat.may_rescue_others))
+        self._log_and_signal(*database.write(rescue, self._heartbeat.may_rescue_others))
 
-    def _announce(self, outcomes: list[Outcome], changed: list[RunRecord]) -> None:
+    def _log_and_signal(self, outcomes: list[Outcome], changed: list[RunRecord]) -> None:
         for outcome in outcomes:
             if outcome.ending is not Ending.UNSTARTED:
                 log_outcome(self._client, outcome)
@@ -64,13 +64,13 @@ def rescue(
     ended: Collection[str] = (),
 ) -> tuple[list[Outcome], list[RunRecord]]:
     """Returns the attempts that were ended, and every run that changed."""
-    is_silence_proof = trusts_silence(db.now)
-    if not ((is_silence_proof or ended) and db.lock("rescue", wait=False)):
+    silence_counts = trusts_silence(db.now)
+    if not ((silence_counts or ended) and db.lock("rescue", wait=False)):
         return [], []
-    running = [run for run in runs.running(db) if is_silence_proof or run.worker in ended]
+    running = [run for run in runs.running(db) if silence_counts or run.worker in ended]
     live, stopping = set(), set()
     for worker in workers.everyone(db):
-        is_gone = worker.id in ended or (is_silence_proof and not worker.is_live(db.now))
+        is_gone = worker.id in ended or (silence_counts and not worker.is_live(db.now))
         if not (is_gone and workers.remove_if_silent(db, worker)):
             live.add(worker.id)
         elif worker.activity == Activity.STOPPING:

@@ -25,8 +25,8 @@ class Threads:
         self._queue: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
         self._pooled: set[Claim] = set()
         """The claims that went into the queue, until they are forgotten."""
-        self._lasting: dict[threading.Thread, Claim | None] = {}
-        self._single: dict[threading.Thread, Claim | None] = {}
+        self._pool_threads: dict[threading.Thread, Claim | None] = {}
+        self._extra_threads: dict[threading.Thread, Claim | None] = {}
         self._abandoned: list[threading.Thread] = []
 
     @property
@@ -35,7 +35,7 @@ class Threads:
 
     @property
     def has_extra(self) -> bool:
-        return bool(self._single)
+        return bool(self._extra_threads)
 
     def execute(self, claims: list[Claim]) -> None:
         """Have these executed, in order, and start any thread that is missing."""
@@ -44,9 +44,9 @@ class Threads:
                 self._pooled.add(claim)
                 self._queue.put(claim)
             else:
-                self._start_single(claim)
-        for _ in range(min(self._size, len(self._pooled)) - len(self._lasting)):
-            self._start(self._queue, self._lasting)
+                self._start_extra(claim)
+        for _ in range(min(self._size, len(self._pooled)) - len(self._pool_threads)):
+            self._start(self._queue, self._pool_threads)
 
     def forget(self, ended: list[Claim]) -> None:
         self._pooled.difference_update(ended)
@@ -60,7 +60,7 @@ class Threads:
     def abandon(self, claim: Claim) -> None:
         """Give up on the claim's thread. Another takes its place."""
         self._abandoned = list(filter(threading.Thread.is_alive, self._abandoned))
-        for threads in (self._lasting, self._single):
+        for threads in (self._pool_threads, self._extra_threads):
             for stuck in [t for t, its in list(threads.items()) if its is claim]:
                 threads.pop(stuck, None)
                 self._abandoned.append(stuck)
@@ -70,16 +70,16 @@ class Threads:
 
     def end(self) -> None:
         """Let the threads end once they are free. Later work gets new ones."""
-        for _ in range(len(self._lasting)):
+        for _ in range(len(self._pool_threads)):
             self._queue.put(None)
-        self._lasting, self._queue = {}, queue.SimpleQueue()
+        self._pool_threads, self._queue = {}, queue.SimpleQueue()
 
-    def _start_single(self, claim: Claim) -> None:
+    def _start_extra(self, claim: Claim) -> None:
         alone: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
         alone.put(claim)
         alone.put(None)
         try:
-            self._start(alone, self._single)
+            self._start(alone, self._extra_threads)
         except RuntimeError:  # Out of threads.
             self._on_end(claim, claim.conclude(Ending.UNSTARTED))
 
