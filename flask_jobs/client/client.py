@@ -24,7 +24,7 @@ class Client:
         self.app = app
         self.registry = registry
         self.handle = partial(handle_class, self)
-        """Makes the `Run` of a record, for the modules that `Run` itself needs."""
+        """Makes the `Run` of a record, for modules that cannot import `Run`: it imports them."""
         self.wakers: list[Callable[[], None]] = []
         """The `wake` of each worker that is running in this process."""
         self.synced: Catalog | None = None

@@ -39,7 +39,7 @@ class Command(StrEnum):
 
 
 class Counted(NamedTuple):
-    """The runs that an operator was asked about. Those that match only later are spared."""
+    """The count that an operator confirmed. Runs that match only later are left alone."""
 
     before: str
     at: float
@@ -94,7 +94,7 @@ def apply(
     counted: Counted | None = None,
     seconds: float = math.inf,
 ) -> Applied:
-    """Apply a command, for about so long at most."""
+    """Apply a command to the selection, and stop early after about `seconds`."""
     where, began = _subject_to(selection, command), time.monotonic()
     if counted:
         where = replace(where, before=counted.before, until=counted.at)

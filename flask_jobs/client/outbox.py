@@ -33,7 +33,8 @@ _COMMIT_WAITS = 2.0
 _ROWS_AT_A_TIME = 20
 _DAY = 86400
 _RECEIPT_LASTS = 400 * _DAY
-"""While its row may still exist. Once that is deleted, a day is enough for whoever has read it."""
+"""Seconds, while its outbox row may still exist. Once the row is deleted, it lasts one more day,
+in case another process has read the row and not yet stored it."""
 
 _deleted: weakref.WeakKeyDictionary[Client, deque[str]] = weakref.WeakKeyDictionary()
 """The receipts of rows that this process has deleted since it last moved one."""
@@ -42,7 +43,7 @@ _failed_at: weakref.WeakKeyDictionary[Client, float] = weakref.WeakKeyDictionary
 
 def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: list[str]) -> bool:
     """Move rows that this thread has just committed. False if some are left to a worker."""
-    # A commit of many runs must not wait for each of them.
+    # Right after a failure it hardly waits, or one commit would wait that long for each enqueue.
     has_just_failed = time.monotonic() - _failed_at.get(client, -math.inf) < _COMMIT_WAITS
     try:
         for entry_id in ids:
@@ -59,7 +60,7 @@ def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: l
 
 
 def store_without_outbox(client: Client, entries: Sequence[Entry]) -> None:
-    """For a test or a database in memory, where there is no crash to outlast."""
+    """For a test or a database in memory, where nothing has to survive a crash."""
     new = client.database.write(_store, entries, (), is_last_resort=True)
     after_commit(client, new=new)
 
@@ -144,7 +145,10 @@ def left_behind(client: Client, seconds: float) -> Iterator[tuple[str, int, int]
 
 
 def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, within: float | None) -> None:
-    """`within` is the seconds that a commit may spend. A worker, the last resort, has None."""
+    """Store the rows' runs, and then delete the rows.
+
+    `within` is the seconds that the app's commit may wait. A worker, the last resort, passes None.
+    """
     if not entries:
         return
     deleted = _deleted.setdefault(client, deque())

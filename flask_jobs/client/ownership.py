@@ -32,7 +32,7 @@ class Owner:
     jobs: dict[str, str]
     """The module of each job."""
     own_jobs: dict[str, str]
-    """Those that are declared in the very file that makes the app, and so in no other of its."""
+    """Those declared in the file that makes the app. In another file, they mean another app."""
     schema: str | None
     """Where the app's own tables are, which tells staging from production in one database."""
 

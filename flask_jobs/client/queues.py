@@ -70,6 +70,7 @@ class Queues:
         return not before.jobs.isdisjoint(job.names)
 
     def _change(self, changed: Callable[[Pauses], Pauses]) -> Pauses:
+        """Returns the pauses as they were before."""
         before = self._client.database.write(pauses.change, changed)
         self._client.wake()
         return before

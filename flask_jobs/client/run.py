@@ -26,7 +26,7 @@ _HISTORY_SHOWN = 100
 
 way_to_wait: ContextVar[Callable[["Run"], AbstractContextManager[Callable[[float], None]]]]
 way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time.sleep))
-"""Given a run, it yields how to sleep while waiting for it. A job has its own way."""
+"""Yields the function that `Run.wait` sleeps with. Inside a job it is `Claim.waiting_for`."""
 
 
 class Run(RunFields):

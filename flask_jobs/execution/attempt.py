@@ -69,7 +69,7 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
     executing.discard(claim)
     current_claim.set(None)
     steps = journal.close(claim)
-    # A TaskGroup raises a group of them.
+    # A TaskGroup wraps `Waiting` and `WorkflowError` in a group. Unwrap one that has nothing else.
     if steps and not BaseExceptionGroup("", [error]).split((Waiting, WorkflowError))[1]:
         error = steps.unwinding or error
     if isinstance(error, Waiting):
@@ -98,7 +98,7 @@ def _encode(claim: Claim, result: Any) -> str | None:
 
 
 def _warn(claim: Claim, problem: str, cause: str = "") -> None:
-    """Tell each run, and the log once for each job. The cause may quote the job's data."""
+    """Warn in the run's messages, and once for each job in the log. `cause` may quote its data."""
     text = storable(cause + problem, limits.MESSAGE_LENGTH, claim.masker)
     claim.reports.add(LOG, "WARNING", text)
     if (claim.job.name, problem) not in _logged:

@@ -84,11 +84,11 @@ def _execute(claim: Claim) -> Outcome:
     ended = threading.Event()
 
     def keep_reporting() -> None:
-        sent_for = claim.moved_at
+        last_moved_at = claim.moved_at
         while not ended.wait(REPORT_EVERY):
             _store_report(claim)
-            if claim.moved_at != sent_for:
-                sent_for = claim.moved_at
+            if claim.moved_at != last_moved_at:
+                last_moved_at = claim.moved_at
                 claim.on_wait()  # Any line from this process tells the worker that the job is live.
         _store_report(claim)
 

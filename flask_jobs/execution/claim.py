@@ -79,7 +79,7 @@ class Claim:
         self.has_skipped_work = False
         """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
         self.outer_span: dict[str, dict[str, str]] | None = None
-        """In an isolated job's process. The attempt's span is the worker's, to outlast a kill."""
+        """In an isolated job's process, the attempt's span. The worker ends it, even on a kill."""
         self._reason: str | None = None
         self._reports: Reports | None = None  # Most jobs report nothing.
 
@@ -167,7 +167,7 @@ class Claim:
                     f"run.wait() would block the event loop that {job.name} needs. "
                     "Write `await run.wait_async()`."
                 )
-            # When the run moves, so does the job that waits for it.
+            # A change in the awaited run counts for this job too, or it would look stalled.
             if awaited.record != seen and time.monotonic() - self.moved_at > 1:
                 seen, self.moved_at = awaited.record, time.monotonic()
                 self.client.database.write(claims.note_movement, self.run)

@@ -31,7 +31,10 @@ async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
 
 
 def _package_of(task: asyncio.Task[Any]) -> str | None:
-    """The library whose task it is. Such a task is spared: a shared client may depend on it."""
+    """The library whose task it is, None for the app's own, or "" if that cannot be told.
+
+    A library's task is not cancelled, since a client that jobs share may depend on it.
+    """
     frame = getattr(task.get_coro(), "cr_frame", None)
     if frame is None:
         return ""

@@ -29,7 +29,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
         return function
     claim, variables, inherited = current_claim.get(), contextvars.copy_context(), dict(vars(g))
     if claim:
-        claim.begin_reports()  # Or several threads might each be the first.
+        claim.begin_reports()  # Threads that each made their own would lose reports.
     new_context = (
         functools.partial(attempt.app_context, claim) if claim else current_app.app_context
     )

@@ -61,9 +61,10 @@ class Journal:
         self._failures: list[tuple[object, StepRecord]] = []
         """Steps that have failed and that the job has not gone past, each with its branch."""
         self._raised: dict[int, tuple[BaseException, int]] = {}
+        """By `id`, each error that a step has raised, with the number of that step."""
 
     def reach(self, kind: Kind, name: str, branch: object) -> tuple[StepRecord, bool]:
-        """The step that the job has come to, and whether it is stored. `branch` is who came."""
+        """The step that the job has come to, and whether it is stored. See `current_branch`."""
         name = validators.parse_value("name", name, validators.name)
         if kind in _WAITS and branch is not self._waiter:
             self._refuse_second_wait(name)
@@ -109,7 +110,7 @@ class Journal:
         self.claim.note_new_step()
 
     def persist(self, use_database: Callable[[], T]) -> T:
-        """The job must not go on without it, so it is tried until it works or the run stops."""
+        """Call `use_database` again and again through an outage, unless the run is stopped."""
         while True:
             try:
                 result = use_database()
@@ -154,7 +155,7 @@ class Journal:
         return self._raised[id(error)][1] if id(error) in self._raised else None
 
     def require_commit(self, kind: str, name: str) -> None:
-        """A replay would skip what wrote them, although they had been rolled back."""
+        """Refuse uncommitted writes: they could be rolled back, and a replay would skip them."""
         if uncommitted.has_writes():
             where = "returned" if kind == Kind.STEP else "was reached"
             self.refuse(
@@ -179,7 +180,7 @@ class Journal:
             raise self.unwinding
 
     def _refuse_second_wait(self, name: str) -> None:
-        """It would begin only when the first is over."""
+        """A run is at one wait at a time, so a second would begin only once the first is over."""
         if isinstance(first := self.unwinding, Waiting) and first.step.kind in _WAITS:
             self.unwinding = WorkflowError(
                 f"The run waits at {first.step.name!r} and at {name!r} side by side, and can be at "
@@ -194,7 +195,8 @@ class Journal:
 
     def _forgive(self, db: Transaction, step: StepRecord) -> StepRecord:
         run = self.claim.run
-        # Most runs have nothing to be forgiven, and no schedule that watches them.
+        # Most runs are spared this write: they have no earlier failure or crash to forgive, and
+        # are not a slot's, for which the time of the last report is needed.
         if step.finished_at and (run.attempt > run.forgiven + 1 or run.crashes or run.slot):
             claims.note_new_step(db, run)
         return step
@@ -222,8 +224,9 @@ class Journal:
         return 1
 
     def _go_past_failures(self, branch: object) -> None:
-        """Stored before the next step executes, which may be undoing what the failed one began.
+        """Store as caught the failed steps that the job has gone on from.
 
+        The next step may undo what a failed one began, so a replay must not call that one again.
         A step in a task or thread that merely runs beside the failed one has not caught anything.
         """
         main = self.claim.main_branch

@@ -30,7 +30,8 @@ class Verdicts:
                 refusing.append(handler)
             elif not isinstance(handler, QueueHandler | MemoryHandler):
                 is_wanted = True
-        # A filter that refuses a blank record too only leaves this logger or level to others.
+        # A filter that also refuses a blank record goes by logger or level, not by content. It is
+        # not hiding anything, so the record is kept if another handler wants it.
         blank = logging.LogRecord(record.name, record.levelno, "", 0, "", (), None)
         is_dropped = refusing and (not is_wanted or any(_ask(h, blank) for h in refusing))
         return None if is_dropped else record

@@ -94,7 +94,7 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
             claim.raise_if_stopped()
             child.stdin.write(f"{request}\n".encode())
             child.stdin.flush()
-            # Until it answers, the child sends a list of the runs that it waits for, as news.
+            # Before its answer, a JSON object, the child may send lists of the runs it waits for.
             while (answer := child.stdout.readline()).startswith(b"[") and answer.endswith(b"\n"):
                 _note_awaited(claim, json.loads(answer))
             with suppress(subprocess.TimeoutExpired):

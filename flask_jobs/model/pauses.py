@@ -9,7 +9,7 @@ class Pauses(NamedTuple):
     jobs: frozenset[str] = frozenset()
     everything: bool = False
     resumed_at: float = 0.0
-    """When a pause last ended. Until then, nobody was to blame for runs that waited."""
+    """When a pause last ended. Waiting before then does not count as a stall."""
 
     def holding(self, queue: str, job_names: Collection[str]) -> str | None:
         """The pause that keeps such runs from starting, in words."""

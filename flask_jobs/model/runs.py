@@ -103,7 +103,7 @@ class RunRecord(NamedTuple):
     missed: int = 0
     serial: bool = False
     retry: str | None = None
-    """The schedule's own `[attempts, retry_in]`, encoded."""
+    """The `[attempts, retry_in]` of its schedule or of `using()`, encoded."""
 
     attempt: int = 0
     forgiven: int = 0
@@ -206,13 +206,16 @@ class Report(NamedTuple):
     """What a running job has reported since the last time."""
 
     run: RunRecord
-    """With the latest progress, checkpoint and message count."""
+    """With the latest progress and message count."""
     messages: list[MessageRecord]
     progressed: bool
 
 
 class Lane(NamedTuple):
-    """The ready runs that share a job, queue and shape, and all have a key or all have none."""
+    """The ready runs that share a job, queue and shape, and all have a key or all have none.
+
+    The fields from `first_id` on describe the run at its front.
+    """
 
     lane: str
     job: str
@@ -229,6 +232,7 @@ class Candidate(NamedTuple):
     """A ready run. Candidates sort in the order in which they should start."""
 
     rank: int
+    """Its priority, negated."""
     run_at: float
     id: str
     lane: str

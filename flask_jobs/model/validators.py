@@ -16,6 +16,7 @@ Parser = Callable[[Any], Any]
 
 _LARGEST = 2**31 - 1
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# What other job queues call our options.
 _OUR_WORD = {"retries": "attempts", "max_retries": "attempts", "countdown": "delay", "eta": "at"}
 _WORDS = {
     **dict.fromkeys(["true", "yes", "on", "1"], True),

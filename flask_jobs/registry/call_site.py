@@ -32,7 +32,7 @@ class CallSite:
         return self.apps_made != earlier.apps_made and self.lines[:1] == earlier.lines[:1]
 
     def repeats(self, earlier: "CallSite") -> bool:
-        """Whether an app factory has come here again, by the same way.
+        """Whether an app factory has reached this line again, through the same calls.
 
         A helper that one factory calls both before and after `init_app` does not repeat itself.
         """

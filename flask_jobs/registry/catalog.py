@@ -149,7 +149,10 @@ class Catalog:
 
 
 def _with_defaults(definition: Definition, settings: Settings) -> Definition:
-    """What its schedules' decorators agree on holds for the job too, unless it says otherwise."""
+    """Fill in the job's options from the app's defaults.
+
+    A queue, priority or host on which its schedules' decorators agree overrides the default.
+    """
     said = {o: {d.fields[o] for d in definition.declarations if o in d.fields} for o in PLACEMENT}
     agreed = {option: values.pop() for option, values in said.items() if len(values) == 1}
     options = JobOptions(**settings.defaults | agreed | definition.given)

@@ -19,7 +19,7 @@ from flask_jobs.store.transaction import Transaction
 
 
 class Obstacle(IntEnum):
-    """What keeps a worker from a run. The higher it is, the nearer that worker came."""
+    """What keeps a worker from a run. The higher it is, the more checks the worker passed."""
 
     NO_WORKER = 1
     NO_JOB = 2

@@ -22,7 +22,7 @@ EnqueueHook = Callable[[str, dict[str, Any]], object]
 
 
 class Hooks(Generic[T]):
-    """In the order of their registration. A factory's next app gets its own instead."""
+    """In the order of registration. One that an app factory registers again replaces the first."""
 
     def __init__(self) -> None:
         self._entries: list[tuple[CallSite, T]] = []

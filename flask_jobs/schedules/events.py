@@ -1,4 +1,4 @@
-"""Events: runs whose maker need not know the job."""
+"""Turns an event, a signal or the app's start into a run for each schedule that listens."""
 
 import weakref
 from collections.abc import Mapping

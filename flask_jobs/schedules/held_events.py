@@ -58,7 +58,7 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
-    """A retired listener has workers that are down, unless its job here has stopped listening."""
+    """Whether a listener retired because its workers are down, not because it was removed."""
     if not listener.needs or (
         listener.job in catalog.jobs and listener.name not in catalog.declared
     ):

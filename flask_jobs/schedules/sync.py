@@ -91,7 +91,7 @@ def _renamed(
 
 
 def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRecord | None) -> bool:
-    """Store this release's declaration. Place and edits come from `former`, which then retires."""
+    """Store this release's declaration. Slots and edits come from `former`, which then retires."""
     known = schedules.lock(db, name)
     if former := former and schedules.lock(db, former.name):
         known = former._replace(name=name)

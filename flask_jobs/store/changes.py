@@ -118,7 +118,7 @@ def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
 
 
 def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
-    """What the job has gone past stays as it is, since later steps may have made up for it."""
+    """Reopen only the wait or gather that it ended at. Later steps may have undone earlier ones."""
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
     for gather in steps.gathers(db, [run.id]):

@@ -144,7 +144,7 @@ class Database(ABC):
                         "another connection is holding a transaction open."
                     ) from error
             # Waiting here, not in the driver, lets gevent switch, and gives each writer a turn.
-            # A try that stood in a lock's queue has held others up, so they get as long again.
+            # A try that waited for a lock held up those behind it, so it now pauses for as long.
             time.sleep(pause * random.random() + min(time.monotonic() - began, 0.2))
             pause = min(2 * pause, 0.008)
             self._check_location()
@@ -153,7 +153,7 @@ class Database(ABC):
         """Let go of connections that lead to the wrong place, or belong to another process."""
 
     def _after_accepting(self) -> None:  # noqa: B027
-        """Change settings of the database. One that was refused is left as it was."""
+        """Change the database's settings. Only now, so that a refused one stays untouched."""
 
     def _explain_to_app(self, error: BaseException, connection: "Connection") -> Exception:
         return self._explain(error)

@@ -44,6 +44,7 @@ def promote(db: Transaction, limit: int) -> None:
 
 def undo_clock_step(db: Transaction, future: float) -> None:
     """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
+    # Multiplying by 0 leaves a `started_at` of NULL as it is.
     db.rows(
         """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,
             enqueued_at = :now, started_at = started_at * 0 + :now

@@ -24,7 +24,7 @@ def mark(db: Transaction, failed: Sequence[RunRecord]) -> None:
 
 
 def has_unmarked(db: Transaction) -> bool:
-    """Workers of format 1 mark nothing, nor is a run marked that is stored as failed."""
+    """Whether a failed run has no digest: format 1 failed it, or it was inserted as failed."""
     return bool(db.rows(f"SELECT 1 FROM flask_jobs.runs WHERE {_UNMARKED} LIMIT 1"))
 
 

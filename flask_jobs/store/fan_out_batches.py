@@ -1,4 +1,4 @@
-"""Works through fan-outs, for a moment at a time."""
+"""Works through fan-outs, in short transactions."""
 
 import time
 

@@ -40,14 +40,16 @@ _TEMPORARY_DISK = {
 }
 
 
-class _DatabaseOptions(TypedDict):
+class _Keywords(TypedDict):
+    """What both kinds of `Database` are made with."""
+
     namespace: str | None
     auto_migrate: bool
 
 
 def choose_database(app: Flask, settings: Settings) -> Database:
     """The database for real work."""
-    keywords: _DatabaseOptions = {
+    keywords: _Keywords = {
         "namespace": settings.namespace,
         "auto_migrate": settings.auto_migrate,
     }
@@ -109,7 +111,7 @@ def throwaway_database() -> Database:
 
 
 def _database_at(
-    app: Flask, url: Any, key: str, keywords: _DatabaseOptions, *, durable: bool = True
+    app: Flask, url: Any, key: str, keywords: _Keywords, *, durable: bool = True
 ) -> Database:
     """The database at `url`. A relative SQLite path starts in the instance folder."""
     if _backend(url) in _POSTGRESQL:
@@ -138,7 +140,7 @@ def _sqlite_file(url: object) -> str | None:
 
 
 def _postgresql(
-    app: Flask, url: Any, key: str, options: Mapping[str, Any], keywords: _DatabaseOptions
+    app: Flask, url: Any, key: str, options: Mapping[str, Any], keywords: _Keywords
 ) -> Database:
     # Imported here, so that an app on SQLite does not pay for loading SQLAlchemy.
     from sqlalchemy.exc import ArgumentError

@@ -154,7 +154,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
 
 
 def _reached_by_then(stages: Sequence[str]) -> str:
-    """Each of these times says when a run may have come to one of the stages from another."""
+    """The condition that a run was at one of these stages by `:until`, and did not come later."""
     times = ["coalesce(finished_at, retried_at, 0)"]
     if list(stages) == [Stage.READY]:
         times.append("run_at")

@@ -16,7 +16,7 @@ _SUMS = ("runs", "seconds")
 _COLUMNS = ("span", "minute", "shard", "job", "queue", "measure", "bucket", *_SUMS)
 _FRESH, _ALL_TIME = 0, 2**30
 _FOLDS = ((_FRESH, 1, 1), (1, 61, 60), (60, 25 * 60, 240), (240, 8 * 24 * 60, _ALL_TIME))
-"""Rows of the first span, once so many minutes old, are merged into rows of the last."""
+"""Each is `(span, age, into)` in minutes: rows of `span` that are `age` old merge into `into`."""
 _SPANS = ", ".join(map(str, (_FRESH, *(into for *_, into in _FOLDS))))
 _SEED = random.getrandbits(32)  # Processes in different containers often have the same pid.
 
@@ -73,7 +73,7 @@ def fold(db: Transaction) -> None:
     if not db.lock("stats", wait=False):
         return
     for span, age, into in _FOLDS:
-        # What is deleted is what is added, although another transaction may be adding to it.
+        # One statement reads and deletes, or what another transaction adds meanwhile would be lost.
         rows = db.rows(
             f"""DELETE FROM flask_jobs.stats WHERE span = :span AND minute < :before
             RETURNING minute, {", ".join(_COLUMNS[3:])}""",

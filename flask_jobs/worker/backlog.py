@@ -22,9 +22,9 @@ class Backlog:
         self.owner = owner
         self.job = job
         self.lanes = its_lanes
-        """Calls of several shapes have a lane each, but they keep one order."""
+        """One for each shape. Their runs start in one common order."""
         self.rank = -max(lane.priority for lane in its_lanes)
-        """No run of it that may start has a lower rank."""
+        """The best rank that its runs can have. A rank is a negated priority: lowest goes first."""
         self.since = min(lane.run_at for lane in its_lanes)
         self.may_have_more = True
 
@@ -68,7 +68,7 @@ class Backlog:
     def _of_keys(
         self, db: Transaction, keys: list[str], wanted: int, vacancies: Vacancies
     ) -> tuple[list[Candidate], bool]:
-        """The first runs of these keys by turns, and whether they may have more."""
+        """The first runs of these keys, alternating between keys, and whether there may be more."""
         if len(keys) >= min(wanted, _FEW_KEYS):
             return self._first_of_each(db, keys), True
         depth, room = math.ceil(wanted / max(1, len(keys))), vacancies.of(keys)
@@ -79,7 +79,10 @@ class Backlog:
     def _outranking(
         self, db: Transaction, wanted: int, found: list[Candidate], vacancies: Vacancies
     ) -> list[Candidate]:
-        """The front of the highest priority at which a run has room, if that is above `found`."""
+        """The first runs of the highest priority at which some key has room.
+
+        Going round the keys alone would miss them. The search ends at the priority of `found`.
+        """
         window, rank = wanted + _WINDOW, self.rank
         for _ in range(_PRIORITIES_TRIED):
             fronts = (lanes.front(db, lane.lane, window, from_rank=rank) for lane in self.lanes)

@@ -10,7 +10,7 @@ from flask_jobs.registry.definition import Definition
 from flask_jobs.worker.claim_ahead import Ahead
 
 SETTLING = 10.0
-"""Seconds after which a run that is going is no longer likely to end, or to crash, soon."""
+"""Seconds after which a running attempt is unlikely to end, or to crash its worker, soon."""
 
 
 class Capacity(NamedTuple):
@@ -20,14 +20,18 @@ class Capacity(NamedTuple):
     """Runs that could begin at once."""
     ahead: Ahead = Ahead()
     is_idle: bool = True
+    """Whether the worker holds no claim at all."""
     is_spare_free: bool = False
+    """Whether a slot's run may start in the spare place, should all others be taken."""
     awaited: Sequence[str] = ()
     """The runs that its jobs are waiting for, if it has room for one."""
     excluded_jobs: Collection[str] = ()
-    """Jobs that would only wait too, if they got the place that a waiting job has lent."""
+    """Jobs that are waiting for other runs. In the place that they lent, more of their runs would
+    only wait too."""
     has_threads: bool = True
+    """Whether it is for jobs that take a thread."""
     has_loop: bool = True
-    """These two say which jobs it is for: those that take a thread, and async ones."""
+    """Whether it is for jobs that run on the event loop."""
     queue_room: Mapping[str, int] = MappingProxyType({})
     """How many more runs each queue of `JOBS_QUEUE_THREADS` may have."""
 

@@ -47,6 +47,7 @@ class Claimer:
         self._takes_all = takes_all
         """Whether it stands for every worker on every host, in tests."""
         self._holding_until = math.inf
+        """Until when a run that has crashed twice waits for this worker to become idle."""
         self.search_goes_on_at = math.inf
         """When to claim again, if the last claim left keys that it had no time to look through."""
 
@@ -90,7 +91,10 @@ class Claimer:
     def _suspect(
         self, db: Transaction, backlogs: list[Backlog], capacities: Sequence[Capacity]
     ) -> tuple[Definition, list[Candidate]] | None:
-        """After two crashes a run starts with no other new one, so a third shows the cause."""
+        """A ready run that has been in two crashes, with its job.
+
+        No other run starts beside it, so that a third crash shows that it is the cause.
+        """
         if not (with_room := [c for c in capacities if c.free or c.ahead.runs]):
             return None
         ids = [
@@ -142,7 +146,8 @@ class Claimer:
             found = backlog.first(db, wanted, self._turns) if wanted else []
             limit = min((b.rank for b in backlogs if b is not backlog), default=math.inf)
             due = list(takewhile(lambda run: run.rank <= limit, found))  # noqa: B023
-            # Only on its first claim, or a run that crashes its worker would never be found out.
+            # A crash does not count against a run that is claimed ahead. So that is done only on
+            # its first claim, or a run that crashes its worker would be retried for ever.
             chosen = due[:free] + list(takewhile(lambda run: not run.claims, due[free:]))
             if chosen:
                 taken += self._take(db, backlog.job, chosen, starting=free)
@@ -170,9 +175,9 @@ class Claimer:
     def _take(
         self, db: Transaction, job: Definition, chosen: list[Candidate], *, starting: int
     ) -> list[RunRecord]:
-        """So many of them start now, and the others are claimed ahead."""
+        """The first `starting` of them start now, and the others are claimed ahead."""
         options, ids = job.options, [candidate.id for candidate in chosen]
-        # Messages, whose sender did not know their consumer.
+        # A message whose sender did not know the queue's consumer is stored under "@queue".
         if messages := [candidate.id for candidate in chosen if candidate.lane.startswith("@")]:
             claims.assign_consumer(
                 db, messages, job.name, options.category, options.keep.total_seconds()

@@ -59,7 +59,7 @@ class Heartbeat:
         return self.record.seen_at - self._beating_since < self.lease
 
     def may_rescue_others(self, now: float) -> bool:
-        """False for a lease after a gap, since what silenced this worker may have silenced all."""
+        """False for a lease after a gap in its beats: an outage may have stopped others' too."""
         return not self._is_gap(now) and self.is_fresh and time.monotonic() >= self._trusted_from
 
     def publish(self, kind: str, activity: Activity, queues: Sequence[str] | None) -> None:

@@ -23,11 +23,12 @@ class Vacancies:
 
     @classmethod
     def lock(cls, db: Transaction, job: JobInfo) -> "Vacancies | None":
-        """Counting and then claiming would race, so this is None while another worker is at it."""
+        """Counting and then claiming would race, so this is None while another has the lock."""
         names = job.names if job.options.limited else ()
         return cls(db, job) if all(db.lock(f"job {name}", wait=False) for name in names) else None
 
     def of(self, keys: Iterable[str]) -> dict[str, int]:
+        """How many more runs may start, for these keys and those asked about before."""
         options = self._job.options
         if new := set(keys) - self._left.keys():
             started = limits.recent_starts(self._db, self._job, new) if options.rate else {}
@@ -49,7 +50,7 @@ class Vacancies:
     def fitting(self, candidates: list[Candidate], in_lanes: list[Lane]) -> list[Candidate]:
         """The first of each key, as many as it has room for.
 
-        For an `ordered` job, each stands for the run of its key whose turn it is.
+        For an `ordered` job, each is replaced by the run of its key whose turn it is.
         """
         if not self._job.options.limited:
             return candidates

@@ -33,7 +33,7 @@ class LockFile:
         self._open: tuple[int, Path] | None = None
 
     def hold(self) -> None:
-        """Take the lock or, if it is held, keep the file from looking old to a cleaner."""
+        """Take the lock or, if it is held, touch the file, so that no temp cleaner deletes it."""
         with suppress(OSError):
             if self._open and self._open[1].exists():
                 os.utime(self._open[1])
@@ -85,7 +85,11 @@ def ended_workers(but: Collection[str] = ()) -> dict[str, Path]:
 
 
 def _file_identity(facts: os.stat_result) -> str:
-    """Nobody holds a copy of the file, or one that another machine sees on a shared disk."""
+    """The machine's boot and the inode, which go into the file's name.
+
+    A copy of the file, or another machine's on a shared disk, may look unlocked while its worker
+    lives. Its name then does not match, so it is not taken as proof.
+    """
     return f"{_boot()}.{facts.st_ino}"
 
 

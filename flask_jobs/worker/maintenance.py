@@ -61,7 +61,7 @@ class Maintenance:
             self._client.wake()
 
     def send_health_changed(self) -> None:
-        """Send `health_changed` if it has. One worker looks for all."""
+        """Send the signal if the problems have changed. In each interval one worker checks."""
         client, interval = self._client, self._heartbeat.interval
         if not health_changed.receivers:
             return

@@ -17,7 +17,7 @@ class WorkerOptions:
     threads: int | None = None
     """None leaves it to `JOBS_THREADS`."""
     label: str = ""
-    """Ends its id."""
+    """Appended to the worker's id."""
     start_id: str | None = None
     """Names the start of a server, if `application_start` should fire for it."""
 

@@ -17,7 +17,7 @@ class Places:
         self._on_spare: set[Claim] = set()
         """Runs of slots that began while every place was taken."""
         self.moved_at = time.monotonic()
-        """See `WorkerRecord.moved_at`. A slot in the spare place is no sign that others move."""
+        """See `WorkerRecord.moved_at`. The spare place is left out: it would hide a stall."""
 
     @property
     def has_room(self) -> bool:

@@ -88,7 +88,7 @@ class Pool:
         return [c for c in found if c.free or c.ahead.runs or c.is_spare_free or c.awaited]
 
     def note_room(self, capacities: list[Capacity]) -> None:
-        """A worker that could take a run is not what keeps runs waiting."""
+        """Count free places as movement, or an idle worker would be reported as stalled."""
         for capacity in capacities:
             if capacity.free and not capacity.excluded_jobs:
                 places = self._places if capacity.has_threads else self._async_places
@@ -139,7 +139,10 @@ class Pool:
         return {queue: most - used[queue] for queue, most in self._queue_threads.items()}
 
     def _ahead(self) -> Ahead:
-        """Runs in the queue would take threads whose places are held by runs outside it."""
+        """Nothing is claimed ahead while a run on an extra thread, or an async one, holds a place.
+
+        A pool thread is then idle, and would start a queued run beyond the limit.
+        """
         held = self._places.claims
         if self._threads.has_extra or any(claim.job.is_async for claim in held):
             return Ahead()

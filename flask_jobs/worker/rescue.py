@@ -63,7 +63,10 @@ def rescue(
     trusts_silence: Callable[[float], bool] = lambda now: True,
     ended: Collection[str] = (),
 ) -> tuple[list[Outcome], list[RunRecord]]:
-    """Returns the attempts that were ended, and every run that changed."""
+    """End the attempts of the `ended` workers and, if `trusts_silence(now)`, of silent ones.
+
+    Returns their outcomes, and every run that changed.
+    """
     silence_counts = trusts_silence(db.now)
     if not ((silence_counts or ended) and db.lock("rescue", wait=False)):
         return [], []

@@ -27,7 +27,7 @@ class Tasks:
         self.culprit: Claim | None = None
         """The claim whose job is blocking the loop, if a job is."""
         self.blocked_by: str | None = None
-        """What the health check is to blame."""
+        """The name that the health check reports, once the loop has been blocked for long."""
 
     def execute(self, claim: Claim) -> None:
         self._on_start(claim)

@@ -27,6 +27,7 @@ class Threads:
         """The claims that went into the queue, until they are forgotten."""
         self._pool_threads: dict[threading.Thread, Claim | None] = {}
         self._extra_threads: dict[threading.Thread, Claim | None] = {}
+        """Both give the claim that each thread took last. An extra one ends after one attempt."""
         self._abandoned: list[threading.Thread] = []
 
     @property

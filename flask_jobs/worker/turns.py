@@ -50,10 +50,10 @@ class KeyRound:
         self._due: list[str] = []
         self._after = ""
         self._last = ""
-        """The key at which this round ends, or keys that keep rising would never let it."""
+        """The key at which this round ends. Without it, ever higher new keys would prolong it."""
         self._rests_until = 0.0
         self._has_found_keys = False
-        """In this round, if it has several pages. Then there may be more behind it by now."""
+        """Whether this round has several pages and found keys with room. Then another follows."""
 
     @property
     def goes_on_at(self) -> float:
@@ -73,7 +73,7 @@ class KeyRound:
             due = with_room(due)
         if len(due) < wanted and time.monotonic() >= self._rests_until:
             due = list(dict.fromkeys(due + self._next_page(db, its_lanes, with_room)))
-        if not due and time.monotonic() < self._rests_until:  # A new key should not wait for that.
+        if not due and time.monotonic() < self._rests_until:  # New keys must not wait out the rest.
             newest = (
                 key for lane in its_lanes for key in lanes.newest_keys(db, lane.lane, _NEWEST)
             )
@@ -82,7 +82,7 @@ class KeyRound:
         return due[:wanted]
 
     def skip_page(self) -> None:
-        """Other workers have been there first."""
+        """Forget the rest of this page, whose runs other workers have taken."""
         self._due = []
 
     def _next_page(
@@ -106,7 +106,8 @@ class KeyRound:
         )
         found = with_room(list(dict.fromkeys(oldest_first)))
         self._has_found_keys |= is_long and bool(found)
-        if is_long and len(found) < len(page) / 2:  # Others must not wait for such a search.
+        # Most of these keys are at their limits. Searching on at once would starve other jobs.
+        if is_long and len(found) < len(page) / 2:
             now = time.monotonic()
             self._rests_until = now + (now - began) * _REST_FOR_EACH_SECOND
         return found

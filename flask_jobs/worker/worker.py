@@ -43,7 +43,7 @@ _LONGEST_SLEEP = 1.0
 _SLEEP_BEFORE_RETURNING = 0.01
 """Seconds between turns while only signals or maintenance keep `run` from returning."""
 _turns: weakref.WeakKeyDictionary[Client, Turns] = weakref.WeakKeyDictionary()
-"""They outlast a worker, since Celery makes one for each task."""
+"""Kept by client, since Celery makes a worker for each task, which would forget past turns."""
 
 
 class Worker:

@@ -142,7 +142,7 @@ class PostgreSQL(Database):
                 self._notify(pooled)
         except NoAnswer:
             pooled.is_broken = True
-            pool.close_idle()  # They went the same way.
+            pool.close_idle()  # They lead to the same silent server.
             raise
         except BaseException as error:
             self._execute_or_discard(pooled, "ROLLBACK")

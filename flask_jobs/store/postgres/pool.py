@@ -27,7 +27,7 @@ class Pooled:
     connection: Any
     opened_at: float = field(default_factory=time.monotonic)
     used_at: float = 0.0
-    """When it was last given back. A new connection has none."""
+    """When it was last given back, or 0 for a new connection."""
     replan_at: float = 0.0
     is_broken: bool = False
 

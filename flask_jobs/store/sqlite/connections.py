@@ -95,7 +95,7 @@ class Connections:
 
     def _connect(self) -> tuple[sqlite3.Connection, bool]:
         """A connection, and whether its file is in WAL mode, without which it cannot be kept."""
-        self._raise_if_replaced()  # Or the new file's WAL would look like a stranger's.
+        self._raise_if_replaced()  # Or the new file's WAL would be set aside as another file's.
         self._locks.before_connecting()
         connection, is_wal = None, False
         try:
