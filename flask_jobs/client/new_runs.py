@@ -32,11 +32,11 @@ def check_options(job: JobInfo, given: RunOptions) -> None:
                 problem = f"{job.name} is ordered, so all its runs must have the same."
                 raise InvalidValue(option, problem)
     wait = given.delay or given.debounce or given.at
-    if (
-        wait
-        and (start_by := seconds_at(given.expires, now := time.time()))
-        and start_by <= (seconds_at(wait, now) or 0)
-    ):
+    if not wait:
+        return
+    now = time.time()
+    start_by, run_at = seconds_at(given.expires, now), seconds_at(wait, now) or 0
+    if start_by and start_by <= run_at:
         raise InvalidValue("expires", "the run would expire before it is due. It counts from now.")
 
 
@@ -49,13 +49,13 @@ def records(
     stage, start_by = waiting_stage(run_at, now), seconds_at(given.expires, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
-    is_new = bool(given.timeout or start_by)
+    needs_format_2 = bool(given.timeout or start_by)
     made = [
         RunRecord(
             run_id,
             job.name,
             call.arguments,
-            job.stored_shape(call.shape, given.host, is_new=is_new),
+            job.stored_shape(call.shape, given.host, needs_format_2=needs_format_2),
             queue=given.queue or options.queue,
             priority=options.priority if given.priority is None else given.priority,
             stage=stage,

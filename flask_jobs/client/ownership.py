@@ -32,7 +32,7 @@ class Owner:
     jobs: dict[str, str]
     """The module of each job."""
     own_jobs: dict[str, str]
-    """Those that are declared in the very file that makes the app, and so in no other of its."""
+    """Those declared in the file that makes the app. In another file, they mean another app."""
     schema: str | None
     """Where the app's own tables are, which tells staging from production in one database."""
 
@@ -75,7 +75,8 @@ class DefaultDatabaseGuard:
             _refuse_to_leave_work_behind(self._app, database)
         if self._registry.definitions:  # A sender has no jobs, and may use any database.
             me = _describe(self._app, self._registry, database)
-            if (owner := database.peek(_stored_owner)) != _owner_after(owner, me, database):
+            owner = database.peek(_stored_owner)
+            if owner != _owner_after(owner, me, database):
                 database.write_unguarded(
                     lambda db: _store(db, _owner_after(_locked_owner(db), me, database))
                 )

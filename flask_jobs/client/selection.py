@@ -18,7 +18,7 @@ from flask_jobs.store.search import RunFilter
 
 _MOST_SCANS, _MOST_SCANS_FOR_TEXT = 5, 25
 """Stretches of an index that one page may search."""
-_MARKS_FOR = 5
+_SECONDS_TO_MARK_FAILURES = 5
 
 
 def _since(given: object) -> timedelta | datetime:
@@ -55,13 +55,15 @@ class Selection:
     ) -> None:
         self.client = client
         given = validators.without_none(validators.parse_fields(filters, FILTERS))
-        self.filters: dict[str, Any] = given | (
-            {"since": filters["since"]} if "since" in given else {}
-        )
-        """As they can go into a link."""
+        self.filters: dict[str, Any] = dict(given)
+        """As they can go into a link, so `since` stays as it was typed."""
+        if "since" in given:
+            self.filters["since"] = filters["since"]
         job = given.pop("job", None)
         state = given.pop("state", State.FAILED if "failure" in given else None)
-        stages = QUEUED_STAGES if state == State.QUEUED else [state] if state else []
+        stages = [state] if state else []
+        if state == State.QUEUED:
+            stages = list(QUEUED_STAGES)
         if before:
             given["before"] = validators.parse_value("before", before, validators.name).lower()
         jobs = client.catalog.jobs
@@ -94,7 +96,7 @@ class Selection:
 
     def failures(self, limit: int) -> Failures:
         """The failed ones, grouped by job and error."""
-        database, deadline = self.client.database, time.monotonic() + _MARKS_FOR
+        database, deadline = self.client.database, time.monotonic() + _SECONDS_TO_MARK_FAILURES
         while database.read(failures.has_unmarked) and time.monotonic() < deadline:
             database.write(failures.mark_batch)
         largest, *totals = database.read(failures.groups, replace(self.where, stages=()), limit)

@@ -91,7 +91,7 @@ def gather(
             except Exception:  # The job may catch it and go on.
                 _delete_children(journal, step)
                 raise
-            _announce(journal.claim.client, step)
+            _after_storing(journal.claim.client, step)
         step = journal.advance(partial(_finish_if_over, known=step))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
@@ -102,7 +102,8 @@ def _finish_if_over(db: Transaction, known: StepRecord) -> StepRecord:
     step = steps.get(db, known.run, known.number) or known
     if step.finished_at is None and waits.is_over(db, step):
         counts = codec.encode([step.succeeded, step.failed, step.cancelled], "the counts")
-        steps.save(db, step := step.finished(StepState.SUCCEEDED, db.now, counts))
+        step = step.finished(StepState.SUCCEEDED, db.now, counts)
+        steps.save(db, step)
     return step
 
 
@@ -132,7 +133,7 @@ def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[
             journal.claim.sleep((time.monotonic() - began) / 2)  # Let other writers in.
 
 
-def _announce(client: Client, step: StepRecord) -> None:
+def _after_storing(client: Client, step: StepRecord) -> None:
     after_commit(client)
     if signals.job_enqueued.receivers:
         for child in _stored_children(client, step):
@@ -162,7 +163,8 @@ def _read_ahead(calls: Iterator[Prepared[Any]]) -> Iterator[Prepared[Any]]:
     first, size = [], 0
     for call in calls:
         first.append(call)
-        if (size := size + len(call.call.arguments)) > _CHARACTERS_READ_AHEAD:
+        size += len(call.call.arguments)
+        if size > _CHARACTERS_READ_AHEAD:
             break
     return itertools.chain(first, calls)
 

@@ -3,7 +3,6 @@
 import logging
 import random
 from collections.abc import Callable
-from contextlib import nullcontext
 from datetime import timedelta
 from traceback import walk_tb
 
@@ -74,20 +73,24 @@ def log_outcome(
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     is_final = outcome.ending in _FAILURES and outcome.retry_in is None
     is_routine = outcome.ending is Ending.CANCELLED or isinstance(error, Retry)
-    level = logging.ERROR if is_final else logging.INFO if is_routine else logging.WARNING
-    with (
-        tracing.reporting(client, outcome.run, outcome.error or "", error)
-        if is_final
-        else nullcontext()
-    ):
+
+    def log(level: int) -> None:
         if logger.isEnabledFor(level):
             logger.handle(_log_record(level, outcome, error), client.app, masker)
+
+    if is_final:
+        with tracing.reporting(client, outcome.run, outcome.error or "", error):
+            log(logging.ERROR)
+    else:
+        log(logging.INFO if is_routine else logging.WARNING)
 
 
 def log_failure(client: Client, run: RunRecord) -> None:
     """For a run that has failed with no worker to see it, as after too many crashes."""
     with tracing.reporting(client, run, run.error or "", None):
-        logger.error(f"Run %s of {_job(run)} has failed: %s", run.id, run.error, extra=_extra(run))
+        logger.error(
+            f"Run %s of {_escaped_job(run)} has failed: %s", run.id, run.error, extra=_extra(run)
+        )
 
 
 def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> logging.LogRecord:
@@ -101,7 +104,7 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
     if outcome.ending not in _FAILURES:
         trace = error = None
     info = None if error is None else (type(error), error, error.__traceback__)
-    template = f"Attempt %d of {_job(run)} (run %s) ended as {outcome.ending}%s: %s"
+    template = f"Attempt %d of {_escaped_job(run)} (run %s) ended as {outcome.ending}%s: %s"
     message = template, (run.attempt, run.id, retry, summary)
     record = logger.makeRecord(logger.name, level, *place, *message, info, extra=_extra(run))
     record.exc_text = trace and trace.rstrip()
@@ -113,7 +116,7 @@ def _place_of(error: BaseException | None) -> tuple[str, int]:
     return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else (__file__, 0)
 
 
-def _job(run: RunRecord) -> str:
+def _escaped_job(run: RunRecord) -> str:
     """Error trackers group records by their template, so the job's name is part of that."""
     return run.job.replace("%", "%%")
 

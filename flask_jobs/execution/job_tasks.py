@@ -13,14 +13,17 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
-    shared_loop.started_tasks.set(tasks := set[asyncio.Task[Any]]())
+    tasks: set[asyncio.Task[Any]] = set()
+    shared_loop.started_tasks.set(tasks)
     try:
         return await job
     finally:
         while journal.is_executing_steps(claim) and not claim.stopped_as:
             await asyncio.sleep(0.01)  # A step beside the one that failed or waits is stored first.
         packages = {task: _package_of(task) for task in tasks}
-        apps_own = [t for t, package in packages.items() if package in (None, _top(claim))]
+        apps_own = [
+            t for t, package in packages.items() if package in (None, _package_of_job(claim))
+        ]
         for task in apps_own:
             task.cancel()
         if ending := apps_own + [t for t, package in packages.items() if package == "flask_jobs"]:
@@ -28,7 +31,10 @@ async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
 
 
 def _package_of(task: asyncio.Task[Any]) -> str | None:
-    """The library whose task it is. Such a task is spared: a shared client may depend on it."""
+    """The library whose task it is, None for the app's own, or "" if that cannot be told.
+
+    A library's task is not cancelled, since a client that jobs share may depend on it.
+    """
     frame = getattr(task.get_coro(), "cr_frame", None)
     if frame is None:
         return ""
@@ -37,6 +43,6 @@ def _package_of(task: asyncio.Task[Any]) -> str | None:
     return package if is_library else None
 
 
-def _top(claim: Claim) -> str:
+def _package_of_job(claim: Claim) -> str:
     """The app itself may be installed among the libraries."""
     return (claim.job.target.__module__ or "").partition(".")[0]

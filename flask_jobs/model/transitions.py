@@ -81,7 +81,8 @@ def after_attempt(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
 
 
 def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
-    run = run._replace(crashes=run.crashes + (outcome.ending is Ending.LOST), worker=None)
+    crashes = run.crashes + 1 if outcome.ending is Ending.LOST else run.crashes
+    run = run._replace(crashes=crashes, worker=None)
     if run.at_most_once and outcome.ending is not Ending.UNSTARTED:
         return finished(run, Stage.FAILED, now, f"{outcome.error} {NOT_RUN_AGAIN}")
     if run.crashes >= CRASHES_BEFORE_FAILURE:
@@ -90,7 +91,7 @@ def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunReco
             "process, or running out of memory."
         )
         return finished(run, Stage.FAILED, now, reason)
-    # A run that has crashed twice is found only at the front of its lane. A serial one goes back
-    # there, or the later runs of its schedule would wait for it and it for them.
+    # A run that has crashed twice is claimed only from the front of its lane. A serial one goes
+    # back there, or it would be stuck behind later runs of its schedule, which wait for it.
     run_at = run.enqueued_at if run.serial else run.run_at
     return run._replace(stage=Stage.READY.value, run_at=run_at, attempt=run.attempt - 1)

@@ -16,6 +16,7 @@ Parser = Callable[[Any], Any]
 
 _LARGEST = 2**31 - 1
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# What other job queues call our options.
 _OUR_WORD = {"retries": "attempts", "max_retries": "attempts", "countdown": "delay", "eta": "at"}
 _WORDS = {
     **dict.fromkeys(["true", "yes", "on", "1"], True),
@@ -104,9 +105,8 @@ def flag(value: object) -> bool:
 
 def whole_number(lowest: int = -_LARGEST, highest: int = _LARGEST) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        if re.fullmatch(r"[+-]?\d{1,12}", text := str(value).strip()) and (
-            lowest <= int(text) <= highest
-        ):
+        text = str(value).strip()
+        if re.fullmatch(r"[+-]?\d{1,12}", text) and lowest <= int(text) <= highest:
             return int(text)
         raise ValueError(f"{value!r} is not a whole number from {lowest:,} to {highest:,}.")
 

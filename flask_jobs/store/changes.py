@@ -13,12 +13,12 @@ from flask_jobs.store.transaction import Transaction
 
 RETRYABLE = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
 
-_MOVING = (
+_SAVED_COLUMNS = (
     *("id", "stage", "run_at", "started_at", "finished_at", "expires_at", "result", "error"),
     *("attempt", "forgiven", "crashes", "worker", "cancel_requested", "fingerprint", "waiting_for"),
     "at_step",
 )
-_moving = attrgetter(*_MOVING)
+_saved_values = attrgetter(*_SAVED_COLUMNS)
 
 
 def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
@@ -26,7 +26,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
-        db.update("runs", _MOVING, list(map(_moving, changed)))
+        db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
         _cancel_orphans(db, ended)
@@ -54,7 +54,9 @@ def _followers(db: Transaction, ended: list[RunRecord], most: int) -> list[RunRe
 def _cancel_orphans(db: Transaction, ended: list[RunRecord]) -> None:
     """The children of a run that ends while it gathers are cancelled, unless it has succeeded."""
     # One that has succeeded on its first claim cannot have left a gather open.
-    stages = {run.id: run.stage for run in ended if run.claims > (run.stage == "succeeded")}
+    stages = {
+        run.id: run.stage for run in ended if run.claims > (1 if run.stage == "succeeded" else 0)
+    }
     for gather in steps.gathers(db, list(stages)) if stages else ():
         if gather.state == StepState.PREPARING:
             fan_outs.add(db, gather.run, Action.DELETE_CHILDREN, gather.number)
@@ -116,7 +118,7 @@ def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
 
 
 def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
-    """What the job has gone past stays as it is, since later steps may have made up for it."""
+    """Reopen only the wait or gather that it ended at. Later steps may have undone earlier ones."""
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
     for gather in steps.gathers(db, [run.id]):

@@ -1,4 +1,4 @@
-"""Works through fan-outs, for a moment at a time."""
+"""Works through fan-outs, in short transactions."""
 
 import time
 
@@ -7,7 +7,7 @@ from flask_jobs.store import changes, dependencies, fan_outs, pruning, runs
 from flask_jobs.store.fan_outs import Action, FanOut
 from flask_jobs.store.transaction import Transaction
 
-_MOMENT = 0.03
+_SECONDS_AT_A_TIME = 0.03
 """Seconds after which the transaction ends, so that other writers get their turn."""
 
 
@@ -15,10 +15,11 @@ def work(db: Transaction) -> list[RunRecord] | None:
     """Returns the runs that changed, or None if there was nothing for this process to do."""
     if (fan_out := fan_outs.lock_next(db)) is None:
         return None
-    deadline, changed = time.monotonic() + _MOMENT, []
+    deadline, changed = time.monotonic() + _SECONDS_AT_A_TIME, []
     while fan_out:
         ids = _next_runs(db, fan_out)
-        changed += _apply(db, fan_out, ids) if ids else []
+        if ids:
+            changed += _apply(db, fan_out, ids)
         is_time_up = time.monotonic() > deadline
         if len(ids) < fan_outs.BATCH:
             fan_outs.remove(db, fan_out)

@@ -8,7 +8,7 @@ from flask_jobs.model.runs import Candidate, Lane, Stage
 from flask_jobs.store import lanes, limits
 from flask_jobs.store.transaction import Transaction
 
-_PLENTY = 2**31
+_UNLIMITED = 2**31
 
 
 class Vacancies:
@@ -23,21 +23,23 @@ class Vacancies:
 
     @classmethod
     def lock(cls, db: Transaction, job: JobInfo) -> "Vacancies | None":
-        """Counting and then claiming would race, so this is None while another worker is at it."""
+        """Counting and then claiming would race, so this is None while another has the lock."""
         names = job.names if job.options.limited else ()
         return cls(db, job) if all(db.lock(f"job {name}", wait=False) for name in names) else None
 
     def of(self, keys: Iterable[str]) -> dict[str, int]:
+        """How many more runs may start, for these keys and those asked about before."""
         options = self._job.options
         if new := set(keys) - self._left.keys():
             started = limits.recent_starts(self._db, self._job, new) if options.rate else {}
             for key in new:
                 self._left[key] = min(
-                    options.concurrency - self._running[key] if options.concurrency else _PLENTY,
-                    options.rate.count - started[key] if options.rate else _PLENTY,
+                    options.concurrency - self._running[key] if options.concurrency else _UNLIMITED,
+                    options.rate.count - started[key] if options.rate else _UNLIMITED,
                 )
             if options.ordered:
-                self._holders |= (held := limits.key_holders(self._db, self._job, new))
+                held = limits.key_holders(self._db, self._job, new)
+                self._holders |= held
                 self._left |= {key: 0 for key, (_, stage) in held.items() if stage != Stage.READY}
         return self._left
 
@@ -48,25 +50,27 @@ class Vacancies:
     def fitting(self, candidates: list[Candidate], in_lanes: list[Lane]) -> list[Candidate]:
         """The first of each key, as many as it has room for.
 
-        For an `ordered` job, each stands for the run of its key whose turn it is.
+        For an `ordered` job, each is replaced by the run of its key whose turn it is.
         """
         if not self._job.options.limited:
             return candidates
         left, fitting = dict(self.of(candidate.key or "" for candidate in candidates)), []
         for candidate in candidates:
-            if left[key := candidate.key or ""] > 0:
+            key = candidate.key or ""
+            if left[key] > 0:
                 left[key] -= 1
                 fitting.append(candidate)
-        return (
-            self._in_turn(fitting, in_lanes) if self._job.options.ordered and fitting else fitting
-        )
+        if self._job.options.ordered and fitting:
+            return self._in_turn(fitting, in_lanes)
+        return fitting
 
     def _in_turn(self, candidates: list[Candidate], in_lanes: list[Lane]) -> list[Candidate]:
-        turns = [
-            self._holders[key or ""][0]
-            if (key or "") in self._holders
-            else lanes.first_of(self._db, in_lanes, key)
-            for key in (candidate.key for candidate in candidates)
-        ]
-        found = lanes.among(self._db, list(filter(None, turns)), even_alone=True)
+        """For each candidate's key, the run that holds it or, if none does, its first run."""
+        ids = []
+        for candidate in candidates:
+            if holder := self._holders.get(candidate.key or ""):
+                ids.append(holder[0])
+            elif first := lanes.first_of(self._db, in_lanes, candidate.key):
+                ids.append(first)
+        found = lanes.among(self._db, ids, even_alone=True)
         return sorted(turn for turn in found if turn.lane in (lane.lane for lane in in_lanes))

@@ -33,7 +33,7 @@ class LockFile:
         self._open: tuple[int, Path] | None = None
 
     def hold(self) -> None:
-        """Take the lock or, if it is held, keep the file from looking old to a cleaner."""
+        """Take the lock or, if it is held, touch the file, so that no temp cleaner deletes it."""
         with suppress(OSError):
             if self._open and self._open[1].exists():
                 os.utime(self._open[1])
@@ -44,7 +44,7 @@ class LockFile:
                 _held.add(self)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 # It gets the name that others look for only once it is locked.
-                name = f"{self._digest}.{_place(os.fstat(descriptor))}"
+                name = f"{self._digest}.{_file_identity(os.fstat(descriptor))}"
                 self._open = descriptor, Path(draft).rename(folder / name)
 
     def remove(self) -> None:
@@ -69,21 +69,27 @@ def ended_workers(but: Collection[str] = ()) -> dict[str, Path]:
     """The file of each worker that has ended, by the digest of its id. Any app may have run it."""
     ended = {}
     with suppress(OSError):
-        for file in folder.iterdir() if (folder := _folder()) else ():
-            digest, _, place = file.name.partition(".")
+        folder = _folder()
+        for file in folder.iterdir() if folder else ():
+            digest, _, identity = file.name.partition(".")
             if digest in but:
                 continue
             with suppress(OSError), file.open("rb", buffering=0) as opened:
                 fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                if time.time() - (facts := os.fstat(opened.fileno())).st_mtime > _KEPT:
+                facts = os.fstat(opened.fileno())
+                if time.time() - facts.st_mtime > _KEPT:
                     file.unlink()
-                elif place == _place(facts):
+                elif identity == _file_identity(facts):
                     ended[digest] = file
     return ended
 
 
-def _place(facts: os.stat_result) -> str:
-    """Nobody holds a copy of the file, or one that another machine sees on a shared disk."""
+def _file_identity(facts: os.stat_result) -> str:
+    """The machine's boot and the inode, which go into the file's name.
+
+    A copy of the file, or another machine's on a shared disk, may look unlocked while its worker
+    lives. Its name then does not match, so it is not taken as proof.
+    """
     return f"{_boot()}.{facts.st_ino}"
 
 

@@ -60,8 +60,8 @@ class Maintenance:
             self._synced_for = None if is_unfinished else situation
             self._client.wake()
 
-    def announce_health(self) -> None:
-        """Send `health_changed` if it has. One worker looks for all."""
+    def send_health_changed(self) -> None:
+        """Send the signal if the problems have changed. In each interval one worker checks."""
         client, interval = self._client, self._heartbeat.interval
         if not health_changed.receivers:
             return
@@ -128,7 +128,8 @@ class Pruner:
         if trimmed:
             schedules.mark_trimmed(db, trimmed)
             self._trimmed_up_to = trimmed[-1]
-        if has_reached_the_end := len(trimmed) == len(untrimmed) < _SCHEDULES_AT_A_TIME:
+        has_reached_the_end = len(trimmed) == len(untrimmed) < _SCHEDULES_AT_A_TIME
+        if has_reached_the_end:
             self._trimmed_up_to = ""
         return pruning.delete_expired(db) or not has_reached_the_end
 
@@ -148,8 +149,8 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
         )
         schedules.save(db, repaired)
     # No index finds such runs, so they are looked for only after another sign of the wrong clock.
-    if workers.forget_future(db, future) or stranded:
-        due_runs.bring_back(db, future)
+    if workers.undo_clock_step(db, future) or stranded:
+        due_runs.undo_clock_step(db, future)
     if stranded:
         logger.warning(
             "The clock has gone back from %s. %d schedules go on from the present time.",

@@ -47,8 +47,8 @@ class Pool:
         self.claims: set[Claim] = set()
         """Those that have not been collected."""
         self._ended: deque[Claim] = deque()
-        self._threads = Threads(threads, self._announce, self._end)
-        self._tasks = Tasks(self._announce, self._end)
+        self._threads = Threads(threads, self._send_started, self._end)
+        self._tasks = Tasks(self._send_started, self._end)
         self._quick_jobs = QuickJobs()
         self._looked_at = time.monotonic()
 
@@ -88,9 +88,9 @@ class Pool:
         return [c for c in found if c.free or c.ahead.runs or c.is_spare_free or c.awaited]
 
     def note_room(self, capacities: list[Capacity]) -> None:
-        """A worker that could take a run is not what keeps runs waiting."""
+        """Count free places as movement, or an idle worker would be reported as stalled."""
         for capacity in capacities:
-            if capacity.free and not capacity.shunned:
+            if capacity.free and not capacity.excluded_jobs:
                 places = self._places if capacity.has_threads else self._async_places
                 places.moved_at = time.monotonic()
 
@@ -139,13 +139,16 @@ class Pool:
         return {queue: most - used[queue] for queue, most in self._queue_threads.items()}
 
     def _ahead(self) -> Ahead:
-        """Runs in the queue would take threads whose places are held by runs outside it."""
+        """Nothing is claimed ahead while a run on an extra thread, or an async one, holds a place.
+
+        A pool thread is then idle, and would start a queued run beyond the limit.
+        """
         held = self._places.claims
         if self._threads.has_extra or any(claim.job.is_async for claim in held):
             return Ahead()
         return self._quick_jobs.ahead(held, self._places.size)
 
-    def _announce(self, claim: Claim) -> None:
+    def _send_started(self, claim: Claim) -> None:
         if signals.job_started.receivers:
             self._signals.send([RunSignal(signals.job_started, claim.run)])
 
@@ -173,7 +176,8 @@ class Pool:
             f"{'task' if claim.job.uses_loop else 'thread'} was abandoned. With isolated=True such "
             "a job can be killed."
         )
-        self._end(claim, outcome := claim.conclude(Ending.TIMED_OUT, error=reason))
+        outcome = claim.conclude(Ending.TIMED_OUT, error=reason)
+        self._end(claim, outcome)
         log_outcome(claim.client, outcome)
         self._threads.abandon(claim)
         self._tasks.abandon(claim)

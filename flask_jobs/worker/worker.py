@@ -43,7 +43,7 @@ _LONGEST_SLEEP = 1.0
 _SLEEP_BEFORE_RETURNING = 0.01
 """Seconds between turns while only signals or maintenance keep `run` from returning."""
 _turns: weakref.WeakKeyDictionary[Client, Turns] = weakref.WeakKeyDictionary()
-"""They outlast a worker, since Celery makes one for each task."""
+"""Kept by client, since Celery makes a worker for each task, which would forget past turns."""
 
 
 class Worker:
@@ -174,7 +174,8 @@ class Worker:
                 claim.stop(Ending.INTERRUPTED)
 
     def _collect_outcomes(self) -> None:
-        self._outcomes.unstored += (ended := self._pool.collect())
+        ended = self._pool.collect()
+        self._outcomes.unstored += ended
         self._options.on_outcomes(claim.outcome for claim in ended if claim.outcome)
         self._signals.ensure_thread()
 
