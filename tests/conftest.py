@@ -1,5 +1,6 @@
 """Fixtures for real databases, brokers, servers and processes."""
 
+import gc
 import signal
 from contextlib import ExitStack
 
@@ -17,6 +18,10 @@ def pytest_configure():
     # A shell ignores SIGINT in its background jobs, and the servers under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all that the test modules have imported.
 
 
 @pytest.fixture(scope="session")

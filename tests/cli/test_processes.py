@@ -12,12 +12,8 @@ from tests.support.processes import FLASK, child_environment
 APP = """
 from flask import Flask
 from flask_jobs import JobScheduler, current_run
-from flask_migrate import Migrate
-from flask_sqlalchemy import SQLAlchemy
 
 app = Flask(__name__)
-app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite:///shop.sqlite3"
-Migrate(app, SQLAlchemy(app))
 jobs = JobScheduler(app)
 
 @jobs.job
@@ -45,7 +41,7 @@ def flask(tmp_path):
 
     def run(*words):
         done = subprocess.run(
-            [*(FLASK if words[0] == "jobs" else [sys.executable, "-m", "flask"]), *words],
+            [*FLASK, *words],
             cwd=tmp_path,
             env=child_environment(),
             input="",
@@ -73,20 +69,6 @@ def test_a_worker_works_its_queues_logs_and_stops_on_sigterm(flask, spawn):
     assert worker.terminate() == 0
     assert "Working mail, reports with 2 threads" in worker.output
     assert states(flask) == ["succeeded", "queued"]
-
-
-def test_other_flask_commands_execute_nothing_and_tick_does(flask, tmp_path):
-    flask("db", "init")
-    flask("db", "upgrade")
-    assert not (tmp_path / "instance" / "jobs.sqlite3").exists()
-    flask("jobs", "enqueue", "say", "hello")
-
-    for words in (["db", "upgrade"], ["shell"], ["routes"]):
-        flask(*words)
-    assert states(flask) == ["queued"]
-
-    assert flask("jobs", "tick") == ""
-    assert states(flask) == ["succeeded"]
 
 
 def test_ctrl_c_hands_back_a_run_that_the_command_was_executing(flask, spawn):

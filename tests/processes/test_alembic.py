@@ -26,7 +26,12 @@ with app.app_context():
 """
 
 
-@pytest.mark.parametrize("is_shared", [True, False], ids=["all tables", "the outbox"])
+@pytest.mark.parametrize(
+    ("database_url", "is_shared"),
+    [("postgresql", True), ("sqlite", False)],
+    ids=["all tables", "the outbox"],
+    indirect=["database_url"],
+)
 def test_flask_migrate_leaves_our_tables_alone(each_project, tmp_path, is_shared):
     project = each_project
     jobs_url = project.url if is_shared else f"sqlite:///{tmp_path}/elsewhere.sqlite3"

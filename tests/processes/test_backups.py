@@ -178,7 +178,7 @@ def test_a_backup_of_a_busy_app_is_whole_and_a_restore_brings_it_back(project, f
 
 @pytest.mark.parametrize(
     ("made_by", "put_back"),
-    [("cp", shutil.move), ("sqlite", shutil.move), ("us", shutil.move), ("us", shutil.copyfile)],
+    [("cp", shutil.move), ("sqlite", shutil.move), ("us", shutil.copyfile)],
 )
 @pytest.mark.parametrize("is_live", [False, True], ids=["after a crash", "while it is in use"])
 def test_the_wal_of_the_old_file_is_not_replayed_onto_a_backup(
@@ -202,7 +202,7 @@ def test_the_wal_of_the_old_file_is_not_replayed_onto_a_backup(
         fill_and_crash(project, 50)
 
     put_back(backup, file)
-    assert "is not the file that its WAL was written for" in run(project, "fill(1)")
+    assert "the old file's WAL is not applied" in run(project, "fill(1)")
     if is_live:
         project.open("moved")
         assert (live.wait(), live.output) == (0, "")

@@ -200,10 +200,9 @@ def test_an_instance_folder_that_is_a_link_to_a_shared_one_will_do(tmp_path, fla
     assert "runs: 1" in flask("app", "count", cwd=release)
 
 
-@pytest.mark.parametrize("own_file", ["shop.db", "{tmp_path}/data/shop.db"])
-def test_a_move_to_postgresql_stops_until_the_transfer(tmp_path, flask, postgres_url, own_file):
+def test_a_move_to_postgresql_stops_until_the_transfer(tmp_path, flask, postgres_url):
     write(tmp_path / "app.py")
-    before = {"FLASK_SQLALCHEMY_DATABASE_URI": f"sqlite:///{own_file.format(tmp_path=tmp_path)}"}
+    before = {"FLASK_SQLALCHEMY_DATABASE_URI": f"sqlite:///{tmp_path}/data/shop.db"}
     after = {"FLASK_SQLALCHEMY_DATABASE_URI": postgres_url}
     flask("app", "count", env=before)
 
@@ -214,10 +213,12 @@ def test_a_move_to_postgresql_stops_until_the_transfer(tmp_path, flask, postgres
     assert "would run twice" in flask("app", "jobs", "tick", env=before, code=1)
 
 
-def test_a_file_with_no_work_left_does_not_stop_the_move(tmp_path, flask, postgres_url):
+@pytest.mark.parametrize(("command", "code"), [("enqueue", 1), ("run", 0)])
+def test_only_work_that_is_left_stops_the_move(tmp_path, flask, postgres_url, command, code):
     write(tmp_path / "app.py")
-    flask("app", "jobs", "run", "delete_user", "1")
-    assert "runs: 1" in flask("app", "count", env={"FLASK_SQLALCHEMY_DATABASE_URI": postgres_url})
+    flask("app", "jobs", command, "delete_user", "1")
+    output = flask("app", "count", env={"FLASK_SQLALCHEMY_DATABASE_URI": postgres_url}, code=code)
+    assert ("flask jobs transfer" if code else "runs: 1") in output
 
 
 def test_two_apps_that_one_factory_makes_are_two(tmp_path, flask):

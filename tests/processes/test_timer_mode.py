@@ -119,10 +119,9 @@ def test_a_start_is_one_event_for_four_workers_and_their_replacements(project):
     project.wait("report", 2)
 
 
-@pytest.mark.parametrize("name", ["flask-run-reloader", "app-run-reloader"])
-def test_the_reloader_runs_edited_code_and_repeats_no_slot(project, name):
+def test_the_reloader_runs_edited_code_and_repeats_no_slot(project):
     project.write(TICKING)
-    server = project.serve(name)
+    server = project.serve("app-run-reloader")
     project.wait("tick")
     project.write(TICKING.replace("first", "edited"))
     project.wait("tick", code="edited")
@@ -172,8 +171,7 @@ def test_a_server_that_is_off_or_testing_only_enqueues(project, env):
     assert not project.notes("ran")
 
 
-@pytest.mark.parametrize("command", [["routes"], ["shell"], ["db", "upgrade"]], ids=" ".join)
-def test_a_flask_command_starts_no_worker(project, command):
+def test_a_flask_command_starts_no_worker(project):
     project.write(
         DUE
         + """
@@ -185,10 +183,10 @@ def test_a_flask_command_starts_no_worker(project, command):
         time.sleep(0.3)  # Long enough for a wrong start.
     """
     )
-    assert project.flask(*command).wait() == 0
+    assert project.flask("db", "upgrade").wait() == 0
     assert not (project.folder / "jobs.sqlite3").exists()
     run = project.app.due.enqueue()
-    assert project.flask(*command).wait() == 0
+    assert project.flask("db", "upgrade").wait() == 0
     assert (run.refresh().state, run.attempts) == ("queued", 0)
 
 

@@ -8,6 +8,9 @@ import sys
 from textwrap import dedent
 from types import SimpleNamespace
 
+from blinker import Signal
+
+import flask_jobs
 from tests.support.processes import FLASK
 from tests.support.waiting import wait_until
 
@@ -49,6 +52,14 @@ app = configured(Flask(__name__))
 jobs = JobScheduler(app)
 app.get("/", endpoint="pid")(lambda: str(os.getpid()))
 """
+
+
+def _disconnect_receivers(module):
+    """Signals are global, so the module's receivers would hear the apps of later tests."""
+    for sent in (value for value in vars(flask_jobs).values() if isinstance(value, Signal)):
+        for receiver in list(sent.receivers.values()):
+            if getattr(receiver, "__globals__", None) is vars(module):
+                sent.disconnect(receiver)
 
 
 class Project:
@@ -136,6 +147,7 @@ class Project:
 
     def close(self):
         for module in self._loaded:
+            _disconnect_receivers(module)
             client = getattr(module, "app", None) and module.app.extensions["jobs"]
             if client and (database := vars(client).get("database")):
                 database.close()
