@@ -12,7 +12,7 @@ from typing import Any
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
 
-from flask_jobs.secrets.masking import MASK, mask
+from flask_jobs.masking import MASK, mask
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
 """Every app that is set up. A record from outside any app context goes to all their loggers."""

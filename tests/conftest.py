@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from flask_jobs.secrets import masking
+from flask_jobs.masking import masker
 from tests.support.processes import Process
 from tests.support.servers import ServerProcess
 from tests.support.services import MariaDB, PgBouncer, PostgreSQL, Redis
@@ -105,4 +105,4 @@ def serve(_start_process):
 def _no_known_secrets(monkeypatch):
     """No test sees what another has decrypted."""
     for name in ("_spellings", "_decrypted", "_never_masked"):
-        monkeypatch.setattr(masking, name, set())
+        monkeypatch.setattr(masker, name, set())

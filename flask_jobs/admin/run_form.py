@@ -8,6 +8,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
+from flask_jobs.masking import is_secret
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.annotations import Annotation, Call
 from flask_jobs.model.errors import InvalidValue
@@ -15,7 +16,6 @@ from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.monitoring.formatting import one_line
 from flask_jobs.monitoring.safe_values import plain
-from flask_jobs.secrets.secret_names import is_secret
 
 _STARRED: dict[object, tuple[str, str]] = {
     Parameter.VAR_POSITIONAL: ("args", "Further values, as a JSON list."),

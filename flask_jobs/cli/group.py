@@ -11,8 +11,8 @@ from flask import current_app
 from flask.cli import with_appcontext
 
 from flask_jobs.cli.terminal import note
+from flask_jobs.masking import mask
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, JobsError, did_you_mean
-from flask_jobs.secrets import mask
 
 _MODULES = ("schedules", "enqueue", "runs", "queues", "workers", "doctor", "database", "tokens")
 

@@ -8,7 +8,7 @@ import click
 from flask_jobs.cli import schedules, terminal
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client.client import Client
-from flask_jobs.client.queues import DEPTH_CAP, Queues, job_to_steer, read_pauses
+from flask_jobs.client.queues import DEPTH_CAP, Queues, job_to_pause_or_resume, read_pauses
 from flask_jobs.model.errors import NotFound, did_you_mean
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.serializers import pauses_data
@@ -85,7 +85,9 @@ def _change_queues(
     """Pause or resume these queues and jobs or, if none are given, all of them."""
     stored = Queues(client)
     known = [queue.name for queue in stored.list()]
-    for job in [job_to_steer(client, name) for name in jobs]:  # A typing mistake changes nothing.
+    for job in [
+        job_to_pause_or_resume(client, name) for name in jobs
+    ]:  # A typing mistake changes nothing.
         (stored.pause_job if is_pause else stored.resume_job)(job)
     for queue in queues:
         (stored.pause if is_pause else stored.resume)(queue)

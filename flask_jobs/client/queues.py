@@ -82,7 +82,7 @@ def job_called(client: Client, name: str) -> JobInfo:
     return client.database.read(client.catalog.find, name) or client.catalog.job(name)
 
 
-def job_to_steer(client: Client, name: str) -> JobInfo:
+def job_to_pause_or_resume(client: Client, name: str) -> JobInfo:
     """Like `job_called`, but one that is paused may have left the code since."""
     name = validators.parse_value("job", name, validators.name)
     if name not in client.catalog.jobs and name in read_pauses(client).jobs:

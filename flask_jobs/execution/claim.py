@@ -16,10 +16,10 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.reports import Reports
+from flask_jobs.masking import Masker
 from flask_jobs.model import masks
 from flask_jobs.model.errors import Cancelled, JobsError
 from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
-from flask_jobs.secrets.masking import Masker
 from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
 

@@ -11,12 +11,12 @@ from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.journal import WorkflowError
 from flask_jobs.log import logger
+from flask_jobs.masking import mask
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error, where_raised
-from flask_jobs.secrets import mask
 from flask_jobs.timing import format_duration
 
 DEFAULT_ATTEMPTS = 5

@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Callable
 from types import TracebackType
 
+from flask_jobs.masking import mask
 from flask_jobs.model import limits
-from flask_jobs.secrets.masking import mask
 
 
 def storable(text: str, limit: int, masker: Callable[[str], str] = mask) -> str:

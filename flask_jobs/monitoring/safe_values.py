@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time, timedelta
 from typing import Any
 
+from flask_jobs.masking import MASK, is_secret, mask, places
 from flask_jobs.model.runs import to_datetime
-from flask_jobs.secrets import MASK, mask, places
-from flask_jobs.secrets.secret_names import is_secret
 from flask_jobs.timing import format_duration
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
+from flask_jobs.masking import Masker
 from flask_jobs.model import codec, masks
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.parameters import split_shape
@@ -18,7 +19,6 @@ from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind
 from flask_jobs.monitoring.safe_values import iso, own_fields, plain
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.secrets.masking import Masker
 from flask_jobs.store import dependencies, search, steps, workers
 
 _LONG = "(too long to show here)"

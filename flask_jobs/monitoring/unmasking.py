@@ -3,6 +3,7 @@
 from typing import Any
 
 from flask_jobs.client.client import Client
+from flask_jobs.masking import MASK
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
@@ -10,7 +11,6 @@ from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
 from flask_jobs.monitoring.safe_values import in_order, plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.secrets import MASK
 
 
 def with_real_arguments(client: Client, changes: Fields, known: Schedule | None) -> Fields:

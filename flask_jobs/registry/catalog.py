@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from dataclasses import replace
 
+from flask_jobs import masking
 from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
@@ -24,7 +25,6 @@ from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry
-from flask_jobs.secrets import masking
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from flask_jobs.masking import Masker
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.secrets.masking import Masker
 
 Attributes = dict[str, str | int]
 

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from flask_jobs.secrets import env_syntax, env_values, keyring, masking
+from flask_jobs import masking
+from flask_jobs.secrets import env_syntax, env_values, keyring
 from flask_jobs.secrets.env_document import EnvDocument
 from flask_jobs.secrets.envelope import is_ciphertext
 from flask_jobs.secrets.errors import ConfigError

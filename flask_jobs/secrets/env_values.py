@@ -4,7 +4,8 @@ import os
 from collections import ChainMap
 from collections.abc import Callable
 
-from flask_jobs.secrets import env_syntax, masking
+from flask_jobs import masking
+from flask_jobs.secrets import env_syntax
 from flask_jobs.secrets.decrypting import decrypt_envelope
 from flask_jobs.secrets.env_document import EnvDocument
 from flask_jobs.secrets.envelope import holds_envelope, is_ciphertext

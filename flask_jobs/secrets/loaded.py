@@ -6,7 +6,8 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs.secrets import containers, editing, masking
+from flask_jobs import masking
+from flask_jobs.secrets import containers, editing
 from flask_jobs.secrets.env_loading import loaded_env_paths
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.formats import read_document

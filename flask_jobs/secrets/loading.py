@@ -8,7 +8,7 @@ from typing import Any
 
 from flask import Flask
 
-from flask_jobs.secrets import masking
+from flask_jobs import masking
 from flask_jobs.secrets.decrypting import decrypt_literal
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import is_ciphertext

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from opentelemetry import context, propagate, trace
 
+from flask_jobs.masking import Masker
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.registry.tracer import Attributes, Failure, Span, SpanKind, Tracer
-from flask_jobs.secrets.masking import Masker
 
 _KINDS = {
     SpanKind.SEND: trace.SpanKind.PRODUCER,

@@ -14,12 +14,12 @@ from sentry_sdk.scope import (
 )
 from sentry_sdk.utils import event_from_exception
 
+from flask_jobs.masking import Masker
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.failures import pattern_of
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.registry.tracer import Attributes, Failure, Span, SpanKind, Tracer
-from flask_jobs.secrets.masking import Masker
 
 _OPERATIONS = {
     SpanKind.SEND: "queue.publish",

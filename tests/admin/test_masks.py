@@ -5,10 +5,10 @@ from datetime import date
 
 import pytest
 
-from flask_jobs import JobScheduler
+from flask_jobs import JobScheduler, masking
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.monitoring.safe_values import plain
-from flask_jobs.secrets import MASK, masking
+from flask_jobs.secrets import MASK
 from flask_jobs.store import workers
 
 DAY = date(2030, 1, 1)

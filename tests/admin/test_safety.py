@@ -3,9 +3,9 @@
 import pytest
 from flask_wtf import CSRFProtect
 
-from flask_jobs import Fail, current_run
+from flask_jobs import Fail, current_run, masking
 from flask_jobs.admin import tokens
-from flask_jobs.secrets import MASK, masking
+from flask_jobs.secrets import MASK
 from tests.admin.visitor import ROOT, Visitor, every_route
 
 MARKUP = "\"'><img src=x onerror=alert(1)>{{7*7}}"

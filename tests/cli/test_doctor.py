@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs.secrets import masking
+from flask_jobs import masking
 from tests.support.processes import free_port
 
 

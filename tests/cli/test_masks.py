@@ -4,8 +4,8 @@ from datetime import date
 
 import pytest
 
-from flask_jobs import current_run
-from flask_jobs.secrets import MASK, masking
+from flask_jobs import current_run, masking
+from flask_jobs.secrets import MASK
 
 
 def test_commands_work_when_ordinary_words_were_encrypted(jobs, cli, drain):

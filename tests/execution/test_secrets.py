@@ -6,8 +6,8 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from flask_jobs import current_run, load_config
-from flask_jobs.secrets import MASK, masking
+from flask_jobs import current_run, load_config, masking
+from flask_jobs.secrets import MASK
 from flask_jobs.secrets.cli import secrets
 from tests.admin.visitor import Visitor
 

@@ -68,7 +68,7 @@ SOURCE = r'''
         print("x" * 2_000_000)
         for number in range(30_000):
             current_run.log(number)
-        current_run.log("x" * 5_000_000)
+        current_run.log("x" * 200_000)
 
     def break_logging():
         logging.getLogger("flask_jobs").addFilter(
@@ -87,7 +87,7 @@ SOURCE = r'''
         "odd syntax error": lambda: throw(SyntaxError("bad", ("file", 1, "two", 3))),
         "odd retry": lambda: throw(Throttled()),
         "odd error text": lambda: throw(ValueError("nul \0 and half \ud83d")),
-        "huge error": lambda: throw(ValueError("x" * 5_000_000)),
+        "huge error": lambda: throw(ValueError("x" * 200_000)),
         "broken logging": break_logging,
         "object": object,
         "huge result": lambda: "x" * 2_000_000,

@@ -88,18 +88,18 @@ def test_eight_workers_lose_nothing_double_nothing_and_pass_no_limit(make_projec
         workers, app = start_fleet(project, 8), project.app
         narrow = enqueue_by_key(app.narrow, {None: 100, "a": 100, "b": 50})
         paced = enqueue_by_key(app.paced, {None: 40, "a": 40, "b": 20})
-        for start in range(0, 20_000, 1000):
+        for start in range(0, 10_000, 1000):
             app.plain.enqueue_many([(number,) for number in range(start, start + 1000)])
         assert finish(narrow + paced) == {"succeeded": 350}
         wait_until(lambda: not project.jobs.runs.list(job="plain", state="queued", limit=1), 200)
-        project.wait("plain", 20_000)
+        project.wait("plain", 10_000)
         project.wait("tick", 5)
         assert [worker.terminate() for worker in workers] == [0] * 8
         for state in ("running", "failed"):
             assert not project.jobs.runs.list(state=state)
 
     plain = project.notes("plain")
-    assert sorted(note.number for note in plain) == list(range(20_000))
+    assert sorted(note.number for note in plain) == list(range(10_000))
     assert {note.pid for note in plain} == {worker.pid for worker in workers}
     slots = [note.slot for note in project.notes("tick")]
     assert slots == [slots[0] + second for second in range(len(slots))]

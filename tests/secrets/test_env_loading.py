@@ -11,7 +11,8 @@ import pytest
 from werkzeug.local import LocalProxy
 
 from flask_jobs import ConfigError, JobScheduler, load_config, load_env
-from flask_jobs.secrets import MASK, mask, masking
+from flask_jobs.masking import masker
+from flask_jobs.secrets import MASK, mask
 from tests.secrets.samples import edit, envelopes
 
 URL = "postgresql://shop:hunter2@db.example/shop"
@@ -93,7 +94,7 @@ def test_a_config_class_gets_its_values_from_the_flask_command(env_file, project
 def test_a_child_process_masks_what_it_inherits_even_with_no_key(env_file, keys, monkeypatch):
     load_env()
     assert (mask("correct horse"), mask("Shop")) == (MASK, "Shop")
-    monkeypatch.setattr(masking, "_spellings", set())
+    monkeypatch.setattr(masker, "_spellings", set())
     (keys / "production.key").unlink()
     load_env()
     assert (os.environ["DB_URL"], mask("correct horse")) == (URL, MASK)

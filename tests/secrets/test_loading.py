@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from flask_jobs.secrets import ConfigError, load_config
+from flask_jobs.secrets import ConfigError, load_config, mask
 from flask_jobs.secrets.reading import MAX_BYTES
 from tests.secrets.samples import DATA, JSON, TOML, URL, edit, envelopes
 
@@ -156,3 +156,10 @@ def test_a_bad_file_gets_its_cause(site, project, name, content, cause):
 
 def test_a_missing_file_is_named_in_full(site, project):
     assert "No such file" in refusal(site, project / "absent.toml")
+
+
+def test_loading_masks_what_was_encrypted_and_nothing_else(encrypted, load):
+    text = f"{URL} refused hunter2!x; correct horse, battery staple, 16 times"
+    assert "refused hunter2!x; correct horse" in mask(text)
+    load(encrypted)
+    assert mask(text) == "******** refused ********; ********, battery staple, 16 times"

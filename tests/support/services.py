@@ -117,7 +117,7 @@ class PostgreSQL(Service):
     def create_database(self):
         """Make an empty database and return its URL."""
         name = f"test_{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} STRATEGY file_copy")  # Quicker than through the WAL.
         return self.url(name)
 
     def drop_database(self, url):

@@ -6,7 +6,7 @@ from flask import url_for
 from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
-from flask_jobs.client.queues import DEPTH_CAP, Queue, Queues, job_to_steer, read_pauses
+from flask_jobs.client.queues import DEPTH_CAP, Queue, Queues, job_to_pause_or_resume, read_pauses
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.stats import PERIODS, Figures
@@ -36,7 +36,7 @@ def steer_queues(command: str) -> Response:
         (stored.pause if is_pause else stored.resume)(name)
         subject = f"the queue {name}"
     elif given == {"job"}:
-        job = job_to_steer(client, body["job"])
+        job = job_to_pause_or_resume(client, body["job"])
         (stored.pause_job if is_pause else stored.resume_job)(job)
         subject = f"the job {job.name}"
     elif given == {"all"} and validators.parse_value("all", body["all"], validators.flag):

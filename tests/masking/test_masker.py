@@ -6,19 +6,9 @@ from urllib.parse import quote, quote_plus
 import pytest
 from sqlalchemy import URL
 
-from flask_jobs.secrets import MASK, mask
-from flask_jobs.secrets.masking import remember, was_decrypted
-from flask_jobs.secrets.secret_names import is_secret
-from tests.secrets import samples
+from flask_jobs.masking import MASK, is_secret, mask, remember, was_decrypted
 
 AWKWARD = "p@ss/wo rd'\\é\n+x"
-
-
-def test_loading_masks_what_was_encrypted_and_nothing_else(encrypted, load):
-    text = f"{samples.URL} refused hunter2!x; correct horse, battery staple, 16 times"
-    assert "refused hunter2!x; correct horse" in mask(text)
-    load(encrypted)
-    assert mask(text) == "******** refused ********; ********, battery staple, 16 times"
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,16 @@ A secret is a value that was decrypted, one that has a secret's name, or the pas
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
 
-from flask_jobs.secrets import places, spellings
-from flask_jobs.secrets.names import Name
-from flask_jobs.secrets.secret_names import is_secret, is_secret_setting
-from flask_jobs.secrets.spellings import SHORTEST
+from flask_jobs.masking import places, spellings
+from flask_jobs.masking.secret_names import is_secret, is_secret_setting
+from flask_jobs.masking.spellings import SHORTEST
 
 MASK = "********"
+
+Name: TypeAlias = tuple[str | int, ...]
+"""A setting's name, followed by the keys and indexes that lead to a value inside it."""
 
 # These are only ever added to, by single calls, and so need no lock that a fork could inherit.
 _spellings: set[str] = set()

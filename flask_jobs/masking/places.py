@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from flask_jobs.secrets.secret_names import HINT, is_secret
+from flask_jobs.masking.secret_names import HINT, is_secret
 
 Span = tuple[int, int]
 
