@@ -12,12 +12,13 @@ from tests.benchmarks.publishing import publish
 from tests.benchmarks.sampling import sample_all
 from tests.support.processes import PROJECT_ROOT
 
-MEASURES = [
-    *against_peers.MEASURES,
-    *against_itself.MEASURES,
-    *of_workflows.MEASURES,
-    *of_sharing.MEASURES,
-]
+SECTIONS = {
+    "Beside other libraries": against_peers.MEASURES,
+    "Under load, and with a large database": against_itself.MEASURES,
+    "Workflows and batches": of_workflows.MEASURES,
+    "Many jobs, keys and queues": of_sharing.MEASURES,
+}
+MEASURES = [measure for measures in SECTIONS.values() for measure in measures]
 
 
 def parse_arguments():
@@ -65,15 +66,15 @@ def main():
     with Lab(arguments.scale) as lab:
         taken = {m.name: samples for m, samples in sample_all(lab, picked, arguments.repeats)}
     good = {name: samples for name, samples in taken.items() if samples}
-    results = [(measure, good[measure.name]) for measure in picked if measure.name in good]
+    rows = table.rows_of((m, good[m.name]) for m in picked if m.name in good)
 
-    print(f"\n{table.render(results, aligned=True)}\n")
+    print(f"\n{table.render(rows, aligned=True)}\n")
     if arguments.scale != 1:
         print(f"Counts and durations were {arguments.scale:g} times those named.")
-    verdicts = [table.verdict(row, s) for m, s in results for row in m.rows if row.target]
+    verdicts = [table.verdict(row, samples) for row, samples in rows if row.target]
     print(f"{sum(verdicts)} of {len(verdicts)} targets met, in {time.monotonic() - began:.0f} s.")
     if arguments.write and good:
-        publish(PROJECT_ROOT, MEASURES, good, description, flush)
+        publish(PROJECT_ROOT, SECTIONS, good, description, flush)
     if failed := [name for name in taken if name not in good]:
         sys.exit(f"These measures failed, as shown above: {', '.join(failed)}")
 

@@ -38,7 +38,13 @@ def _request_cost():
         "request-cost",
         {mode: partial(experiment, mode=mode) for mode in ("timer", "request", "control")},
         [
-            Row(f"{label}, timer mode", "%", Figure("timer", "cost"), target=under(2)),
+            Row(
+                f"{label}, timer mode",
+                "%",
+                Figure("timer", "cost"),
+                target=under(2),
+                is_headline=True,
+            ),
             Row(f"{label}, request mode", "%", Figure("request", "cost"), target=under(5)),
             Row(f"{label}, by nothing (the method's error)", "%", Figure("control", "cost")),
         ],
@@ -92,7 +98,13 @@ def _recovery(kind):
         f"recovery-{SUFFIXES[kind]}",
         {case: partial(experiment, has_sibling="sibling" in case) for case in bounds},
         [
-            Row(f"{kind} rescue by {case}", "s", Figure(case, "seconds"), target=under(bound))
+            Row(
+                f"{kind} recovery from `kill -9`, by {case}",
+                "s",
+                Figure(case, "seconds"),
+                target=under(bound),
+                is_headline="sibling" in case,
+            )
             for case, bound in bounds.items()
         ],
     )

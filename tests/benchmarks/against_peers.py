@@ -10,9 +10,12 @@ from tests.benchmarks.systems import OURS
 KINDS = (SQLITE, POSTGRESQL)
 
 
-def _rate_row(label, peer, factor, chart_label, figure="rate"):
+def _rate_row(label, peer, factor, chart_label, figure="rate", *, is_headline=False):
     ours, other = Figure(OURS, figure), Figure(peer, figure)
-    return Row(label, "runs/s", ours, other, at_least(factor), chart_label=chart_label)
+    target = at_least(factor)
+    return Row(
+        label, "runs/s", ours, other, target, chart_label=chart_label, is_headline=is_headline
+    )
 
 
 def _drain(name, kind, count, jobs, factors, **options):
@@ -22,7 +25,10 @@ def _drain(name, kind, count, jobs, factors, **options):
     return Measure(
         name,
         {system: partial(experiment, system=system) for system in (OURS, *factors)},
-        [_rate_row(label, peer, factor, short) for peer, factor in factors.items()],
+        [
+            _rate_row(label, peer, factor, short, is_headline=not options)
+            for peer, factor in factors.items()
+        ],
     )
 
 
@@ -33,7 +39,7 @@ def _enqueue(singles=5_000, batch=20_000):
         "enqueue",
         {system: partial(experiment, system=system) for system in (OURS, "huey")},
         [
-            _rate_row(one, "huey", 0.9, "SQLite enqueue", "enqueue"),
+            _rate_row(one, "huey", 0.9, "SQLite enqueue", "enqueue", is_headline=True),
             _rate_row(many, "huey", 5, "SQLite enqueue_many", "enqueue_many"),
         ],
     )
@@ -51,6 +57,7 @@ def _start(name, where, kinds, *, same_process):
             Figure("Procrastinate", p),
             at_most(1),
             chart_label=f"{kind} enqueue to start, {p}" * (not same_process),
+            is_headline=same_process and p == "p50",
         )
         for kind in kinds
         for p in ("p50", "p99")
@@ -91,7 +98,15 @@ def _idle():
     peer, bare = Figure("Procrastinate", "cpu"), Figure("bare Flask", "memory")
     cpu = [Row(f"Idle CPU, {k}", "%", Figure(k, "cpu"), peer, at_most(2)) for k in KINDS]
     memory = [
-        Row(f"Idle memory, {k}", "MiB", Figure(k, "memory"), bare, target, by_excess=True)
+        Row(
+            f"Idle memory, {k}",
+            "MiB",
+            Figure(k, "memory"),
+            bare,
+            target,
+            by_excess=True,
+            is_headline=True,
+        )
         for k, target in ((SQLITE, at_most(20)), (POSTGRESQL, None))
     ]
     return Measure("idle", cases, cpu + memory, mostly_waits=True)

@@ -43,6 +43,8 @@ class Row:
     by_excess: bool = False
     chart_label: str = ""
     """Given for the rows that the chart shows."""
+    is_headline: bool = False
+    """Whether the manual shows it in its first table, among the figures that a user chooses by."""
 
     def outcome(self, samples):
         ours = median(values(samples, self.ours))

@@ -29,6 +29,7 @@ def _steps(kind):
                 Figure("DBOS", "rate"),
                 target,
                 chart_label=f"{kind} workflows",
+                is_headline=True,
             )
         ],
     )

@@ -1,34 +1,48 @@
-"""Keeps the latest samples of each measure, and writes the docs' table and chart from them."""
+"""Keeps the latest samples of each measure, and writes the docs' tables and chart from them."""
 
 import json
 from collections import defaultdict
 
 from tests.benchmarks import chart, table
 
-_START, _END = "<!-- results: start -->", "<!-- results: end -->"
 _IMAGE = "![Speed of Flask-Jobs as a multiple of each peer's](images/performance.svg)"
 
 
-def publish(root, measures, new, machine, flush):
+def publish(root, sections, new, machine, flush):
     """`new` has samples by the name of their measure. The other measures keep their last ones."""
     store, page = root / "tests/benchmarks/results.json", root / "docs/performance.md"
     kept = json.loads(store.read_text("utf-8")) if store.exists() else {}
     for name, samples in new.items():
         kept[name] = {"machine": machine, "flush": flush, "samples": samples}
+    measures = [measure for section in sections.values() for measure in section]
     # Samples of cases that have since been renamed no longer fit their rows.
     known = [m for m in measures if m.name in kept and kept[m.name]["samples"].keys() == {*m.cases}]
     kept = {measure.name: kept[measure.name] for measure in known}
     store.write_text(json.dumps(kept, indent=1) + "\n", "utf-8")
 
     results = [(measure, kept[measure.name]["samples"]) for measure in known]
-    blocks = [table.render(results), *_machine_lines(kept)]
+    headlines = [table.render(pair for pair in table.rows_of(results) if pair[0].is_headline)]
     if bars := chart.bars_of(results):
         (root / "docs/images").mkdir(exist_ok=True)
         (root / "docs/images/performance.svg").write_text(chart.draw(bars), "utf-8")
-        blocks.insert(0, _IMAGE)
-    before, rest = page.read_text("utf-8").split(_START)
-    _, after = rest.split(_END)
-    page.write_text("\n\n".join([before + _START, *blocks, _END + after]), "utf-8")
+        headlines.append(_IMAGE)
+    text = _filled(page.read_text("utf-8"), "headlines", [*headlines, *_machine_lines(kept)])
+    page.write_text(_filled(text, "results", _sections(sections, results)), "utf-8")
+
+
+def _sections(sections, results):
+    """A heading and a table for each, with the rows that are not headlines."""
+    for title, measures in sections.items():
+        rows = table.rows_of(result for result in results if result[0] in measures)
+        yield f"### {title}"
+        yield table.render((row, samples) for row, samples in rows if not row.is_headline)
+
+
+def _filled(text, name, blocks):
+    """The page, with `blocks` between the two comments that have this name."""
+    start, end = f"<!-- {name}: start -->", f"<!-- {name}: end -->"
+    before, rest = text.split(start)
+    return "\n\n".join([before + start, *blocks, end + rest.split(end)[1]])
 
 
 def _machine_lines(kept):

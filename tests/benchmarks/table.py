@@ -13,10 +13,15 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{round(value, 3):.3g}"
 
 
-def render(results, *, aligned=False):
+def rows_of(results):
     """`results` are pairs of a measure and its samples."""
+    return [(row, samples) for measure, samples in results for row in measure.rows]
+
+
+def render(rows, *, aligned=False):
+    """`rows` are pairs of a row and the samples of its measure."""
     lines = [_HEADINGS, ["---"] * len(_HEADINGS)]
-    lines += [_cells(row, samples) for measure, samples in results for row in measure.rows]
+    lines += [_cells(row, samples) for row, samples in rows]
     widths = [max(map(len, column)) if aligned else 0 for column in zip(*lines, strict=True)]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
