@@ -134,10 +134,15 @@ class _Delivery(logging.NullHandler):
 
 
 def _app_loggers(app: Flask | None) -> list[logging.Logger]:
-    """Not `app.logger`, which adds a handler if it is read before the app has set up logging."""
     if app is None and has_app_context():
         app = current_app
-    return [logging.getLogger(each.name) for each in ([app] if app else list(apps))]
+    return [_logger_of(each) for each in ([app] if app else list(apps))]
+
+
+def _logger_of(app: Flask) -> logging.Logger:
+    """Not `app.logger`, which adds a handler if it is read before the app has set up logging."""
+    assigned = vars(app).get("logger")
+    return assigned if isinstance(assigned, logging.Logger) else logging.getLogger(app.name)
 
 
 def handlers_of(first: logging.Logger) -> list[logging.Handler]:

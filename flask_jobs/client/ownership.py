@@ -18,6 +18,7 @@ from flask_jobs.model.errors import WrongDatabase
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import default_file, key_values, transfer
 from flask_jobs.store.database import Database
+from flask_jobs.store.location import app_file
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.transaction import Transaction
 
@@ -28,32 +29,37 @@ _MAKER = "jobs.made_in"
 @dataclass(frozen=True)
 class Owner:
     modules: list[str]
-    """Those that make the app. A web server and a worker script may each have one."""
+    """Those that the app is named after. A web server and a worker script may each have one."""
+    makers: list[str]
+    """Those that make the app and keep it. They tell apart two apps that share a factory."""
     jobs: dict[str, str]
     """The module of each job."""
-    own_jobs: dict[str, str]
-    """Those declared in the file that makes the app. In another file, they mean another app."""
-    schema: str | None
-    """Where the app's own tables are, which tells staging from production in one database."""
+    tables: dict[str, str]
+    """The "schema" or "file" that the app's own tables are in. It tells staging from production."""
 
     def is_same_app(self, other: "Owner") -> bool:
-        if self.schema and other.schema and self.schema != other.schema:
+        if any(self.tables.get(kind, name) != name for kind, name in other.tables.items()):
             return False
-        if not _agree(self.own_jobs, other.own_jobs):
-            return False
-        if any(_is_same_module(a, b) for a in self.modules for b in other.modules):
-            return True
-        return bool(self.jobs.keys() & other.jobs.keys()) and _agree(self.jobs, other.jobs)
+        has_same_name = _overlap(self.modules, other.modules)
+        if _agree(self.jobs, other.jobs):
+            return has_same_name or bool(self.jobs.keys() & other.jobs.keys())
+        # A job has moved to another module, unless this is another app's job of the same name.
+        is_made_elsewhere = self.makers and other.makers and not _overlap(self.makers, other.makers)
+        return has_same_name and not is_made_elsewhere
 
     def joined_by(self, other: "Owner") -> "Owner":
-        modules = list(dict.fromkeys(self.modules + other.modules))
-        unmoved = {job: module for job, module in self.own_jobs.items() if job not in other.jobs}
-        own_jobs = unmoved | other.own_jobs
-        return Owner(modules, self.jobs | other.jobs, own_jobs, other.schema or self.schema)
+        return Owner(
+            list(dict.fromkeys(self.modules + other.modules)),
+            list(dict.fromkeys(self.makers + other.makers)),
+            self.jobs | other.jobs,
+            other.tables or self.tables,
+        )
 
     def __str__(self) -> str:
-        name = next(iter(self.own_jobs.values()), self.modules[0])
-        return repr(name) + (f" in the schema {self.schema!r}" if self.schema else "")
+        module, maker = self.modules[0], (self.makers or self.modules)[0]
+        made_in = f" (made in {maker!r})" if maker != module else ""
+        where = "".join(f" in the {kind} {name!r}" for kind, name in self.tables.items())
+        return f"{module!r}{made_in}{where}"
 
 
 class DefaultDatabaseGuard:
@@ -68,13 +74,13 @@ class DefaultDatabaseGuard:
     def check(self, database: Database) -> None:
         if (version := self._registry.version) == self._checked_version:
             return
+        me = _describe(self._app, self._registry, database)
+        if self._checked_version is None:
+            _refuse_to_leave_work_behind(self._app, me, database)
         if isinstance(database, SQLite):
             _refuse_to_repeat_work(database)
             default_file.note(self._app, database.path)
-        elif self._checked_version is None:
-            _refuse_to_leave_work_behind(self._app, database)
         if self._registry.definitions:  # A sender has no jobs, and may use any database.
-            me = _describe(self._app, self._registry, database)
             owner = database.peek(_stored_owner)
             if owner != _owner_after(owner, me, database):
                 database.write_unguarded(
@@ -114,17 +120,26 @@ def _refuse_to_repeat_work(database: SQLite) -> None:
         )
 
 
-def _refuse_to_leave_work_behind(app: Flask, database: Database) -> None:
+def _refuse_to_leave_work_behind(app: Flask, me: Owner, database: Database) -> None:
+    """The default follows the app's own database, to PostgreSQL or to another folder."""
     path = default_file.last_used(app, default_file.file_name(database.namespace))
+    is_file = isinstance(database, SQLite)
+    if isinstance(database, SQLite) and database.path == path:
+        return
     if not path.is_file() or not database.peek(transfer.is_unused):
         return
     with closing(SQLite(path, namespace=database.namespace)) as former:
-        if former.stored_format() and former.peek(transfer.has_work):
-            raise WrongDatabase(
-                f"The app's jobs have moved with its database to {database.label}, but {path} "
-                "still has unfinished runs or edited schedules. Run `flask jobs transfer` to bring "
-                "them along, or delete that file to start without them."
-            )
+        if not (former.stored_format() and former.peek(transfer.has_work)):
+            return
+        if is_file and (owner := former.peek(_stored_owner)) and not owner.is_same_app(me):
+            return  # Two apps of one folder have their files in different places.
+    command = f"restore {path}" if is_file else "transfer"
+    raise WrongDatabase(
+        f"The app's jobs have moved with its database to {database.label}, but {path} still has "
+        f"unfinished runs or edited schedules. Run `flask jobs {command}` to bring them along, or "
+        "delete that file to start without them. If a second copy of the app is still using it, "
+        "give this one a JOBS_NAMESPACE."
+    )
 
 
 def _describe(app: Flask, registry: Registry, database: Database) -> Owner:
@@ -132,9 +147,24 @@ def _describe(app: Flask, registry: Registry, database: Database) -> Owner:
         name: _module_name(getattr(inspect.unwrap(job.target), "__module__", None) or "")
         for name, job in registry.definitions.items()
     }
-    maker = _module_name(app.extensions[_MAKER])
-    own_jobs = {job: module for job, module in jobs.items() if module == maker}
-    return Owner([_module_name(app.import_name)], jobs, own_jobs, database.app_schema())
+    maker = app.extensions[_MAKER]
+    # A server or the `flask` command may have called the factory. Those are no part of the app.
+    keeps_app = any(value is app for value in list(_globals_of(maker).values()))
+    makers = [name] if (name := _module_name(maker)) in jobs.values() or keeps_app else []
+    return Owner([_module_name(app.import_name)], makers, jobs, _own_tables(app, database))
+
+
+def _globals_of(module: str) -> dict[str, object]:
+    return vars(sys.modules[module]) if module in sys.modules else {}
+
+
+def _own_tables(app: Flask, database: Database) -> dict[str, str]:
+    if not isinstance(database, SQLite):
+        return {"schema": schema} if (schema := database.app_schema()) else {}
+    # The instance folder is one project's own. In any other, several may keep their data.
+    is_shared = database.path != default_file.in_instance_folder(app, database.path.name)
+    file = app_file(app)
+    return {"file": Path(file).name} if file and is_shared else {}
 
 
 def _module_name(name: str) -> str:
@@ -159,6 +189,10 @@ def _is_named_after(name: str, path: Path) -> bool:
 def _agree(one: dict[str, str], other: dict[str, str]) -> bool:
     """Whether each job that both have is in the same module."""
     return all(_is_same_module(one[job], other[job]) for job in one.keys() & other.keys())
+
+
+def _overlap(one: list[str], other: list[str]) -> bool:
+    return any(_is_same_module(a, b) for a in one for b in other)
 
 
 def _is_same_module(one: str, other: str) -> bool:

@@ -13,6 +13,7 @@ from flask_jobs import stack
 from flask_jobs.log import logger
 
 _RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)
+_NOTE = ".location"
 
 
 def file_name(namespace: str | None) -> str:
@@ -22,7 +23,10 @@ def file_name(namespace: str | None) -> str:
 def in_instance_folder(app: Flask, name: str) -> Path:
     """The file of that name in the instance folder, whichever folder the app was started from."""
     usual, as_flask_has_it = _instance_folder(app) / name, Path(app.instance_path, name)
-    return as_flask_has_it if as_flask_has_it.exists() and not usual.exists() else usual
+    if usual.exists() or not as_flask_has_it.exists():
+        return usual
+    # A file in the working directory is kept, unless a project that lives there has noted it.
+    return usual if as_flask_has_it.with_suffix(_NOTE).exists() else as_flask_has_it
 
 
 def choose(app: Flask, name: str, app_file: str | None) -> Path:
@@ -36,6 +40,10 @@ def choose(app: Flask, name: str, app_file: str | None) -> Path:
 def why_a_new_one_is_unsafe(path: Path) -> str | None:
     if os.environ.get("WEBSITE_SITE_NAME"):
         return "WEBSITE_SITE_NAME is set, and on Azure App Service the disk is temporary or shared"
+    return why_a_deploy_loses(path)
+
+
+def why_a_deploy_loses(path: Path) -> str | None:
     if _RELEASE_FOLDER.search(real := path.resolve().as_posix()):
         return f"{real} is in the folder of one release, and the next would start without it"
     return None
@@ -47,11 +55,12 @@ def log_creation(path: Path) -> None:
 
 
 def note(app: Flask, path: Path) -> None:
-    """Write down where the app's file is, if that is not the instance folder."""
+    """Write down in the instance folder where the app's file is."""
+    folder, noted = _instance_folder(app), _note_of(app, path.name)
     with suppress(OSError, ValueError):
-        if last_used(app, path.name) != path:
-            _instance_folder(app).mkdir(parents=True, exist_ok=True)
-            _note_of(app, path.name).write_text(f"{path}\n", encoding="utf-8")
+        if not noted.exists() or last_used(app, path.name) != path:
+            folder.mkdir(parents=True, exist_ok=True)
+            noted.write_text(f"{path.name if path.parent == folder else path}\n", encoding="utf-8")
 
 
 def last_used(app: Flask, name: str) -> Path:
@@ -59,11 +68,11 @@ def last_used(app: Flask, name: str) -> Path:
     usual, noted = in_instance_folder(app, name), _note_of(app, name)
     if usual.exists() or not noted.exists():
         return usual
-    return Path(noted.read_text(encoding="utf-8-sig").strip())
+    return noted.parent / noted.read_text(encoding="utf-8-sig").strip()
 
 
 def _note_of(app: Flask, name: str) -> Path:
-    return (_instance_folder(app) / name).with_suffix(".location")
+    return (_instance_folder(app) / name).with_suffix(_NOTE)
 
 
 def _instance_folder(app: Flask) -> Path:

@@ -47,8 +47,8 @@ def groups(db: Transaction, where: RunFilter, limit: int) -> tuple[list[FailureC
         limit=limit,
         **parameters,
     )
-    group_count, run_count = rows[0][4:] if rows else (0, 0)
-    return [FailureCount(*row[:4]) for row in rows], group_count, int(run_count)
+    *_, group_count, run_count = rows[0] if rows else (0, 0)
+    return [FailureCount(*group) for *group, _, _ in rows], group_count, int(run_count)
 
 
 def _digest(*texts: str) -> str:

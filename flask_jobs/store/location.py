@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _KEY = "JOBS_DATABASE_URL"
 _POSTGRESQL = ("postgresql", "postgres")
 _EXAMPLES = "'postgresql://user:password@host/shop' or 'sqlite:///jobs.sqlite3'"
+_KEPT_FILE = "'sqlite:////var/lib/shop/jobs.sqlite3'"
 _TEMPORARY_DISK = {
     "DYNO": "Heroku",
     "K_SERVICE": "Cloud Run or Knative",
@@ -59,20 +60,23 @@ def choose_database(app: Flask, settings: Settings) -> Database:
     if _backend(url) in _POSTGRESQL:
         options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS") or {}
         return _postgresql(app, url, "SQLALCHEMY_DATABASE_URI", options, keywords)
-    urls = [(key, url) for key, url in _urls_of(app) if url]
-    for key, url in urls:
-        if _backend(url) != "sqlite":
+    for key, url in _urls_of(app):
+        if url and _backend(url) != "sqlite":
             raise _needs_url(f"{key} names a database server, which other hosts may share")
     for variable, platform in _TEMPORARY_DISK.items():
         if os.environ.get(variable):
             raise _needs_url(f"{variable} is set, and on {platform} the disk is temporary")
-    app_file = _sqlite_file(urls[0][1]) if urls else None
-    path = default_file.choose(app, default_file.file_name(settings.namespace), app_file)
+    path = default_file.choose(app, default_file.file_name(settings.namespace), app_file(app))
     if not path.exists() and (reason := default_file.why_a_new_one_is_unsafe(path)):
         raise _needs_url(reason)
     database = SQLite(path, **keywords)
     database.on_created = lambda: default_file.log_creation(path)
     return database
+
+
+def app_file(app: Flask) -> str | None:
+    """The SQLite file of the app's own main database, as its URL names it."""
+    return next((_sqlite_file(url) for _, url in _urls_of(app) if url), None)
 
 
 def is_chosen_by_default(app: Flask) -> bool:
@@ -123,7 +127,11 @@ def _database_at(
         raise InvalidValue(
             key, "name a file, such as 'sqlite:///jobs.sqlite3'. Memory is not kept."
         )
-    return SQLite(default_file.in_instance_folder(app, file), durable=durable, **keywords)
+    path = default_file.in_instance_folder(app, file)
+    is_new_and_relative = not (path.exists() or Path(file).is_absolute())
+    if durable and is_new_and_relative and (reason := default_file.why_a_deploy_loses(path)):
+        raise InvalidValue(key, f"{reason}. Give a full path, such as {_KEPT_FILE}.")
+    return SQLite(path, durable=durable, **keywords)
 
 
 def _context_of(app: Flask) -> AbstractContextManager[object]:
@@ -175,8 +183,8 @@ def _needs_url(reason: str) -> InvalidValue:
     return InvalidValue(
         _KEY,
         f"it must be set, because {reason}, so a local file could lose or repeat runs. Give a "
-        "PostgreSQL URL, or a file on a disk that is kept, such as 'sqlite:////var/lib/shop/"
-        "jobs.sqlite3', if there is one host.",
+        f"PostgreSQL URL, or a file on a disk that is kept, such as {_KEPT_FILE}, if there is "
+        "one host.",
     )
 
 

@@ -13,7 +13,8 @@ from flask_jobs.model.stats import BOUNDS, ENDINGS, UNTIMED, WAIT, Figures, Peri
 from flask_jobs.store.transaction import Transaction
 
 _SUMS = ("runs", "seconds")
-_COLUMNS = ("span", "minute", "shard", "job", "queue", "measure", "bucket", *_SUMS)
+_LABELS = ("job", "queue", "measure", "bucket")
+_COLUMNS = ("span", "minute", "shard", *_LABELS, *_SUMS)
 _FRESH, _ALL_TIME = 0, 2**30
 _FOLDS = ((_FRESH, 1, 1), (1, 61, 60), (60, 25 * 60, 240), (240, 8 * 24 * 60, _ALL_TIME))
 """Each is `(span, age, into)` in minutes: rows of `span` that are `age` old merge into `into`."""
@@ -76,7 +77,7 @@ def fold(db: Transaction) -> None:
         # One statement reads and deletes, or what another transaction adds meanwhile would be lost.
         rows = db.rows(
             f"""DELETE FROM flask_jobs.stats WHERE span = :span AND minute < :before
-            RETURNING minute, {", ".join(_COLUMNS[3:])}""",
+            RETURNING minute, {", ".join(_LABELS + _SUMS)}""",
             span=span,
             before=int(db.now // 60) - age,
         )

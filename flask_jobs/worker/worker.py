@@ -202,7 +202,7 @@ class Worker:
             # A run that has ended must not look unfinished, or its schedule would skip the slot.
             self._outcomes.store()
             fired = self._poller.fire_slots()
-            self._skipped_slots.log(fired.ended + fired.new)
+            self._skipped_slots.log(fired.ended + fired.new, time.monotonic())
             self._signals.send(signals_for(fired.ended, fired.new))
 
     def _work_on_fan_outs(self) -> None:

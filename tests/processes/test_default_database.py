@@ -187,6 +187,8 @@ def test_each_release_finds_the_file_beside_the_apps_own_or_is_refused(tmp_path,
     first, second = (write(tmp_path / "releases" / n / "app.py").parent for n in "12")
     (current := tmp_path / "current").symlink_to(first)
     assert "JOBS_DATABASE_URL: it must be set" in flask("app", "count", cwd=current, code=1)
+    relative = {"FLASK_JOBS_DATABASE_URL": "sqlite:///jobs.sqlite3"}
+    assert "Give a full path" in flask("app", "count", cwd=current, env=relative, code=1)
 
     env = {"FLASK_SQLALCHEMY_DATABASE_URI": f"sqlite:///{tmp_path}/shared/shop.db"}
     assert f"{tmp_path}/shared/jobs.sqlite3" in flask("app", "count", cwd=current, env=env)
@@ -226,14 +228,55 @@ def test_two_apps_that_one_factory_makes_are_two(tmp_path, flask):
     for name in ("shop", "blog"):
         write(tmp_path / f"{name}.py", APP.replace("Flask({name})", "__import__('factory').make()"))
     assert "runs: 1" in flask("shop", "count", cwd=tmp_path)
-    assert "belongs to the app 'shop'" in flask("blog", "count", cwd=tmp_path, code=1)
+    assert "(made in 'shop')" in flask("blog", "count", cwd=tmp_path, code=1)
+
+
+def test_a_job_in_another_module_is_a_move_only_where_the_same_file_makes_the_app(tmp_path, flask):
+    write(tmp_path / "factory.py", "import flask\ndef make(): return flask.Flask(__name__)")
+
+    def write_app(name, tasks):
+        write(tmp_path / f"{tasks}.py", "def delete_user(user_id): ...")
+        source = APP.replace("Flask({name})", "__import__('factory').make()")
+        declared = f"import {tasks}\ndelete_user = jobs.job({tasks}.delete_user)"
+        source = source.replace("@jobs.job\ndef delete_user(user_id: int): ...", declared)
+        write(tmp_path / f"{name}.py", source)
+        return name
+
+    assert "runs: 1" in flask(write_app("shop", "tasks"), "count")
+    assert "runs: 2" in flask(write_app("shop", "shop_tasks"), "count")
+    assert "(made in 'shop')" in flask(write_app("blog", "blog_tasks"), "count", code=1)
+
+
+def test_two_projects_with_their_own_files_in_one_folder_are_two_apps(tmp_path, flask):
+    def count(name, **options):
+        env = {"FLASK_SQLALCHEMY_DATABASE_URI": f"sqlite:///{tmp_path}/{name}.db"}
+        return flask(
+            "app", "count", cwd=write(tmp_path / name / "app.py").parent, env=env, **options
+        )
+
+    count("shop")
+    assert "belongs to the app 'app' in the file 'shop.db'" in count("blog", code=1)
+
+
+def test_a_move_to_another_folder_stops_until_the_jobs_are_brought_along(tmp_path, flask):
+    write(tmp_path / "app.py")
+    before, after = (
+        {"FLASK_SQLALCHEMY_DATABASE_URI": f"sqlite:///{tmp_path}/{folder}/shop.db"}
+        for folder in ("old", "new")
+    )
+    flask("app", "count", env=before)
+
+    former = tmp_path / "old" / "jobs.sqlite3"
+    assert f"flask jobs restore {former}" in flask("app", "count", env=after, code=1)
+    flask("app", "jobs", "restore", former, env=after)
+    assert flask("app", "count", env=after) == "runs: 2\n"
 
 
 def test_an_app_keeps_its_file_when_started_in_another_apps_folder(tmp_path, python):
     shop, blog = (write(tmp_path / name / "app.py") for name in ("shop", "blog"))
-    for app in (shop, shop, blog):
-        python(app, cwd=app.parent)
-    assert "runs: 2" in python(blog, cwd=shop.parent)
+    python(shop, cwd=shop.parent)
+    assert "runs: 1" in python(blog, cwd=shop.parent)
+    assert "runs: 2" in python(blog, cwd=blog.parent)
 
 
 def test_a_later_release_knows_the_file_that_a_move_would_leave(tmp_path, flask, postgres_url):

@@ -28,6 +28,7 @@ OURS = "logging.getLogger('flask_jobs')"
         (CONFIG % "**FILE, 'root': {'handlers': ['file']}", 1, 0),
         (CONFIG % "**FILE, 'loggers': {'app': {'handlers': ['file']}}", 1, 0),
         ("app.logger.addHandler(to_file())", 1, 1),
+        ("app.logger = logging.getLogger('shop'); app.logger.addHandler(to_file())", 1, 0),
         ("app.logger.handlers[0].addFilter(lambda record: request.url)", 0, 1),
         ("app.logger.addFilter(lambda record: request.url)", 0, 1),
         ("app.logger.name; logging.basicConfig()", 0, 1),
