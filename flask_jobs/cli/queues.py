@@ -8,8 +8,14 @@ import click
 from flask_jobs.cli import schedules, terminal
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client.client import Client
-from flask_jobs.client.queues import DEPTH_CAP, Queues, job_to_pause_or_resume, read_pauses
-from flask_jobs.model.errors import NotFound, did_you_mean
+from flask_jobs.client.queues import (
+    DEPTH_CAP,
+    Queues,
+    job_to_pause_or_resume,
+    read_pauses,
+    warning_about,
+)
+from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.serializers import pauses_data
 from flask_jobs.schedules.api import Schedules
@@ -84,17 +90,14 @@ def _change_queues(
 ) -> None:
     """Pause or resume these queues and jobs or, if none are given, all of them."""
     stored = Queues(client)
-    known = [queue.name for queue in stored.list()]
-    for job in [
-        job_to_pause_or_resume(client, name) for name in jobs
-    ]:  # A typing mistake changes nothing.
+    found = [job_to_pause_or_resume(client, name) for name in jobs]  # A typo changes nothing.
+    for job in found:
         (stored.pause_job if is_pause else stored.resume_job)(job)
     for queue in queues:
+        warning = warning_about(client, queue)
         (stored.pause if is_pause else stored.resume)(queue)
-        if queue.strip() not in known:
-            terminal.note(
-                f"No job of this app uses the queue {queue!r}.{did_you_mean(queue, known)}"
-            )
+        if warning:
+            terminal.note(warning)
     if not (queues or jobs):
         (stored.pause_all if is_pause else stored.resume_all)()
 

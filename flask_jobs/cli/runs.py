@@ -13,7 +13,7 @@ from flask_jobs.client import commands
 from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import NameInUse, Run
-from flask_jobs.client.runs import Runs
+from flask_jobs.client.runs import Runs, whole_id
 from flask_jobs.client.selection import Selection
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import Refused
@@ -74,6 +74,7 @@ def matching(client: Client, **query: Any) -> list[Run]:
 
 
 def _typed(client: Client, filters: dict[str, Any]) -> dict[str, Any]:
+    filters = filters | {"parent": whole_id(client, filters["parent"])}
     if filters["since"] is None:
         return filters
     now = datetime.now(stored_zone(client.settings.timezone))

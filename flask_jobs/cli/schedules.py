@@ -21,7 +21,10 @@ from flask_jobs.monitoring.unmasking import with_real_arguments
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.schedules.schedule import Schedule
 
-_OPTIONS_SHOWN = ("catch_up", "overlap", "keep_last", "attempts", "queue", "priority", "host")
+_OPTIONS_SHOWN = (
+    *("catch_up", "overlap", "keep_last", "expect_within"),
+    *("attempts", "retry_in", "queue", "priority", "host"),
+)
 
 
 @click.command("list")
@@ -122,12 +125,16 @@ def _row(schedule: dict[str, Any]) -> dict[str, object]:
     }
 
 
+def _option(name: str, value: object) -> str:
+    return f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+
+
 def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) -> None:
     shown = Presenter(client).schedule(schedule) | {"upcoming": own(schedule.upcoming(count))}
     if as_json:
         terminal.print_json(shown)
         return
-    options = [f"{name}={shown[name]}" for name in _OPTIONS_SHOWN if shown[name] is not None]
+    options = [_option(name, shown[name]) for name in _OPTIONS_SHOWN if shown[name] is not None]
     terminal.print_fields(
         {
             "Schedule": shown["name"],

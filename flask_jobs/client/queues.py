@@ -7,7 +7,7 @@ from inspect import Signature
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import validators
-from flask_jobs.model.errors import Refused
+from flask_jobs.model.errors import Refused, did_you_mean
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
@@ -80,6 +80,14 @@ def job_called(client: Client, name: str) -> JobInfo:
     """A job of this app, or one that only other workers have."""
     name = validators.parse_value("job", name, validators.name)
     return client.database.read(client.catalog.find, name) or client.catalog.job(name)
+
+
+def warning_about(client: Client, queue: str) -> str | None:
+    """What to tell an operator who may have mistyped a queue. Ask before it is paused."""
+    known = [each.name for each in Queues(client).list()]
+    if queue.strip() in known:
+        return None
+    return f"No job of this app uses the queue {queue!r}.{did_you_mean(queue, known)}"
 
 
 def job_to_pause_or_resume(client: Client, name: str) -> JobInfo:

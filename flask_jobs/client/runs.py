@@ -92,3 +92,9 @@ def run_starting_with(client: Client, prefix: str) -> Run | None:
     if len(found) > 1:
         raise InvalidValue("run", f"several ids begin with {prefix}. Give more of it.")
     return Run(client, found[0]) if found else None
+
+
+def whole_id(client: Client, typed: str | None) -> str | None:
+    """The id that an operator has shortened, or else what they typed."""
+    run = run_starting_with(client, typed or "")
+    return run.id if run else typed

@@ -23,9 +23,11 @@ _SECONDS_TO_MARK_FAILURES = 5
 
 def _since(given: object) -> timedelta | datetime:
     is_date = isinstance(given, str) and re.match(r"\s*\d{4}-", given)
-    return validators.duration_or_moment(
-        datetime.fromisoformat(str(given).strip()) if is_date else given
-    )
+    if not is_date:
+        return validators.duration_or_moment(given)
+    if (moment := datetime.fromisoformat(str(given).strip())).tzinfo is None:
+        raise ValueError(f"{given!r} needs a time and a zone, as in 2030-01-31T09:00Z.")
+    return moment
 
 
 FILTERS: dict[str, validators.Parser] = {

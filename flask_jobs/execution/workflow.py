@@ -91,7 +91,7 @@ async def _sparing_other_steps(run_journal: Journal, work: Awaitable[R]) -> R:
 def _journal(method: str) -> Journal:
     if (claim := current_claim.get()) is None:
         raise JobsError(
-            f"current_run.{method} needs a run, and this function was called directly. Enqueue the "
-            "job, or in a test use job_tester."
+            f"current_run.{method} needs a run. Enqueue the job instead of calling it, or in a "
+            "test use job_tester. On a thread that the job has started, use current_run.carry."
         )
     return journal.of(claim)

@@ -22,6 +22,8 @@ _NUMBERS = re.compile(
         | \b(?:[a-z]+ed | said | says | gave | sent | got | with | returns | reply | response)
             [\ :=\[(]{{1,2}}(?:{_STATUSES})\b
         | \b[1-5]\d\d[\ :,]{{1,2}}(?:{_PHRASES}|Client\ Error|Server\ Error|from\b)
+        | :\ (?:{_STATUSES})\.?$
+        | \b(?-i:E(?:RR)?)[-_]?\d{{2,5}}\b(?!-\w)  # Such as E1001.
     )
     | -?\b[^\W\d]*\d\w*(?:[-.,:/+][^\W\d]*\d\w*)*  # A number, an id, a time or an address.
     """,

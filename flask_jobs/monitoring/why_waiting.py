@@ -1,7 +1,7 @@
 """Says in words why a queued run has not started."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
@@ -48,6 +48,13 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
 def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reason:
     if run.stage not in QUEUED_STAGES:
         return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
+    pause = pauses.get(db).holding(run.queue, job_names)
+    if reason := _why_not_ready(db, run):
+        return replace(reason, text=f"{reason.text} {pause}") if pause else reason
+    return Reason(pause) if pause else _why_not_taken(db, run)
+
+
+def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
     if run.is_waiting and (step := steps.get(db, run.id, run.at_step or 0)):
         return Reason(_wait(step, db.now))
     if run.parent and run.stage == Stage.BLOCKED and not dependencies.parents_of(db, run.id, 1):
@@ -62,8 +69,10 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
         return _parents(db, run)
     if run.run_at > db.now and run.stage == Stage.LATER:
         return Reason(_due(run, db.now))
-    if text := pauses.get(db).holding(run.queue, job_names):
-        return Reason(text)
+    return None
+
+
+def _why_not_taken(db: Transaction, run: RunRecord) -> Reason:
     fleet = Fleet(db)
     if text := fleet.why_none_is_eligible(run):
         return Reason(text)
@@ -111,7 +120,8 @@ def _time_left(until: float, now: float) -> str:
 
 def _parents(db: Transaction, run: RunRecord) -> Reason:
     others = "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
-    text = f"It starts once {others} succeeded."
+    ending = "finished" if run.option("when") == "finished" else "succeeded"
+    text = f"It starts once {others} {ending}."
     parents = dependencies.parents_of(db, run.id, _RUNS_NAMED)
     if ended := next((p for p in search.in_full(db, parents) if p.finished_at), None):
         text += f" Run {ended.id} is {ended.state}, so retry that one too."

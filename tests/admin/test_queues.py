@@ -16,6 +16,7 @@ def test_an_operator_pauses_a_queue_a_job_and_everything(admin, jobs, work, drai
     assert 'flask_jobs_job_paused{job_name="greet"} 1.0' in metrics
     assert admin.post("/queues/pause", json={"job": "gret"}).status_code == 404
     assert admin.post("/queues/pause", json={}).status_code == 400
+    assert "Did you mean 'default'?" in admin.post("/queues/pause", json={"queue": "defualt"}).text
 
     admin.press(admin.open("/queues"), "Resume them all")
     drain()

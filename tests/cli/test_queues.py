@@ -1,3 +1,6 @@
+from flask_jobs import current_run
+
+
 def test_queues_and_jobs_are_paused_and_resumed(jobs, cli):
     jobs.job(repr, queue="mail").enqueue(1)
 
@@ -29,3 +32,12 @@ def test_runs_are_found_by_time_and_by_the_start_of_an_id(jobs, cli):
     assert cli.json(f"show {second.id[:14].upper()}")["id"] == second.id
     assert "several ids begin with" in cli(f"cancel {first.id[:4]}", code=2).stderr
     assert jobs.runs.get(first.id[:14]) is None
+
+
+def test_children_are_found_by_the_start_of_their_parents_id(jobs, cli, drain):
+    child = jobs.job(repr)
+    parent = jobs.job(lambda: len(current_run.gather("all", [child.prepare(1)])), name="all")
+    run = parent.enqueue()
+    drain()
+
+    assert [shown["job"] for shown in cli.json(f"runs --parent {run.id[:-2]}")] == ["repr"]

@@ -90,3 +90,11 @@ def test_every_field_has_an_option(cli):
     text = cli("schedule --help").stdout
 
     assert [f for f in SCHEDULE_FIELDS if f"--{f.replace('_', '-')} " not in text] == []
+
+
+def test_changing_one_field_keeps_and_shows_the_others(jobs, cli):
+    cli("schedule feed 1 --job digest --every 6h --starting-at 01:00 --host a,b --retry-in 10s,5m")
+    text = cli("schedule feed --every 2h --expect-within 1d").stdout
+
+    assert jobs.schedules.get("feed").starting_at.hour == 1
+    assert "expect_within=1d, retry_in=10s,5m, host=a,b" in text

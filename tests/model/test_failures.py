@@ -17,6 +17,8 @@ LONG = "x" * 400
         ("OSError: [Errno 104] lost", "OSError: [Errno 110] lost"),
         ("Fail: Gateway said 503", "Fail: Gateway said 402"),
         ("HTTPError: 503", "HTTPError: 402"),
+        ("Fail: Unexpected answer from gateway: 503", "Fail: Unexpected answer from gateway: 402"),
+        ("Fail: Card declined (E1001)", "Fail: Card declined (E2002)"),
         ("SMTPDataError: (451, b'no')", "SMTPDataError: (550, b'no')"),
         ("Fail: error_code=13", "Fail: error_code=14"),
         ("DatabaseError: ORA-00001", "DatabaseError: ORA-12541"),

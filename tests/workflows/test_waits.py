@@ -228,3 +228,24 @@ def test_a_notification_after_the_timeout_is_late_and_the_timeout_is_final(jobs,
     run.retry()
     tester.drain()
     assert run.refresh().state == "succeeded"
+
+
+def test_a_waiting_run_holds_no_place_under_concurrency(jobs, tester):
+    flow = jobs.job(lambda: current_run.wait_for("go"), name="flow", concurrency=1)
+    first, second = flow.enqueue_many([(), ()])
+    tester.drain()
+    second.notify("go")
+
+    assert tester.drain() == [second]
+    assert first.refresh().state == "queued"
+
+
+def test_the_reason_for_a_wait_names_a_pause_too(jobs, shop, tester):
+    flow = jobs.job(lambda: current_run.wait("rest", "1h"), name="flow")
+    run = flow.enqueue()
+    follower = flow.using(after=run, when="finished").enqueue()
+    tester.drain()
+    assert reason(shop, follower) == "It starts once another run has finished."
+
+    flow.pause()
+    assert reason(shop, run) == "It waits at 'rest' for another 1h. The job 'flow' is paused."

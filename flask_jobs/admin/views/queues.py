@@ -6,7 +6,14 @@ from flask import url_for
 from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
-from flask_jobs.client.queues import DEPTH_CAP, Queue, Queues, job_to_pause_or_resume, read_pauses
+from flask_jobs.client.queues import (
+    DEPTH_CAP,
+    Queue,
+    Queues,
+    job_to_pause_or_resume,
+    read_pauses,
+    warning_about,
+)
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.stats import PERIODS, Figures
@@ -31,8 +38,10 @@ def queues() -> Response:
 def steer_queues(command: str) -> Response:
     client, body, is_pause = requests.current_client(), requests.body(), command == "pause"
     stored, given = Queues(client), body.keys() & {"queue", "job", "all"}
+    warning = None
     if given == {"queue"}:
         name = validators.parse_value("queue", body["queue"], validators.name)
+        warning = warning_about(client, name)
         (stored.pause if is_pause else stored.resume)(name)
         subject = f"the queue {name}"
     elif given == {"job"}:
@@ -45,7 +54,7 @@ def steer_queues(command: str) -> Response:
     else:
         raise InvalidValue("body", 'give one of "queue", "job", or "all": true.')
     if is_pause:
-        news = f"Paused {subject}. Running attempts go on to their end."
+        news = f"Paused {subject}. {warning or 'Running attempts go on to their end.'}"
     else:
         news = f"Resumed {subject}."
     return responses.done(news, url_for(".queues"), paused=pauses_data(read_pauses(client)))
