@@ -5,7 +5,7 @@ from functools import partial
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
 from tests.benchmarks.experiments import async_runs, growth, recovery, throughput, web
 from tests.benchmarks.model import Figure, Measure, Row, at_least, under
-from tests.benchmarks.systems import OURS
+from tests.benchmarks.systems import OURS, WITHOUT_STATS
 
 SLOWDOWN = 1.3
 SUFFIXES = {SQLITE: "sqlite", POSTGRESQL: "postgres"}
@@ -28,6 +28,16 @@ def _processes():
         "processes",
         {case: partial(experiment, processes=count) for case, count in counts.items()},
         [row(f"PostgreSQL drain, {c}", "runs/s", "rate", c, baseline, at_least(1)) for c in others],
+    )
+
+
+def _stats_cost(kind):
+    experiment = partial(throughput.drain, kind=kind, count=50_000)
+    label = f"{kind} drain, keeping the admin's statistics"
+    return Measure(
+        f"stats-{SUFFIXES[kind]}",
+        {system: partial(experiment, system=system) for system in (OURS, WITHOUT_STATS)},
+        [row(label, "runs/s", "rate", OURS, WITHOUT_STATS, at_least(0.95))],
     )
 
 
@@ -127,6 +137,7 @@ MEASURES = [
     *map(_async_runs, SUFFIXES),
     *map(_recovery, SUFFIXES),
     _processes(),
+    *map(_stats_cost, SUFFIXES),
     _request_cost(),
     *map(_request_times, SUFFIXES),
     *map(_full_key, SUFFIXES),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tests.benchmarks.databases import value
 from tests.benchmarks.remote import PATIENCE, SampleFailed
-from tests.benchmarks.systems import OURS, RELEASED
+from tests.benchmarks.systems import OURS, RELEASED, WITHOUT_STATS
 
 
 class Probe(NamedTuple):
@@ -19,7 +19,7 @@ class Probe(NamedTuple):
 
 def probe_for(system, ids=None):
     """`ids` are the first and last of our runs that count."""
-    if system in (OURS, RELEASED):
+    if system in (OURS, RELEASED, WITHOUT_STATS):
         runs = "FROM flask_jobs.runs WHERE id BETWEEN '{}' AND '{}'".format(*ids)
         return Probe(
             # From the newest, which is the likeliest to be unfinished.

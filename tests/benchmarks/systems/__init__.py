@@ -8,10 +8,12 @@ from importlib import import_module
 THREADS = 4
 OURS = "Flask-Jobs"
 RELEASED = "Flask-Jobs 0.1.0"
+WITHOUT_STATS = "without statistics"
 
 _MODULES = {
     OURS: "ours",
     RELEASED: "ours",
+    WITHOUT_STATS: "ours_without_stats",
     "DBOS": "dbos",
     "huey": "huey",
     "Procrastinate": "procrastinate",
