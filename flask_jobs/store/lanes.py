@@ -9,6 +9,9 @@ from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.store.transaction import Transaction
 
 _ORDER = "priority DESC, run_at, id"
+# Only the index of keys has this order. Given `key = ...`, and one key that has most of the runs,
+# PostgreSQL would look for the others by reading the whole lane.
+_IN_KEY = f"AND key BETWEEN {{0}} AND {{0}} ORDER BY key, {_ORDER}"
 
 _LANES = f"""
 WITH RECURSIVE firsts (id) AS (
@@ -66,11 +69,10 @@ def front(
 
     Runs that must go alone are left out.
     """
-    of_key = " AND key = :key" if key else ""
-    up_to_priority = "" if from_rank is None else " AND priority <= :top"
+    up_to_priority = "" if from_rank is None else "AND priority <= :top"
     rows = db.rows(
-        f"""{_CANDIDATES} AND lane = :lane{of_key}{up_to_priority}
-        ORDER BY {_ORDER} LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        f"""{_CANDIDATES} AND lane = :lane {up_to_priority}
+        {_in_order(key)} LIMIT :limit FOR UPDATE SKIP LOCKED""",
         now=db.now,
         crashes=CRASHES_BEFORE_ALONE,
         lane=lane,
@@ -84,7 +86,7 @@ def front(
 def first_of(db: Transaction, in_lanes: list[Lane], key: str | None) -> str | None:
     """The first run of a key in any of these lanes, even if somebody else has it locked."""
     statement = f"""SELECT -priority, run_at, id FROM flask_jobs.runs
-        WHERE lane = :lane {"AND key = :key" if key else ""} ORDER BY {_ORDER} LIMIT 1"""
+        WHERE lane = :lane {_in_order(key)} LIMIT 1"""
     fitting = [lane.lane for lane in in_lanes if bool(lane.first_key) == bool(key)]
     firsts = [row for lane in fitting for row in db.rows(statement, lane=lane, key=key)]
     return min(firsts)[-1] if firsts else None
@@ -133,11 +135,15 @@ def firsts_of_keys(db: Transaction, lane: str, of_keys: list[str]) -> list[str]:
     """The id of the first run of each key that has one."""
     found = db.column(
         f"""SELECT (SELECT id FROM flask_jobs.runs
-            WHERE lane = :lane AND key = given.value AND crashes < :crashes
-            ORDER BY {_ORDER} LIMIT 1)
+            WHERE lane = :lane AND crashes < :crashes {_IN_KEY.format("given.value")} LIMIT 1)
         FROM unnest(CAST(:keys AS text[])) AS given (value)""",
         lane=lane,
         keys=of_keys,
         crashes=CRASHES_BEFORE_ALONE,
     )
     return list(filter(None, found))
+
+
+def _in_order(key: str | None) -> str:
+    """The end of a query for the runs of a lane, or for those of `:key` in it."""
+    return _IN_KEY.format(":key") if key else f"ORDER BY {_ORDER}"

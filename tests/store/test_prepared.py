@@ -42,3 +42,22 @@ def test_a_plan_for_a_nearly_empty_table_does_not_outlast_its_growth(make_app, j
     database.write(lambda db: db.rows(COPIES))
     time.sleep(postgres._PLANS_LAST)
     assert database.read(rows_read) < 10
+
+
+def test_a_small_key_is_found_without_reading_the_runs_of_a_large_one(make_app, jobs, postgres_url):
+    def rows_read(db):
+        statement = "SELECT idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'runs'"
+        [lane], before = lanes.lanes(db), db.value(statement)
+        for _ in range(15):  # Often enough for the server to settle on one plan for all keys.
+            assert lanes.firsts_of_keys(db, lane.lane, ["small"]) == [small.id]
+            assert lanes.first_of(db, [lane], "small") == small.id
+            assert [run.id for run in lanes.front(db, lane.lane, 2, "small")] == [small.id]
+        return db.value(statement) - before
+
+    database = make_app(postgres_url).extensions["jobs"].database
+    work = jobs.job(name="work")(lambda: None)
+    # A long key makes the index of keys the larger one, and the other then looks cheaper.
+    work.using(key="large" * 30).enqueue_many([()] * 3000)
+    database.write(lambda db: db.rows("ANALYZE flask_jobs.runs"))
+    small = work.using(key="small").enqueue()
+    assert database.write(rows_read) < 100
