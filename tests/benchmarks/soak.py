@@ -148,13 +148,14 @@ def soak(site, rounds):
 
 
 def report(samples):
-    """Print the median of each quarter. True if the last is no higher than the second."""
+    """Print the median of each quarter. True if the last is no higher than the first half."""
     quarter, is_flat = len(samples) // 4, True
     for name in samples[0]:
         values = [sample[name] for sample in samples]
         medians = [median(values[n * quarter : (n + 1) * quarter]) for n in range(4)]
-        allowed = ALLOWED_GROWTH.get(name) or ALLOWED_GROWTH_IN_SIZE * medians[1]
-        grows = medians[3] - medians[1] > allowed
+        early = max(medians[:2])  # A SQLite file shrinks now and then, and fills up again.
+        allowed = ALLOWED_GROWTH.get(name) or ALLOWED_GROWTH_IN_SIZE * early
+        grows = medians[3] - early > allowed
         is_flat &= not grows
         figures = "".join(f"{value:9.1f}" for value in (*medians, max(values)))
         print(f"  {name:14}{figures}  {'GROWS' if grows else 'flat'}", flush=True)
