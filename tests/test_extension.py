@@ -45,6 +45,7 @@ def test_the_database_is_made_on_first_use_and_is_private(tmp_path):
     job.enqueue("no app context is needed while there is only one app")
 
     modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("instance/*")}
+    del modes["jobs.location"]  # It holds only the file's name.
     assert modes == dict.fromkeys(["jobs.sqlite3", "jobs.sqlite3-wal", "jobs.sqlite3-shm"], 0o600)
 
 

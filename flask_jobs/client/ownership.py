@@ -74,13 +74,13 @@ class DefaultDatabaseGuard:
     def check(self, database: Database) -> None:
         if (version := self._registry.version) == self._checked_version:
             return
-        me = _describe(self._app, self._registry, database)
         if self._checked_version is None:
-            _refuse_to_leave_work_behind(self._app, me, database)
+            _refuse_to_leave_work_behind(self._app, self._registry, database)
         if isinstance(database, SQLite):
             _refuse_to_repeat_work(database)
             default_file.note(self._app, database.path)
         if self._registry.definitions:  # A sender has no jobs, and may use any database.
+            me = _describe(self._app, self._registry, database)
             owner = database.peek(_stored_owner)
             if owner != _owner_after(owner, me, database):
                 database.write_unguarded(
@@ -120,7 +120,7 @@ def _refuse_to_repeat_work(database: SQLite) -> None:
         )
 
 
-def _refuse_to_leave_work_behind(app: Flask, me: Owner, database: Database) -> None:
+def _refuse_to_leave_work_behind(app: Flask, registry: Registry, database: Database) -> None:
     """The default follows the app's own database, to PostgreSQL or to another folder."""
     path = default_file.last_used(app, default_file.file_name(database.namespace))
     is_file = isinstance(database, SQLite)
@@ -131,7 +131,8 @@ def _refuse_to_leave_work_behind(app: Flask, me: Owner, database: Database) -> N
     with closing(SQLite(path, namespace=database.namespace)) as former:
         if not (former.stored_format() and former.peek(transfer.has_work)):
             return
-        if is_file and (owner := former.peek(_stored_owner)) and not owner.is_same_app(me):
+        owner = former.peek(_stored_owner)
+        if is_file and owner and not owner.is_same_app(_describe(app, registry, database)):
             return  # Two apps of one folder have their files in different places.
     command = f"restore {path}" if is_file else "transfer"
     raise WrongDatabase(

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import masking
+from flask_jobs.masking import masker
 from tests.support.processes import free_port
 
 
@@ -70,6 +70,6 @@ def test_a_database_that_is_down_gets_one_message_without_its_password(make_app,
 
 
 def test_a_count_that_equals_a_secret_is_still_a_count(cli, jobs, monkeypatch):
-    monkeypatch.setattr(masking, "_spellings", {"1000"})
+    monkeypatch.setattr(masker, "_spellings", {"1000"})
     jobs.job(name="work")(lambda: None).enqueue_many([()] * 1000)
     assert "1,000 ready" in cli("doctor", code=1).stdout
