@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # The process tests mostly wait, so more workers than cores still pays.
-WORKERS ?= 5
+WORKERS ?= 4
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 

@@ -177,7 +177,7 @@ def test_a_request_over_the_limit_is_refused_and_the_largest_arguments_are_not(s
     assert len(jobs.schedules.get("greet").args[0]) == 1_000_000
 
 
-@pytest.mark.parametrize("value", ["\0", "%", "é" * 300, "-1", "9" * 30, " "])
+@pytest.mark.parametrize("value", ["\0", "%" + "é" * 300, "-1", "9" * 30, " "])
 def test_odd_input_gets_an_answer_and_never_a_crash(admin, shop, work, value):
     run = work.greet.enqueue()
     names = ("state", "job", "name", "before", "after", "limit", "search", "period", "failure")

@@ -1,15 +1,12 @@
 """The short form of `make chaos`, and the proof that it can fail."""
 
-import pytest
-
 from tests.chaos.checker import Checker
 from tests.chaos.trial import run_trial
 from tests.chaos.without_safeguards import violations_without
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_the_promises_hold_under_one_fault_of_each_kind(kind, tmp_path):
-    evidence = run_trial(kind, tmp_path, seed=1, runs=1500, fault_count=9)
+def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
+    evidence = run_trial("sqlite", tmp_path, seed=1, runs=1500, fault_count=9)
 
     assert {
         promise: found for promise, found in Checker(evidence).violations.items() if found

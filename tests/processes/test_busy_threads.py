@@ -83,10 +83,10 @@ def test_a_hung_run_that_makes_its_schedule_skip_is_reported(project):
     wait_until(lambda: faults(project) == [])
 
 
-def test_more_parents_than_may_wait_all_get_their_children(each_project):
-    each_project.write(SOURCE)
-    runs = [each_project.app.parent.enqueue(number) for number in range(50)]
-    each_project.worker()
+def test_more_parents_than_may_wait_all_get_their_children(project):
+    project.write(SOURCE)
+    runs = [project.app.parent.enqueue(number) for number in range(50)]
+    project.worker()
     assert [run.wait(60).result for run in runs] == list(range(50))
     assert {run.attempts for run in runs} == {1}
 

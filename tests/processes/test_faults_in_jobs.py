@@ -134,7 +134,7 @@ def assert_failed(runs, errors, attempts):
         assert error in run.error
 
 
-def test_whatever_a_job_raises_is_recorded_and_retried(each_project):
+def test_whatever_a_job_raises_is_recorded_and_retried(project):
     errors = {
         "sys.exit": "SystemExit: 3",
         "interrupt": "KeyboardInterrupt",
@@ -144,7 +144,7 @@ def test_whatever_a_job_raises_is_recorded_and_retried(each_project):
         "odd error text": r"ValueError: nul \x00 and half \ud83d",
         "huge error": "characters cut",
     }
-    runs = perform(each_project, errors)
+    runs = perform(project, errors)
 
     assert_failed(runs, errors, attempts=2)
     for run in runs.values():

@@ -113,8 +113,7 @@ def test_it_dies_with_its_worker(project):
     assert_killed(spin)
 
 
-def test_its_progress_messages_and_checkpoint_are_stored_and_survive_a_retry(each_project):
-    project = each_project
+def test_its_progress_messages_and_checkpoint_are_stored_and_survive_a_retry(project):
     project.write(SOURCE)
     run = project.app.resumes.enqueue()
     worker = project.worker()

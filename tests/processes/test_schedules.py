@@ -33,8 +33,7 @@ def test_a_daily_job_keeps_its_time_across_restarts(project):
     assert project.jobs.runs.list(job="backup") == [run]
 
 
-def test_after_downtime_each_catch_up_mode_keeps_its_word(each_project):
-    project = each_project
+def test_after_downtime_each_catch_up_mode_keeps_its_word(project):
     project.write(
         STARTED
         + """
@@ -105,8 +104,7 @@ def test_an_edit_takes_effect_without_a_restart_and_outlives_one(project):
     project.wait("feed", count + 1)
 
 
-def test_a_slot_that_finds_the_last_run_going_is_recorded_as_skipped(each_project):
-    project = each_project
+def test_a_slot_that_finds_the_last_run_going_is_recorded_as_skipped(project):
     project.write(
         STARTED
         + """

@@ -69,7 +69,8 @@ def test_jobs_run_with_no_request_and_finish_before_the_server_exits(project, na
     count = 2 if LAUNCHES[name].has_workers else 1
     server = project.serve(name, workers=count)
     serving = pids(project.wait("started", count))
-    project.wait("tick", 2)
+    # Granian can miss a SIGTERM that reaches a worker in the moment after its app has loaded.
+    project.wait("tick", len(project.notes("tick")) + 3)
     [running] = project.wait("short")
     if "reloader" in name:  # The parent would kill its child outright.
         os.kill(running.pid, signal.SIGTERM)
