@@ -160,8 +160,10 @@ def test_a_renamed_jobs_schedule_fires_once_per_slot_throughout(releases):
     both.wait_for_more("steady", 2)
     new_worker.terminate()
     both.wait_for_more("steady", 2)
-    both.wait_for_more("report")
-    both.start("new")  # For a run that it left under the new name.
+    # The old worker fires on. It may not execute, if a run under the new name was left ahead.
+    fired = both.old.jobs.runs.count(job="report")
+    wait_until(lambda: both.old.jobs.runs.count(job="report") > fired)
+    both.start("new")
     both.wait_for_more("report")
     both.new.jobs.schedules.pause("digest")
     wait_until(lambda: all(run.finished for run in both.new.jobs.runs.list(job="digest")))
