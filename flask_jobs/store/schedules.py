@@ -169,3 +169,9 @@ def expected(db: Transaction, limit: int) -> list[ScheduleRecord]:
 
 def declared(db: Transaction) -> list[ScheduleRecord]:
     return _select(db, "release IS NOT NULL")
+
+
+def owners(db: Transaction) -> dict[str, str]:
+    """The release of each declared schedule that is not retired."""
+    condition = "release IS NOT NULL AND NOT retired"
+    return dict(db.rows(f"SELECT name, release FROM flask_jobs.schedules WHERE {condition}"))

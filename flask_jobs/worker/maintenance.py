@@ -50,14 +50,21 @@ class Maintenance:
         """Seconds until the next round."""
 
     def sync_schedules(self) -> None:
-        """Store this release's schedules, again whenever releases have come or gone."""
+        """Store this release's schedules, again whenever releases have come or gone.
+
+        One that came and went between two rounds, as a tick does, shows only in what it stored.
+        """
         database, catalog = self._client.database, self._client.catalog
-        releases = {worker.release for worker in database.read(workers.live)}
+        releases, owners = database.read(_live_releases_and_owners)
         situation = (catalog, releases, self._heartbeat.absences)
-        if situation != self._synced_for:
-            is_unfinished = database.write(sync_schedules, catalog, is_worker=True)
+
+        def sync(db: Transaction) -> object:
+            is_unfinished = sync_schedules(db, catalog, is_worker=True)
+            return None if is_unfinished else (situation, schedules.owners(db))
+
+        if (situation, owners) != self._synced_for:
+            self._synced_for = database.write(sync)
             self._client.synced = catalog
-            self._synced_for = None if is_unfinished else situation
             self._client.wake()
 
     def send_health_changed(self) -> None:
@@ -158,6 +165,10 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
             len(stranded),
         )
     return bool(stranded)
+
+
+def _live_releases_and_owners(db: Transaction) -> tuple[set[str], dict[str, str]]:
+    return {worker.release for worker in workers.live(db)}, schedules.owners(db)
 
 
 def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:
