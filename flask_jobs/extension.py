@@ -70,6 +70,7 @@ class JobScheduler(Decorators):
             host = app.extensions["jobs.host"] = EmbeddedHost(client)
             app.wsgi_app = middleware = JobsMiddleware(app.wsgi_app, host)  # type: ignore[method-assign]
             request_finished.connect(middleware.notice_bypass, app)
+            client.on_waiting = middleware.notice_waiting
             servers.watch(app, host.start, host.stop)
 
     @cached_property

@@ -158,6 +158,7 @@ class Run(RunFields):
         while not self.finished:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
+            self._client.on_waiting()
             yield min(pause, left)
             pause = min(pause * 1.5, 0.2)
 

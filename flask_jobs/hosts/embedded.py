@@ -30,7 +30,7 @@ class EmbeddedHost:
         self._thread: _WorkerThread | None = None
         self._pids_started: dict[int, object] = {}
         self.needs_requests = True
-        """False while there is no point in telling this host of a response."""
+        """False while there is no point in telling this host of a request."""
         self.is_awake = False
         """Whether the worker is already going to look for work."""
 
@@ -56,7 +56,7 @@ class EmbeddedHost:
                 timeout = min(timeout, max(allowed - STOP_GRACE - 1, allowed / 2))
             self._thread.end(timeout)
 
-    def after_response(self, environ: WSGIEnvironment) -> None:
+    def wake_for_request(self, environ: WSGIEnvironment) -> None:
         if not self._may_run():
             return
         if self._thread is None or self._thread.pid != os.getpid():

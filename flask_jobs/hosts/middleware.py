@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, request, request_finished
+from flask import Flask, has_request_context, request, request_finished
 from werkzeug.wsgi import ClosingIterator
 
 from flask_jobs import stack
@@ -33,7 +33,7 @@ class JobsMiddleware:
             body = self.app(environ, note_headers)
         finally:
             if not self._host.is_awake:
-                self._safely(self._host.after_response, environ)
+                self._safely(self._host.wake_for_request, environ)
         for name, _ in sent:
             if name.lower() == "content-length":
                 return body
@@ -46,8 +46,17 @@ class JobsMiddleware:
         """Receives `request_finished`. Connexion calls the `wsgi_app` that was there before us."""
         if stack.find(stack.callers(), __name__, "__call__"):
             request_finished.disconnect(self.notice_bypass, app)
-        elif self._host.needs_requests and not self._host.is_awake:
-            self._safely(self._host.after_response, request.environ)
+        else:
+            self._wake_from_view()
+
+    def notice_waiting(self) -> None:
+        """A view that waits for a run cannot answer first, so the worker must not wait for that."""
+        if has_request_context():
+            self._wake_from_view()
+
+    def _wake_from_view(self) -> None:
+        if self._host.needs_requests and not self._host.is_awake:
+            self._safely(self._host.wake_for_request, request.environ)
 
     def _safely(self, call: Callable[..., None], *arguments: object) -> None:
         try:

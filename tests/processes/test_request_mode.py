@@ -86,6 +86,18 @@ def test_a_request_starts_a_job_and_no_visitor_waits_for_it(project, name):
     assert "Traceback" not in server.output
 
 
+def test_a_view_that_waits_for_a_run_gets_it(project):
+    write(
+        project,
+        """
+    @app.get("/wait")
+    def wait():
+        return work.using(delay=0.3).enqueue("awaited").wait(20).state
+    """,
+    )
+    assert project.serve("gunicorn-sync").get("/wait") == "succeeded"
+
+
 def test_with_no_traffic_there_is_no_thread_and_no_query(project):
     write(project, COUNT_TRANSACTIONS, JOBS_LEASE=2)
     first = project.app.work.enqueue("first")
