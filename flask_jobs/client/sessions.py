@@ -78,7 +78,7 @@ def _through_outbox(
         session,
         connection,
         database_id,
-        list(table.entries_for(enqueued.made, after)),
+        table.entries_for(enqueued.made, after),
         check=lambda entry: _refuse_name_in_outbox(client, connection, database_id, entry.runs[0]),
         on_moved=update_handles,
     )

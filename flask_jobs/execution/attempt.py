@@ -18,7 +18,7 @@ from flask_jobs.execution.journal import Waiting, WorkflowError
 from flask_jobs.log import logger
 from flask_jobs.model import limits
 from flask_jobs.model.errors import Fail, Snooze
-from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.runs import DROPPED_RESULT, Ending, Outcome
 from flask_jobs.model.steps import SNOOZED
 from flask_jobs.model.text import storable
 
@@ -94,7 +94,7 @@ def _encode(claim: Claim, result: Any) -> str | None:
         return claim.job.parameters.annotations.result.encode(result, "the result", lenient=True)
     except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
         _warn(claim, "The run has succeeded without a result.", cause=f"{error} ")
-        return None
+        return DROPPED_RESULT
 
 
 def _warn(claim: Claim, problem: str, cause: str = "") -> None:

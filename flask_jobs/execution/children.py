@@ -21,8 +21,9 @@ from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.client.signals import signals_for
 from flask_jobs.execution.journal import Journal, Waiting
 from flask_jobs.model import codec, limits
+from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import RunFailed
-from flask_jobs.model.runs import RunRecord, State
+from flask_jobs.model.runs import DROPPED_RESULT, RunRecord, State
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.store import children, steps, waits
 from flask_jobs.store.transaction import Transaction
@@ -55,7 +56,7 @@ class Gathered(Generic[R]):
         return (Run(self._client, child) for child in _stored_children(self._client, self._step))
 
     def results(self) -> list[R]:
-        """What each child returned. Raises `RunFailed` unless all have succeeded."""
+        """What each child returned. Raises `RunFailed` unless all succeeded and it was stored."""
         results = []
         for child in self:
             if child.state != State.SUCCEEDED:
@@ -63,6 +64,11 @@ class Gathered(Generic[R]):
                     f"Only {self.succeeded:,} of the {len(self):,} children of "
                     f"{self._step.name!r} succeeded. "
                     f"Run {child.id} of {child.job} is {child.state}."
+                )
+            if child.record.result == DROPPED_RESULT:
+                raise self._failure(
+                    f"Run {child.id} of {child.job}, a child of {self._step.name!r}, returned a "
+                    "value that could not be stored. Its messages say why."
                 )
             if self.succeeded == len(self):
                 results.append(child.result)
@@ -114,7 +120,8 @@ def _delete_children(journal: Journal, step: StepRecord) -> None:
 
 def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]) -> None:
     client = journal.claim.client
-    batches, made = _batches(_read_ahead(_checked(journal, step, calls))), 0
+    checked, made = _read_ahead(_checked(journal, step, calls)), 0
+    batches = in_batches(checked, _size_of, count=_BATCH_RUNS, size=_BATCH_CHARACTERS)
     batch: list[Prepared[Any]] | None = next(batches, [])
     while batch is not None:
         following = next(batches, None)
@@ -163,22 +170,14 @@ def _read_ahead(calls: Iterator[Prepared[Any]]) -> Iterator[Prepared[Any]]:
     first, size = [], 0
     for call in calls:
         first.append(call)
-        size += len(call.call.arguments)
+        size += _size_of(call)
         if size > _CHARACTERS_READ_AHEAD:
             break
     return itertools.chain(first, calls)
 
 
-def _batches(calls: Iterator[Prepared[Any]]) -> Iterator[list[Prepared[Any]]]:
-    batch, size = [], 0
-    for call in calls:
-        batch.append(call)
-        size += len(call.call.arguments)
-        if len(batch) == _BATCH_RUNS or size > _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _size_of(call: Prepared[Any]) -> int:
+    return len(call.call.arguments)
 
 
 def _to_store(
@@ -189,6 +188,8 @@ def _to_store(
         calls = list(alike)
         options = replace(calls[0].options, site=calls[0].options.site or parent.site)
         known = client.catalog.job(job.name)
+        if parent.sensitive:  # Their arguments are made from its data.
+            known = replace(known, options=replace(known.options, sensitive=True))
         with tracing.sending(client, options.queue or known.options.queue, job.name):
             make = enqueuing.runs_for(client, known, options, [c.call for c in calls])
         found.append(children.Alike(make, options.after))

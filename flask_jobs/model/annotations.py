@@ -75,9 +75,9 @@ class Annotation:
             raise InvalidArguments(f"Cannot rebuild {what}: {problem}.") from None
 
     def encode(self, value: Any, what: str, *, lenient: bool = False) -> str | None:
-        if value is None:
+        plain = self.to_plain(value, what) if value is not None and self.is_structured else value
+        if plain is None:
             return None
-        plain = self.to_plain(value, what) if self.is_structured else value
         return codec.encode(plain, what, lenient=lenient or self.hint is not Any)
 
     def decode(self, text: str | None, what: str) -> Any:

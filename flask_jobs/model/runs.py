@@ -68,6 +68,10 @@ class Ending(StrEnum):
         return next((ending for ending in cls if ending == word), cls.UNKNOWN)
 
 
+DROPPED_RESULT = "null"
+"""Stands for a result that could not be stored. It reads as None, which is stored as no text."""
+
+
 class RunRecord(NamedTuple):
     """A row of the runs table. A tuple, because a worker builds several for every run."""
 

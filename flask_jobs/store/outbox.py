@@ -8,13 +8,14 @@ import hashlib
 import json
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
+from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.runs import RunRecord
@@ -43,14 +44,12 @@ class Entry(NamedTuple):
         return (self.notification or self.runs[0]).id
 
 
-def entries_for(runs: list[RunRecord], after: Sequence[RunRecord]) -> Iterator[Entry]:
-    batch, size = [], 0
-    for run in runs:
-        batch.append(run)
-        size += len(run.arguments) + len(run.meta or "")
-        if len(batch) == _RUNS_IN_A_ROW or size > _CHARACTERS_IN_A_ROW or run is runs[-1]:
-            yield Entry(batch, after)
-            batch, size = [], 0
+def entries_for(runs: list[RunRecord], after: Sequence[RunRecord]) -> list[Entry]:
+    def size_of(run: RunRecord) -> int:
+        return len(run.arguments) + len(run.meta or "")
+
+    batches = in_batches(runs, size_of, count=_RUNS_IN_A_ROW, size=_CHARACTERS_IN_A_ROW)
+    return [Entry(batch, after) for batch in batches]
 
 
 def is_lasting(engine: sa.Engine) -> bool:

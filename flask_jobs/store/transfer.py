@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
+from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import JobsError, SchemaError
 from flask_jobs.store import key_values, migrations, workers
 from flask_jobs.store.database import Database
@@ -105,23 +106,21 @@ def _refuse_live_workers(db: Transaction, kind: str) -> None:
 def _copy(source: Transaction, target: Transaction, table: str) -> int:
     # This listing leaves out generated columns.
     columns = tuple(source.column(f"SELECT name FROM pragma_table_info('flask_jobs_{table}')"))
+    rows = _rows(source, table, columns)
     return sum(
         target.insert(table, columns, batch, or_ignore=table == "marks")
-        for batch in _batches(source, table, columns)
+        for batch in in_batches(rows, _size_of, count=_BATCH_ROWS, size=_BATCH_CHARACTERS)
     )
 
 
-def _batches(source: Transaction, table: str, columns: tuple[str, ...]) -> Iterator[list[Row]]:
-    """The table's rows, in batches that are each quick to send, however large their values."""
+def _rows(source: Transaction, table: str, columns: tuple[str, ...]) -> Iterator[Row]:
     statement = f"""SELECT rowid, {", ".join(columns)} FROM flask_jobs.{table}
         WHERE rowid > :after ORDER BY rowid LIMIT {_BATCH_ROWS}"""
     after = 0
-    while rows := source.rows(statement, after=after):
-        after = rows[-1][0]
-        batch, size = [], 0
-        for row in rows:
-            batch.append(row[1:])
-            size += sum(len(value) for value in row if isinstance(value, str))
-            if size > _BATCH_CHARACTERS or row is rows[-1]:
-                yield batch
-                batch, size = [], 0
+    while page := source.rows(statement, after=after):
+        after = page[-1][0]
+        yield from (row[1:] for row in page)
+
+
+def _size_of(row: Row) -> int:
+    return sum(len(value) for value in row if isinstance(value, str))

@@ -9,6 +9,7 @@ from flask_jobs import Ending, Fail, current_run, job_enqueued
 from flask_jobs.execution import children
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.model import limits
+from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.store import changes, fan_outs, pruning
 from flask_jobs.worker.rescue import rescue
 
@@ -234,3 +235,39 @@ def test_two_children_of_one_name_are_refused(jobs, bill, drain):
     run = jobs.job(lambda: current_run.gather("bills", calls), name="billing").enqueue()
     drain()
     assert "Two children of 'bills' have the name 'same'" in run.refresh().error
+
+
+@pytest.mark.parametrize(("is_storable", "state"), [(True, "succeeded"), (False, "failed")])
+def test_a_result_that_was_dropped_is_not_passed_off_as_none(jobs, drain, is_storable, state):
+    @jobs.job
+    def fetch():
+        return None if is_storable else object()
+
+    @jobs.job
+    def fetch_all():
+        return current_run.gather("fetches", [fetch.prepare()]).results()
+
+    run = fetch_all.enqueue()
+    drain()
+    [child] = jobs.runs.list(parent=run)
+    assert (child.state, child.result, run.refresh().state) == ("succeeded", None, state)
+    assert run.result == [None] if is_storable else "could not be stored" in run.error
+
+
+def test_the_children_of_a_sensitive_run_are_sensitive_at_any_depth(jobs, shop, drain):
+    @jobs.job
+    def charge(card, depth):
+        if not depth:
+            raise Fail(f"{card} was declined")
+        current_run.gather("inner", [charge.prepare(card, depth - 1)])
+
+    @jobs.job(sensitive=True)
+    def check_out(card):
+        current_run.gather("charges", [charge.prepare(card, 1)])
+
+    check_out.enqueue("4111 1111")
+    drain()
+    presenter = Presenter(shop.extensions["jobs"])
+    shown = [presenter.run_in_full(run) for run in jobs.runs.list()]
+    assert [run["sensitive"] for run in shown] == [True] * 3
+    assert "4111 1111" not in str(shown)
