@@ -11,10 +11,11 @@ from flask_jobs.cli.queues import queue_row
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec, limits
 from flask_jobs.model.errors import DatabaseError
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import formatting, storage
-from flask_jobs.monitoring.health import COUNT_CAP, read_status
+from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.safe_values import own, plain
 from flask_jobs.schedules.api import Schedules
 
@@ -94,7 +95,7 @@ def _print(report: dict[str, Any]) -> None:
         terminal.print_table(list(map(_worker_row, workers)))
     if queues := report.get("queues"):
         terminal.say()
-        terminal.print_table([queue_row(queue, COUNT_CAP) for queue in queues])
+        terminal.print_table([queue_row(queue) for queue in queues])
     terminal.heading("Problems" if report["problems"] else "No problems found.")
     for problem in report["problems"]:
         terminal.say(f"  - {problem['text']}\n{problem['advice']}")

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import click
 
-from flask_jobs.cli import moments, terminal
+from flask_jobs.cli import terminal
 from flask_jobs.cli.arguments import from_json_option, read_call, read_value
 from flask_jobs.cli.follow import follow, timeout_option
 from flask_jobs.cli.group import json_option, pass_client
@@ -14,7 +14,7 @@ from flask_jobs.client import enqueuing
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
-from flask_jobs.model import validators
+from flask_jobs.model import moments, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.monitoring import formatting

@@ -9,13 +9,13 @@ from flask_jobs.cli import schedules, terminal
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import (
-    DEPTH_CAP,
     Queues,
     job_to_pause_or_resume,
     read_pauses,
-    warning_about,
+    warnings_about,
 )
 from flask_jobs.model.errors import NotFound
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.serializers import pauses_data
 from flask_jobs.schedules.api import Schedules
@@ -35,11 +35,11 @@ def list_queues(client: Client, as_json: bool) -> None:
     _print_pauses(client)
 
 
-def queue_row(queue: dict[str, Any], cap: int = DEPTH_CAP) -> dict[str, object]:
+def queue_row(queue: dict[str, Any]) -> dict[str, object]:
     return {
         "queue": queue["name"],
         "state": "paused" if queue["paused"] else None,
-        "ready": formatting.capped(queue["depth"], cap),
+        "ready": formatting.capped(queue["depth"], COUNT_CAP),
         "for": formatting.span(queue["waiting"] or None),
     }
 
@@ -93,11 +93,11 @@ def _change_queues(
     found = [job_to_pause_or_resume(client, name) for name in jobs]  # A typo changes nothing.
     for job in found:
         (stored.pause_job if is_pause else stored.resume_job)(job)
+    warnings = warnings_about(client, queues)
     for queue in queues:
-        warning = warning_about(client, queue)
         (stored.pause if is_pause else stored.resume)(queue)
-        if warning:
-            terminal.note(warning)
+    for warning in warnings:
+        terminal.note(warning)
     if not (queues or jobs):
         (stored.pause_all if is_pause else stored.resume_all)()
 

@@ -1,21 +1,20 @@
 """The commands on stored runs: listing, retrying, cancelling, discarding and notifying them."""
 
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
 import click
 
-from flask_jobs.cli import moments, terminal
+from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit, json_option, pass_client
 from flask_jobs.cli.show import find_run, show
 from flask_jobs.client import commands
 from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import NameInUse, Run
-from flask_jobs.client.runs import Runs, whole_id
+from flask_jobs.client.runs import Runs, typed_selection
 from flask_jobs.client.selection import Selection
-from flask_jobs.model import typed_input, validators
+from flask_jobs.model import limits, typed_input, validators
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
 from flask_jobs.monitoring import command_results, formatting
@@ -23,7 +22,6 @@ from flask_jobs.monitoring.command_results import PAST, why_refused
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules
-from flask_jobs.timing import stored_zone
 
 _FILTERS = {
     "job": "Only runs of this job.",
@@ -52,9 +50,13 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--before", metavar="ID", help="Start after this run, for the next page.")
 @json_option
 @pass_client
-def list_runs(client: Client, as_json: bool, **query: Any) -> None:
+def list_runs(
+    client: Client, limit: str, before: str | None, as_json: bool, **filters: Any
+) -> None:
     """List runs, newest first."""
-    shown = list(map(Presenter(client).run, matching(client, **query)))
+    most = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
+    found = _newest(typed_selection(client, filters, before), most)
+    shown = list(map(Presenter(client).run, found))
     if as_json:
         terminal.print_json(shown)
     elif shown:
@@ -63,23 +65,16 @@ def list_runs(client: Client, as_json: bool, **query: Any) -> None:
         terminal.say("No runs match.")
 
 
-def matching(client: Client, **query: Any) -> list[Run]:
-    found = Runs(client).list(**_typed(client, query))
+def _newest(selection: Selection, limit: int) -> list[Run]:
+    if found := selection.newest(limit):
+        return found
     # History outlives its job and schedule, so a name is a mistake only if it finds nothing.
-    if not found and (job := query["job"]) and not Runs(client).list(job=job, limit=1):
-        client.catalog.job(job.strip())
-    if not found and (name := query["schedule"]) and not Runs(client).list(schedule=name, limit=1):
+    client, filters = selection.client, selection.filters
+    if (job := filters.get("job")) and not Runs(client).list(job=job, limit=1):
+        client.catalog.job(job)
+    if (name := filters.get("schedule")) and not Runs(client).list(schedule=name, limit=1):
         Schedules(client).require(name)
-    return found
-
-
-def _typed(client: Client, filters: dict[str, Any]) -> dict[str, Any]:
-    filters = filters | {"parent": whole_id(client, filters["parent"])}
-    if filters["since"] is None:
-        return filters
-    now = datetime.now(stored_zone(client.settings.timezone))
-    since = validators.parse_value("since", filters["since"], lambda t: moments.read_since(t, now))
-    return filters | {"since": since}
+    return []
 
 
 def _row(run: dict[str, Any]) -> dict[str, object]:
@@ -150,9 +145,9 @@ def _apply(client: Client, command: Command, run: Run) -> bool:
 def _apply_to_matching(
     client: Client, command: Command, filters: dict[str, Any], asks_about: str | None
 ) -> Applied:
-    if not matching(client, limit=1, **filters):
+    selection = typed_selection(client, filters)
+    if not _newest(selection, 1):
         return Applied()
-    selection = Selection(client, _typed(client, filters))
     counted = commands.count(selection, command) if asks_about else None
     if counted and counted.runs:
         given = [f"{name} {text!r}" for name, text in filters.items() if text and name != "state"]

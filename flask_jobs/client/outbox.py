@@ -184,12 +184,12 @@ def _store(
 
 def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list[RunRecord]:
     """The app has committed, so a run that cannot wait as it should is stored as cancelled."""
-    after = [parent._replace(id=_stored_id(db, parent.id)) for parent in entry.after]
+    after = [run._replace(id=_stored_id(db, run.id)) for run in entry.after]
     try:
         stored = enqueuing.add(db, entry.runs, after)
     except NotFound as error:
         if not is_last_resort:
-            raise  # Its parent may be in an older row, which a worker moves first.
+            raise  # Its prerequisite may be in an older row, which a worker moves first.
         return _store_cancelled(db, entry.runs, str(error))
     new = []
     for given, run in zip(entry.runs, stored, strict=True):

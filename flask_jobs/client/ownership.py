@@ -122,25 +122,30 @@ def _refuse_to_repeat_work(database: SQLite) -> None:
 
 def _refuse_to_leave_work_behind(app: Flask, registry: Registry, database: Database) -> None:
     """The default follows the app's own database, to PostgreSQL or to another folder."""
-    path = default_file.last_used(app, default_file.file_name(database.namespace))
-    is_file = isinstance(database, SQLite)
-    if isinstance(database, SQLite) and database.path == path:
+    if (former := _former_file_with_work(app, database)) is None:
         return
-    if not path.is_file() or not database.peek(transfer.is_unused):
-        return
-    with closing(SQLite(path, namespace=database.namespace)) as former:
-        if not (former.stored_format() and former.peek(transfer.has_work)):
-            return
-        owner = former.peek(_stored_owner)
-        if is_file and owner and not owner.is_same_app(_describe(app, registry, database)):
+    command = "transfer"
+    if isinstance(database, SQLite):
+        with closing(SQLite(former, namespace=database.namespace)) as other:
+            owner = other.peek(_stored_owner)
+        if owner and not owner.is_same_app(_describe(app, registry, database)):
             return  # Two apps of one folder have their files in different places.
-    command = f"restore {path}" if is_file else "transfer"
+        command = f"restore {former}"
     raise WrongDatabase(
-        f"The app's jobs have moved with its database to {database.label}, but {path} still has "
+        f"The app's jobs have moved with its database to {database.label}, but {former} still has "
         f"unfinished runs or edited schedules. Run `flask jobs {command}` to bring them along, or "
         "delete that file to start without them. If a second copy of the app is still using it, "
         "give this one a JOBS_NAMESPACE."
     )
+
+
+def _former_file_with_work(app: Flask, database: Database) -> Path | None:
+    """None too once `database` has been used, since the work can then no longer be moved."""
+    path = default_file.last_used(app, default_file.file_name(database.namespace))
+    if database.label == str(path) or not (path.is_file() and database.peek(transfer.is_unused)):
+        return None
+    with closing(SQLite(path, namespace=database.namespace)) as former:
+        return path if former.stored_format() and former.peek(transfer.has_work) else None
 
 
 def _describe(app: Flask, registry: Registry, database: Database) -> Owner:

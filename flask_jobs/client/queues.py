@@ -1,7 +1,7 @@
 """`jobs.queues`: listing queues, and pausing them or a job for all workers."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Signature
 
@@ -9,14 +9,13 @@ from flask_jobs.client.client import Client
 from flask_jobs.model import validators
 from flask_jobs.model.errors import Refused, did_you_mean
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import lanes, pauses
 from flask_jobs.store.transaction import Transaction
-
-DEPTH_CAP = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +38,7 @@ class Queues:
         """Those that a job of this app uses, that have ready runs, or that are paused."""
         known = {job.options.queue for job in self._client.catalog.jobs.values()}
         return self._client.database.read(
-            lambda db: measure(db, lanes.lanes(db), pauses.get(db), DEPTH_CAP, known)
+            lambda db: measure(db, lanes.lanes(db), pauses.get(db), COUNT_CAP, known)
         )
 
     def pause(self, name: str) -> bool:
@@ -82,12 +81,14 @@ def job_called(client: Client, name: str) -> JobInfo:
     return client.database.read(client.catalog.find, name) or client.catalog.job(name)
 
 
-def warning_about(client: Client, queue: str) -> str | None:
-    """What to tell an operator who may have mistyped a queue. Ask before it is paused."""
-    known = [each.name for each in Queues(client).list()]
-    if queue.strip() in known:
-        return None
-    return f"No job of this app uses the queue {queue!r}.{did_you_mean(queue, known)}"
+def warnings_about(client: Client, names: Sequence[str]) -> list[str]:
+    """What to tell an operator who may have mistyped these queues. Ask before they are paused."""
+    known = [queue.name for queue in Queues(client).list()] if names else []
+    return [
+        f"No job of this app uses the queue {name!r}.{did_you_mean(name, known)}"
+        for name in names
+        if name.strip() not in known
+    ]
 
 
 def job_to_pause_or_resume(client: Client, name: str) -> JobInfo:

@@ -164,10 +164,10 @@ class Run(RunFields):
 
     def _explain_refused_retry(self) -> None:
         database = self._client.database
-        if parent := database.read(dependencies.discarded_parent, self.id):
+        if deleted := database.read(dependencies.discarded_prerequisite, self.id):
             raise Refused(
-                f"Run {self.id} is to start after run {parent}, which did not succeed and has been "
-                "deleted. Enqueue both again."
+                f"Run {self.id} is to start after run {deleted}, which did not succeed and has "
+                "been deleted. Enqueue both again."
             )
         if holder := self.name and database.read(runs.holder_of, self.name):
             raise NameInUse(Run(self._client, holder))

@@ -2,6 +2,7 @@
 
 import builtins
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import TypedDict, Unpack
 from uuid import UUID
@@ -94,7 +95,9 @@ def run_starting_with(client: Client, prefix: str) -> Run | None:
     return Run(client, found[0]) if found else None
 
 
-def whole_id(client: Client, typed: str | None) -> str | None:
-    """The id that an operator has shortened, or else what they typed."""
-    run = run_starting_with(client, typed or "")
-    return run.id if run else typed
+def typed_selection(
+    client: Client, filters: Mapping[str, str | None], before: str | None = None
+) -> Selection:
+    """For filters that an operator has typed, who may shorten the id of a `parent`."""
+    parent = run_starting_with(client, filters.get("parent") or "")
+    return Selection(client, {**filters, "parent": parent or filters.get("parent")}, before)

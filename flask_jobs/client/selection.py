@@ -1,43 +1,33 @@
 """The runs that match some filters: paging through them, counting and grouping them."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.model import validators
+from flask_jobs.model import moments, validators
 from flask_jobs.model.failures import FailureCount
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
 from flask_jobs.store import failures, search
 from flask_jobs.store.search import RunFilter
+from flask_jobs.timing import stored_zone
 
 _MOST_SCANS, _MOST_SCANS_FOR_TEXT = 5, 25
 """Stretches of an index that one page may search."""
 _SECONDS_TO_MARK_FAILURES = 5
-
-
-def _since(given: object) -> timedelta | datetime:
-    is_date = isinstance(given, str) and re.match(r"\s*\d{4}-", given)
-    if not is_date:
-        return validators.duration_or_moment(given)
-    if (moment := datetime.fromisoformat(str(given).strip())).tzinfo is None:
-        raise ValueError(f"{given!r} needs a time and a zone, as in 2030-01-31T09:00Z.")
-    return moment
-
-
-FILTERS: dict[str, validators.Parser] = {
+_PARSERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
     **dict.fromkeys(["job", "queue", "category", "name", "schedule"], validators.name),
     "parent": lambda given: validators.name(getattr(given, "id", given)).lower(),
     "key": validators.key,
-    "since": _since,
     **dict.fromkeys(["search", "error", "failure"], validators.name),
 }
+FILTERS = (*_PARSERS, "since")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +46,8 @@ class Selection:
         self, client: Client, filters: Mapping[str, object], before: str | None = None
     ) -> None:
         self.client = client
-        given = validators.without_none(validators.parse_fields(filters, FILTERS))
+        parsers = _PARSERS | {"since": partial(_since, client.settings.timezone)}
+        given = validators.without_none(validators.parse_fields(filters, parsers))
         self.filters: dict[str, Any] = dict(given)
         """As they can go into a link, so `since` stays as it was typed."""
         if "since" in given:
@@ -108,6 +99,12 @@ class Selection:
     def _load(self, ids: list[str]) -> list[Run]:
         found = self.client.database.read(search.in_full, ids) if ids else []
         return [Run(self.client, record) for record in found]
+
+
+def _since(zone: str, given: object) -> timedelta | datetime:
+    if isinstance(given, str):
+        return moments.read_since(given, datetime.now(stored_zone(zone)))
+    return validators.duration_or_moment(given)
 
 
 def scans(client: Client, where: RunFilter, size: int) -> Iterator[tuple[list[str], str | None]]:

@@ -34,7 +34,7 @@ def signals_for(changed: Sequence[RunRecord], new: Sequence[RunRecord] = ()) -> 
     """The signals, among those that have receivers, for runs that have just been stored."""
     found = []
     for run in changed:
-        # A run that waits, that its parents have released, or that was handed back, is no retry.
+        # A run that waits, that its prerequisites released, or that was handed back, is no retry.
         if run.finished_at or (run.started_at and run.at_step is None):
             found += [RunSignal(s, run) for s in _BY_STAGE.get(run.stage, ()) if s.receivers]
     if signals.slot_skipped.receivers:

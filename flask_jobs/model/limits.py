@@ -35,6 +35,9 @@ PLAIN_CALLS_COMPARED = 200
 PAGE_SIZE = 100_000
 """Rows that one `list` call returns."""
 
+COUNT_CAP = 100_000
+"""Where the counts that people are shown stop."""
+
 THREADS = 1000
 """Threads that execute runs in one worker."""
 

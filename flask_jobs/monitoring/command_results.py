@@ -49,8 +49,8 @@ def why_refused(client: Client, command: Command, run: Run) -> str:
     if command is Command.RETRY and run.record.is_waiting:
         return "it is at a wait. End the wait to let it go on"
     if command is Command.RETRY and run.record.stage in changes.RETRYABLE:
-        if parent := client.database.read(dependencies.discarded_parent, run.id):
-            return f"it is to start after run {parent}, which has been deleted"
+        if deleted := client.database.read(dependencies.discarded_prerequisite, run.id):
+            return f"it is to start after run {deleted}, which has been deleted"
         if run.name:
             return f"only one unfinished run may have the name {run.name!r}"
     return f"its state is {run.state}"

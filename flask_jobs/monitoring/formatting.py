@@ -1,4 +1,4 @@
-"""Puts the presenter's times, counts and values into words, for the pages and the command line."""
+"""Puts times, counts and values into words, for the pages and the command line."""
 
 import json
 import time

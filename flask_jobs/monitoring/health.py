@@ -22,8 +22,6 @@ from flask_jobs.store import held_events, key_values, lanes, pauses, runs, sched
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
-COUNT_CAP = 100_000
-"""Where the counts that people are shown stop. The health check uses a lower, cheaper cap."""
 _LATE_SHOWN = 5
 
 
@@ -47,7 +45,7 @@ class Status:
 
 
 def read_status(client: Client, cap: int = 1000) -> Status:
-    """Raises `DatabaseError` if the database is what is wrong."""
+    """Counts stop at `cap`. Raises `DatabaseError` if the database is what is wrong."""
     ensure_synced(client)
     return client.database.read(_status, client, cap)
 

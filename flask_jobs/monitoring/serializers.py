@@ -91,7 +91,7 @@ class Presenter:
         }
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
-        awaited = self._client.database.read(dependencies.parents_of, run.id, _LINKS_SHOWN)
+        awaited = self._client.database.read(dependencies.prerequisites_of, run.id, _LINKS_SHOWN)
         self._latest_steps(run)  # First, so that the steps' secrets are masked in all that follows.
         return self.run(run) | {
             **self.arguments(run),

@@ -57,7 +57,11 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
 def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
     if run.is_waiting and (step := steps.get(db, run.id, run.at_step or 0)):
         return Reason(_wait(step, db.now))
-    if run.parent and run.stage == Stage.BLOCKED and not dependencies.parents_of(db, run.id, 1):
+    if (
+        run.parent
+        and run.stage == Stage.BLOCKED
+        and not dependencies.prerequisites_of(db, run.id, 1)
+    ):
         return Reason("It starts once all the children of its parent are stored.", [run.parent])
     if run.stage == Stage.BLOCKED and run.event:
         listener = schedules.get(db, run.schedule or "")
@@ -66,7 +70,7 @@ def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
             return Reason(f"No live worker has its job, {run.job!r}. It is kept for {days} days.")
         return Reason(f"Its listener, {run.schedule!r}, is paused. It starts when that is resumed.")
     if run.stage == Stage.BLOCKED:
-        return _parents(db, run)
+        return _prerequisites(db, run)
     if run.run_at > db.now and run.stage == Stage.LATER:
         return Reason(_due(run, db.now))
     return None
@@ -118,14 +122,14 @@ def _time_left(until: float, now: float) -> str:
     return format_duration(timedelta(seconds=max(1, round(until - now))))
 
 
-def _parents(db: Transaction, run: RunRecord) -> Reason:
+def _prerequisites(db: Transaction, run: RunRecord) -> Reason:
     others = "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
     ending = "finished" if run.option("when") == "finished" else "succeeded"
     text = f"It starts once {others} {ending}."
-    parents = dependencies.parents_of(db, run.id, _RUNS_NAMED)
-    if ended := next((p for p in search.in_full(db, parents) if p.finished_at), None):
+    ids = dependencies.prerequisites_of(db, run.id, _RUNS_NAMED)
+    if ended := next((p for p in search.in_full(db, ids) if p.finished_at), None):
         text += f" Run {ended.id} is {ended.state}, so retry that one too."
-    return Reason(text, parents)
+    return Reason(text, ids)
 
 
 def held_back(

@@ -94,7 +94,7 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
                 continue
             names.add(run.name)
             again.append(retried(run, db.now))
-    again = dependencies.behind_their_parents(db, again)
+    again = dependencies.behind_their_prerequisites(db, again)
     _reopen(db, [found[run.id] for run in again])
     db.update("runs", ("id", "retried_at"), [(run.id, db.now) for run in again])
     db.wake_workers()

@@ -1,4 +1,7 @@
-"""The links between a run and those that it is to start `after`."""
+"""The links between a follower and its prerequisites, the runs that it is to start `after`.
+
+The table's columns for these are `child` and `parent`. They have nothing to do with a gather.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,25 +17,25 @@ def make_wait(
     db: Transaction, new: list[RunRecord], after: Sequence[RunRecord]
 ) -> tuple[list[RunRecord], list[str]]:
     """`new` as they must be stored, and the runs that they need. All have the same `when`."""
-    # This locks the parents, so that each either has finished or will see that it is followed.
-    # A stronger lock would deadlock two transactions that both hold the parent as their duplicate.
+    # This locks the prerequisites, so that each has finished or will see that it is followed.
+    # A stronger lock would deadlock two transactions that both hold one as their duplicate.
     rows = db.rows(
         """UPDATE flask_jobs.runs SET followed = true WHERE id IN
         (SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE)
         RETURNING id, stage, finished_at""",
-        ids=[parent.id for parent in after],
+        ids=[prerequisite.id for prerequisite in after],
     )
     states = {run_id: state_at(stage, finished_at) for run_id, stage, finished_at in rows}
-    for parent in after:
-        if parent.id not in states and parent.finished_at is None:
-            raise NotFound(f"Run {parent.id}, given in after=, is not in the jobs database.")
-        states.setdefault(parent.id, parent.state)
-    ended = [p for p, state in states.items() if state not in (State.QUEUED, State.RUNNING)]
-    met = {parent for parent in ended if new and _is_met(new[0], states[parent])}
-    parents = [parent for parent in states if parent not in met]
-    if lost := next((parent for parent in ended if parent not in met), None):
-        return [_cancelled(db, run, lost, states[lost]) for run in new], parents
-    return [blocked(run, len(parents)) for run in new], parents
+    for prerequisite in after:
+        if prerequisite.id not in states and prerequisite.finished_at is None:
+            raise NotFound(f"Run {prerequisite.id}, given in after=, is not in the jobs database.")
+        states.setdefault(prerequisite.id, prerequisite.state)
+    ended = [run_id for run_id in states if states[run_id] not in (State.QUEUED, State.RUNNING)]
+    met = {run_id for run_id in ended if new and _is_met(new[0], states[run_id])}
+    unmet = [run_id for run_id in states if run_id not in met]
+    if lost := next((run_id for run_id in ended if run_id not in met), None):
+        return [_cancelled(db, run, lost, states[lost]) for run in new], unmet
+    return [blocked(run, len(unmet)) for run in new], unmet
 
 
 def blocked(run: RunRecord, count: int) -> RunRecord:
@@ -50,11 +53,11 @@ def unblocked(db: Transaction, run: RunRecord, count: int) -> RunRecord:
     return run._replace(stage=waiting_stage(run_at, db.now), run_at=run_at, waiting_for=0)
 
 
-def links_from(db: Transaction, parents: list[str], limit: int, after: str = "") -> list[Row]:
+def links_from(db: Transaction, prerequisites: list[str], limit: int, after: str = "") -> list[Row]:
     return db.rows(
         """SELECT parent, child FROM flask_jobs.dependencies
         WHERE parent = ANY(:ids) AND child > :after ORDER BY parent, child LIMIT :limit""",
-        ids=parents,
+        ids=prerequisites,
         after=after,
         limit=limit,
     )
@@ -65,43 +68,43 @@ def settle(db: Transaction, links: Sequence[Row], stages: dict[str, str]) -> lis
 
     A link is removed only once it is met, so a pair that is retried keeps its order.
     """
-    parents_of = defaultdict(list)
-    for parent, child in links:
-        parents_of[child].append(parent)
+    by_follower = defaultdict(list)
+    for prerequisite, follower_id in links:
+        by_follower[follower_id].append(prerequisite)
     changed, met = [], []
-    for child in runs.lock(db, list(parents_of)):
-        parents = parents_of[child.id]
-        lost = [parent for parent in parents if not _is_met(child, stages[parent])]
-        met += [(parent, child.id) for parent in parents if parent not in lost]
-        if child.stage == Stage.BLOCKED and lost:
-            changed.append(_cancelled(db, child, lost[0], stages[lost[0]]))
-        elif child.stage == Stage.BLOCKED:
-            changed.append(unblocked(db, child, len(parents)))
+    for follower in runs.lock(db, list(by_follower)):
+        ended = by_follower[follower.id]
+        lost = [run_id for run_id in ended if not _is_met(follower, stages[run_id])]
+        met += [(run_id, follower.id) for run_id in ended if run_id not in lost]
+        if follower.stage == Stage.BLOCKED and lost:
+            changed.append(_cancelled(db, follower, lost[0], stages[lost[0]]))
+        elif follower.stage == Stage.BLOCKED:
+            changed.append(unblocked(db, follower, len(ended)))
     db.delete("dependencies", ("parent", "child"), met)
     db.wake_workers()
     return changed
 
 
-def behind_their_parents(db: Transaction, retried: list[RunRecord]) -> list[RunRecord]:
-    """Block those that have a parent which has not succeeded. Leave out those that never could."""
+def behind_their_prerequisites(db: Transaction, retried: list[RunRecord]) -> list[RunRecord]:
+    """Block those with a prerequisite that has not succeeded. Leave out those that never could."""
     links = _links_to(db, [run.id for run in retried])
-    waiting_for = Counter(child for _, child, _ in links)
-    orphans = {child for _, child, exists in links if not exists}
+    waiting_for = Counter(follower for _, follower, _ in links)
+    orphans = {follower for _, follower, exists in links if not exists}
     return [blocked(run, waiting_for[run.id]) for run in retried if run.id not in orphans]
 
 
-def discarded_parent(db: Transaction, run_id: str) -> str | None:
+def discarded_prerequisite(db: Transaction, run_id: str) -> str | None:
     """A run that this one is to start after, which never succeeded and has been deleted."""
-    return next((parent for parent, _, exists in _links_to(db, [run_id]) if not exists), None)
+    return next((needed for needed, _, exists in _links_to(db, [run_id]) if not exists), None)
 
 
-def parents_of(db: Transaction, run_id: str, limit: int) -> list[str]:
+def prerequisites_of(db: Transaction, run_id: str, limit: int) -> list[str]:
     """The runs that this one still waits for."""
     statement = "SELECT parent FROM flask_jobs.dependencies WHERE child = :id LIMIT :limit"
     return db.column(statement, id=run_id, limit=limit)
 
 
-def with_ancestors(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
+def with_prerequisites(db: Transaction, ids: Sequence[str], limit: int) -> list[str]:
     """These runs, and up to `limit` that they still wait for, directly or through others."""
     statement = """WITH RECURSIVE above (id) AS (
         SELECT parent FROM flask_jobs.dependencies WHERE child = ANY(:ids)
@@ -110,17 +113,17 @@ def with_ancestors(db: Transaction, ids: Sequence[str], limit: int) -> list[str]
     return [*ids, *db.column(statement, ids=list(ids), limit=limit)]
 
 
-def _is_met(follower: RunRecord, parents_ending: str) -> bool:
-    return parents_ending == Stage.SUCCEEDED or follower.option("when") == "finished"
+def _is_met(follower: RunRecord, ending: str) -> bool:
+    return ending == Stage.SUCCEEDED or follower.option("when") == "finished"
 
 
-def _cancelled(db: Transaction, run: RunRecord, parent: str, stage: str) -> RunRecord:
-    reason = f"It was to start after run {parent}, which ended as {stage}."
+def _cancelled(db: Transaction, run: RunRecord, prerequisite: str, stage: str) -> RunRecord:
+    reason = f"It was to start after run {prerequisite}, which ended as {stage}."
     return finished(run, Stage.CANCELLED, db.now, reason)
 
 
 def _links_to(db: Transaction, ids: list[str]) -> list[Row]:
-    """The parents that these runs still need, each with its child and whether it exists."""
+    """The unmet prerequisites of these runs, each with its follower and whether it exists."""
     return db.rows(
         """SELECT link.parent, child, EXISTS (SELECT 1 FROM flask_jobs.runs WHERE id = link.parent)
         FROM flask_jobs.dependencies AS link WHERE child = ANY(:ids)""",

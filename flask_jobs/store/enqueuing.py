@@ -37,17 +37,17 @@ def add(
     A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
     With `lock_duplicate`, one that has the fingerprint cannot start until this transaction ends.
     """
-    parents: list[str] = []
+    prerequisites: list[str] = []
     if after:
-        new, parents = dependencies.make_wait(db, new, after)
+        new, prerequisites = dependencies.make_wait(db, new, after)
     if any(run.name or run.fingerprint for run in new):
         stored = [_add_unless_taken(db, run, lock_duplicate) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
     else:
         stored = new
         insert(db, new)
-    if parents:
-        links = [(parent, run.id) for parent in parents for run in new]
+    if prerequisites:
+        links = [(prerequisite, run.id) for prerequisite in prerequisites for run in new]
         db.insert("dependencies", ("parent", "child"), links)
     if ended := [run for run in new if run.finished_at]:
         stats.add(db, ended)

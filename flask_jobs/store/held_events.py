@@ -1,6 +1,6 @@
 """The runs of events that are kept for a listener which is paused, or whose workers are away.
 
-Such a run is `blocked` with no parent, so that no worker of any release takes it.
+Such a run is `blocked` with no prerequisite, so that no worker of any release takes it.
 """
 
 from collections.abc import Iterator

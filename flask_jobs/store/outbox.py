@@ -115,7 +115,7 @@ def engine_like(app_engine: sa.Engine) -> sa.Engine:
 
 
 def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
-    parents = [
+    after = [
         RunRecord(p.id, p.job, "", "", stage=p.stage, finished_at=p.finished_at)
         for p in entry.after
     ]
@@ -128,7 +128,7 @@ def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
         "payload": json.dumps(
             {
                 "runs": _encode(entry.runs),
-                "after": _encode(parents),
+                "after": _encode(after),
                 "notification": entry.notification,
             }
         ),

@@ -115,7 +115,7 @@ class Claimer:
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
         if capacity.awaited:
-            needed = dependencies.with_ancestors(db, capacity.awaited, _ANCESTORS_TRIED)
+            needed = dependencies.with_prerequisites(db, capacity.awaited, _ANCESTORS_TRIED)
             if taken := self._take_first(db, backlogs, needed):
                 return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):

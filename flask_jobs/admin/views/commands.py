@@ -107,7 +107,7 @@ def _counted(before: str) -> Counted | None:
 
 def _refuse_stray_filters() -> None:
     """A filter that was overlooked would widen a command to runs that were not meant."""
-    parsers = FILTERS | {"before": validators.name}
+    parsers = dict.fromkeys([*FILTERS, "before"], validators.name)
     validators.parse_fields(request.args.to_dict(), parsers)
     sent = requests.body().keys()
     if stray := set(sent) if request.is_json else sent & parsers.keys():

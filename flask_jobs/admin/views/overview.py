@@ -7,10 +7,11 @@ from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
 from flask_jobs.client.runs import Runs
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.runs import Stage
 from flask_jobs.model.stats import PERIODS
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.health import COUNT_CAP, read_status
+from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.problems import Problem
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter, pauses_data, series_data

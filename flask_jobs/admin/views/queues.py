@@ -7,15 +7,15 @@ from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
 from flask_jobs.client.queues import (
-    DEPTH_CAP,
     Queue,
     Queues,
     job_to_pause_or_resume,
     read_pauses,
-    warning_about,
+    warnings_about,
 )
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.stats import PERIODS, Figures
 from flask_jobs.monitoring import stats
 from flask_jobs.monitoring.serializers import figures_data, pauses_data
@@ -32,16 +32,16 @@ def queues() -> Response:
         rate = its.ended.total() / (PERIODS[period].minutes * PERIODS[period].spans)
         shown.append(asdict(queue) | {"per_minute": rate, "figures": figures_data(its)})
     data = {"period": period, "queues": shown, "paused": pauses_data(paused)}
-    return responses.show("queues.html", data, depth_cap=DEPTH_CAP)
+    return responses.show("queues.html", data, depth_cap=COUNT_CAP)
 
 
 def steer_queues(command: str) -> Response:
     client, body, is_pause = requests.current_client(), requests.body(), command == "pause"
     stored, given = Queues(client), body.keys() & {"queue", "job", "all"}
-    warning = None
+    warnings = []
     if given == {"queue"}:
         name = validators.parse_value("queue", body["queue"], validators.name)
-        warning = warning_about(client, name)
+        warnings = warnings_about(client, [name]) if is_pause else []
         (stored.pause if is_pause else stored.resume)(name)
         subject = f"the queue {name}"
     elif given == {"job"}:
@@ -54,7 +54,7 @@ def steer_queues(command: str) -> Response:
     else:
         raise InvalidValue("body", 'give one of "queue", "job", or "all": true.')
     if is_pause:
-        news = f"Paused {subject}. {warning or 'Running attempts go on to their end.'}"
+        news = f"Paused {subject}. {' '.join(warnings) or 'Running attempts go on to their end.'}"
     else:
         news = f"Resumed {subject}."
     return responses.done(news, url_for(".queues"), paused=pauses_data(read_pauses(client)))

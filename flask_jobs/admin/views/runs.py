@@ -11,12 +11,12 @@ from flask_jobs.admin import requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.client.commands import Command
 from flask_jobs.client.run import Run
-from flask_jobs.client.runs import Runs, run_starting_with, whole_id
+from flask_jobs.client.runs import Runs, run_starting_with, typed_selection
 from flask_jobs.client.selection import FILTERS, Selection
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound
+from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.health import COUNT_CAP
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.why_waiting import why_waiting
@@ -93,8 +93,7 @@ def require(run_id: str) -> Run:
 def selection(**fixed: str) -> Selection:
     """The runs that the query string asks for."""
     filters = {name: request.args.get(name, "").strip() or None for name in FILTERS}
-    filters["parent"] = whole_id(current_client(), filters["parent"])
-    return Selection(current_client(), filters | fixed, request.args.get("before"))
+    return typed_selection(current_client(), filters | fixed, request.args.get("before"))
 
 
 def _run_meant_by(search: str) -> Run | None:

@@ -1,4 +1,4 @@
-"""Reads a date and time from the command line."""
+"""Reads a date and time as an operator types it."""
 
 import re
 from datetime import date, datetime, time, timedelta, tzinfo
