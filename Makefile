@@ -12,7 +12,7 @@ demo: $(VENV)/.demo-installed
 
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/python -m compileall -q flask_jobs  # Or, where Python keeps no bytecode, each process would.
+	$(BIN)/python -m compileall -q flask_jobs example_app tests  # Or each process may have to.
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal -ra $(ARGS)
 
 lint: $(VENV)/.dev-installed

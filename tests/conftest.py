@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from flask_jobs.masking import masker
-from tests.support.processes import Process
+from tests.support.processes import PROJECT_ROOT, PYTHON_PATH, Process
 from tests.support.servers import ServerProcess
 from tests.support.services import MariaDB, PgBouncer, PostgreSQL, Redis
 
@@ -15,9 +15,18 @@ pytest_plugins = ["tests.support.apps", "tests.support.released", "tests.support
 
 
 def pytest_configure():
+    PYTHON_PATH.append(PROJECT_ROOT / "tests" / "support" / "startup")
     # A shell ignores SIGINT in its background jobs, and the servers under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    def is_repeat(item):
+        kind = getattr(item, "callspec", None) and item.callspec.params.get("database_url")
+        return kind == "postgresql" and item.get_closest_marker("sqlite_only")
+
+    items[:] = [item for item in items if not is_repeat(item)]
 
 
 def pytest_collection_finish():

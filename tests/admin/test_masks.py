@@ -11,6 +11,8 @@ from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.secrets import MASK
 from flask_jobs.store import workers
 
+pytestmark = pytest.mark.sqlite_only
+
 DAY = date(2030, 1, 1)
 
 

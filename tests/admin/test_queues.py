@@ -1,4 +1,8 @@
+import pytest
+
 from flask_jobs.store import pauses
+
+pytestmark = pytest.mark.sqlite_only
 
 
 def test_an_operator_pauses_a_queue_a_job_and_everything(admin, jobs, work, drain):

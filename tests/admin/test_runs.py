@@ -42,6 +42,12 @@ def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, cloc
         assert f"{2 * rounds} succeeded {rounds} failed" in admin.open(f"/?period={period}").text
 
 
+def test_since_is_read_as_on_the_command_line(admin, work):
+    run = work.greet.enqueue()
+    for since, expected in {"1h": [run.id], "2001-01-31 09:00": [run.id], "2999-01-31": []}.items():
+        assert ids_on_every_page(admin, urlencode({"since": since})) == expected
+
+
 def test_every_mix_of_filters_pages_through_just_the_matching_runs(
     admin, jobs, work, drain, monkeypatch
 ):

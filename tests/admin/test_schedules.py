@@ -8,6 +8,8 @@ from flask_jobs import JobScheduler
 from flask_jobs.store import schedules
 from tests.admin.visitor import ROOT
 
+pytestmark = pytest.mark.sqlite_only
+
 ADD, SAVE = "Add schedule", "Save changes"
 
 

@@ -9,6 +9,8 @@ from flask_babel import Babel, format_decimal
 from flask_jobs import InvalidValue, current_run
 from tests.support import manual
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def reindex(jobs, shop):

@@ -21,6 +21,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_co
 from flask_jobs import InvalidArguments, InvalidValue
 from flask_jobs.model import codec
 
+pytestmark = pytest.mark.sqlite_only
+
 T = TypeVar("T")
 
 
@@ -107,11 +109,6 @@ class User(Base):
 LINE = Line(Colour.RED, Decimal("1.10"))
 NOON = datetime(2030, 1, 7, 12, tzinfo=ZoneInfo("Europe/Berlin"))
 HOOK = Hook(URL=HttpUrl("https://example.com/in"), source=IPv4Address("10.0.0.1"))
-
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
 
 
 def echo(jobs, hint, seen):

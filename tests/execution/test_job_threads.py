@@ -8,10 +8,7 @@ from flask_jobs import current_run
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.model.runs import Ending
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 def test_a_carried_function_has_the_run_and_an_app_context_of_its_own(jobs, shop, drain):

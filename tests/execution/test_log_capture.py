@@ -10,7 +10,7 @@ import pytest
 
 from flask_jobs import current_run
 
-pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+pytestmark = pytest.mark.sqlite_only
 
 
 def redact(record):

@@ -1,8 +1,12 @@
 import logging
 
+import pytest
+
 from flask_jobs import current_run
 from flask_jobs.execution import reports
 from flask_jobs.model.runs import MessageRecord
+
+pytestmark = pytest.mark.sqlite_only
 
 
 def test_a_finalizer_may_log_while_a_message_is_being_added(jobs, start_worker, monkeypatch):

@@ -11,6 +11,8 @@ from flask_jobs.secrets import MASK
 from flask_jobs.secrets.cli import secrets
 from tests.admin.visitor import Visitor
 
+pytestmark = pytest.mark.sqlite_only
+
 HUSH = "open" + "sesame"
 
 
@@ -45,7 +47,6 @@ def shown(shop, jobs, caplog):
         ({}, "MAIL_PASSWORD"),
     ],
 )
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_secret_is_masked_wherever_it_turns_up(jobs, shop, drain, shown, argument, decrypted):
     if decrypted:
         masking.remember((decrypted,), HUSH)

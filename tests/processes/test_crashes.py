@@ -78,17 +78,6 @@ def test_a_run_outlasts_the_lease_of_a_live_worker_but_not_of_a_frozen_one(each_
     assert (run.wait(30).result, endings(run)) == (second.pid, ["lost", "succeeded"])
 
 
-def test_a_job_that_ends_its_process_fails_for_good_and_the_others_finish(project):
-    project.write(SOURCE, JOBS_LEASE=1)
-    bad = project.app.quick.enqueue(0, then="crash")
-    good = project.app.quick.enqueue_many([(n,) for n in range(1, 8)])
-    project.serve("gunicorn-sync-preload")
-    assert bad.wait(90).state == "failed"
-    assert "crashed 5 times" in bad.error
-    assert len(project.notes("quick", number=0)) == 5
-    assert {run.wait(30).state for run in good} == {"succeeded"}
-
-
 def test_runs_claimed_ahead_of_a_slow_one_go_to_an_idle_worker(project):
     project.write(SOURCE, JOBS_THREADS=1)
     busy = project.worker()

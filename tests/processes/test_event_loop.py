@@ -15,10 +15,7 @@ from flask_jobs import current_run, job_enqueued, job_finished
 from flask_jobs.monitoring.health import read_status
 from tests.support.waiting import wait_until
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture

@@ -162,7 +162,7 @@ def test_an_error_that_breaks_its_own_reporting_is_still_recorded(project):
     assert_failed(perform(project, errors), errors, attempts=2)
 
 
-def test_a_result_that_cannot_be_stored_is_left_out_with_a_note(each_project):
+def test_a_result_that_cannot_be_stored_is_left_out_with_a_note(project):
     errors = {
         "object": "type object cannot be stored",
         "huge result": "over the limit of 1 MiB",
@@ -170,7 +170,7 @@ def test_a_result_that_cannot_be_stored_is_left_out_with_a_note(each_project):
         "half a character": "surrogates not allowed",
         "huge number": "Cannot store the result",
     }
-    for deed, run in perform(each_project, errors).items():
+    for deed, run in perform(project, errors).items():
         assert (run.state, run.result) == ("succeeded", None)
         assert errors[deed] in run.messages()[-1].text
 

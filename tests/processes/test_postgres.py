@@ -112,7 +112,7 @@ def test_a_role_without_ddl_rights_is_told_the_command_and_works_after_it(projec
 
 
 def test_idle_web_workers_hold_two_connections_each(project, postgres):
-    project.write(APP + "app.get('/work')(lambda: work.enqueue().id)", JOBS_LEASE=2)
+    project.write(APP + "app.get('/work')(lambda: work.enqueue().id)", JOBS_MAX_POLL_INTERVAL=None)
     server = project.serve("gunicorn-sync", workers=3)
     wait_until(lambda: len(sessions(postgres, project.url, "query = 'LISTEN flask_jobs'")) == 3)
     for _ in range(30):

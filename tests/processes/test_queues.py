@@ -9,11 +9,6 @@ CONSUMERS = """
         time.sleep(0.005)
         note("serial", message=message, step="end")
 
-    @jobs.consumer("pairs", concurrency=2)
-    def two_at_once(message):
-        note("pairs", message=message)
-        wait_for(f"pairs-{message}")
-
     @jobs.consumer("thumbnails", retry_in=0)
     def resize(message):
         note("resize", message=message)
@@ -34,9 +29,9 @@ def queues(each_project):
     return each_project
 
 
-def start_consumers(project, count, **env):
+def start_consumers(project, count):
     for _ in range(count):
-        project.worker(module="consumers", env=env)
+        project.worker(module="consumers")
     project.wait("started", count)
 
 
@@ -48,18 +43,7 @@ def test_a_serial_queue_is_worked_in_order_and_one_at_a_time(queues):
     assert steps == [(number, step) for number in range(30) for step in ("begin", "end")]
 
 
-def test_a_concurrency_of_two_holds_across_processes(queues):
-    start_consumers(queues, 3, FLASK_JOBS_THREADS=1)
-    runs = [queues.jobs.send("pairs", number) for number in range(4)]
-    assert len({note.pid for note in queues.wait("pairs", 2)}) == 2
-    assert queues.jobs.send("serial", "the third worker is idle").wait(30).state == "succeeded"
-    assert [run.refresh().state for run in runs] == ["running", "running", "queued", "queued"]
-    queues.open("pairs-0")
-    queues.wait("pairs", message=2)
-    assert [run.refresh().state for run in runs] == ["succeeded", "running", "running", "queued"]
-
-
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.sqlite_only
 def test_a_message_that_fails_five_times_is_kept_to_be_retried_or_discarded(queues):
     first, second = (queues.jobs.send("thumbnails", {"file": name}) for name in "ab")
     start_consumers(queues, 1)

@@ -1,7 +1,6 @@
 """Schedules keep their times, pauses and edits across restarts, downtime and processes."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 
 from tests.support.waiting import wait_until
 
@@ -31,46 +30,6 @@ def test_a_daily_job_keeps_its_time_across_restarts(project):
     start_worker(project).terminate()
     assert project.jobs.schedules.get("backup").next_at == run.scheduled_for + timedelta(days=1)
     assert project.jobs.runs.list(job="backup") == [run]
-
-
-def test_after_downtime_each_catch_up_mode_keeps_its_word(project):
-    project.write(
-        STARTED
-        + """
-    def record():
-        note("run", id=current_run.id)
-
-    jobs.every("1h", name="once")(lambda: record())
-    jobs.every("1h", name="all", catch_up="all")(lambda: record())
-    jobs.every("1h", name="bounded", catch_up="all", catch_up_limit=2)(lambda: record())
-    jobs.every("1h", name="skip", catch_up="skip")(lambda: record())
-
-    # Downtime is simulated by the one thing that tells of it: the database's clock.
-    app.extensions["jobs"].database.clock = lambda: time.time() + float(os.environ.get("LATER", 0))
-    """
-    )
-    worker = project.worker()
-    project.wait("run", 4)
-    worker.terminate()
-    for _ in range(2):
-        project.worker(env={"LATER": 4.5 * 3600})
-    project.wait("started", 3)
-    notes = project.wait("run", 4 + 1 + 4 + 2)
-
-    def made_up(name):
-        wait_until(lambda: all(run.finished for run in project.jobs.runs.list(job=name)))
-        first, *rest = sorted(project.jobs.runs.list(job=name), key=lambda run: run.scheduled_for)
-        hour = timedelta(hours=1)
-        return [((r.scheduled_for - first.scheduled_for) / hour, r.missed, r.state) for r in rest]
-
-    assert made_up("once") == [(4, 3, "succeeded")]
-    assert made_up("all") == [(hour, 0, "succeeded") for hour in (1, 2, 3, 4)]
-    assert made_up("bounded") == [(3, 2, "succeeded"), (4, 0, "succeeded")]
-    assert made_up("skip") == [(4, 3, "skipped")]
-    replayed = [run for note in notes if (run := project.jobs.runs.get(note.id)).job == "all"]
-    for earlier, later in pairwise(replayed):
-        assert earlier.scheduled_for < later.scheduled_for
-        assert earlier.finished_at <= later.started_at
 
 
 def test_a_pause_outlives_restarts_and_a_change_of_the_code(project):

@@ -10,10 +10,7 @@ from flask_login import LoginManager, login_required
 from flask_jobs import InvalidArguments, InvalidValue
 from flask_jobs.monitoring.health import read_status
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 def with_session(function):

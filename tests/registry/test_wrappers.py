@@ -3,6 +3,8 @@
 import pytest
 from flask import g, request
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def test_only_a_parameter_that_is_meant_for_the_run_gets_it(jobs, shop, drain):
     jobs.around_run(shop.test_request_context)

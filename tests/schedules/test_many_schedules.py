@@ -7,10 +7,7 @@ import pytest
 from flask_jobs.schedules.api import page
 from flask_jobs.store.sqlite.connections import Connections
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture

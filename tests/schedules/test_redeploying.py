@@ -7,6 +7,8 @@ import pytest
 from flask_jobs import JobScheduler
 from flask_jobs.schedules.sync import sync_schedules
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def deploy(make_app, tmp_path):

@@ -6,6 +6,8 @@ import pytest
 
 from flask_jobs import InvalidValue
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def slots(jobs):
     return [f"{run.scheduled_for:%d %H:%M}" for run in jobs.runs.list()][::-1]

@@ -10,10 +10,7 @@ from flask_jobs import DatabaseError
 from flask_jobs.store import database
 from tests.support.waiting import wait_until
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.waiting import wait_until
 
 PROJECT_ROOT = Path(__file__).parents[2]
+PYTHON_PATH = [PROJECT_ROOT]
 
 FLASK = (sys.executable, "-m", "tests.support.flask_command")
 """The `flask` command, started in half the time."""
@@ -39,7 +40,8 @@ def child_environment(overrides=None):
     """Return this process's environment without the settings of the test run or the developer."""
     private = ("FLASK_", "JOBS_", "PYTEST_", "WERKZEUG_")
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(private)}
-    ours = {"PYTHONPATH": PROJECT_ROOT, "PYTHONUNBUFFERED": 1, **(overrides or {})}
+    path = os.pathsep.join(map(str, PYTHON_PATH))
+    ours = {"PYTHONPATH": path, "PYTHONUNBUFFERED": 1, **(overrides or {})}
     return inherited | {key: str(value) for key, value in ours.items()}
 
 

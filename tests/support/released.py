@@ -1,5 +1,6 @@
 """The package as it was released, taken from git, for processes that run beside today's."""
 
+import compileall
 import io
 import subprocess
 import tarfile
@@ -25,4 +26,7 @@ def extract(folder):
     archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+    compileall.compile_dir(
+        folder, quiet=1
+    )  # Or, where Python keeps no bytecode, each process would.
     return folder

@@ -7,10 +7,7 @@ import pytest
 from flask_jobs import job_started
 from tests.support.waiting import wait_until
 
-
-@pytest.fixture
-def database_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.mark.parametrize("kind", ["attempt", "signals", "heartbeat", "maintenance"])

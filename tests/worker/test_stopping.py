@@ -15,6 +15,8 @@ from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def gate():
