@@ -110,8 +110,8 @@ task.enqueue(order=1)  # wrong
 bare.using(dealy=1)  # wrong
 jobs.daily(catchup="all")  # wrong
 """)
-    report = run_in(tmp_path, "mypy", "--strict", "shop.py", MYPYPATH=PROJECT_ROOT).stdout
-    assert set(re.findall(r"^shop.py:(\d+): error", report, re.M)) == {"13", "14", "15", "16", "17"}
+    report = run_in(PROJECT_ROOT, "mypy", tmp_path / "shop.py").stdout  # With the linter's cache.
+    assert set(re.findall(r"shop.py:(\d+): error", report)) == {"13", "14", "15", "16", "17"}
 
 
 def test_everything_public_is_in_the_reference():

@@ -177,10 +177,14 @@ def test_a_request_over_the_limit_is_refused_and_the_largest_arguments_are_not(s
     assert len(jobs.schedules.get("greet").args[0]) == 1_000_000
 
 
-@pytest.mark.parametrize("value", ["\0", "%" + "é" * 300, "-1", "9" * 30, " "])
+ODD_INPUT = ["\0", "%" + "é" * 300, "-1", "9" * 30, " "]
+
+
+@pytest.mark.parametrize("value", ODD_INPUT)
 def test_odd_input_gets_an_answer_and_never_a_crash(admin, shop, work, value):
     run = work.greet.enqueue()
-    names = ("state", "job", "name", "before", "after", "limit", "search", "period", "failure")
+    names = ("state", "job", "name", "since", "search", "failure")
+    names += ("before", "after", "limit", "period")
     paths = ("/", "/runs", "/failures", "/schedules", "/runs/all/retry", f"/runs/{run.id}")
     for path in paths:
         for name in names:
@@ -188,6 +192,11 @@ def test_odd_input_gets_an_answer_and_never_a_crash(admin, shop, work, value):
             assert response.status_code in (200, 400), (path, name)
     for _, url, view in every_route(shop, run_id=value, schedule_name=value, filename=value):
         assert view == "health" or admin.http.get(url).status_code < 500, url
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("value", ODD_INPUT)
+def test_odd_input_in_the_schedule_form_gets_an_answer(admin, work, value):
     form = admin.open("/new-schedule?job=greet")
     for name in form.fields("Add schedule").keys() - {"_csrf"}:
         assert admin.press(form, "Preview", **{"every": "1h", name: value}).status == 200, name

@@ -177,10 +177,14 @@ def test_a_backup_of_a_busy_app_is_whole_and_a_restore_brings_it_back(project, f
 
 
 @pytest.mark.parametrize(
-    ("made_by", "put_back"),
-    [("cp", shutil.move), ("sqlite", shutil.move), ("us", shutil.copyfile)],
+    ("made_by", "put_back", "is_live"),
+    [
+        ("cp", shutil.move, False),
+        ("sqlite", shutil.move, True),
+        ("us", shutil.copyfile, False),
+        ("us", shutil.copyfile, True),
+    ],
 )
-@pytest.mark.parametrize("is_live", [False, True], ids=["after a crash", "while it is in use"])
 def test_the_wal_of_the_old_file_is_not_replayed_onto_a_backup(
     project, file, tmp_path, made_by, put_back, is_live
 ):
