@@ -59,17 +59,17 @@ def runs_for(
     new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
     hooks = client.registry.enqueue_hooks if is_from_app else ()
-    drafts = [(new_id(), call, meta_for(client, job, options.meta, hooks)) for call in calls]
+    drafts = [(new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls]
     return lambda db: new_runs.records(job, options, site, drafts, db.now)
 
 
 def meta_for(
-    client: Client, job: JobInfo, given: dict[str, Any] | None, hooks: Iterable[EnqueueHook]
+    client: Client, job: str, given: dict[str, Any] | None, hooks: Iterable[EnqueueHook]
 ) -> str | None:
     """The `meta` of one run, encoded, once each `before_enqueue` hook has had its say."""
     meta = copy.deepcopy(given) if given and hooks else given or {}
     for hook in hooks:
-        returned = hook(job.name, meta)
+        returned = hook(job, meta)
         # A lambda that calls `meta.setdefault` returns a part of `meta`, which is no mistake.
         parts = (meta, *meta.values())
         if isinstance(returned, dict) and not any(returned is part for part in parts):

@@ -1,8 +1,9 @@
 """Turns an event, a signal or the app's start into a run for each schedule that listens."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from blinker import Signal
@@ -44,31 +45,28 @@ def emit(
 ) -> list[Run]:
     """Make a run for each schedule that listens to `event`. A signal has a `sender`."""
     event = validators.parse_value("event", event, validators.name)
-    unmarked: list[str] = []
+    read = _way_to_read(client, session)
+    with tracing.sending(client, event) as ids:
+        listeners, drafts = read(lambda db: _drafts(db, client.catalog, event, data, sender))
+        # The app's hooks may use a database, so they are called between the transactions.
+        hooks = client.registry.enqueue_hooks
+        new = [run._replace(meta=meta_for(client, run.job, None, hooks)) for run in drafts]
+        unmarked = [listener.name for listener in listeners if not listener.untrimmed]
 
-    def make(db: Transaction) -> list[RunRecord]:
-        listeners = schedules.listening_to(db, event)
-        unmarked[:] = [listener.name for listener in listeners if not listener.untrimmed]
-        if session is None:
-            schedules.mark_untrimmed(db, unmarked)
-        made = (_run_for(db, client, listener, data, sender) for listener in listeners)
-        return [run for run in made if run]
+        def make(db: Transaction) -> list[RunRecord]:
+            if session is None:
+                schedules.mark_untrimmed(db, unmarked)
+            return new
 
-    def store() -> list[Run]:
-        with tracing.sending(client, event) as ids:
-            runs = store_runs(client, make, (), session)
-            ids += [run.id for run in runs]
-        return runs
+        runs = store_runs(client, make, (), session)
+        ids += [run.id for run in runs]
 
     def emitted() -> None:
         send_signal(client.app, signals.event_emitted, event=event, data=dict(data))
 
     if session is None:
-        ensure_synced(client)
-        runs = store()
         emitted()
         return runs
-
     from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
 
     def committed() -> None:
@@ -77,8 +75,6 @@ def emit(
                 client.database.write_within(0.1, lambda db: schedules.mark_untrimmed(db, unmarked))
         emitted()
 
-    _ensure_synced_beside(client, commit_hooks.connection_of(session))
-    runs = store()
     commit_hooks.on_commit(session, committed)
     return runs
 
@@ -87,23 +83,39 @@ def is_session(value: object) -> bool:
     return isinstance(value, loaded.classes("sqlalchemy.orm", "Session", "scoped_session"))
 
 
-def _ensure_synced_beside(client: Client, connection: Any) -> None:
+def _way_to_read(client: Client, session: Any) -> Callable[[Callable[[Transaction], Any]], Any]:
+    """Store the declared listeners if need be, and return the way to read them."""
     database = client.database
-    if database.kind != "sqlite" or not database.is_at(connection.engine.url):
-        ensure_synced(client)
-    elif client.synced is not client.catalog:  # The session may hold the file's only write lock.
-        database.within(connection, lambda db: sync_schedules(db, client.catalog, is_worker=False))
+    if session is not None and database.kind == "sqlite":
+        from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
+
+        connection = commit_hooks.connection_of(session)
+        if database.is_at(connection.engine.url):  # The session may hold the only write lock.
+            within = partial(database.within, connection)
+            if client.synced is not client.catalog:
+                within(lambda db: sync_schedules(db, client.catalog, is_worker=False))
+            return within
+    ensure_synced(client)
+    return database.read
+
+
+def _drafts(
+    db: Transaction, catalog: Catalog, event: str, data: Mapping[str, Any], sender: object
+) -> tuple[list[ScheduleRecord], list[RunRecord]]:
+    """The event's listeners, and the runs that they get."""
+    listeners = schedules.listening_to(db, event)
+    made = (_run_for(db, catalog, listener, data, sender) for listener in listeners)
+    return listeners, [run for run in made if run]
 
 
 def _run_for(
     db: Transaction,
-    client: Client,
+    catalog: Catalog,
     listener: ScheduleRecord,
     data: Mapping[str, Any],
     sender: object,
 ) -> RunRecord | None:
     """Each event gets its run, whatever `overlap` says: an event never comes round again."""
-    catalog = client.catalog
     if (stage := held_events.stage_for_event(db, catalog, listener)) is None:
         return None
     if not (rule := listener.rule()).is_open_at(db.now):
@@ -121,7 +133,6 @@ def _run_for(
         event=rule.on,
         serial=False,
         stage=stage.value,
-        meta=meta_for(client, job, None, client.registry.enqueue_hooks),
     )
     try:
         run = run._replace(arguments=job.encode_call(rule.args, kwargs))
@@ -132,7 +143,7 @@ def _run_for(
         reason = storable(f"The event does not fit its listener: {error}", limits.ERROR_LENGTH)
         logger.error("Run %s of the schedule %r has failed. %s", run.id, listener.name, reason)
         return finished(run, Stage.FAILED, db.now, reason)
-    return run
+    return held_events.behind_those_held(db, run) if job.options.ordered else run
 
 
 def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:

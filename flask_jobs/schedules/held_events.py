@@ -26,6 +26,12 @@ def stage_for_event(db: Transaction, catalog: Catalog, listener: ScheduleRecord)
     return Stage.BLOCKED if codec.decode(listener.edits).get("enabled") is False else None
 
 
+def behind_those_held(db: Transaction, run: RunRecord) -> RunRecord:
+    """Held runs are released in batches, which the new run of an ordered job must not overtake."""
+    is_behind = held_events.count(db, run.schedule or "", 1)
+    return run._replace(stage=Stage.BLOCKED.value) if is_behind else run
+
+
 def settle(client: Client) -> None:
     """Release the held runs of listeners that are back, and skip those that are kept no longer.
 
@@ -52,7 +58,7 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
         changed = [finished(r, Stage.SKIPPED, db.now, reason) for r in held if r.run_at < too_old]
         schedules.mark_untrimmed(db, [name] if changed else [])
     else:
-        changed = [run._replace(stage=Stage.READY.value, run_at=db.now) for run in held]
+        changed = [run._replace(stage=Stage.READY.value) for run in held]
         db.wake_workers()
     return changes.save(db, changed)
 

@@ -92,3 +92,15 @@ def test_unique_does_not_mind_who_called_or_stand_on_a_run_that_was_moved(reinde
 def test_an_option_of_the_job_is_not_taken_for_a_slip(reindex):
     with pytest.raises(InvalidValue, match=r"rate: it holds for all runs, so write @jobs.job"):
         reindex.using(rate="1/s")
+
+
+def test_a_hook_may_use_the_jobs_database_during_an_event(jobs, reindex):
+    jobs.on("sold", name="listen")(lambda: None)
+
+    @jobs.before_enqueue
+    def audit(job, meta):
+        if job == "listen":
+            meta["audit"] = reindex.enqueue().id
+
+    [run] = jobs.emit("sold")
+    assert jobs.runs.get(run.refresh().meta["audit"]).job == "reindex"

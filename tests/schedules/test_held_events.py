@@ -126,3 +126,26 @@ def test_a_web_process_that_imports_the_listener_keeps_its_events(
         [run] = web.emit("order.paid", order_id=2)
     deploy(billing())
     assert run.refresh().result == 2
+
+
+def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
+    jobs, shop, drain, monkeypatch
+):
+    seen = []
+    jobs.on("sold", name="book", ordered=True)(lambda number: seen.append(number))
+    jobs.schedules.pause("book")
+    for number in range(4):
+        jobs.emit("sold", number=number)
+
+    def between_two_batches():
+        if not seen:
+            seen.append("released")
+            jobs.emit("sold", number=4)
+            drain()
+
+    monkeypatch.setattr("flask_jobs.store.held_events.BATCH", 2)
+    drain()
+    shop.extensions["jobs"].wakers.append(between_two_batches)
+    jobs.schedules.resume("book")
+    drain()
+    assert seen == ["released", 0, 1, 2, 3, 4]
