@@ -110,7 +110,7 @@ def apply(
         raise Refused(f"{matching:,} runs match now, not {counted.runs:,}. Count them again.")
     if counted and applied.is_complete:
         applied.gone = counted.runs - matching
-    if command is not Command.RETRY:  # Retries go oldest first, and so after their prerequisites.
+    if command is Command.CANCEL:  # The others go oldest first: parents and prerequisites.
         batches.reverse()
     while batches:
         _apply_to(selection.client, command, where, batches.pop(), applied)

@@ -65,11 +65,6 @@ def store_without_outbox(client: Client, entries: Sequence[Entry]) -> None:
     after_commit(client, new=new)
 
 
-def as_stored(db: Transaction, run_id: str) -> RunRecord | None:
-    """The run that was stored for one in an outbox: itself, or the same call that was waiting."""
-    return runs.get(db, _stored_id(db, run_id))
-
-
 class Sweeper:
     """A worker's look for rows that were left behind."""
 
@@ -184,7 +179,7 @@ def _store(
 
 def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list[RunRecord]:
     """The app has committed, so a run that cannot wait as it should is stored as cancelled."""
-    after = [run._replace(id=_stored_id(db, run.id)) for run in entry.after]
+    after = [run._replace(id=runs.stored_id(db, run.id)) for run in entry.after]
     try:
         stored = enqueuing.add(db, entry.runs, after)
     except NotFound as error:
@@ -196,7 +191,7 @@ def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list
         if run.id == given.id:
             new.append(run)
         elif given.fingerprint and given.fingerprint == run.fingerprint:
-            key_values.put(db, _merged(given.id), run.id, 7 * _DAY)
+            runs.note_merged(db, given.id, run)
         else:
             reason = f"Run {run.id} took the name {run.name!r} before this one was committed."
             new += _store_cancelled(db, [given], reason)
@@ -204,7 +199,7 @@ def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list
 
 
 def _deliver(db: Transaction, notification: Notification, *, is_last_resort: bool) -> None:
-    run_id = _stored_id(db, notification.run)
+    run_id = runs.stored_id(db, notification.run)
     if runs.lock(db, [run_id]):
         steps.add_notification(db, notification._replace(run=run_id))
         changes.wake(db, run_id)
@@ -224,13 +219,5 @@ def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> li
     return cancelled
 
 
-def _stored_id(db: Transaction, run_id: str) -> str:
-    return key_values.get(db, _merged(run_id)) or run_id
-
-
 def _receipt(entry: Entry) -> str:
     return f"outbox {entry.id}"
-
-
-def _merged(run_id: str) -> str:
-    return f"merged {run_id}"

@@ -32,12 +32,14 @@ way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time
 class Run(RunFields):
     """A run as it was when last read. `refresh()` reads it again."""
 
-    __slots__ = ("duplicate",)
+    __slots__ = ("draft", "duplicate")
 
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
         self.duplicate = duplicate
         """True if `unique` or `debounce` found this run waiting, and enqueued nothing."""
+        self.draft: RunRecord | None = None
+        """The call in the outbox. It gets a run of its own if its duplicate starts meanwhile."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job}: {self.state}>"
@@ -95,7 +97,7 @@ class Run(RunFields):
         return Run(self._client, found) if found else None
 
     def refresh(self) -> Self:
-        if (record := self._client.database.read(runs.get, self.id)) is None:
+        if (record := self._client.database.read(runs.as_stored, self.id)) is None:
             raise NotFound(
                 f"Run {self.id} is not in the jobs database: it was pruned or discarded, "
                 "or the session that enqueued it has not committed, or it is still in the outbox."

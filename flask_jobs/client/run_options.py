@@ -84,10 +84,13 @@ def _runs(value: Any) -> tuple[RunRecord, ...]:
         raise ValueError("give runs or their ids, as in after=[first, second].")
     if len(found) > limits.DEPENDENCIES:
         raise ValueError(f"that is over the limit of {limits.DEPENDENCIES:,} runs.")
-    return tuple(
-        run.record if isinstance(run, Run) else RunRecord(validators.name(run).lower(), "", "", "")
-        for run in found
-    )
+    return tuple(map(_record_of, found))
+
+
+def _record_of(run: Run | str) -> RunRecord:
+    if isinstance(run, Run):
+        return run.draft or run.record
+    return RunRecord(validators.name(run).lower(), "", "", "")
 
 
 _STARTS = ("at", "delay", "debounce")

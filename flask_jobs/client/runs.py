@@ -48,7 +48,7 @@ class Runs:
     def get(self, run_id: str | None) -> Run | None:
         """The run with this id, or None."""
         run_id = validators.lookup_key("run_id", run_id)
-        record = self._client.database.read(runs.get, run_id.lower()) if run_id else None
+        record = self._client.database.read(runs.as_stored, run_id.lower()) if run_id else None
         return Run(self._client, record) if record else None
 
     def find(self, name: str | None) -> Run | None:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
-from flask_jobs.client import outbox, outbox_writing
+from flask_jobs.client import outbox_writing
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.commit_hooks import connection_of, on_commit, unwrap
@@ -67,6 +67,8 @@ def _through_outbox(
 
     database_id, enqueued = client.database.read(preview)
     handles = enqueued.handles(client)
+    for handle, run in zip(handles, enqueued.made, strict=True):
+        handle.draft = run if handle.duplicate else None
 
     def update_handles() -> None:
         if after or any(run.name or run.fingerprint for run in enqueued.made):
@@ -95,5 +97,5 @@ def _refuse_name_in_outbox(
 
 def _update_handles(db: Transaction, handles: list[Run], made: list[RunRecord]) -> None:
     for handle, run in zip(handles, made, strict=True):
-        if stored := outbox.as_stored(db, run.id):
-            handle.record, handle.duplicate = stored, stored.id != run.id
+        if stored := runs.as_stored(db, run.id):
+            handle.record, handle.duplicate, handle.draft = stored, stored.id != run.id, None

@@ -9,7 +9,7 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from flask_jobs import signals
@@ -25,7 +25,7 @@ from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import RunFailed
 from flask_jobs.model.runs import DROPPED_RESULT, RunRecord, State
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import children, steps, waits
+from flask_jobs.store import children, runs, steps, waits
 from flask_jobs.store.transaction import Transaction
 
 R = TypeVar("R")
@@ -53,7 +53,12 @@ class Gathered(Generic[R]):
         return self.succeeded + self.failed + self.cancelled
 
     def __iter__(self) -> Iterator[Run]:
-        return (Run(self._client, child) for child in _stored_children(self._client, self._step))
+        found = 0
+        for child in _stored_children(self._client, self._step):
+            found += 1
+            yield Run(self._client, child)
+        if found < len(self):  # A worker of format 1 prunes them like any other run.
+            raise self._failure(f"Children of {self._step.name!r} have been deleted.")
 
     def results(self) -> list[R]:
         """What each child returned. Raises `RunFailed` unless all succeeded and it was stored."""
@@ -70,11 +75,10 @@ class Gathered(Generic[R]):
                     f"Run {child.id} of {child.job}, a child of {self._step.name!r}, returned a "
                     "value that could not be stored. Its messages say why."
                 )
-            if self.succeeded == len(self):
-                results.append(child.result)
-        if len(results) != len(self):
+            results.append(child.result)
+        if self.succeeded < len(self):
             raise self._failure(
-                f"Children of {self._step.name!r} have been retried or deleted since."
+                f"Children of {self._step.name!r} have been retried since. Retry this run too."
             )
         return results
 
@@ -148,6 +152,7 @@ def _after_storing(client: Client, step: StepRecord) -> None:
 
 
 def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterator[Prepared[Any]]:
+    keys_above = cache(partial(_keys_above, journal))
     for count, call in enumerate(calls, start=1):
         if not isinstance(call, Prepared):
             journal.refuse(
@@ -158,12 +163,28 @@ def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterat
             journal.refuse(
                 f"The children of {step.name!r} cannot have unique, debounce or session."
             )
+        job = journal.claim.client.catalog.job(call.job.name)
+        if job.options.ordered and (job.name, call.options.key) in keys_above():
+            journal.refuse(
+                f"A child of {step.name!r} would wait for ever: {job.name} is ordered, and a run "
+                "that waits for this child has the same key. Give the child another key."
+            )
         if count > limits.CHILDREN:
             journal.refuse(
                 f"The gather {step.name!r} is over the limit of {limits.CHILDREN:,} children. "
                 "Give each child more work, or let children gather their own."
             )
         yield call
+
+
+def _keys_above(journal: Journal) -> set[tuple[str, str | None]]:
+    """The job and key of the run that gathers, of its parent, and so on."""
+    client, found = journal.claim.client, set()
+    run: RunRecord | None = journal.claim.run
+    while run:
+        found |= {(name, run.key) for name in client.catalog.names_of(run.job)}
+        run = journal.persist(partial(client.database.read, runs.get, run.parent or ""))
+    return found
 
 
 def _read_ahead(calls: Iterator[Prepared[Any]]) -> Iterator[Prepared[Any]]:

@@ -118,15 +118,22 @@ def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
 
 
 def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
-    """Reopen only the wait or gather that it ended at. Later steps may have undone earlier ones."""
+    """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones.
+
+    An earlier gather is counted again if its children have been retried by hand.
+    """
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
     for gather in steps.gathers(db, [run.id]):
-        succeeded, *_ = codec.decode(gather.result) or [0]  # As the job was told, if it was.
+        if gather.state == StepState.PREPARING:
+            continue
+        told = codec.decode(gather.result)  # The counts that the job was given, if it was.
         is_open = gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
-        if is_open and succeeded < gather.children and gather.state != StepState.PREPARING:
+        retries = is_open and (not told or gather.succeeded < gather.children)
+        if retries or told != [gather.succeeded, gather.failed, gather.cancelled]:
             state = StepState.WAITING.value
             steps.save(db, gather._replace(state=state, finished_at=None, result=None))
+        if retries:
             fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)
 
 

@@ -11,8 +11,10 @@ _IS_FOLLOWED = """followed AND EXISTS (
     SELECT 1 FROM flask_jobs.dependencies AS link
     JOIN flask_jobs.runs AS follower ON follower.id = link.child
     WHERE link.parent = run.id AND follower.finished_at IS NULL)"""
+# A parent that has failed may be retried, and then reads all of its children again.
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
-    SELECT 1 FROM flask_jobs.runs AS above WHERE above.id = run.parent AND above.{})"""
+    SELECT 1 FROM flask_jobs.runs AS above
+    WHERE above.id = run.parent AND above.stage <> 'succeeded')"""
 _RUN_ID_COLUMNS = {
     "runs": "id",
     "dependencies": "child",
@@ -21,23 +23,18 @@ _RUN_ID_COLUMNS = {
 """For each table that has rows of a run, the column with that run's id."""
 
 
-def delete(db: Transaction, ids: Sequence[str], *, by_age: bool = False) -> list[str]:
-    """Delete those that are finished and no longer needed, and return their ids.
-
-    A parent that has failed may be retried. It keeps its children, but for failed or cancelled
-    ones that are discarded by hand.
-    """
-    is_kept = "true" if by_age else "(above.finished_at IS NULL OR run.stage = 'succeeded')"
-    is_gathered = _IS_GATHERED.format(f"stage <> 'succeeded' AND {is_kept}")
+def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
+    """Delete those that are finished and no longer needed, and return their ids."""
     unneeded = db.column(
         f"""SELECT id FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
-        AND NOT ({_IS_FOLLOWED}) AND NOT ({is_gathered}) AND NOT EXISTS
+        AND NOT ({_IS_FOLLOWED}) AND NOT ({_IS_GATHERED}) AND NOT EXISTS
         (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id)
         ORDER BY id FOR UPDATE""",
         ids=list(ids),
     )
     remove(db, unneeded)
-    return unneeded
+    left = list(set(ids).difference(unneeded))  # Those that went may have been their parents.
+    return unneeded + (delete(db, left) if unneeded and left else [])
 
 
 def remove(db: Transaction, ids: list[str]) -> None:
@@ -64,7 +61,7 @@ def delete_expired(db: Transaction) -> bool:
         other_rows += messages_and_steps
         if other_rows > 20 * BATCH:  # Deleting more at once would hold up other writers.
             break
-    if len(delete(db, ids, by_age=True)) < len(ids):
+    if len(delete(db, ids)) < len(ids):
         statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"
         db.rows(statement, ids=ids, later=db.now + _LOOK_AGAIN_AFTER)
     return len(ids) == BATCH or len(ids) < len(rows)

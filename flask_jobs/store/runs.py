@@ -6,10 +6,13 @@ from typing import Any
 from flask_jobs.model import limits
 from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
 from flask_jobs.model.uniqueness import can_stand_for
+from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
+_MERGED_ID_LASTS = 7 * 86400
+"""Seconds beyond the time at which its run would be pruned, if that ran when it was due."""
 
 
 def select(db: Transaction, condition: str, /, **parameters: Any) -> list[RunRecord]:
@@ -19,6 +22,21 @@ def select(db: Transaction, condition: str, /, **parameters: Any) -> list[RunRec
 
 def get(db: Transaction, run_id: str) -> RunRecord | None:
     return next(iter(select(db, "id = :id", id=run_id)), None)
+
+
+def note_merged(db: Transaction, given_id: str, run: RunRecord) -> None:
+    """The app has been given an id for a call that, when it left the outbox, `run` stood for."""
+    seconds = max(0, run.run_at - db.now) + (run.keep or 0) + _MERGED_ID_LASTS
+    key_values.put(db, f"merged {given_id}", run.id, seconds)
+
+
+def stored_id(db: Transaction, given_id: str) -> str:
+    return key_values.get(db, f"merged {given_id}") or given_id
+
+
+def as_stored(db: Transaction, given_id: str) -> RunRecord | None:
+    """The run with this id or, if that call was merged, the run that stands for it."""
+    return get(db, given_id) or get(db, stored_id(db, given_id))
 
 
 def lock(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
@@ -75,7 +93,7 @@ def duplicate_of(
             db,
             """id IN
             (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
-            AND arguments = :arguments AND claims = 0 AND schedule IS NULL
+            AND arguments = :arguments AND claims = 0 AND schedule IS NULL AND parent IS NULL
             AND stage || '' IN ('ready', 'later')""",
             job=run.job,
             latest=limits.PLAIN_CALLS_COMPARED,

@@ -266,3 +266,24 @@ def test_the_apps_transaction_does_not_notify_so_it_can_be_prepared(jobs, make_a
             assert len(list(listener.notifies(timeout=30, stop_after=1))) == 1
             assert jobs.runs.list() == [run]
         engine.dispose()
+
+
+def test_the_id_of_a_call_that_was_merged_finds_its_run(jobs, session, echo):
+    ids = [echo.using(unique=True).enqueue(1).id for _ in range(2)]
+    session.commit()
+    assert [jobs.runs.get(run_id) for run_id in ids] == jobs.runs.list() * 2
+
+
+@pytest.mark.parametrize("engine", ["another database"], indirect=True)
+def test_a_follower_waits_for_the_new_run_if_the_twin_starts_before_the_commit(
+    jobs, session, echo, drain
+):
+    jobs.job(repr).enqueue(1)
+    reindex = echo.using(unique=True).enqueue(1)
+    follower = echo.using(after=reindex, priority=9).enqueue(2)
+    assert reindex.duplicate
+    drain()
+    session.commit()
+    assert (reindex.duplicate, follower.refresh().record.stage) == (False, "blocked")
+    drain()
+    assert follower.refresh().started_at >= reindex.refresh().finished_at

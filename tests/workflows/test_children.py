@@ -271,3 +271,81 @@ def test_the_children_of_a_sensitive_run_are_sensitive_at_any_depth(jobs, shop, 
     shown = [presenter.run_in_full(run) for run in jobs.runs.list()]
     assert [run["sensitive"] for run in shown] == [True] * 3
     assert "4111 1111" not in str(shown)
+
+
+@pytest.fixture
+def billing(jobs, bill):
+    @jobs.job(attempts=1)
+    def billing():
+        bills = current_run.gather("bills", [bill.prepare(number) for number in (1, 2, 3)])
+        return current_run.step("report", lambda: sum(bills.results()))
+
+    return billing
+
+
+def test_a_parent_that_has_gone_on_sees_the_children_that_were_retried(
+    jobs, billing, declined, billed, drain
+):
+    declined.add(2)
+    run = billing.enqueue()
+    drain()
+    assert run.retry()
+    drain()
+    assert (run.refresh().state, sorted(billed)) == ("failed", [1, 2, 3])
+
+    declined.clear()
+    assert (jobs.runs.retry_all(parent=run), run.retry()) == (1, True)
+    drain()
+    assert (run.refresh().result, sorted(billed)) == (60, [1, 2, 2, 3])
+
+
+def test_a_failed_child_is_discarded_only_with_its_failed_parent(jobs, billing, declined, drain):
+    declined.add(2)
+    run = billing.enqueue()
+    drain()
+    assert jobs.runs.discard_all(parent=run) == 0
+    assert jobs.runs.discard_all(state="failed") == 2
+
+
+def test_a_child_that_an_old_worker_has_pruned_is_not_passed_over(jobs, shop, bill, drain):
+    @jobs.job
+    def billing():
+        bills = current_run.gather("bills", [bill.prepare(1), bill.prepare(2)])
+        current_run.wait_for("go")
+        return [child.result for child in bills]
+
+    run = billing.enqueue()
+    drain()
+    shop.extensions["jobs"].database.write(pruning.remove, [jobs.runs.list(parent=run)[1].id])
+    run.notify("go")
+    drain()
+    assert "have been deleted" in run.refresh().error
+
+
+def test_a_unique_call_is_not_merged_into_a_child(jobs, bill, billing, billed, drain):
+    bill.pause()
+    run = billing.enqueue()
+    drain()
+    own = bill.using(unique=True).enqueue(2)
+    run.cancel()
+    bill.resume()
+    drain()
+    assert (own.duplicate, billed) == (False, [2])
+
+
+@pytest.mark.parametrize(("key", "state"), [("acme", "failed"), ("zeta", "succeeded")])
+def test_an_ordered_run_cannot_wait_for_a_later_one_of_its_key(jobs, drain, key, state):
+    @jobs.job(ordered=True)
+    def book(is_first):
+        if is_first:
+            current_run.gather("middle", [between.prepare()]).results()
+
+    @jobs.job
+    def between():
+        current_run.gather("last", [book.using(key=key).prepare(False)])
+
+    run = book.using(key="acme").enqueue(True)
+    drain()
+    [middle] = jobs.runs.list(parent=run)
+    assert run.refresh().state == state
+    assert ("would wait for ever" in str(middle.error)) == (state == "failed")
