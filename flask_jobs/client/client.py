@@ -48,6 +48,7 @@ class Client:
         if self.app.testing:
             return choose_test_database(self.app)
         database = choose_database(self.app, self.settings)
+        database.on_prepared = lambda: setattr(self, "synced", None)
         if is_chosen_by_default(self.app):
             database.guard = DefaultDatabaseGuard(self.app, self.registry)
         return database

@@ -61,7 +61,9 @@ class Queues:
         return bool(before.describe())
 
     def pause_job(self, job: JobInfo) -> bool:
-        before = self._change(lambda p: p._replace(jobs=p.jobs | {job.name}))
+        """Its former names are paused too, since a rollback would bring one of them back."""
+        names = {name for name in job.names if name == job.name or not name.startswith("@")}
+        before = self._change(lambda p: p._replace(jobs=p.jobs | names))
         return job.name not in before.jobs
 
     def resume_job(self, job: JobInfo) -> bool:

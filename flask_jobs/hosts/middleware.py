@@ -44,25 +44,29 @@ class JobsMiddleware:
 
     def notice_bypass(self, app: Flask, **_: object) -> None:
         """Receives `request_finished`. Connexion calls the `wsgi_app` that was there before us."""
-        if stack.find(stack.callers(), __name__, "__call__"):
+        if _is_inside_middleware():
             request_finished.disconnect(self.notice_bypass, app)
-        else:
-            self._wake_from_view()
+        elif self._host.needs_requests and not self._host.is_awake:
+            self._safely(self._host.wake_for_request, request.environ)
 
     def notice_waiting(self) -> None:
         """A view that waits for a run cannot answer first, so the worker must not wait for that."""
-        if has_request_context():
-            self._wake_from_view()
-
-    def _wake_from_view(self) -> None:
-        if self._host.needs_requests and not self._host.is_awake:
+        if not self._host.needs_requests or self._host.is_awake:
+            return
+        if has_request_context() and _is_inside_middleware():  # A job may push a context too.
             self._safely(self._host.wake_for_request, request.environ)
+        else:
+            self._safely(self._host.wake)
 
     def _safely(self, call: Callable[..., None], *arguments: object) -> None:
         try:
             call(*arguments)
         except Exception as error:  # noqa: BLE001  It is logged: jobs never break a request.
             self._errors.report(error)
+
+
+def _is_inside_middleware() -> bool:
+    return stack.find(stack.callers(), __name__, "__call__") is not None
 
 
 def _is_known_to_server(body: Iterable[bytes], environ: WSGIEnvironment) -> bool:

@@ -16,6 +16,7 @@ from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring import stalls
 from flask_jobs.monitoring.formatting import capped, plural
 from flask_jobs.monitoring.problems import Fault, Problem
+from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet, Obstacle
 from flask_jobs.schedules.sync import ensure_synced
 from flask_jobs.store import held_events, key_values, lanes, pauses, runs, schedules
@@ -67,7 +68,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     counts = runs.counts(db, cap)
     all_ready, paused = lanes.lanes(db), pauses.get(db)
     ready = client.catalog.unpaused(all_ready, paused)
-    late = [s for s in schedules.soonest(db, _LATE_SHOWN) if db.now - (s.next_at or 0) > LATE_AFTER]
+    late = _late_schedules(db, client.catalog)
     is_work_overdue = bool(late) or _is_any_late(db, ready, paused)
     problems = [
         *_worker_problems(db, fleet, mode, is_work_overdue=is_work_overdue),
@@ -100,6 +101,13 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
         paused,
         problems,
     )
+
+
+def _late_schedules(db: Transaction, catalog: Catalog) -> list[ScheduleRecord]:
+    """Another app's worker retires this app's schedules while its own workers are down."""
+    away = schedules.without_workers(db, list(catalog.declared))
+    found = [*schedules.soonest(db, _LATE_SHOWN), *away]
+    return [s for s in found if s.next_at and db.now - s.next_at > LATE_AFTER][:_LATE_SHOWN]
 
 
 def _is_any_late(db: Transaction, ready: list[Lane], paused: Pauses) -> bool:

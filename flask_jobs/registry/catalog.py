@@ -23,7 +23,7 @@ from flask_jobs.model.schedules import (
 from flask_jobs.model.settings import Settings
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
-from flask_jobs.registry.definition import Declaration, Definition
+from flask_jobs.registry.definition import Declaration, Definition, numbered
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
@@ -95,6 +95,8 @@ class Catalog:
 
     def _declare(self, stored: list[ScheduleRecord]) -> None:
         settings, by_job = self._settings, defaultdict(list)
+        keys = {key: self._present_name(key, layer) for key, layer in settings.schedules.items()}
+        config = {name: settings.schedules[key] for key, name in keys.items()}
         for schedule in stored:
             if schedule.declared and (job := self.jobs.get(codec.decode(schedule.declared)["job"])):
                 by_job[job.name].append(schedule)
@@ -103,7 +105,7 @@ class Catalog:
         for job in self._definitions:
             defaults = {"job": job.name, "timezone": settings.timezone}
             fields = [defaults | declaration.fields for declaration in job.declarations]
-            names = schedule_names.recognise(job, fields, by_job[job.name], settings.schedules)
+            names = schedule_names.recognise(job, fields, by_job[job.name], config)
             for declaration, its_fields, (name, former) in zip(
                 job.declarations, fields, names, strict=True
             ):
@@ -111,15 +113,18 @@ class Catalog:
                 if former:
                     former_names[name] = former
         declarations, mistakes = dict(decorated), []
-        for name, layer in settings.schedules.items():
-            base = decorated.get(name) or Declaration({"job": name, "timezone": settings.timezone})
+        for key, name in keys.items():
+            layer = settings.schedules[key]
+            base = declarations.get(name) or Declaration(
+                {"job": name, "timezone": settings.timezone}
+            )
             given = layer.keys() & {"args", "kwargs"}
-            if any(masking.was_decrypted("JOBS_SCHEDULES", name, field) for field in given):
+            if any(masking.was_decrypted("JOBS_SCHEDULES", key, field) for field in given):
                 layer = layer | {"sensitive": True}
             try:
                 declarations[name] = self._configured(base, layer)
             except (InvalidValue, NotFound) as error:  # It must not stop the other schedules.
-                mistakes.append(f"JOBS_SCHEDULES[{name!r}] is ignored: {error}")
+                mistakes.append(f"JOBS_SCHEDULES[{key!r}] is ignored: {error}")
 
         masking.never_mask(
             [*self.jobs, *declarations, *(j.options.queue for j in self._definitions)]
@@ -139,6 +144,18 @@ class Catalog:
         needs = [*self.jobs, *(needs_for(name, text) for name, text in self.declared.items())]
         self.fireable = needs + list(map(needs_format_2, needs))
         """The values of `ScheduleRecord.needs` that this process can fire."""
+
+    def _present_name(self, key: str, layer: Fields) -> str:
+        """An entry of `JOBS_SCHEDULES` goes on changing a decorator's schedule after a rename."""
+        if "job" in layer or any(key in job.schedule_names() for job in self._definitions):
+            return key
+        renamed = (
+            numbered(job.name, number)
+            for job in self._definitions
+            for alias in job.aliases
+            if job.declarations and (number := schedule_names.number_in(key, alias))
+        )
+        return next(renamed, key)
 
     def _configured(self, base: Declaration, layer: Fields) -> Declaration:
         fields = stack(base.fields, layer)

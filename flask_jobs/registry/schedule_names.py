@@ -46,7 +46,7 @@ def recognise(
                 pair(numbers, theirs[mark])
 
     # A name that somebody chose passes only to the very same call, as does a new `schedule_name`.
-    numbered_ones = [name for name in active if _number_in(name, job.name)]
+    numbered_ones = [name for name in active if number_in(name, job.name)]
     unnamed = [number for number, d in enumerate(job.declarations) if not d.name]
     everyone = range(len(declared))
     match(_everything, everyone, active, alone=False)
@@ -76,14 +76,14 @@ def _by_present_name(
     """The job's schedules, numbered ones first. Those from before a rename get its new name."""
     by_number, others = {}, {}
     for schedule in sorted(stored, key=lambda schedule: not schedule.retired):
-        if number := _number_in(schedule.name, codec.decode(schedule.declared)["job"]):
+        if number := number_in(schedule.name, codec.decode(schedule.declared)["job"]):
             by_number[number] = schedule
         elif "job" not in config.get(schedule.name, {}):  # Otherwise config has added it.
             others[schedule.name] = schedule
     return {numbered(job.name, n): by_number[n] for n in sorted(by_number)} | others
 
 
-def _number_in(name: str, job: str) -> int | None:
+def number_in(name: str, job: str) -> int | None:
     found = re.fullmatch(rf"{re.escape(job)}(?:-([1-9][0-9]*))?", name)
     return int(found[1] or 1) if found else None
 

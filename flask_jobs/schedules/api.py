@@ -147,7 +147,7 @@ class Schedules:
         changes = parse_layer(fields)
         known = load(db, wanted)
         schedule = known or ScheduleRecord(wanted)
-        if schedule.retired:  # Nothing declares it now, so from here on it is a run-time schedule.
+        if schedule.retired and wanted not in catalog.declared:  # It becomes a run-time schedule.
             inherited = {k: v for k, v in schedule.fields().items() if k != "custom"}
             edits = codec.encode(inherited, "the schedule")
             schedule = schedule._replace(declared=None, release=None, retired=False, edits=edits)

@@ -64,7 +64,9 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
-    """Whether a listener retired because its workers are down, not because it was removed."""
+    """Whether a listener retired for lack of workers, not because it was removed."""
+    if listener.name in catalog.declared and list(workers.releases(db))[-1:] == [listener.release]:
+        return True  # The newest release has it, and its workers may be yet to start.
     if not listener.needs or (
         listener.job in catalog.jobs and listener.name not in catalog.declared
     ):

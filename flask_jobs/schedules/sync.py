@@ -20,6 +20,7 @@ _EVENT_GRACE = 600
 
 def ensure_synced(client: Client) -> None:
     """For a process that may be no worker: fill in what is missing, and overrule no worker."""
+    client.database.prepare_once()  # This notices a restore.
     if client.synced is not (catalog := client.catalog):
         if not client.database.read(_is_stored_as_declared, catalog):  # A read waits for no lock.
             client.database.write(sync_schedules, catalog, is_worker=False)
@@ -67,6 +68,14 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
     unwanted = [s for s in stored.values() if s.name not in wanted and not s.retired]
     kept = [s for s in unwanted if not _retire(db, catalog, s, releases, is_worker=is_worker)]
     return bool(kept)
+
+
+def owners_in_this_app(db: Transaction, catalog: Catalog) -> set[schedules.Owner]:
+    """A release that has none of our jobs is another app's, which shares the database."""
+    owners = schedules.owners(db)
+    releases = workers.releases(db, list({owner.release for owner in owners})).values()
+    ours = {r.id for r in releases if not catalog.jobs.keys().isdisjoint(codec.decode(r.jobs))}
+    return {owner for owner in owners if owner.release in ours}
 
 
 def _renamed(

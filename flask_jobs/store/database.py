@@ -53,6 +53,8 @@ class Database(ABC):
         self.is_listening = False
         """Whether other processes can wake this one."""
         self.guard: Guard | None = None
+        self.on_prepared: Callable[[], None] = lambda: None
+        """Called on first use, and again whenever the database may have been replaced."""
         self._prepared = False
 
     def read(
@@ -92,6 +94,7 @@ class Database(ABC):
             self.write_unguarded(lambda db: migrations.apply(db, label))
         if self.guard:
             self.guard.forget()
+        self.on_prepared()
         self._prepared = True
 
     def prepare_once(self) -> None:

@@ -1,7 +1,7 @@
 """Reading and writing schedules."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.store.transaction import Transaction, text_pattern
@@ -14,6 +14,14 @@ _LAST_SUCCESS = """coalesce((SELECT finished_at FROM flask_jobs.runs
     WHERE schedule = owner.name AND expires_at IS NULL AND finished_at IS NOT NULL
     AND finished_at > coalesce(owner.succeeded_at, 0) AND stage || '' = 'succeeded'
     ORDER BY finished_at DESC, id DESC LIMIT 1), owner.succeeded_at)"""
+
+
+class Owner(NamedTuple):
+    """The release that has declared a schedule."""
+
+    schedule: str
+    release: str
+    retired: bool
 
 
 def _select(db: Transaction, condition: str, /, **parameters: Any) -> list[ScheduleRecord]:
@@ -171,7 +179,12 @@ def declared(db: Transaction) -> list[ScheduleRecord]:
     return _select(db, "release IS NOT NULL")
 
 
-def owners(db: Transaction) -> dict[str, str]:
-    """The release of each declared schedule that is not retired."""
-    condition = "release IS NOT NULL AND NOT retired"
-    return dict(db.rows(f"SELECT name, release FROM flask_jobs.schedules WHERE {condition}"))
+def owners(db: Transaction) -> set[Owner]:
+    statement = "SELECT name, release, retired FROM flask_jobs.schedules WHERE release IS NOT NULL"
+    return set(map(Owner._make, db.rows(statement)))
+
+
+def without_workers(db: Transaction, names: list[str]) -> list[ScheduleRecord]:
+    """Those of these schedules that have retired only because no live worker declares them."""
+    condition = "name = ANY(:names) AND retired AND needs <> '' ORDER BY name"
+    return _select(db, condition, names=names)

@@ -12,7 +12,7 @@ from flask_jobs.monitoring.health import note_problems, read_status
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
-from flask_jobs.schedules.sync import sync_schedules
+from flask_jobs.schedules.sync import owners_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
 from flask_jobs.store import (
     due_runs,
@@ -24,6 +24,7 @@ from flask_jobs.store import (
     workers,
 )
 from flask_jobs.store.location import engines_of
+from flask_jobs.store.schedules import Owner
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import AppSignal, SignalSender
@@ -42,6 +43,7 @@ class Maintenance:
         self._heartbeat = heartbeat
         self._signals = sender
         self._synced_for: object = None
+        self._owners: set[Owner] = set()
         self._tidied_at = float("-inf")
         self._tidied_after = 0
         self._pruner = Pruner()
@@ -52,20 +54,21 @@ class Maintenance:
     def sync_schedules(self) -> None:
         """Store this release's schedules, again whenever releases have come or gone.
 
-        One that came and went between two rounds, as a tick does, shows only in what it stored.
+        One that came and went between two rounds, as a tick does, shows only in the schedules
+        that it took over or revived. One that is merely added may be for a coming release.
         """
         database, catalog = self._client.database, self._client.catalog
         releases, owners = database.read(_live_releases_and_owners)
         situation = (catalog, releases, self._heartbeat.absences)
 
-        def sync(db: Transaction) -> object:
+        def sync(db: Transaction) -> tuple[object, set[Owner]]:
             is_unfinished = sync_schedules(db, catalog, is_worker=True)
-            return None if is_unfinished else (situation, schedules.owners(db))
+            return None if is_unfinished else situation, owners_in_this_app(db, catalog)
 
-        if (situation, owners) != self._synced_for:
-            self._synced_for = database.write(sync)
-            self._client.synced = catalog
+        if situation != self._synced_for or not self._owners <= owners:
+            self._synced_for, self._owners = database.write(sync)
             self._client.wake()
+        self._client.synced = catalog
 
     def send_health_changed(self) -> None:
         """Send the signal if the problems have changed. In each interval one worker checks."""
@@ -167,7 +170,7 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
     return bool(stranded)
 
 
-def _live_releases_and_owners(db: Transaction) -> tuple[set[str], dict[str, str]]:
+def _live_releases_and_owners(db: Transaction) -> tuple[set[str], set[Owner]]:
     return {worker.release for worker in workers.live(db)}, schedules.owners(db)
 
 

@@ -93,9 +93,31 @@ def test_a_view_that_waits_for_a_run_gets_it(project):
     @app.get("/wait")
     def wait():
         return work.using(delay=0.3).enqueue("awaited").wait(20).state
+
+    @app.get("/stream")
+    def stream():
+        return (work.using(delay=1.5).enqueue("streamed").wait(20).state for _ in range(1))
     """,
     )
-    assert project.serve("gunicorn-sync").get("/wait") == "succeeded"
+    server = project.serve("gunicorn-sync")
+    assert server.get("/wait") == server.get("/stream") == "succeeded"
+
+
+def test_a_job_that_waits_in_a_request_context_starts_no_second_worker(project):
+    write(
+        project,
+        """
+    @jobs.job
+    def render():
+        with app.test_request_context():
+            work.using(delay=0.2).enqueue("awaited").wait(20)
+    """,
+        JOBS_MODE="timer",
+    )
+    run = project.app.render.enqueue()
+    project.worker()
+    assert run.wait(30).state == "succeeded"
+    assert len(project.notes("started")) == 1
 
 
 def test_with_no_traffic_there_is_no_thread_and_no_query(project):

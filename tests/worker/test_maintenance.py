@@ -2,8 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import Fail, JobScheduler, current_run
-from flask_jobs.hosts import standalone
+from flask_jobs import Fail, current_run
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.stats import PERIODS, Period
 from flask_jobs.schedules.due_slots import DueSlots
@@ -126,27 +125,3 @@ def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
     client.database.write(claims.store_outcomes, [Outcome(long, Ending.SUCCEEDED)])
     tidy()
     assert [run.state for run in jobs.runs.list()] == ["skipped", "succeeded"]
-
-
-def test_schedules_are_taken_back_from_a_release_that_came_and_went_between_two_rounds(
-    jobs, shop, make_app, database_url
-):
-    def report(): ...
-
-    jobs.daily(report, at="03:00")
-    newer = JobScheduler()
-    newer.daily(report, at="04:00")
-    newer.daily(lambda: None, name="added")
-    client = shop.extensions["jobs"]
-    heartbeat = Heartbeat(client, "worker", 1)
-    maintenance = Maintenance(client, heartbeat, SignalSender(client))
-    heartbeat.beat()
-    maintenance.sync_schedules()
-
-    standalone.tick(make_app(database_url, newer).extensions["jobs"])
-    assert jobs.schedules.get("report").next_at.hour == 4
-
-    maintenance.sync_schedules()
-    heartbeat.sign_off()
-    assert jobs.schedules.get("report").next_at.hour == 3
-    assert jobs.schedules.get("added").retired
