@@ -39,6 +39,11 @@ class LoopAbandoned(Exception):
     """The loop stayed blocked, so nobody waits any longer for what was running on it."""
 
 
+class _Task(asyncio.Task[Any]):
+    context = contextvars.Context()
+    """It tells which run started the task. Python 3.11 has no `get_context`."""
+
+
 @dataclass
 class Blocker:
     """The task that is running on the loop, and for how long it has let no other run."""
@@ -51,7 +56,8 @@ class Blocker:
 
 class SharedLoop:
     def __init__(self) -> None:
-        self._contexts: dict[asyncio.Task[Any] | None, contextvars.Context] = {}
+        self._tasks: set[_Task] = set()
+        """The loop itself holds its tasks only weakly."""
         self._awaited: set[futures.Future[Any]] = set()
         self._blocker: Blocker | None = None
         self._is_abandoned = False
@@ -109,7 +115,7 @@ class SharedLoop:
             blocker.seconds += min(now - blocker.seen_at, _LONGEST_GAP)
             blocker.seen_at = now
         else:
-            context = self._contexts.get(task) or contextvars.Context()
+            context = task.context if isinstance(task, _Task) else contextvars.Context()
             self._blocker = blocker = Blocker(task, context, now)
             self._loop.call_soon_threadsafe(setattr, self, "_blocker", None)
         return blocker
@@ -136,6 +142,7 @@ class SharedLoop:
             return
         loop.set_default_executor(greenlets.real_threads(None))
         loop.set_task_factory(self._make_task)
+        loop.set_exception_handler(_log_unhandled)
         asyncio.set_event_loop(loop)
         call_back(self._started.set_result, loop)
         while not self._is_abandoned or self._awaited:  # A job may call `loop.stop()`.
@@ -143,15 +150,14 @@ class SharedLoop:
                 loop.run_forever()
         loop.close()
 
-    def _make_task(self, loop: Any, coroutine: Any, /, **options: Any) -> "asyncio.Task[Any]":
-        """Note each task's context, by which the job that started it can be named."""
+    def _make_task(self, loop: Any, coroutine: Any, /, **options: Any) -> _Task:
         if options.get("context") is None:
             options["context"] = contextvars.copy_context()
-        context = options["context"]
-        task = asyncio.Task(coroutine, loop=loop, **options)
-        self._contexts[task] = context
-        task.add_done_callback(self._contexts.pop)
-        if (tasks := context.get(started_tasks)) is not None:
+        task = _Task(coroutine, loop=loop, **options)
+        task.context = options["context"]
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if (tasks := task.context.get(started_tasks)) is not None:
             tasks.add(task)
             task.add_done_callback(tasks.discard)
         return task
@@ -206,6 +212,19 @@ async def off_the_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwar
 
 def current_task() -> "asyncio.Task[Any] | None":
     return asyncio.current_task() if _running_loop() else None
+
+
+def _log_unhandled(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
+    """Log a task's error that nobody has read as part of the run that started the task.
+
+    asyncio reports it when the task is garbage collected, which can be in the middle of another
+    run. That run would store the error, and with its own masks.
+    """
+    task = report.get("future")
+    if not isinstance(task, _Task):
+        return loop.default_exception_handler(report)
+    named = {**report, "future": task.get_name()}  # Its `repr` repeats the text of the error.
+    return task.context.copy().run(loop.default_exception_handler, named)
 
 
 def _call_for(done: "asyncio.Future[T]", call: Callable[[], T]) -> None:

@@ -1,5 +1,7 @@
 """A secret leaves by no way out, and hiding it changes no data."""
 
+import asyncio
+import gc
 import logging
 import re
 
@@ -110,6 +112,35 @@ def test_a_sensitive_jobs_error_is_logged_without_its_text(jobs, drain, shown, c
     assert "failed: ValueError (hidden: this job is sensitive)" in caplog.text
     assert "int(card)" in caplog.text
     assert HUSH in run.refresh().error
+
+
+@pytest.mark.parametrize("sensitive", [True, False])
+def test_the_error_of_a_forgotten_task_is_hidden_as_its_own_run_would_hide_it(
+    jobs, drain, caplog, sensitive
+):
+    forgotten = []
+
+    async def parse(text):
+        int(text)
+
+    @jobs.job(sensitive=sensitive)
+    async def sign_in(card, password):
+        forgotten.append(asyncio.create_task(parse(card if sensitive else password)))
+        await asyncio.sleep(0)
+
+    @jobs.job
+    def tidy():
+        forgotten.clear()
+        gc.collect()  # Only now does asyncio report the task.
+
+    sign_in.enqueue(HUSH if sensitive else "4111", password="" if sensitive else HUSH)
+    drain()
+    bystander = tidy.enqueue()
+    drain()
+    assert "Task exception was never retrieved" in caplog.text
+    assert "int(text)" in caplog.text
+    assert HUSH not in caplog.text
+    assert list(bystander.messages()) == []
 
 
 def test_an_encrypted_config_hides_a_schedules_arguments_and_nothing_ordinary(
