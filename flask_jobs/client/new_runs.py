@@ -77,11 +77,11 @@ def records(
     # A merge would move a run of an ordered job ahead of others.
     if not (given.debounce or (given.unique and not options.ordered)):
         return made
-    after = [run.id for run in given.after]
-    return [
-        run._replace(fingerprint=uniqueness.fingerprint(run, _identity(job, run.arguments), after))
+    unique = (
+        run._replace(fingerprint=uniqueness.fingerprint(run, _identity(job, run.arguments)))
         for run in made
-    ]
+    )
+    return [uniqueness.following(run, given.after) for run in unique]
 
 
 def _further_options(job: JobInfo, given: RunOptions) -> str | None:

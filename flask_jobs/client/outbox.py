@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.log import logger
+from flask_jobs.model import uniqueness
 from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.steps import Notification
@@ -179,15 +180,16 @@ def _store(
 
 def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list[RunRecord]:
     """The app has committed, so a run that cannot wait as it should is stored as cancelled."""
-    after = [run._replace(id=runs.stored_id(db, run.id)) for run in entry.after]
+    after = runs.with_stored_ids(db, entry.after)
+    calls = [uniqueness.following(run, after) for run in entry.runs]
     try:
-        stored = enqueuing.add(db, entry.runs, after)
+        stored = enqueuing.add(db, calls, after)
     except NotFound as error:
         if not is_last_resort:
             raise  # Its prerequisite may be in an older row, which a worker moves first.
         return _store_cancelled(db, entry.runs, str(error))
     new = []
-    for given, run in zip(entry.runs, stored, strict=True):
+    for given, run in zip(calls, stored, strict=True):
         if run.id == given.id:
             new.append(run)
         elif given.fingerprint and given.fingerprint == run.fingerprint:

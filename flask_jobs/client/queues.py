@@ -61,14 +61,15 @@ class Queues:
         return bool(before.describe())
 
     def pause_job(self, job: JobInfo) -> bool:
-        """Its former names are paused too, since a rollback would bring one of them back."""
-        names = {name for name in job.names if name == job.name or not name.startswith("@")}
-        before = self._change(lambda p: p._replace(jobs=p.jobs | names))
+        aliases = {(alias, job.name) for alias in job.aliases if not alias.startswith("@")}
+        before = self._change(
+            lambda p: p._replace(jobs=p.jobs | {job.name}, former_names=p.former_names | aliases)
+        )
         return job.name not in before.jobs
 
     def resume_job(self, job: JobInfo) -> bool:
-        before = self._change(lambda p: _unless_all(p)._replace(jobs=p.jobs.difference(job.names)))
-        return not before.jobs.isdisjoint(job.names)
+        before = self._change(lambda p: _unless_all(p).without_job(job.names))
+        return bool(before.of_job(job.names))
 
     def _change(self, changed: Callable[[Pauses], Pauses]) -> Pauses:
         """Returns the pauses as they were before."""

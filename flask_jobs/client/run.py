@@ -32,14 +32,14 @@ way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time
 class Run(RunFields):
     """A run as it was when last read. `refresh()` reads it again."""
 
-    __slots__ = ("draft", "duplicate")
+    __slots__ = ("duplicate", "in_outbox")
 
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
         self.duplicate = duplicate
         """True if `unique` or `debounce` found this run waiting, and enqueued nothing."""
-        self.draft: RunRecord | None = None
-        """The call in the outbox. It gets a run of its own if its duplicate starts meanwhile."""
+        self.in_outbox: RunRecord | None = None
+        """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job}: {self.state}>"
@@ -144,7 +144,7 @@ class Run(RunFields):
         return self._take_change(self._client.database.write(changes.end_wait, self.id, step))
 
     def discard(self) -> bool:
-        """Delete it, with its history. False while it, or a run that needs it, is unfinished."""
+        """Delete it, with its history. False if it is unfinished, or another run still needs it."""
         return bool(self._client.database.write(pruning.delete, [self.id]))
 
     def status_url(self, expires_in: Duration = "24h", *, external: bool = False) -> str:

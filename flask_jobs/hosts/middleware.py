@@ -7,9 +7,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from flask import Flask, has_request_context, request, request_finished
 from werkzeug.wsgi import ClosingIterator
 
-from flask_jobs import stack
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.hosts.embedded import EmbeddedHost
+
+_SEEN = "flask_jobs.middleware"
+"""In the environ of a request that came through the middleware."""
 
 
 class JobsMiddleware:
@@ -19,6 +21,7 @@ class JobsMiddleware:
         self._errors = ErrorLog("Starting the jobs worker")
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        environ[_SEEN] = True
         if not self._host.needs_requests:
             return self.app(environ, start_response)
         sent: Sequence[tuple[str, str]] = ()
@@ -44,7 +47,7 @@ class JobsMiddleware:
 
     def notice_bypass(self, app: Flask, **_: object) -> None:
         """Receives `request_finished`. Connexion calls the `wsgi_app` that was there before us."""
-        if _is_inside_middleware():
+        if _SEEN in request.environ:
             request_finished.disconnect(self.notice_bypass, app)
         elif self._host.needs_requests and not self._host.is_awake:
             self._safely(self._host.wake_for_request, request.environ)
@@ -53,7 +56,7 @@ class JobsMiddleware:
         """A view that waits for a run cannot answer first, so the worker must not wait for that."""
         if not self._host.needs_requests or self._host.is_awake:
             return
-        if has_request_context() and _is_inside_middleware():  # A job may push a context too.
+        if has_request_context() and _SEEN in request.environ:  # A job may push a context too.
             self._safely(self._host.wake_for_request, request.environ)
         else:
             self._safely(self._host.wake)
@@ -63,10 +66,6 @@ class JobsMiddleware:
             call(*arguments)
         except Exception as error:  # noqa: BLE001  It is logged: jobs never break a request.
             self._errors.report(error)
-
-
-def _is_inside_middleware() -> bool:
-    return stack.find(stack.callers(), __name__, "__call__") is not None
 
 
 def _is_known_to_server(body: Iterable[bytes], environ: WSGIEnvironment) -> bool:

@@ -46,6 +46,8 @@ def read_since(text: str, now: datetime) -> datetime | timedelta:
     """A duration, or else a moment. A time alone is its last occurrence."""
     if not is_moment(text):
         return parse_duration(text)
+    if re.fullmatch(r"\d+:\d\d:\d\d", text.strip()):
+        raise ValueError(f"{text!r} could be a duration or a time of day. Write '10m' or '09:00'.")
     # Its next occurrence after this time yesterday. LATE_AFTER cancels the slack in `has_passed`.
     return read_moment(text, now - timedelta(days=1, seconds=-LATE_AFTER))
 

@@ -10,6 +10,18 @@ class Pauses(NamedTuple):
     everything: bool = False
     resumed_at: float = 0.0
     """When a pause last ended. Waiting before then does not count as a stall."""
+    former_names: frozenset[tuple[str, str]] = frozenset()
+    """Pairs of an alias and its paused job. An older release knows the job only by that alias."""
+
+    def of_job(self, names: Collection[str]) -> frozenset[str]:
+        """Those of `jobs` that pause the job with these names."""
+        renamed = [job for alias, job in self.former_names if alias in names]
+        return self.jobs.intersection([*names, *renamed])
+
+    def without_job(self, names: Collection[str]) -> "Pauses":
+        jobs = self.jobs - self.of_job(names)
+        former_names = frozenset((alias, job) for alias, job in self.former_names if job in jobs)
+        return self._replace(jobs=jobs, former_names=former_names)
 
     def holding(self, queue: str, job_names: Collection[str]) -> str | None:
         """The pause that keeps such runs from starting, in words."""
@@ -17,7 +29,7 @@ class Pauses(NamedTuple):
             return "All queues are paused."
         if queue in self.queues:
             return f"The queue {queue!r} is paused."
-        job = next((name for name in job_names if name in self.jobs), None)
+        job = min(self.of_job(job_names), default=None)
         return f"The job {job!r} is paused." if job else None
 
     def describe(self) -> list[str]:

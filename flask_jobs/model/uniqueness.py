@@ -5,22 +5,33 @@ when, where and for whom a run executes has to be equal.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from flask_jobs.model import codec
 from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.runs import RunRecord, Stage
 
 
-def fingerprint(run: RunRecord, call: str, after: Iterable[str]) -> str:
+def fingerprint(run: RunRecord, call: str) -> str:
     """`call` is the arguments in a form that does not depend on how they were passed."""
-    identity = repr([run.job, call, run.name, sorted(set(after)), _circumstances(run)])
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+    return _digest([run.job, call, run.name, _circumstances(run)])
+
+
+def following(run: RunRecord, after: Sequence[RunRecord]) -> RunRecord:
+    """`run`, with these prerequisites as the second part of its fingerprint, if it has one."""
+    if not (run.fingerprint and after):
+        return run
+    first_part = run.fingerprint.partition(" ")[0]
+    return run._replace(fingerprint=f"{first_part} {_digest(sorted({p.id for p in after}))}")
 
 
 def can_stand_for(waiting: RunRecord, new: RunRecord) -> bool:
     """For a run with the same job and arguments, which has no fingerprint to compare."""
     return new.name in (None, waiting.name) and _circumstances(waiting) == _circumstances(new)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
 
 
 def _circumstances(run: RunRecord) -> list[object]:

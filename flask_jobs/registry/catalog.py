@@ -96,6 +96,8 @@ class Catalog:
     def _declare(self, stored: list[ScheduleRecord]) -> None:
         settings, by_job = self._settings, defaultdict(list)
         keys = {key: self._present_name(key, layer) for key, layer in settings.schedules.items()}
+        # An entry under a former name comes first, so that one under the present name overrides it.
+        keys = dict(sorted(keys.items(), key=lambda pair: pair[0] == pair[1]))
         config = {name: settings.schedules[key] for key, name in keys.items()}
         for schedule in stored:
             if schedule.declared and (job := self.jobs.get(codec.decode(schedule.declared)["job"])):
@@ -147,13 +149,15 @@ class Catalog:
 
     def _present_name(self, key: str, layer: Fields) -> str:
         """An entry of `JOBS_SCHEDULES` goes on changing a decorator's schedule after a rename."""
-        if "job" in layer or any(key in job.schedule_names() for job in self._definitions):
+        if any(key in job.schedule_names() for job in self._definitions):
             return key
         renamed = (
             numbered(job.name, number)
             for job in self._definitions
             for alias in job.aliases
-            if job.declarations and (number := schedule_names.number_in(key, alias))
+            if layer.get("job", alias) == alias
+            and (number := schedule_names.number_in(key, alias))
+            and number <= len(job.declarations)
         )
         return next(renamed, key)
 

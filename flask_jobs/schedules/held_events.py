@@ -8,7 +8,7 @@ from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.store import changes, held_events, schedules, workers
+from flask_jobs.store import changes, held_events, pauses, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 KEPT_WHILE_AWAY = timedelta(days=7)
@@ -59,13 +59,13 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
         schedules.mark_untrimmed(db, [name] if changed else [])
     else:
         changed = [run._replace(stage=Stage.READY.value) for run in held]
-        db.wake_workers()
+        pauses.note_resumed(db)
     return changes.save(db, changed)
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
     """Whether a listener retired for lack of workers, not because it was removed."""
-    if listener.name in catalog.declared and list(workers.releases(db))[-1:] == [listener.release]:
+    if listener.name in catalog.declared and workers.newest_release(db) == listener.release:
         return True  # The newest release has it, and its workers may be yet to start.
     if not listener.needs or (
         listener.job in catalog.jobs and listener.name not in catalog.declared

@@ -118,23 +118,28 @@ def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
 
 
 def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
-    """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones.
-
-    An earlier gather is counted again if its children have been retried by hand.
-    """
+    """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones."""
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
+    last_finished = last.number - 1 if last.state == StepState.FAILED else last.number
     for gather in steps.gathers(db, [run.id]):
         if gather.state == StepState.PREPARING:
             continue
-        told = codec.decode(gather.result)  # The counts that the job was given, if it was.
-        is_open = gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
-        retries = is_open and (not told or gather.succeeded < gather.children)
-        if retries or told != [gather.succeeded, gather.failed, gather.cancelled]:
-            state = StepState.WAITING.value
-            steps.save(db, gather._replace(state=state, finished_at=None, result=None))
-        if retries:
+        given_to_job = codec.decode(gather.result)
+        ended_here = (
+            gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
+        )
+        # Children that were retried by hand change the counts, unless a step has acted on those.
+        may_change = ended_here or gather.number == last_finished
+        if ended_here and (not given_to_job or gather.succeeded < gather.children):
+            _count_again(db, gather)
             fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)
+        elif may_change and given_to_job != [gather.succeeded, gather.failed, gather.cancelled]:
+            _count_again(db, gather)
+
+
+def _count_again(db: Transaction, gather: StepRecord) -> None:
+    steps.save(db, gather._replace(state=StepState.WAITING.value, finished_at=None, result=None))
 
 
 def wake(db: Transaction, run_id: str) -> list[RunRecord]:

@@ -39,7 +39,7 @@ def add(
     """
     prerequisites: list[str] = []
     if after:
-        new, prerequisites = dependencies.make_wait(db, new, after)
+        new, prerequisites = dependencies.make_wait(db, new, runs.with_stored_ids(db, after))
     if any(run.name or run.fingerprint for run in new):
         stored = [_add_unless_taken(db, run, lock_duplicate) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]

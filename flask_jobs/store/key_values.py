@@ -14,6 +14,11 @@ def get(db: Transaction, name: str) -> str | None:
     return value
 
 
+def get_many(db: Transaction, names: list[str]) -> dict[str, str]:
+    rows = db.rows("SELECT name, value FROM flask_jobs.marks WHERE name = ANY(:names)", names=names)
+    return {row[0]: row[1] for row in rows}
+
+
 def put(db: Transaction, name: str, value: str, seconds: float | None = None) -> None:
     expires_at = seconds and db.now + seconds
     db.upsert("marks", ("name", "value", "expires_at"), (name, value, expires_at))

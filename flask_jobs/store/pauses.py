@@ -25,3 +25,8 @@ def change(db: Transaction, changed: Callable[[Pauses], Pauses]) -> Pauses:
     key_values.put(db, _KEY, codec.encode(after._asdict(), "the pauses"))
     db.wake_workers()
     return before
+
+
+def note_resumed(db: Transaction) -> None:
+    """For a pause that is stored elsewhere, as a listener's is."""
+    change(db, lambda paused: paused._replace(resumed_at=db.now))

@@ -34,8 +34,13 @@ def stored_id(db: Transaction, given_id: str) -> str:
     return key_values.get(db, f"merged {given_id}") or given_id
 
 
+def with_stored_ids(db: Transaction, given: Sequence[RunRecord]) -> list[RunRecord]:
+    merged = key_values.get_many(db, [f"merged {run.id}" for run in given]) if given else {}
+    return [run._replace(id=merged.get(f"merged {run.id}", run.id)) for run in given]
+
+
 def as_stored(db: Transaction, given_id: str) -> RunRecord | None:
-    """The run with this id or, if that call was merged, the run that stands for it."""
+    """Like `get`, for an id from the app: if its call was merged, the run that stands for it."""
     return get(db, given_id) or get(db, stored_id(db, given_id))
 
 

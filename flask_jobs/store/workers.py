@@ -55,6 +55,11 @@ def releases(db: Transaction, ids: Sequence[str] | None = None) -> dict[str, Rel
     return {row[0]: ReleaseRecord._make(row) for row in rows}
 
 
+def newest_release(db: Transaction) -> str | None:
+    found: str | None = db.value("SELECT id FROM flask_jobs.releases ORDER BY born_at DESC LIMIT 1")
+    return found
+
+
 def add_release(db: Transaction, release: ReleaseRecord) -> None:
     """Record a release, as the newest if it is not known yet, whatever the clock says."""
     latest = db.value("SELECT max(born_at) FROM flask_jobs.releases") or 0

@@ -19,7 +19,7 @@ from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import Owner, Turns
 
-_ANCESTORS_TRIED = 1000
+_PREREQUISITES_TRIED = 1000
 _QUICK_TURN = 64
 """Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
@@ -115,7 +115,7 @@ class Claimer:
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
         if capacity.awaited:
-            needed = dependencies.with_prerequisites(db, capacity.awaited, _ANCESTORS_TRIED)
+            needed = dependencies.with_prerequisites(db, capacity.awaited, _PREREQUISITES_TRIED)
             if taken := self._take_first(db, backlogs, needed):
                 return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):

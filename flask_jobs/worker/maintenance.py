@@ -63,9 +63,10 @@ class Maintenance:
 
         def sync(db: Transaction) -> tuple[object, set[Owner]]:
             is_unfinished = sync_schedules(db, catalog, is_worker=True)
-            return None if is_unfinished else situation, owners_in_this_app(db, catalog)
+            return (None if is_unfinished else situation), owners_in_this_app(db, catalog)
 
-        if situation != self._synced_for or not self._owners <= owners:
+        has_lost_owner = bool(self._owners - owners)
+        if situation != self._synced_for or has_lost_owner:
             self._synced_for, self._owners = database.write(sync)
             self._client.wake()
         self._client.synced = catalog

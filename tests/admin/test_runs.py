@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from flask_jobs import current_run
+from flask_jobs import InvalidValue, current_run
 from flask_jobs.store import search
 
 
@@ -40,6 +40,11 @@ def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, cloc
     jobs.runs.discard_all()
     for period, rounds in (("hour", 1), ("day", 2), ("week", 3)):
         assert f"{2 * rounds} succeeded {rounds} failed" in admin.open(f"/?period={period}").text
+
+
+def test_a_since_that_is_both_a_duration_and_a_time_of_day_is_refused(jobs, shop):
+    with pytest.raises(InvalidValue, match="could be a duration or a time of day"):
+        jobs.runs.cancel_all(since="00:10:00")
 
 
 def test_since_is_read_as_on_the_command_line(admin, work):

@@ -272,6 +272,15 @@ def test_the_id_of_a_call_that_was_merged_finds_its_run(jobs, session, echo):
     ids = [echo.using(unique=True).enqueue(1).id for _ in range(2)]
     session.commit()
     assert [jobs.runs.get(run_id) for run_id in ids] == jobs.runs.list() * 2
+    follower = jobs.job(ascii).using(after=ids[1]).enqueue(2)
+    assert follower.record.stage == "blocked"
+
+
+def test_the_unique_follower_of_a_merged_call_is_merged_too(jobs, session, echo):
+    for _ in range(3):
+        echo.using(unique=True, after=echo.using(unique=True).enqueue(1)).enqueue(2)
+        session.commit()
+    assert jobs.runs.count() == 2
 
 
 @pytest.mark.parametrize("engine", ["another database"], indirect=True)

@@ -50,6 +50,7 @@ def test_a_paused_listener_runs_its_events_in_order_when_it_is_resumed(jobs, sho
 
     runs[1].cancel()
     jobs.schedules.resume("listen")
+    assert faults(shop) == (True, [])  # The time for which they were held is no stall.
     drain()
     assert (seen, faults(shop)) == ([0, 2], (True, []))
 

@@ -6,6 +6,7 @@ import pytest
 
 from flask_jobs import JobScheduler
 from flask_jobs.client import operations
+from flask_jobs.client.queues import read_pauses
 from flask_jobs.hosts import standalone
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.worker.heartbeat import Heartbeat
@@ -124,7 +125,9 @@ def test_another_app_whose_ticks_have_stopped_is_unhealthy_and_keeps_its_declara
     assert saved.record.edits == '{"title":"Digest"}'
 
 
-@pytest.mark.parametrize("entry", [{"cron": "0 5 * * *"}, {"enabled": False}])
+@pytest.mark.parametrize(
+    "entry", [{"cron": "0 5 * * *"}, {"enabled": False}, {"job": "report", "cron": "0 5 * * *"}]
+)
 def test_config_under_a_former_name_changes_the_renamed_schedule(process_of, entry):
     renamed = JobScheduler()
     renamed.daily(report, name="summary", aliases=["report"])
@@ -135,19 +138,32 @@ def test_config_under_a_former_name_changes_the_renamed_schedule(process_of, ent
     with client.app.app_context():
         [schedule] = [s for s in renamed.schedules.list() if not s.retired]
     assert (schedule.name, client.catalog.mistakes) == ("summary", [])
-    assert {field: getattr(schedule, field) for field in entry} == entry
+    assert all(getattr(schedule, field) == entry[field] for field in entry.keys() - {"job"})
+
+
+def test_config_under_the_present_name_overrides_that_under_a_former_name(process_of):
+    renamed = JobScheduler()
+    renamed.daily(report, name="summary", aliases=["report"])
+    entries = {"summary": {"cron": "0 6 * * *"}, "report": {"cron": "0 5 * * *"}}
+    with process_of(renamed, JOBS_SCHEDULES=entries).app.app_context():
+        assert [schedule.cron for schedule in renamed.schedules.list()] == ["0 6 * * *"]
 
 
 def test_a_job_that_was_paused_after_its_rename_stays_paused_after_a_rollback(
-    jobs, process_of, drain
+    jobs, shop, process_of, drain
 ):
     renamed = JobScheduler()
     summary = renamed.job(report, name="summary", aliases=["report"])
     with process_of(renamed).app.app_context():
         summary.pause()
-    run = jobs.job(report).enqueue()
+    rolled_back = jobs.job(report)
+    run = rolled_back.enqueue()
     drain()
     assert run.refresh().state == "queued"
+    assert read_pauses(shop.extensions["jobs"]).describe() == ["the job 'summary'"]
+    assert rolled_back.resume()
+    drain()
+    assert run.refresh().state == "succeeded"
 
 
 @pytest.mark.sqlite_only

@@ -299,6 +299,23 @@ def test_a_parent_that_has_gone_on_sees_the_children_that_were_retried(
     assert (run.refresh().result, sorted(billed)) == (60, [1, 2, 2, 3])
 
 
+def test_a_retry_does_not_undo_a_compensation(jobs, bill, declined, billed, drain):
+    @jobs.job
+    def order():
+        if current_run.gather("bills", [bill.prepare(1), bill.prepare(2)]).failed:
+            current_run.step("refund", lambda: billed.append("refunded"))
+            raise Fail("not paid")
+        current_run.step("ship", lambda: billed.append("shipped"))
+
+    declined.add(2)
+    run = order.enqueue()
+    drain()
+    declined.clear()
+    assert jobs.runs.retry_all(state="failed") == 2
+    drain()
+    assert (run.refresh().state, billed[2:]) == ("failed", ["refunded", 2])
+
+
 def test_a_failed_child_is_discarded_only_with_its_failed_parent(jobs, billing, declined, drain):
     declined.add(2)
     run = billing.enqueue()

@@ -125,6 +125,6 @@ def _in_brief(name: str, found: JobInfo | None, paused: Pauses, figures: Figures
     return {
         "name": name,
         "queue": found and found.options.queue,
-        "paused": not paused.jobs.isdisjoint(found.names if found else [name]),
+        "paused": bool(paused.of_job(found.names if found else [name])),
         "figures": figures_data(figures),
     }
