@@ -44,4 +44,4 @@ def keep_answer(*answer: str) -> None:
 def release() -> None:
     """Forget a form that got no `keep_answer`, so that a refused one can be sent again at once."""
     if name := request.environ.pop(_OWNED, None):
-        nonces.revoke(current_client(), name)
+        nonces.remove(current_client(), name)

@@ -64,7 +64,7 @@ def issue(client: Client, scope: Scope) -> str:
 
 
 def revoke(client: Client, scope: Scope) -> None:
-    nonces.revoke(client, _nonce_name(scope))
+    nonces.replace(client, _nonce_name(scope))
 
 
 def opens(client: Client, scope: Scope, token: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from flask_jobs.masking import MASK
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.annotations import Annotation, Call
 from flask_jobs.model.errors import InvalidValue, did_you_mean
@@ -17,20 +18,28 @@ from_json_option = click.option(
 )
 
 
-def read_call(job: Definition, words: Sequence[str], *, from_json: bool = False) -> Call:
+def read_call(
+    job: Definition, words: Sequence[str], *, from_json: bool = False, keep_masks: bool = False
+) -> Call:
     """The positional and keyword arguments that `VALUE` and `NAME=VALUE` words stand for."""
+
+    def read(place: int | str, text: str) -> Any:
+        if keep_masks and text == MASK:  # It stands for a stored value, of any type.
+            return text
+        return read_value(job, place, text, from_json=from_json)
+
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     for word in words:
         name, equals, text = word.partition("=")
         if not (equals and name.isidentifier()):
-            args.append(read_value(job, len(args), word, from_json=from_json))
+            args.append(read(len(args), word))
         elif name in kwargs:
             raise InvalidValue(name, "it is given twice.")
         elif not job.parameters.narrow({name: text}):
             raise _unknown_keyword(job, name)
         else:
-            kwargs[name] = read_value(job, name, text, from_json=from_json)
+            kwargs[name] = read(name, text)
     return args, kwargs
 
 

@@ -229,7 +229,7 @@ def schedule(
         if fields.keys() & {"args", "kwargs"}:
             raise click.UsageError("Give arguments either as values, or by --args and --kwargs.")
         job = client.catalog.job(fields.get("job") or known.job)
-        fields["args"], fields["kwargs"] = read_call(job, words)
+        fields["args"], fields["kwargs"] = read_call(job, words, keep_masks=True)
     if fields:
         fields = with_real_arguments(client, fields, schedules.get(name))
         known = (schedules.preview if dry_run else schedules.save)(name, **fields)

@@ -31,5 +31,9 @@ def get_or_create(client: Client, name: str) -> str:
     return client.database.write(work)
 
 
-def revoke(client: Client, name: str) -> None:
+def replace(client: Client, name: str) -> None:
+    client.database.write(key_values.put, name, secrets.token_urlsafe(16))
+
+
+def remove(client: Client, name: str) -> None:
     client.database.write(key_values.remove, name)

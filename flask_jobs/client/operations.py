@@ -29,12 +29,12 @@ def adopt(client: Client) -> None:
 
 
 def back_up(client: Client, file: Path) -> None:
-    backups.back_up(_sqlite(client), file.expanduser().absolute())
+    backups.back_up(_sqlite(client), _full_path(file))
 
 
 def restore(client: Client, file: Path) -> Path | None:
     """Returns where the file that was replaced is kept."""
-    return backups.restore(_sqlite(client), file.expanduser().absolute())
+    return backups.restore(_sqlite(client), _full_path(file))
 
 
 def former_file(client: Client) -> Path:
@@ -51,6 +51,13 @@ def transfer_from(client: Client, path: Path) -> dict[str, int] | None:
         namespace = source.namespace if source.stored_format() else None
     with closing(SQLite(path, namespace=namespace)) as source:
         return transfer(source, client.database)
+
+
+def _full_path(file: Path) -> Path:
+    try:
+        return file.expanduser().absolute()
+    except RuntimeError:
+        raise JobsError(f"{file.parts[0]} is nobody's home folder. Yours is written ~/.") from None
 
 
 def _sqlite(client: Client) -> SQLite:

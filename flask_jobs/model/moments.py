@@ -8,13 +8,13 @@ from flask_jobs.timing import parse_duration, parse_time_of_day
 
 # The weekday, the zone's abbreviation and "(in 5m)" are there as our own commands print them.
 _FORM = re.compile(
-    r"(?:[a-z]{3} )?(?P<day>\d{4}-\d{1,2}-\d{1,2})?[ t]?"
+    r"(?:(?:(?P<weekday>[a-z]{3}) )?(?P<day>[12]\d{3}-\d{1,2}-\d{1,2}))?[ t]?"
     r"(?P<clock>\d{1,2}(?:[:.]\d\d(?::\d\d)?)?(?: ?[ap]\.?m\.?)?)??"
     r"(?P<fraction>(?<=:\d\d:\d\d)\.\d+)?"
     r" ?(?:(?P<offset>z|utc|[+-]\d\d(?::?\d\d)?)|(?P<abbreviation>[a-z]{3,5}))?(?: \(.*\))?",
     re.IGNORECASE | re.ASCII,
 )
-_COMPACT_ISO = re.compile(r"\d{4}-?\d\d-?\d\dT\d+(?![.\d])")
+_COMPACT_ISO = re.compile(r"[12]\d{3}-?\d\d-?\d\dT\d+(?![.\d])")
 """Such as 20300131T0900."""
 
 
@@ -31,6 +31,8 @@ def read_moment(text: str, now: datetime) -> datetime:
     zone = _offset(form["offset"]) if form["offset"] else now.tzinfo
     today = now.astimezone(zone).date()
     day = date(*map(int, form["day"].split("-"))) if form["day"] else today
+    if form["weekday"] and form["weekday"].lower() != f"{day:%a}".lower():
+        raise ValueError(f"{day} is a {day:%A}, not {form['weekday']!r}.")
     moment = datetime.combine(day, clock, zone) + timedelta(seconds=float(form["fraction"] or 0))
     if not form["day"] and has_passed(moment, now):
         moment += timedelta(days=1)

@@ -141,7 +141,7 @@ class RunRecord(NamedTuple):
 
     @property
     def claim_id(self) -> "ClaimId":
-        return self.id, self.claims
+        return self.id, self.claims, self.started_at
 
     @property
     def state(self) -> State:
@@ -160,7 +160,8 @@ class RunRecord(NamedTuple):
         return self.stage == Stage.SKIPPED and self.slot is not None
 
 
-ClaimId = tuple[str, int]
+ClaimId = tuple[str, int, float | None]
+"""A run, the number of a claim on it, and its time, since a restore makes numbers repeat."""
 """A run's id and the number of one claim on it."""
 
 

@@ -75,16 +75,24 @@ def assign_consumer(
 def held_by(db: Transaction, worker: str) -> dict[ClaimId, bool]:
     """Each claim that a worker holds, and whether its run has been asked to cancel."""
     rows = db.rows(
-        """SELECT id, claims, cancel_requested FROM flask_jobs.runs
+        """SELECT id, claims, started_at, cancel_requested FROM flask_jobs.runs
         WHERE stage = 'running' AND worker = :worker""",
         worker=worker,
     )
-    return {(run_id, claim): bool(cancel) for run_id, claim, cancel in rows}
+    return {(run_id, number, at): bool(cancel) for run_id, number, at, cancel in rows}
 
 
 def holders(db: Transaction) -> set[str]:
     """The workers that hold claims."""
     return set(db.column("SELECT worker FROM flask_jobs.runs WHERE stage = 'running'"))
+
+
+def revoke_all(db: Transaction) -> None:
+    """For a restore: no attempt may go on from where it is, so every running run is rescued."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET claims = claims + 1, worker = worker || ' before the restore'
+        WHERE stage = 'running'"""
+    )
 
 
 def last_reports(db: Transaction) -> dict[str, float | None]:
@@ -95,13 +103,13 @@ def last_reports(db: Transaction) -> dict[str, float | None]:
 def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
     """Lock these runs, and find the claims that stand, with what may have changed since."""
     rows = db.rows(
-        f"""SELECT id, claims, stage, {", ".join(_CHANGING)}
+        f"""SELECT id, claims, started_at, stage, {", ".join(_CHANGING)}
         FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
         ids=[run.id for run in claimed],
     )
     return {
-        (run_id, number): dict(zip(_CHANGING, values, strict=True))
-        for run_id, number, stage, *values in rows
+        (run_id, number, at): dict(zip(_CHANGING, values, strict=True))
+        for run_id, number, at, stage, *values in rows
         if stage == "running"
     }
 
@@ -184,9 +192,9 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
 
 def already_stored(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     """The runs whose outcome went in with a commit that seemed to fail."""
-    ours = {(outcome.run.claim_id, outcome.run.worker) for outcome in outcomes}
+    ours = {(o.run.id, o.run.claims, o.run.worker) for o in outcomes}
     found = runs.select(db, "id = ANY(:ids)", ids=[outcome.run.id for outcome in outcomes])
-    return [run for run in found if run.stage != "running" and (run.claim_id, run.worker) in ours]
+    return [r for r in found if r.stage != "running" and (r.id, r.claims, r.worker) in ours]
 
 
 def _attempt_record(outcome: Outcome, started_at: float, ended_at: float) -> AttemptRecord:

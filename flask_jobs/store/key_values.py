@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.transaction import Row, Transaction
 
 MODE = "mode"
 TICKED = "ticked"
@@ -21,7 +21,20 @@ def get_many(db: Transaction, names: list[str]) -> dict[str, str]:
 
 def put(db: Transaction, name: str, value: str, seconds: float | None = None) -> None:
     expires_at = seconds and db.now + seconds
-    db.upsert("marks", ("name", "value", "expires_at"), (name, value, expires_at))
+    put_rows(db, [(name, value, expires_at)])
+
+
+def put_rows(db: Transaction, rows: Sequence[Row]) -> None:
+    for row in rows:
+        db.upsert("marks", ("name", "value", "expires_at"), row)
+
+
+def about_access(db: Transaction) -> list[Row]:
+    """The rows that say which tokens, sign-in links and visits of `admin.tokens` are valid."""
+    return db.rows(
+        """SELECT name, value, expires_at FROM flask_jobs.marks
+        WHERE name LIKE '% token' OR name LIKE 'admin-%'"""
+    )
 
 
 def remove(db: Transaction, name: str) -> None:

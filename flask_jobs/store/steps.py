@@ -16,8 +16,9 @@ _INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
     SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
-_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND stage || '' = 'running' FOR UPDATE
-    {_OR_UPDATE} RETURNING 1"""
+# PostgreSQL rounds the time that it returns, if `extra_float_digits` has been lowered.
+_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND abs(started_at - :claimed_at) < 0.001
+    AND stage || '' = 'running' FOR UPDATE {_OR_UPDATE} RETURNING 1"""
 _NOTIFICATION = ", ".join(Notification._fields)
 
 
@@ -47,7 +48,8 @@ def save(db: Transaction, step: StepRecord) -> None:
 
 def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
     """`claims.holds` and `save` in one statement, since a workflow does little else."""
-    return bool(db.rows(_SAVE_IF_HELD, claims=run.claims, **step._asdict()))
+    claim = {"claims": run.claims, "claimed_at": run.started_at}
+    return bool(db.rows(_SAVE_IF_HELD, **claim, **step._asdict()))
 
 
 def count_children(

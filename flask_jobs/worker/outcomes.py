@@ -173,7 +173,7 @@ def _drop_outcome(claim: Claim) -> None:
 
 
 def _hand_back(db: Transaction, unknown: set[ClaimId]) -> None:
-    found = runs.lock(db, [run_id for run_id, _ in unknown])
+    found = runs.lock(db, [run_id for run_id, *_ in unknown])
     claims.store_outcomes(
         db, [Outcome(r, Ending.UNSTARTED) for r in found if r.claim_id in unknown]
     )

@@ -26,11 +26,12 @@ def _claim_check():
     def always_held(db, claimed):
         # For an instant each run is made to look as it did when claimed, so the real check passes.
         ids = [run.id for run in claimed]
-        columns = ("id", "stage", "claims")
+        columns = ("id", "stage", "claims", "started_at")
         truth = db.rows(
-            "SELECT id, stage, claims FROM flask_jobs.runs WHERE id = ANY(:ids) FOR UPDATE", ids=ids
+            f"SELECT {', '.join(columns)} FROM flask_jobs.runs WHERE id = ANY(:ids) FOR UPDATE",
+            ids=ids,
         )
-        db.update("runs", columns, [(run.id, "running", run.claims) for run in claimed])
+        db.update("runs", columns, [(r.id, "running", r.claims, r.started_at) for r in claimed])
         held = still_held(db, claimed)
         db.update("runs", columns, truth)
         return held

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 from flask_jobs import JobsError
+from flask_jobs.admin import tokens
+from flask_jobs.model.steps import StepRecord
 from flask_jobs.monitoring import storage
+from flask_jobs.store import claims, steps
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.sqlite.backups import back_up
 
@@ -48,6 +51,7 @@ def test_a_backup_overwrites_nothing_else(cli, file, tmp_path, name):
 
 def test_a_missing_file_or_folder_is_named(cli, file, tmp_path):
     assert "There is no file" in cli(f"restore {tmp_path}/none.db", code=1).stderr
+    assert "nobody's home folder" in cli("backup ~backups/jobs.db", code=1).stderr
     cli(f"backup {tmp_path}/new/jobs.db")
     assert "Cannot write" in cli(f"backup {tmp_path}/new/jobs.db/jobs.db", code=1).stderr
     assert "the jobs database itself" in cli(f"restore {file}", code=1).stderr
@@ -74,6 +78,38 @@ def test_a_file_that_the_app_shares_is_not_restored_over(jobs, cli, file, tmp_pa
     with closing(sqlite3.connect(file)) as shop:
         shop.execute("CREATE TABLE orders (id)")
     assert "also holds other tables" in cli(f"restore {backup}", code=1).stderr
+
+
+@pytest.mark.parametrize("was_running", [True, False])
+def test_an_attempt_that_began_before_a_restore_can_store_nothing(
+    jobs, shop, cli, file, tmp_path, was_running
+):
+    database, ids = shop.extensions["jobs"].database, [jobs.runs.list()[0].id]
+    options = {"starting": ids, "at_most_once": False, "sensitive": False}
+    if not was_running:
+        cli(f"backup {tmp_path}/jobs.db")
+    [before] = database.write(claims.take, ids, "worker", **options)
+    if was_running:
+        cli(f"backup {tmp_path}/jobs.db")
+    cli(f"restore {tmp_path}/jobs.db")
+    if not was_running:
+        [again] = database.write(claims.take, ids, "worker", **options)
+        assert again.claims == before.claims
+
+    assert not database.write(claims.holds, before)
+    assert not database.write(steps.save_if_held, StepRecord(before.id, 1, "step", "pay"), before)
+    assert ("worker" in database.read(claims.holders)) != was_running
+
+
+def test_a_restore_does_not_bring_back_a_revoked_token(jobs, shop, cli, file, tmp_path):
+    shop.register_blueprint(jobs.blueprint)
+    revoked, kept = (cli(f"token {scope}").stdout.strip() for scope in ("api", "tick"))
+    cli(f"backup {tmp_path}/jobs.db")
+    cli("token api --revoke")
+    cli(f"restore {tmp_path}/jobs.db")
+
+    assert not tokens.opens(shop.extensions["jobs"], tokens.Scope.API, revoked)
+    assert tokens.opens(shop.extensions["jobs"], tokens.Scope.TICK, kept)
 
 
 def test_on_postgresql_both_name_pg_dump(make_app, postgres_url, cli_for):

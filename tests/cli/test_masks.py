@@ -32,15 +32,15 @@ def test_commands_work_when_ordinary_words_were_encrypted(jobs, cli, drain):
 )
 def test_a_mask_that_is_typed_back_keeps_its_value(jobs, cli, words):
     @jobs.job
-    def connect(password: str, day: date): ...
+    def connect(password: int, day: date): ...
 
-    kwargs = {"password": "hunter2", "day": date(2030, 1, 1)}
+    kwargs = {"password": 4711, "day": date(2030, 1, 1)}
     jobs.schedules.save("sync", job=connect, every="1h", kwargs=kwargs)
 
     cli(f"schedule sync {words}")
 
     saved = jobs.schedules.get("sync").kwargs
-    assert (saved["password"], str(saved["day"])) == ("hunter2", "2030-01-02")
+    assert (saved["password"], str(saved["day"])) == (4711, "2030-01-02")
 
 
 def test_a_change_of_job_does_not_bring_hidden_arguments_to_light(jobs, cli):

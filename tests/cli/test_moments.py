@@ -40,6 +40,9 @@ def test_what_the_commands_print_is_read_back(zone):
     ("text", "cause"),
     [
         ("31/01/2030", "is not a time such as"),
+        ("fri 18:00", "is not a time such as"),
+        ("Fri 2030-01-31 18:00", "is a Thursday"),
+        ("0001-01-01", "is not a time such as"),
         ("9", "not a time of day"),
         ("2030-02-30", "out of range"),
         ("2030-01-31 09:00 PST", "is not on PST"),

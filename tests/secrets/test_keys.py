@@ -146,6 +146,12 @@ def test_an_unusable_key_is_refused(encrypted, secrets, key, cause):
     assert cause in secrets("grant", encrypted, "--key", key, fails=True)
 
 
+def test_revoking_names_the_secrets_of_a_section_that_is_being_edited(encrypted, secrets):
+    secrets("grant", encrypted, "--key", secrets("keygen", "ada").splitlines()[-1])
+    secrets("decrypt", encrypted, "db")
+    assert "  db.DATABASE_URL\n" in secrets("revoke", encrypted, "--key", "ada")
+
+
 def test_revoking_names_the_secrets_that_the_key_could_read(encrypted, secrets, readers):
     secrets("encrypt", encrypted, "mail", "--key", "production")
     public = secrets("keygen", "ada").splitlines()[-1]

@@ -284,7 +284,7 @@ class Store(RuleBasedStateMachine):
         assert stats.total(db).ended == Counter(self.ended)
         for worker in WORKERS:
             assert claims.held_by(db, worker) == {
-                (run.id, run.claim.claims): run.asked_to_stop
+                run.claim.claim_id: run.asked_to_stop
                 for run in self.model.values()
                 if run.claim and run.claim.worker == worker
             }

@@ -162,12 +162,23 @@ def _change_keys(
             "until you `flask secrets set` or delete each of them:",
             unreadable,
         )
-    if removed and (exposed := [s for s in encrypted if s not in unreadable]):
+    if removed:
+        _warn_of_old_commits(list(new_keys), removed, unreadable)
+
+
+def _warn_of_old_commits(
+    sections: Sequence[Section], removed: Sequence[PublicKey], unreadable: Sequence[Setting]
+) -> None:
+    """A table is encrypted whole, so a value that is plain in it is a secret being edited."""
+    secrets = [s for part in sections for s in part.settings if s.encrypted or part.table]
+    if exposed := [setting for setting in secrets if setting not in unreadable]:
         _list(
             f"Old commits stay readable with {describe(removed)}. Unless you still trust whoever "
             "has it, change these secrets where they were issued, then `flask secrets set` them:",
             exposed,
         )
+    if any(part.plain_settings for part in sections if not part.table):
+        note("A top-level value that is plain now can be read too, if it was ever committed.")
 
 
 def _is_readable(document: Document, setting: Setting, keyring: Keyring) -> bool:

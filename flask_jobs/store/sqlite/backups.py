@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
+from flask_jobs.store import claims, key_values
 from flask_jobs.store.sqlite.database import SQLite
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.transaction import Row, Transaction
 
 
 def back_up(database: SQLite, target: Path) -> None:
@@ -31,8 +32,11 @@ def restore(database: SQLite, backup: Path) -> Path | None:
     path = database.path.resolve()
     if not backup.is_file():
         raise NotFound(f"There is no file {backup}.")
+    access: list[Row] = []
     if path.exists():
         _refuse_to_replace(database, backup)
+        with suppress(DatabaseError):  # It may be corrupt.
+            access = database.peek(key_values.about_access)
     with _draft_of(path) as draft:
         # A copy of a whole folder has a WAL beside it, with the latest runs.
         for ending in ("", "-wal"):
@@ -40,7 +44,7 @@ def restore(database: SQLite, backup: Path) -> Path | None:
                 shutil.copyfile(f"{backup}{ending}", f"{draft}{ending}")
         _check(database, draft, str(backup))
         with closing(SQLite(draft, namespace=database.namespace, durable=False)) as copy:
-            copy.write(_forget_workers)
+            copy.write(_bring_up_to_date, access)
             # In this mode it is taken for no WAL's owner, whatever lies beside it.
             copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
         _sync(draft)
@@ -90,9 +94,11 @@ def _opened(database: SQLite, file: Path) -> SQLite:
     return SQLite(file, namespace=database.namespace, durable=False)
 
 
-def _forget_workers(db: Transaction) -> None:
-    """So that the runs which they held are rescued at once."""
+def _bring_up_to_date(db: Transaction, access: list[Row]) -> None:
+    """The backup's workers and claims have ended, and a token that was revoked since stays so."""
     db.rows("DELETE FROM flask_jobs.workers")
+    claims.revoke_all(db)
+    key_values.put_rows(db, access)
 
 
 def _give_access(file: Path, *, like: Path) -> None:
