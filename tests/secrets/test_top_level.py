@@ -36,7 +36,9 @@ def test_every_command_works_and_the_text_comes_back(project, secrets, keys, nam
     secrets("decrypt", name, ".", "--forget-keys")
     assert path.read_bytes() == original
 
-    assert secrets("revoke", rotated, "--key", "a").endswith("  TOKEN\n  PEM\n")
+    assert "  TOKEN\n  PEM\nAlso change any top-level secret" in secrets(
+        "revoke", rotated, "--key", "a"
+    )
     secrets("rotate", rotated, "--key", "c")
     secrets("set", rotated, "NEW", stdin="added")
     (keys / "c.key").rename(project / "c.key")

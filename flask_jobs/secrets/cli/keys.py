@@ -178,7 +178,7 @@ def _warn_of_old_commits(
             exposed,
         )
     if any(part.plain_settings for part in sections if not part.table):
-        note("A top-level value that is plain now can be read too, if it was ever committed.")
+        note("Also change any top-level secret that is plain now, but encrypted in an old commit.")
 
 
 def _is_readable(document: Document, setting: Setting, keyring: Keyring) -> bool:
