@@ -32,13 +32,13 @@ way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time
 class Run(RunFields):
     """A run as it was when last read. `refresh()` reads it again."""
 
-    __slots__ = ("duplicate", "in_outbox")
+    __slots__ = ("_in_outbox", "duplicate")
 
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
         self.duplicate = duplicate
         """True if `unique` or `debounce` found this run waiting, and enqueued nothing."""
-        self.in_outbox: RunRecord | None = None
+        self._in_outbox: RunRecord | None = None
         """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
 
     def __repr__(self) -> str:

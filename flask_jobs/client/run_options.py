@@ -89,7 +89,7 @@ def _runs(value: Any) -> tuple[RunRecord, ...]:
 
 def _record_of(run: Run | str) -> RunRecord:
     if isinstance(run, Run):
-        return run.in_outbox or run.record
+        return run._in_outbox or run.record
     return RunRecord(validators.name(run).lower(), "", "", "")
 
 

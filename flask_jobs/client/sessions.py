@@ -68,7 +68,7 @@ def _through_outbox(
     database_id, enqueued = client.database.read(preview)
     handles = enqueued.handles(client)
     for handle, run in zip(handles, enqueued.made, strict=True):
-        handle.in_outbox = run if handle.duplicate else None
+        handle._in_outbox = run if handle.duplicate else None
 
     def update_handles() -> None:
         if after or any(run.name or run.fingerprint for run in enqueued.made):
@@ -98,4 +98,4 @@ def _refuse_name_in_outbox(
 def _update_handles(db: Transaction, handles: list[Run], made: list[RunRecord]) -> None:
     for handle, run in zip(handles, made, strict=True):
         if stored := runs.as_stored(db, run.id):
-            handle.record, handle.duplicate, handle.in_outbox = stored, stored.id != run.id, None
+            handle.record, handle.duplicate, handle._in_outbox = stored, stored.id != run.id, None
