@@ -19,6 +19,7 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from flask_jobs import greenlets, stack
+from flask_jobs.model.text import where_raised
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -215,16 +216,19 @@ def current_task() -> "asyncio.Task[Any] | None":
 
 
 def _log_unhandled(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
-    """Log a task's error that nobody has read as part of the run that started the task.
+    """Log an error that nobody has read as part of the run that it belongs to, or of no run.
 
-    asyncio reports it when the task is garbage collected, which can be in the middle of another
+    asyncio reports it when its future is garbage collected, which can be in the middle of another
     run. That run would store the error, and with its own masks.
     """
-    task = report.get("future")
-    if not isinstance(task, _Task):
-        return loop.default_exception_handler(report)
-    named = {**report, "future": task.get_name()}  # Its `repr` repeats the text of the error.
-    return task.context.copy().run(loop.default_exception_handler, named)
+    context, task = contextvars.Context(), report.get("future")
+    if isinstance(task, _Task):
+        context = task.context.copy()
+        report = {**report, "future": task.get_name()}  # Its `repr` repeats the text of the error.
+    elif error := report.get("exception"):
+        # It may be from a sensitive run, so its text and a callback's arguments are left out.
+        report = {"message": f"{report['message'].partition('(')[0]}\n{where_raised(error)}"}
+    context.run(loop.default_exception_handler, report)
 
 
 def _call_for(done: "asyncio.Future[T]", call: Callable[[], T]) -> None:

@@ -61,11 +61,8 @@ class Queues:
         return bool(before.describe())
 
     def pause_job(self, job: JobInfo) -> bool:
-        aliases = {(alias, job.name) for alias in job.aliases if not alias.startswith("@")}
-        before = self._change(
-            lambda p: p._replace(jobs=p.jobs | {job.name}, former_names=p.former_names | aliases)
-        )
-        return job.name not in before.jobs
+        before = self._change(lambda p: p.with_job(job.name, job.aliases))
+        return not before.of_job(job.names)
 
     def resume_job(self, job: JobInfo) -> bool:
         before = self._change(lambda p: _unless_all(p).without_job(job.names))

@@ -18,6 +18,12 @@ class Pauses(NamedTuple):
         renamed = [job for alias, job in self.former_names if alias in names]
         return self.jobs.intersection([*names, *renamed])
 
+    def with_job(self, name: str, aliases: Collection[str]) -> "Pauses":
+        if self.of_job([name, *aliases]):
+            return self
+        pairs = {(alias, name) for alias in aliases if not alias.startswith("@")}
+        return self._replace(jobs=self.jobs | {name}, former_names=self.former_names | pairs)
+
     def without_job(self, names: Collection[str]) -> "Pauses":
         jobs = self.jobs - self.of_job(names)
         former_names = frozenset((alias, job) for alias, job in self.former_names if job in jobs)

@@ -121,7 +121,7 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
     """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones."""
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
-    last_finished = last.number - 1 if last.state == StepState.FAILED else last.number
+    last_with_effect = steps.last_with_effect(db, run.id)
     for gather in steps.gathers(db, [run.id]):
         if gather.state == StepState.PREPARING:
             continue
@@ -130,7 +130,7 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
             gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
         )
         # Children that were retried by hand change the counts, unless a step has acted on those.
-        may_change = ended_here or gather.number == last_finished
+        may_change = ended_here or gather.number == last_with_effect
         if ended_here and (not given_to_job or gather.succeeded < gather.children):
             _count_again(db, gather)
             fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)

@@ -22,6 +22,8 @@ from flask_jobs.model.transitions import after_attempt
 from flask_jobs.store import changes, runs, waits
 from flask_jobs.store.transaction import Transaction
 
+BEFORE_THE_RESTORE = "(before the restore)"
+"""Stands for the worker of a run that is running in a backup."""
 _CHANGING = ("followed", "cancel_requested", "keep", "forgiven", "crashes")
 _NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED, Ending.WAITING)
 """A success is described by its run's row, and a wait by its step."""
@@ -90,8 +92,8 @@ def holders(db: Transaction) -> set[str]:
 def revoke_all(db: Transaction) -> None:
     """For a restore: no attempt may go on from where it is, so every running run is rescued."""
     db.rows(
-        """UPDATE flask_jobs.runs SET claims = claims + 1, worker = worker || ' before the restore'
-        WHERE stage = 'running'"""
+        "UPDATE flask_jobs.runs SET claims = claims + 1, worker = :worker WHERE stage = 'running'",
+        worker=BEFORE_THE_RESTORE,
     )
 
 

@@ -38,6 +38,16 @@ def latest(db: Transaction, run_id: str, limit: int) -> list[StepRecord]:
     return _select(db, _BRIEF, condition, run=run_id, limit=limit)[::-1]
 
 
+def last_with_effect(db: Transaction, run_id: str) -> int | None:
+    """The number of the last step that has finished or has made children."""
+    number: int | None = db.value(
+        """SELECT max(number) FROM flask_jobs.steps
+        WHERE run = :run AND (kind = 'gather' OR state NOT IN ('failed', 'waiting'))""",
+        run=run_id,
+    )
+    return number
+
+
 def gathers(db: Transaction, run_ids: Sequence[str]) -> list[StepRecord]:
     return _select(db, _COLUMNS, "run = ANY(:runs) AND kind = 'gather'", runs=list(run_ids))
 

@@ -95,4 +95,6 @@ def _outcome(run: RunRecord, was_stopping: bool) -> Outcome:
     if was_stopping:
         reason = f"Its worker, {run.worker}, was told to stop, and exited before the job did."
         return Outcome(run, Ending.INTERRUPTED, error=reason)
+    if run.worker == claims.BEFORE_THE_RESTORE:
+        return Outcome(run, Ending.LOST, error="A backup that was made while it ran was restored.")
     return Outcome(run, Ending.LOST, error=f"Its worker, {run.worker}, crashed or fell silent.")

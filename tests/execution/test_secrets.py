@@ -114,10 +114,9 @@ def test_a_sensitive_jobs_error_is_logged_without_its_text(jobs, drain, shown, c
     assert HUSH in run.refresh().error
 
 
+@pytest.mark.parametrize("start", [asyncio.create_task, asyncio.gather])
 @pytest.mark.parametrize("sensitive", [True, False])
-def test_the_error_of_a_forgotten_task_is_hidden_as_its_own_run_would_hide_it(
-    jobs, drain, caplog, sensitive
-):
+def test_the_error_of_a_forgotten_task_shows_no_secret(jobs, drain, caplog, sensitive, start):
     forgotten = []
 
     async def parse(text):
@@ -125,7 +124,7 @@ def test_the_error_of_a_forgotten_task_is_hidden_as_its_own_run_would_hide_it(
 
     @jobs.job(sensitive=sensitive)
     async def sign_in(card, password):
-        forgotten.append(asyncio.create_task(parse(card if sensitive else password)))
+        forgotten.append(start(parse(card if sensitive else password)))
         await asyncio.sleep(0)
 
     @jobs.job
@@ -137,7 +136,7 @@ def test_the_error_of_a_forgotten_task_is_hidden_as_its_own_run_would_hide_it(
     drain()
     bystander = tidy.enqueue()
     drain()
-    assert "Task exception was never retrieved" in caplog.text
+    assert "exception was never retrieved" in caplog.text
     assert "int(text)" in caplog.text
     assert HUSH not in caplog.text
     assert list(bystander.messages()) == []

@@ -160,6 +160,7 @@ def test_a_job_that_was_paused_after_its_rename_stays_paused_after_a_rollback(
     run = rolled_back.enqueue()
     drain()
     assert run.refresh().state == "queued"
+    assert not rolled_back.pause()
     assert read_pauses(shop.extensions["jobs"]).describe() == ["the job 'summary'"]
     assert rolled_back.resume()
     drain()

@@ -299,6 +299,27 @@ def test_a_parent_that_has_gone_on_sees_the_children_that_were_retried(
     assert (run.refresh().result, sorted(billed)) == (60, [1, 2, 2, 3])
 
 
+@pytest.mark.parametrize("timeout", [None, 0])
+def test_a_parent_that_ended_at_a_later_wait_sees_the_children_that_were_retried(
+    jobs, bill, declined, drain, timeout
+):
+    @jobs.job(attempts=1)
+    def order():
+        bills = current_run.gather("bills", [bill.prepare(1), bill.prepare(2)])
+        current_run.wait_for("approval", timeout=timeout)
+        return bills.failed
+
+    declined.add(2)
+    run = order.enqueue()
+    drain()
+    run.cancel()
+    declined.clear()
+    assert (jobs.runs.retry_all(parent=run), run.retry()) == (1, True)
+    run.notify("approval")
+    drain()
+    assert run.refresh().result == 0
+
+
 def test_a_retry_does_not_undo_a_compensation(jobs, bill, declined, billed, drain):
     @jobs.job
     def order():
