@@ -55,7 +55,7 @@ class JobTester:
         self._now = moment.timestamp()
 
     def drain(self) -> list[Run]:
-        """Do all that is due now. Returns the runs that finished, in order."""
+        """Do all that is due now. Returns the runs that finished, unless skipped, in order."""
         _warn_of_open_transactions(self._client.app)
         finished: list[Run] = []
         for _ in range(_MOST_STEPS_AT_ONE_TIME):

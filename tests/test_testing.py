@@ -79,6 +79,15 @@ def test_sleeps_are_passed_over_but_count_towards_the_timeout(jobs, job_tester):
     assert [run.error for run in job_tester.drain()] == [None, "It timed out after 1h."]
 
 
+def test_a_timeout_interrupts_an_await(jobs, job_tester):
+    @jobs.job(timeout=0.05, attempts=1)
+    async def hang():
+        await asyncio.sleep(20)
+
+    hang.enqueue()
+    assert "timed out" in job_tester.drain()[0].error
+
+
 def test_a_start_of_the_app_can_be_acted_out(jobs, job_tester):
     @jobs.on("application_start")
     def warm_up(): ...

@@ -69,7 +69,7 @@ def run(
 ) -> None:
     """Run a schedule or a job now, and follow it.
 
-    If no live worker can take the run, this process executes it, and nothing else.
+    If no live worker can take the run, this process executes it and any run that it waits for.
     """
     schedules, name = Schedules(client), name.strip()
     schedule = schedules.get(name)

@@ -92,7 +92,7 @@ def _watch(
 
 @contextmanager
 def _executing(client: Client, run: Run) -> Iterator[None]:
-    """Execute only this run, on another thread. Leaving early interrupts it: it is queued again."""
+    """Execute this run, on another thread. Leaving early interrupts it: it is queued again."""
     # The log of a failure has its error and traceback.
     log_to_stderr(logging.CRITICAL if Presenter(client).is_sensitive(run) else logging.WARNING)
     worker = Worker(client, WorkerOptions("command", threads=1, only_run=run.id))

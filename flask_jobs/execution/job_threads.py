@@ -1,10 +1,12 @@
 """The threads that a job starts itself, which do not inherit its run or its app context."""
 
 import contextvars
+import copy
 import functools
 import inspect
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import ParamSpec, TypeVar
 
 from flask import current_app, g, has_app_context, has_request_context
@@ -36,8 +38,10 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         carried_call.set(object())
+        # An extension keeps its state in a namespace, and changes it, as `force_locale` does.
+        given = {n: copy.copy(v) if type(v) is SimpleNamespace else v for n, v in inherited.items()}
         with new_context():
-            vars(g).update(inherited)
+            vars(g).update(given)
             try:
                 if claim:
                     claim.raise_if_stopped()
@@ -47,7 +51,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
                     claim.has_skipped_work = True
                 raise
             finally:  # The app's teardown must not close what the job is still using.
-                for name in [n for n, value in inherited.items() if g.get(n) is value]:
+                for name in [n for n, value in given.items() if g.get(n) is value]:
                     g.pop(name, None)
 
     @functools.wraps(function)

@@ -231,6 +231,11 @@ class Journal:
         """
         main = self.claim.main_branch
         passed = [s for its, s in self._failures if branch is its or main in (branch, its)]
+        if passed and not self.executing and uncommitted.has_writes():
+            self.refuse(
+                f"The step {passed[-1].name!r} has failed with database writes that are not "
+                "committed, and the next step could commit them. Call db.session.rollback() first."
+            )
         for step in passed:
             self.write(partial(steps.save, step=step._replace(state=StepState.CAUGHT.value)))
             self._settled.add(step.number)

@@ -4,12 +4,12 @@ import asyncio
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from flask_jobs.execution import tracing, uncommitted
-from flask_jobs.execution.claim import current_branch
+from flask_jobs.execution.claim import Claim, current_branch
 from flask_jobs.execution.journal import Journal, inside_step
 from flask_jobs.model import masks
 from flask_jobs.model.annotations import result_of
@@ -42,17 +42,43 @@ async def run_async(
     if step.is_done:
         return await off_the_loop(step.replay)
     with step.executing():
-        try:
-            result = await awaited(function, call)
-        except Exception as error:  # noqa: BLE001  It is stored, and raised again.
-            await off_the_loop(step.fail, error)
-        storing = asyncio.ensure_future(off_the_loop(step.store_result, result))
-        try:
-            return await asyncio.shield(storing)
-        except asyncio.CancelledError:  # The work is done, so it is stored all the same.
-            with suppress(asyncio.CancelledError):
-                await storing
-            raise
+        if inspect.iscoroutinefunction(function):
+            result = await _or_fail(step, call)
+        else:
+            returned = await _not_cut_short(_on_a_thread(step, journal.claim, call))
+            if not inspect.isawaitable(returned):
+                return returned
+            result = await _or_fail(step, lambda: returned)
+        return await _not_cut_short(off_the_loop(step.store_result, result))
+
+
+async def _on_a_thread(step: "_Step", claim: Claim, call: Callable[[], Any]) -> Any:
+    """Call a plain function and store its result, unless that has yet to be awaited."""
+
+    def unless_stopped() -> Any:  # It may have had to wait for a thread.
+        claim.raise_if_stopped()
+        return call()
+
+    result = await _or_fail(step, lambda: asyncio.to_thread(unless_stopped))
+    return result if inspect.isawaitable(result) else await off_the_loop(step.store_result, result)
+
+
+async def _or_fail(step: "_Step", start: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        return await start()
+    except Exception as error:  # noqa: BLE001  It is stored, and raised again.
+        await off_the_loop(step.fail, error)
+
+
+async def _not_cut_short(work: Awaitable[Any]) -> Any:
+    """A thread cannot be cancelled, so a cancellation waits until its work is done and stored."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(asyncio.CancelledError, Exception):
+            await asyncio.shield(task)
+        raise
 
 
 async def awaited(function: Callable[..., Any], call: Callable[[], Any]) -> Any:

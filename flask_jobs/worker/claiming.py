@@ -66,7 +66,9 @@ class Claimer:
         self.search_goes_on_at = math.inf
         backlogs = self._backlogs(db)
         if self._only_run:
-            return self._take_first(db, backlogs, [self._only_run])
+            awaited = [run_id for capacity in capacities for run_id in capacity.awaited]
+            needed = dependencies.with_prerequisites(db, awaited, _PREREQUISITES_TRIED)
+            return self._take_first(db, backlogs, [self._only_run, *needed])
         suspect = self._suspect(db, backlogs, capacities)
         if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
             self._holding_until = math.inf

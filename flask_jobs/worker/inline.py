@@ -1,7 +1,10 @@
 """A worker's steps taken one at a time on the calling thread, for `job_tester`."""
 
 import math
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flask_jobs import shared_loop, signals
 from flask_jobs.client.after_commit import after_commit, send_run_signals
@@ -10,7 +13,7 @@ from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution import thread
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
-from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.runs import Ending, RunRecord
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
@@ -62,8 +65,24 @@ class InlineWorker:
 
         claim = Claim(client, claimed[0])
         send_run_signals(client, [RunSignal(signals.job_started, claim.run)])
-        claim.outcome = shared_loop.outside_a_loop(thread.execute, claim)  # The test may be async.
+        with _timeout_of(claim):
+            # The test may be async.
+            claim.outcome = shared_loop.outside_a_loop(thread.execute, claim)
         batch = Batch([claim])
         database.write(batch.store)
         send_run_signals(client, batch.confirm())
         return batch.changed
+
+
+@contextmanager
+def _timeout_of(claim: Claim) -> Iterator[None]:
+    """A plain job notices its timeout at a `current_run` call. An `await` must be interrupted."""
+    if not (claim.timeout and claim.job.is_async):
+        yield
+        return
+    timer = threading.Timer(claim.timeout.total_seconds(), claim.stop, [Ending.TIMED_OUT])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

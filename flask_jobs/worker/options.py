@@ -24,7 +24,7 @@ class WorkerOptions:
     claim_for: float = math.inf
     """Seconds for which it claims, from its first chance. After that it finishes what it has."""
     only_run: str | None = None
-    """The id of the one run that it may take. It then fires no slots."""
+    """The id of the one run that it may take, with those that it waits for. It fires no slots."""
     only_what_is_due: bool = False
     """Whether to ignore slots and delayed runs that come due after its first poll."""
     has_extra_places: bool = True

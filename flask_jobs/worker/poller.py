@@ -38,7 +38,7 @@ class Poller:
         # These four are by `time.monotonic()`.
         self._poll_at = self._rest_until = 0.0
         self._fire_at = self._promote_at = math.inf
-        self._horizon = -math.inf if options.only_run else math.inf
+        self._horizon = math.inf
         """What comes due after this time of the database's is left to other workers."""
         self._has_fan_outs = False
         self.expects_runs = False
@@ -135,7 +135,8 @@ class Poller:
             longest = setting.total_seconds()
         if is_running:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
-        self._fire_at, self._promote_at = local(due.next_slot), local(due.next_change)
+        self._fire_at = math.inf if self._options.only_run else local(due.next_slot)
+        self._promote_at = local(due.next_change)
         self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
         if has_work and due.next_rate_opening:
             self._poll_at = min(self._poll_at, now + due.next_rate_opening - due.now)

@@ -53,6 +53,18 @@ def test_run_leaves_the_work_to_a_live_worker(jobs, cli, start_worker):
     ]
 
 
+def test_run_also_executes_the_run_that_its_job_waits_for(jobs, cli):
+    echo = jobs.job(repr)
+
+    @jobs.job
+    def report():
+        return echo.using(delay=0.05).enqueue(1).wait(20).result
+
+    other = echo.enqueue(2)
+    assert cli.json("run report")["result"] == "1"
+    assert other.refresh().state == "queued"
+
+
 def test_run_takes_a_schedules_own_arguments(jobs, cli):
     @jobs.job
     def greet(name):

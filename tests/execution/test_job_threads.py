@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from flask import g
+from flask_babel import Babel, force_locale, get_locale
 
 from flask_jobs import current_run
 from flask_jobs.execution.claim import current_claim
@@ -66,3 +67,24 @@ def test_a_thread_without_the_run_is_warned_about_once(jobs, drain, caplog):
     jobs.job(report, name="stray").enqueue_many([(), ()])
     drain()
     assert caplog.text.count("If stray started that thread, give it current_run.carry") == 1
+
+
+def test_carried_calls_do_not_change_one_anothers_locale(jobs, shop, drain):
+    Babel(shop)
+    together = threading.Barrier(2, timeout=20)
+
+    def mail(locale):
+        with force_locale(locale):
+            together.wait()
+            used = str(get_locale())
+            together.wait()
+            return used
+
+    @jobs.job
+    def mail_all():
+        with force_locale("en"), ThreadPoolExecutor(2) as pool:
+            return [*pool.map(current_run.carry(mail), ["fr", "es"]), str(get_locale())]
+
+    run = mail_all.enqueue()
+    drain()
+    assert run.refresh().result == ["fr", "es", "en"]

@@ -1,6 +1,7 @@
 """`current_run.step`, on both databases."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,7 +9,7 @@ import pytest
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import create_engine, text
 
-from flask_jobs import Fail, JobsError, Retry, Snooze, StepFailed, current_run
+from flask_jobs import Ending, Fail, JobsError, Retry, Snooze, StepFailed, current_run
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.model import limits
 from flask_jobs.worker.rescue import rescue
@@ -202,7 +203,26 @@ def test_steps_side_by_side_are_stored_or_tried_again_each_by_itself(jobs, drain
     assert (run.refresh().result, sorted(calls)) == (["after", "flaky"], ["flaky", "flaky", "slow"])
 
 
-@pytest.mark.parametrize("how", ["add", "flush", "statement", "enqueue", "before a wait"])
+def test_a_plain_step_of_an_async_job_is_stored_although_the_run_is_stopped(jobs, drain):
+    charges = []
+
+    def charge():
+        current_claim.get().stop(Ending.INTERRUPTED)
+        time.sleep(0.05)
+        charges.append("charged")
+
+    @jobs.job
+    async def flow():
+        await current_run.step_async("charge", charge)
+        return await current_run.step_async("ship", lambda: asyncio.sleep(0, "shipped"))
+
+    run = flow.enqueue()
+    drain()
+    assert (run.refresh().result, charges) == ("shipped", ["charged"])
+    assert [attempt.ending for attempt in run.history()] == ["interrupted", "succeeded"]
+
+
+@pytest.mark.parametrize("how", ["add", "flush", "statement", "enqueue", "before a wait", "fail"])
 def test_uncommitted_writes_fail_the_run_and_name_the_step(
     jobs, make_app, tmp_path, drain, database_url, how
 ):
@@ -229,6 +249,7 @@ def test_uncommitted_writes_fail_the_run_and_name_the_step(
             db.session.add(Row())
         if how == "flush":
             db.session.flush()
+        assert how != "fail"
 
     @jobs.job
     def flow():
@@ -236,7 +257,10 @@ def test_uncommitted_writes_fail_the_run_and_name_the_step(
         if how == "before a wait":
             write()
             current_run.wait("careless", "1h")
-        current_run.step("careless", write)
+        try:
+            current_run.step("careless", write)
+        except StepFailed:
+            current_run.step("apologise", db.session.commit)
 
     with app.app_context():
         db.create_all()
@@ -245,7 +269,8 @@ def test_uncommitted_writes_fail_the_run_and_name_the_step(
         db.engine.dispose()
     assert "'careless'" in run.refresh().error
     assert "not committed" in run.error
-    assert (run.state, [step.name for step in run.steps()]) == ("failed", ["harmless"])
+    succeeded = [step.name for step in run.steps() if step.state == "succeeded"]
+    assert (run.state, succeeded) == ("failed", ["harmless"])
 
 
 def test_a_step_is_not_blamed_for_what_one_beside_it_is_about_to_commit(
