@@ -38,8 +38,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         carried_call.set(object())
-        # An extension keeps its state in a namespace, and changes it, as `force_locale` does.
-        given = {n: copy.copy(v) if type(v) is SimpleNamespace else v for n, v in inherited.items()}
+        given = {name: _for_one_call(name, value) for name, value in inherited.items()}
         with new_context():
             vars(g).update(given)
             try:
@@ -59,6 +58,11 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
         return variables.copy().run(call, *args, **kwargs)
 
     return carried
+
+
+def _for_one_call(name: str, value: object) -> object:
+    """An extension keeps its state in a private namespace on `g`, which `force_locale` changes."""
+    return copy.copy(value) if name.startswith("_") and type(value) is SimpleNamespace else value
 
 
 def claim_for(method: str) -> Claim | None:

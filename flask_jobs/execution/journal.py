@@ -60,6 +60,8 @@ class Journal:
         self._turns = Counter[str]()
         self._failures: list[tuple[object, StepRecord]] = []
         """Steps that have failed and that the job has not gone past, each with its branch."""
+        self._left_open: dict[int, list[object]] = {}
+        """For each of those, by its number, the app's transactions that had written by then."""
         self._raised: dict[int, tuple[BaseException, int]] = {}
         """By `id`, each error that a step has raised, with the number of that step."""
 
@@ -133,6 +135,7 @@ class Journal:
     def note_failure(self, step: StepRecord, branch: object) -> None:
         with self._lock:
             self._failures.append((branch, step))
+            self._left_open[step.number] = uncommitted.transactions()
 
     def blame(self, step: StepRecord, error: BaseException) -> BaseException:
         """Note that a step raises this error. If it ends the run, a retry by hand starts there."""
@@ -223,6 +226,14 @@ class Journal:
         self._names.add(name)
         return 1
 
+    def _require_rollback(self, failed: StepRecord) -> None:
+        left_open = self._left_open.pop(failed.number, [])
+        if not self.executing and any(each in left_open for each in uncommitted.transactions()):
+            self.refuse(
+                f"The step {failed.name!r} has failed with database writes that are not "
+                "committed, and the next step could commit them. Call db.session.rollback() first."
+            )
+
     def _go_past_failures(self, branch: object) -> None:
         """Store as caught the failed steps that the job has gone on from.
 
@@ -231,12 +242,8 @@ class Journal:
         """
         main = self.claim.main_branch
         passed = [s for its, s in self._failures if branch is its or main in (branch, its)]
-        if passed and not self.executing and uncommitted.has_writes():
-            self.refuse(
-                f"The step {passed[-1].name!r} has failed with database writes that are not "
-                "committed, and the next step could commit them. Call db.session.rollback() first."
-            )
         for step in passed:
+            self._require_rollback(step)
             self.write(partial(steps.save, step=step._replace(state=StepState.CAUGHT.value)))
             self._settled.add(step.number)
         self._failures = [failure for failure in self._failures if failure[1] not in passed]

@@ -45,7 +45,7 @@ async def run_async(
         if inspect.iscoroutinefunction(function):
             result = await _or_fail(step, call)
         else:
-            returned = await _not_cut_short(_on_a_thread(step, journal.claim, call))
+            returned = await _on_a_thread(step, journal.claim, call)
             if not inspect.isawaitable(returned):
                 return returned
             result = await _or_fail(step, lambda: returned)
@@ -59,8 +59,14 @@ async def _on_a_thread(step: "_Step", claim: Claim, call: Callable[[], Any]) -> 
         claim.raise_if_stopped()
         return call()
 
-    result = await _or_fail(step, lambda: asyncio.to_thread(unless_stopped))
-    return result if inspect.isawaitable(result) else await off_the_loop(step.store_result, result)
+    async def call_and_store() -> Any:
+        result = await _or_fail(step, lambda: asyncio.to_thread(unless_stopped))
+        if inspect.isawaitable(result):
+            return result
+        return await off_the_loop(step.store_result, result)
+
+    # If the job gives up on the step itself, as by `asyncio.timeout`, it goes on without a result.
+    return await _not_cut_short(call_and_store(), when=lambda: claim.stopped_as is not None)
 
 
 async def _or_fail(step: "_Step", start: Callable[[], Awaitable[Any]]) -> Any:
@@ -70,12 +76,14 @@ async def _or_fail(step: "_Step", start: Callable[[], Awaitable[Any]]) -> Any:
         await off_the_loop(step.fail, error)
 
 
-async def _not_cut_short(work: Awaitable[Any]) -> Any:
+async def _not_cut_short(work: Awaitable[Any], when: Callable[[], bool] = lambda: True) -> Any:
     """A thread cannot be cancelled, so a cancellation waits until its work is done and stored."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
+        if not when():
+            task.cancel()
         with suppress(asyncio.CancelledError, Exception):
             await asyncio.shield(task)
         raise

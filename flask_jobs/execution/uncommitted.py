@@ -33,18 +33,25 @@ def watch(app: Flask) -> None:
 
 
 def has_writes() -> bool:
+    return bool(transactions())
+
+
+def transactions() -> list[object]:
+    """Those that are open and have written, or whose session holds changes."""
     if not (loaded.attribute("sqlalchemy", "event") and has_app_context()):
-        return False
-    if any(transaction.is_active for transaction, _ in _writes_here()):
-        return True
-    _writes_here().clear()
+        return []
+    found = [transaction for transaction, _ in _writes_here() if transaction.is_active]
+    if not found:
+        _writes_here().clear()
     if (db := current_app.extensions.get("sqlalchemy")) is None or not db.session.registry.has():
-        return False
+        return found
     from flask_jobs.client import commit_hooks
 
     session = db.session()
     is_changed = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    return bool(is_changed) or commit_hooks.has_actions(session)
+    if found or is_changed or commit_hooks.has_actions(session):
+        found.append(session.get_transaction())
+    return found
 
 
 def _writes_here() -> set[tuple[Any, Any]]:

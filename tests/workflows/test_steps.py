@@ -1,7 +1,9 @@
 """`current_run.step`, on both databases."""
 
 import asyncio
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -220,6 +222,51 @@ def test_a_plain_step_of_an_async_job_is_stored_although_the_run_is_stopped(jobs
     drain()
     assert (run.refresh().result, charges) == ("shipped", ["charged"])
     assert [attempt.ending for attempt in run.history()] == ["interrupted", "succeeded"]
+
+
+def test_a_plain_step_that_the_job_gives_up_on_is_not_stored(jobs, drain):
+    given_up = threading.Event()
+
+    @jobs.job
+    async def flow():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.2):
+                await current_run.step_async("primary", given_up.wait, 20)
+        given_up.set()
+        return await current_run.step_async("fallback", str)
+
+    run = flow.enqueue()
+    drain()
+    assert [step.name for step in run.refresh().steps()] == ["fallback"]
+
+
+def test_a_job_may_write_again_once_it_has_rolled_back_a_failed_step(
+    jobs, make_app, tmp_path, drain, database_url
+):
+    app = make_app(database_url, SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path / 'app.sqlite3'}")
+    db = SQLAlchemy(app)
+
+    class Row(db.Model):
+        name = db.Column(db.String, primary_key=True)
+
+    def ship():
+        db.session.add(Row(name="shipped"))
+        raise OSError
+
+    @jobs.job
+    def flow():
+        try:
+            current_run.step("ship", ship)
+        except StepFailed:
+            db.session.rollback()
+            db.session.add(Row(name="refunded"))
+            current_run.step("refund", db.session.commit)
+
+    with app.app_context():
+        db.create_all()
+        flow.enqueue()
+        drain(app)
+        assert db.session.scalars(db.select(Row.name)).all() == ["refunded"]
 
 
 @pytest.mark.parametrize("how", ["add", "flush", "statement", "enqueue", "before a wait", "fail"])
