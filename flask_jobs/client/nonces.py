@@ -6,6 +6,8 @@ from flask_jobs.client.client import Client
 from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
 
+_BYTES = 16
+
 
 def use_once(client: Client, name: str, seconds: float) -> bool:
     """True for the first caller, in any process, and false for all others for `seconds`."""
@@ -24,7 +26,7 @@ def get_or_create(client: Client, name: str) -> str:
     def work(db: Transaction) -> str:
         db.lock(name)
         if (nonce := key_values.get(db, name)) is None:
-            nonce = secrets.token_urlsafe(16)
+            nonce = secrets.token_urlsafe(_BYTES)
             key_values.put(db, name, nonce)
         return nonce
 
@@ -32,7 +34,7 @@ def get_or_create(client: Client, name: str) -> str:
 
 
 def replace(client: Client, name: str) -> None:
-    client.database.write(key_values.put, name, secrets.token_urlsafe(16))
+    client.database.write(key_values.put, name, secrets.token_urlsafe(_BYTES))
 
 
 def remove(client: Client, name: str) -> None:

@@ -162,7 +162,6 @@ class RunRecord(NamedTuple):
 
 ClaimId = tuple[str, int, float | None]
 """A run, the number of a claim on it, and its time, since a restore makes numbers repeat."""
-"""A run's id and the number of one claim on it."""
 
 
 class Outcome(NamedTuple):

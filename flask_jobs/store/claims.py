@@ -194,6 +194,7 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
 
 def already_stored(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     """The runs whose outcome went in with a commit that seemed to fail."""
+    # Not by `claim_id`, because storing an outcome changes `started_at`.
     ours = {(o.run.id, o.run.claims, o.run.worker) for o in outcomes}
     found = runs.select(db, "id = ANY(:ids)", ids=[outcome.run.id for outcome in outcomes])
     return [r for r in found if r.stage != "running" and (r.id, r.claims, r.worker) in ours]

@@ -27,16 +27,16 @@ def get(db: Transaction, run_id: str) -> RunRecord | None:
 def note_merged(db: Transaction, given_id: str, run: RunRecord) -> None:
     """The app has been given an id for a call that, when it left the outbox, `run` stood for."""
     seconds = max(0, run.run_at - db.now) + (run.keep or 0) + _MERGED_ID_LASTS
-    key_values.put(db, f"merged {given_id}", run.id, seconds)
+    key_values.put(db, _merged(given_id), run.id, seconds)
 
 
 def stored_id(db: Transaction, given_id: str) -> str:
-    return key_values.get(db, f"merged {given_id}") or given_id
+    return key_values.get(db, _merged(given_id)) or given_id
 
 
 def with_stored_ids(db: Transaction, given: Sequence[RunRecord]) -> list[RunRecord]:
-    merged = key_values.get_many(db, [f"merged {run.id}" for run in given]) if given else {}
-    return [run._replace(id=merged.get(f"merged {run.id}", run.id)) for run in given]
+    merged = key_values.get_many(db, [_merged(run.id) for run in given]) if given else {}
+    return [run._replace(id=merged.get(_merged(run.id), run.id)) for run in given]
 
 
 def as_stored(db: Transaction, given_id: str) -> RunRecord | None:
@@ -146,3 +146,7 @@ def messages(db: Transaction, run_id: str, number: int, limit: int) -> list[Mess
         limit=limit,
     )
     return [MessageRecord._make(row) for row in rows]
+
+
+def _merged(given_id: str) -> str:
+    return f"merged {given_id}"
