@@ -11,7 +11,7 @@ from flask_jobs.cli.show import find_run, show
 from flask_jobs.client import commands
 from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
-from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, typed_selection
 from flask_jobs.client.selection import Selection
 from flask_jobs.model import limits, typed_input, validators
@@ -115,31 +115,28 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
             raise click.UsageError("Give either runs, or filters such as --job, or --all.")
         if references:
             # All are looked up first, so that a typing mistake changes nothing.
-            runs = dict.fromkeys(find_run(client, reference) for reference in references)
-            done = [run for run in runs if _apply(client, command, run)]
-            stopping = sum(run.state == State.RUNNING for run in done if command is Command.CANCEL)
-            applied = Applied(len(done) - stopping, stopping)
+            runs = {find_run(client, reference) for reference in references}
+            applied, has_done_all = _apply_to_runs(client, command, runs)
         else:
             applied = _apply_to_matching(client, command, filters, None if yes else applies_to)
         if as_json:
             terminal.print_json({PAST[command]: applied.total})
         else:
             terminal.say(command_results.describe(client, command, applied, {}))
-        if references and applied.total < len(runs):
+        if references and not has_done_all:
             raise click.exceptions.Exit(Exit.FAILED)
 
     return steer
 
 
-def _apply(client: Client, command: Command, run: Run) -> bool:
-    try:
-        if command.apply_to(run):
-            return True
-        reason = f": {why_refused(client, command, run)}."
-    except (NameInUse, Refused) as error:
-        reason = f". {error}"
-    terminal.note(plain(f"Run {run.id} cannot be {PAST[command]}{reason}"))
-    return False
+def _apply_to_runs(client: Client, command: Command, runs: set[Run]) -> tuple[Applied, bool]:
+    """Returns what it did, and whether it did all. It says why it could not change a run."""
+    applied = commands.apply_to_runs(client, command, [run.id for run in runs])
+    for run in sorted(runs, key=lambda run: run.id):
+        if run.id in applied.refused:
+            reason = why_refused(client, command, run.refresh())
+            terminal.note(plain(f"Run {run.id} cannot be {PAST[command]}: {reason}."))
+    return Applied(applied.changed, applied.stopping), not (applied.refused or applied.gone)
 
 
 def _apply_to_matching(

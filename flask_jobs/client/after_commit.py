@@ -1,7 +1,6 @@
 """What follows a change to runs, once it is committed: waking workers, signals and fan-outs."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from flask_jobs.client.client import Client
@@ -27,19 +26,20 @@ def send_run_signals(client: Client, run_signals: Iterable[RunSignal]) -> None:
         send_signal(client.app, signal, run=client.handle(run), **more)
 
 
-def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> Counter[str]:
-    """Carry a command on to the followers and children of these runs, and count those by stage.
+def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> dict[str, str]:
+    """Carry a command on to the followers and children of these runs. Returns their stages by id.
 
     Workers help, and do the rest if this process ends first.
     """
-    database, ids, count = client.database, [run.id for run in changed], Counter[str]()
+    database, ids = client.database, [run.id for run in changed]
+    stages: dict[str, str] = {}
     if not ids:
-        return count
+        return stages
     while database.read(fan_outs.any_of, ids):
         began = time.monotonic()
         more = database.write(fan_out_batches.work) or []
         after_commit(client, more)
-        count.update(run.stage for run in more)
+        stages |= {run.id: run.stage for run in more}
         ids += [run.id for run in more if run.followed or run.claims]
         time.sleep(max(0.002, (time.monotonic() - began) / 2))  # Let other writers in.
-    return count
+    return stages

@@ -33,6 +33,15 @@ class Command(StrEnum):
             Command.DISCARD: (*changes.RETRYABLE, Stage.SUCCEEDED),
         }[self]
 
+    @property
+    def results(self) -> tuple[Stage, ...]:
+        """The stages at which it leaves a run, or to which the run soon goes on."""
+        return {
+            Command.RETRY: (*QUEUED_STAGES, Stage.RUNNING, Stage.SUCCEEDED),
+            Command.CANCEL: (Stage.CANCELLED,),
+            Command.DISCARD: (),
+        }[self]
+
     def apply_to(self, run: Run) -> bool:
         acts = {Command.RETRY: run.retry, Command.CANCEL: run.cancel, Command.DISCARD: run.discard}
         return acts[self]()
@@ -98,24 +107,25 @@ def apply(
     where, began = _subject_to(selection, command), time.monotonic()
     if counted:
         where = replace(where, before=counted.before, until=counted.at)
-    batches, applied = [], Applied()
+    newest_first: list[str] = []
+    applied = Applied()
     for found, before in scans(selection.client, where, _BATCH) if where.stages else ():
-        if found:
-            batches.append(found)
+        newest_first += found
         if before and time.monotonic() > began + seconds / 2:
             applied.is_complete = False
             break
-    matching = sum(map(len, batches))
+    matching = len(newest_first)
     if counted and matching > counted.runs:
         raise Refused(f"{matching:,} runs match now, not {counted.runs:,}. Count them again.")
     if counted and applied.is_complete:
         applied.gone = counted.runs - matching
-    if command is Command.CANCEL:  # The others go oldest first: parents and prerequisites.
-        batches.reverse()
-    while batches:
-        _apply_to(selection.client, command, where, batches.pop(), applied)
-        if batches and time.monotonic() > began + seconds:
-            return replace(applied, is_complete=False)
+    _apply_in_batches(selection.client, command, where, newest_first, applied, began + seconds)
+    return applied
+
+
+def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
+    """Apply a command to these runs, whatever their stages."""
+    _apply_in_batches(client, command, RunFilter(), ids, applied := Applied(), math.inf)
     return applied
 
 
@@ -125,24 +135,55 @@ def _subject_to(selection: Selection, command: Command) -> RunFilter:
     return replace(selection.where, stages=stages)
 
 
-def _apply_to(
-    client: Client, command: Command, where: RunFilter, ids: list[str], applied: Applied
+def _apply_in_batches(
+    client: Client,
+    command: Command,
+    where: RunFilter,
+    ids: list[str],
+    applied: Applied,
+    deadline: float,
 ) -> None:
-    def work(db: Transaction) -> tuple[set[str], set[str], list[RunRecord]]:
+    """Oldest first, so that parents and prerequisites come before the runs that depend on them."""
+    selected, ids = set(ids), sorted(ids)
+    batches = [set(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH)]
+    if command is Command.CANCEL and len(batches) > 1:
+        # Cancelling one batch can end the wait of a run in a later one, which must not start.
+        for batch in batches:
+            client.database.write(changes.cancel_when_unblocked, list(batch))
+    for batch in batches:
+        if batch is not batches[0] and time.monotonic() > deadline:
+            applied.is_complete = False
+            return
+        matching, stages = _apply_to_batch(client, command, where, list(batch))
+        for run_id, stage in stages.items():
+            if run_id in selected and run_id not in batch:
+                continue  # It is counted with its own batch.
+            if command is Command.CANCEL and stage == Stage.RUNNING:
+                applied.stopping += 1
+            elif run_id in selected:
+                applied.changed += 1
+            else:
+                applied.followed += 1
+        applied.refused += sorted(matching - stages.keys())
+        applied.gone += len(batch - matching - stages.keys())
+
+
+def _apply_to_batch(
+    client: Client, command: Command, where: RunFilter, ids: list[str]
+) -> tuple[set[str], dict[str, str | None]]:
+    """Returns those that still matched, and the stage of each run that the command has changed."""
+
+    def work(db: Transaction) -> tuple[list[str], list[str], list[RunRecord]]:
         matching = search.lock_matching(db, where, ids)
         if command is Command.DISCARD:
-            return set(matching), set(pruning.delete(db, matching)), []
-        saved = (changes.retry if command is Command.RETRY else changes.cancel)(db, matching)
-        return set(matching), {run.id for run in saved}, saved
+            return matching, pruning.delete(db, matching), []
+        # Children and followers may have been changed along with the runs of an earlier batch.
+        others = list(set(ids).difference(matching))
+        done = others and search.lock_matching(db, RunFilter(stages=command.results), others)
+        change = changes.retry if command is Command.RETRY else changes.cancel
+        return matching, done, change(db, matching)
 
-    matching, changed, saved = client.database.write(work)
+    matching, done, saved = client.database.write(work)
     after_commit(client, saved)
-    stopping = sum(run.stage == Stage.RUNNING for run in saved)
-    applied.changed += len(matching & changed) - stopping
-    others = finish_fan_outs(client, saved)
-    if command is Command.CANCEL:
-        stopping += others.pop(Stage.RUNNING, 0)
-    applied.stopping += stopping
-    applied.followed += len(changed - matching) + others.total()
-    applied.refused += sorted(matching - changed)
-    applied.gone += len(ids) - len(matching)
+    stages = {run.id: run.stage for run in saved} | finish_fan_outs(client, saved)
+    return set(matching), dict.fromkeys(done) | stages

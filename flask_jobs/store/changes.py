@@ -26,6 +26,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
+        changed = [_unless_cancelled(db, run) if run.cancel_requested else run for run in changed]
         db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
@@ -37,6 +38,11 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     if failed := [run for run in ended if run.stage == "failed"]:
         failures.mark(db, failed)
     return saved
+
+
+def _unless_cancelled(db: Transaction, run: RunRecord) -> RunRecord:
+    """A run that has been asked to cancel is never queued again. A running one must stop first."""
+    return finished(run, Stage.CANCELLED, db.now, run.error) if run.stage in QUEUED_STAGES else run
 
 
 def _followers(db: Transaction, ended: list[RunRecord], most: int) -> list[RunRecord]:
@@ -66,14 +72,19 @@ def _cancel_orphans(db: Transaction, ended: list[RunRecord]) -> None:
 
 def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Cancel those that wait, and ask those that run to stop."""
-    changed = []
-    for run in runs.lock(db, ids):
-        if run.stage in QUEUED_STAGES:
-            changed.append(finished(run, Stage.CANCELLED, db.now, run.error))
-        elif run.stage == Stage.RUNNING:
-            changed.append(run._replace(cancel_requested=True))
+    found = [run for run in runs.lock(db, ids) if run.stage in (*QUEUED_STAGES, Stage.RUNNING)]
     db.wake_workers()
-    return save(db, changed)
+    return save(db, [run._replace(cancel_requested=True) for run in found])
+
+
+def cancel_when_unblocked(db: Transaction, ids: Sequence[str]) -> None:
+    """Have those that are blocked end as cancelled when their wait is over, and not start."""
+    db.rows(
+        """UPDATE flask_jobs.runs SET cancel_requested = true WHERE id IN (
+            SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND stage || '' = 'blocked'
+            ORDER BY id FOR UPDATE)""",
+        ids=list(ids),
+    )
 
 
 def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> list[RunRecord]:

@@ -58,6 +58,17 @@ def delete_some(db: Transaction, step: StepRecord) -> bool:
     return bool(ids)
 
 
+def unfinished_below(db: Transaction, ids: list[str], limit: int) -> list[str]:
+    """About `limit` unfinished children of these runs, with their children and prerequisites."""
+    statement = """SELECT id FROM flask_jobs.runs
+        WHERE parent = ANY(:ids) AND finished_at IS NULL LIMIT :limit"""
+    found: list[str] = []
+    while len(found) < limit and (level := db.column(statement, ids=ids, limit=limit // 10)):
+        ids = dependencies.with_prerequisites(db, level, limit)
+        found += ids
+    return found
+
+
 def page(db: Transaction, step: StepRecord, after: str, limit: int) -> list[RunRecord]:
     ids = runs.children(db, step.run, step.number, after, limit)
     return runs.select(db, "id = ANY(:ids) ORDER BY id", ids=ids)

@@ -12,14 +12,14 @@ from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.store import claims, dependencies, lanes, limits, pauses
+from flask_jobs.store import children, claims, dependencies, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
 from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import Owner, Turns
 
-_PREREQUISITES_TRIED = 1000
+_NEEDED_RUNS_TRIED = 1000
 _QUICK_TURN = 64
 """Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
@@ -67,8 +67,9 @@ class Claimer:
         backlogs = self._backlogs(db)
         if self._only_run:
             awaited = [run_id for capacity in capacities for run_id in capacity.awaited]
-            needed = dependencies.with_prerequisites(db, awaited, _PREREQUISITES_TRIED)
-            return self._take_first(db, backlogs, [self._only_run, *needed])
+            needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)
+            taken = self._take_first(db, backlogs, [self._only_run, *needed])
+            return taken or self._take_awaited_child(db, backlogs, awaited)
         suspect = self._suspect(db, backlogs, capacities)
         if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
             self._holding_until = math.inf
@@ -81,6 +82,8 @@ class Claimer:
                 claimed += urgent
             elif not suspect:
                 claimed += self._take_in_turn(db, suited, capacity)
+            if not claimed and (capacity.excluded_jobs or not capacity.free):
+                claimed += self._take_awaited_child(db, suited, capacity.awaited)
         return claimed
 
     def _backlogs(self, db: Transaction) -> list[Backlog]:
@@ -117,13 +120,23 @@ class Claimer:
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
         if capacity.awaited:
-            needed = dependencies.with_prerequisites(db, capacity.awaited, _PREREQUISITES_TRIED)
+            needed = dependencies.with_prerequisites(db, capacity.awaited, _NEEDED_RUNS_TRIED)
             if taken := self._take_first(db, backlogs, needed):
                 return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
             return []
         slots = lanes.ready_slots(db, [lane.lane for b in backlogs for lane in b.lanes])
         return self._take_first(db, backlogs, slots)
+
+    def _take_awaited_child(
+        self, db: Transaction, backlogs: list[Backlog], awaited: Sequence[str]
+    ) -> list[RunRecord]:
+        """A child that an awaited run gathers. Taking it in turn, where that may be, is cheaper."""
+        if not (awaited and backlogs):
+            return []
+        needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)
+        below = children.unfinished_below(db, needed, _NEEDED_RUNS_TRIED)
+        return self._take_first(db, backlogs, below)
 
     def _take_in_turn(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity

@@ -1,13 +1,17 @@
 """`gather` and wide `after=`, on both databases."""
 
 import itertools
+import time
 from datetime import timedelta
 
 import pytest
 
-from flask_jobs import Ending, Fail, current_run, job_enqueued
+from flask_jobs import Ending, Fail, current_run, job_enqueued, job_finished
+from flask_jobs.client import commands
+from flask_jobs.client.selection import Selection
 from flask_jobs.execution import children
 from flask_jobs.execution.claim import current_claim
+from flask_jobs.hosts import standalone
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.store import changes, fan_outs, pruning
@@ -387,3 +391,61 @@ def test_an_ordered_run_cannot_wait_for_a_later_one_of_its_key(jobs, drain, key,
     [middle] = jobs.runs.list(parent=run)
     assert run.refresh().state == state
     assert ("would wait for ever" in str(middle.error)) == (state == "failed")
+
+
+@pytest.mark.parametrize("host", ["command", "tick"])
+def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop, host):
+    @jobs.job
+    def total(depth):
+        if not depth:
+            return 1
+        return sum(current_run.gather("parts", [total.prepare(depth - 1)] * 2).results())
+
+    @jobs.job
+    def report():
+        time.sleep(0.05)  # Until the tick takes no more runs in turn.
+        return total.enqueue(2).wait(20).result
+
+    if host == "tick":
+        report.enqueue()
+        standalone.tick(shop.extensions["jobs"], claim_for=0.01)
+    else:
+        shop.test_cli_runner().invoke(args=["jobs", "run", "report"])
+
+    assert [run.result for run in jobs.runs.list(job=report)] == [4]
+
+
+def test_cancelling_all_lets_no_parent_or_follower_go_on(
+    jobs, shop, bill, billed, drain, monkeypatch
+):
+    @jobs.job
+    def billing():
+        current_run.gather("bills", (bill.using(delay="1h").prepare(n) for n in range(3)))
+        billed.append("closed")
+
+    parents = billing.enqueue_many([(), ()])
+    drain()
+    bill.using(after=parents[0], when="finished").enqueue(9)
+    monkeypatch.setattr(commands, "_BATCH", 1)
+
+    with job_finished.connected_to(lambda app, run: drain()):  # A worker, between the batches.
+        applied = commands.apply(Selection(shop.extensions["jobs"], {}), commands.Command.CANCEL)
+
+    assert billed == []
+    assert jobs.runs.count(state="cancelled") == 9
+    assert applied == commands.Applied(changed=9)
+    assert jobs.runs.retry_all(state="cancelled") == 9
+
+
+def test_a_parent_and_its_children_may_be_named_in_one_command(jobs, shop, bill, drain):
+    @jobs.job
+    def billing():
+        current_run.gather("bills", (bill.using(delay="1h").prepare(n) for n in range(3)))
+
+    billing.enqueue()
+    drain()
+    ids = [run.id for run in jobs.runs.list()]
+
+    answer = shop.test_cli_runner().invoke(args=["jobs", "cancel", *reversed(ids)])
+
+    assert (answer.output, answer.exit_code) == ("Cancelled 4 runs.\n", 0)
