@@ -14,7 +14,7 @@ from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.workers import WorkerRecord
-from flask_jobs.monitoring import formatting, storage
+from flask_jobs.monitoring import formatting, slow_checks
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.safe_values import own, plain
 from flask_jobs.schedules.api import Schedules
@@ -47,7 +47,7 @@ def doctor(client: Client, as_json: bool) -> None:
 
 def _examine(client: Client) -> dict[str, Any]:
     status = read_status(client, COUNT_CAP)
-    findings = list(storage.findings(client))
+    findings = list(slow_checks.findings(client))
     schedules = Schedules(client).list(limit=limits.PAGE_SIZE)
     return {
         "healthy": status.is_healthy and not any(finding.is_outage for finding in findings),
@@ -59,11 +59,12 @@ def _examine(client: Client) -> dict[str, Any]:
         "paused": [s.name for s in schedules if not (s.enabled or s.retired)],
         "pauses": status.pauses.describe(),
         "retired": [s.name for s in schedules if s.retired],
+        "aliases": slow_checks.aliases_in_use(client),
         "problems": [*map(_finding, findings), *map(asdict, status.problems)],
     }
 
 
-def _finding(finding: storage.Finding) -> dict[str, str]:
+def _finding(finding: slow_checks.Finding) -> dict[str, str]:
     return {"fault": finding.fault, "text": finding.text, "advice": finding.advice}
 
 
@@ -88,6 +89,7 @@ def _print(report: dict[str, Any]) -> None:
             ),
             "Paused": _some(report.get("pauses", []) + report.get("paused", [])),
             "No longer declared": _some(report.get("retired", [])),
+            "Aliases in use": _some(report.get("aliases", [])),
         }
     )
     if workers := report.get("workers"):

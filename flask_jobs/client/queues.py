@@ -57,7 +57,7 @@ class Queues:
 
     def resume_all(self) -> bool:
         """End every pause of a queue or a job."""
-        before = self._change(lambda p: Pauses(resumed_at=p.resumed_at))
+        before = self._change(lambda p: Pauses(resumed=p.resumed))
         return bool(before.describe())
 
     def pause_job(self, job: JobInfo) -> bool:

@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+_RESUMES_KEPT = 7 * 86400
+
 
 class Pauses(NamedTuple):
     queues: frozenset[str] = frozenset()
     jobs: frozenset[str] = frozenset()
     everything: bool = False
-    resumed_at: float = 0.0
-    """When a pause last ended. Waiting before then does not count as a stall."""
+    resumed: frozenset[tuple[str, float]] = frozenset()
+    """The pauses that have lately ended, as `describe` names them, each with the time."""
     former_names: frozenset[tuple[str, str]] = frozenset()
     """Pairs of an alias and its paused job. An older release knows the job only by that alias."""
 
@@ -44,3 +46,13 @@ class Pauses(NamedTuple):
             *(f"the queue {queue!r}" for queue in sorted(self.queues)),
             *(f"the job {job!r}" for job in sorted(self.jobs)),
         ]
+
+    def with_resumed(self, ended: Collection[str], now: float) -> "Pauses":
+        times = dict(self.resumed) | dict.fromkeys(ended, now)
+        recent = ((pause, at) for pause, at in times.items() if now - at < _RESUMES_KEPT)
+        return self._replace(resumed=frozenset(recent))
+
+    def resumed_at(self, queue: str, job_names: Collection[str]) -> float:
+        """When such runs were last freed from a pause. Their wait until then is no stall."""
+        holding = Pauses(frozenset([queue]), frozenset(job_names), everything=True).describe()
+        return max((at for pause, at in self.resumed if pause in holding), default=0.0)

@@ -19,11 +19,24 @@ from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet, Obstacle
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import held_events, key_values, lanes, pauses, runs, schedules
+from flask_jobs.store import (
+    claims,
+    due_runs,
+    fan_outs,
+    held_events,
+    key_values,
+    lanes,
+    pauses,
+    runs,
+    schedules,
+    workers,
+)
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
 _LATE_SHOWN = 5
+_TICKS_EVERY = 60
+"""Seconds, as the manual advises."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +82,14 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     all_ready, paused = lanes.lanes(db), pauses.get(db)
     ready = client.catalog.unpaused(all_ready, paused)
     late = _late_schedules(db, client.catalog)
-    is_work_overdue = bool(late) or _is_any_late(db, ready, paused)
+    is_unattended = not fleet.available and (
+        not _workers_come_and_go(db, mode)
+        or bool(late)
+        or _has_late_runs(db, client, ready, paused)
+    )
     problems = [
-        *_worker_problems(db, fleet, mode, is_work_overdue=is_work_overdue),
+        *([_no_worker(mode)] if is_unattended else []),
+        *_worker_problems(fleet),
         *(_late(db, schedule) for schedule in late),
         *stalls.problems(db, client, fleet, ready, paused),
         *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
@@ -110,13 +128,36 @@ def _late_schedules(db: Transaction, catalog: Catalog) -> list[ScheduleRecord]:
     return [s for s in found if s.next_at and db.now - s.next_at > LATE_AFTER][:_LATE_SHOWN]
 
 
-def _is_any_late(db: Transaction, ready: list[Lane], paused: Pauses) -> bool:
-    return any(db.now - max(lane.run_at, paused.resumed_at) > LATE_AFTER for lane in ready)
+def _workers_come_and_go(db: Transaction, mode: Mode) -> bool:
+    """Between requests or ticks there is no worker. That is a problem only once work is late."""
+    return mode is Mode.REQUEST or bool(key_values.get(db, key_values.TICKED))
 
 
-def _worker_problems(
-    db: Transaction, fleet: Fleet, mode: Mode, *, is_work_overdue: bool
-) -> list[Problem]:
+def _has_late_runs(db: Transaction, client: Client, ready: list[Lane], paused: Pauses) -> bool:
+    """Whether some run has needed a worker for `LATE_AFTER`, and none has come."""
+    catalog, long_ago = client.catalog, db.now - LATE_AFTER
+    here = client.eligibility(None, client.registry.reserved_queues)
+    for lane in catalog.unpaused([*ready, *due_runs.unpromoted(db, long_ago)], paused):
+        if (since := stalls.free_since(lane, catalog, paused)) >= long_ago:
+            continue
+        # A tick may have left it, behind a backlog or a limit. Then it waits for the next minute's.
+        ticked_at = 0 if here.obstacle(lane) else workers.last_tick(db, lane.queue)
+        if ticked_at < max(since, long_ago - _TICKS_EVERY):
+            return True
+    is_orphaned = claims.holders(db) - {worker.id for worker in workers.live(db)}
+    return bool(is_orphaned) or fan_outs.any_left_since(db, long_ago)
+
+
+def _no_worker(mode: Mode) -> Problem:
+    advice = (
+        "In request mode jobs run only after requests. Switch to timer, or tick from cron."
+        if mode is Mode.REQUEST
+        else "Serve the app with JOBS_MODE='timer', or start `flask jobs worker`."
+    )
+    return Problem(Fault.NO_WORKER, "No worker is live.", advice)
+
+
+def _worker_problems(fleet: Fleet) -> list[Problem]:
     problems = [
         Problem(
             Fault.ABANDONED_THREAD,
@@ -148,15 +189,6 @@ def _worker_problems(
         for worker in fleet.available
         if worker.format < FORMAT
     ]
-    # Between requests or ticks there is no worker. That is a problem only once work is overdue.
-    comes_and_goes = mode is Mode.REQUEST or key_values.get(db, key_values.TICKED)
-    if not fleet.available and (is_work_overdue or not comes_and_goes):
-        advice = (
-            "In request mode jobs run only after requests. Switch to timer, or tick from cron."
-            if mode is Mode.REQUEST
-            else "Serve the app with JOBS_MODE='timer', or start `flask jobs worker`."
-        )
-        problems.insert(0, Problem(Fault.NO_WORKER, "No worker is live.", advice))
     return problems
 
 

@@ -26,12 +26,19 @@ def problems(
     running, reported = runs.running(db), claims.last_reports(db)
     moved_at = {run.id: max(run.started_at or 0, reported.get(run.id) or 0) for run in running}
     max_wait = client.settings.max_wait.total_seconds()
-    overdue = [lane for lane in ready if db.now - max(lane.run_at, paused.resumed_at) > max_wait]
+    overdue = [
+        lane for lane in ready if db.now - free_since(lane, client.catalog, paused) > max_wait
+    ]
     return [
         *_stalled_queues(db, fleet, overdue, running, moved_at, max_wait),
         *_stalled_schedules(db, fleet, running, moved_at, max_wait),
         *_overdue_schedules(db, client.catalog, paused, max_wait),
     ]
+
+
+def free_since(lane: Lane, catalog: Catalog, paused: Pauses) -> float:
+    """Since when its first run has been due, and held by no pause."""
+    return max(lane.run_at, paused.resumed_at(lane.queue, catalog.names_of(lane.job)))
 
 
 def _stalled_queues(
@@ -119,12 +126,13 @@ def _overdue_schedules(
             continue
         job = catalog.jobs.get(rule.job)
         queue = rule.queue or (job.options.queue if job else "")
-        if paused.holding(queue, catalog.names_of(rule.job)) or not rule.is_open_at(db.now):
+        names = catalog.names_of(rule.job)
+        if paused.holding(queue, names) or not rule.is_open_at(db.now):
             continue
         # Until its first success, it has that long from when it was set up.
         age = db.now - (successes.get(schedule.name) or max(schedule.anchor, rule.window[0]))
         expected = rule.expect_within.total_seconds()
-        if age > expected and db.now - paused.resumed_at > min(expected, max_wait):
+        if age > expected and db.now - paused.resumed_at(queue, names) > min(expected, max_wait):
             yield Problem(
                 Fault.OVERDUE,
                 f"The schedule {schedule.name!r} has not succeeded for {span(age)}, and is "

@@ -50,7 +50,8 @@ def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reas
         return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
     pause = pauses.get(db).holding(run.queue, job_names)
     if reason := _why_not_ready(db, run):
-        return replace(reason, text=f"{reason.text} {pause}") if pause else reason
+        further = filter(None, [pause, _why_not_later(db, run)])
+        return replace(reason, text=" ".join([reason.text, *further]))
     return Reason(pause) if pause else _why_not_taken(db, run)
 
 
@@ -74,6 +75,13 @@ def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
     if run.run_at > db.now and run.stage == Stage.LATER:
         return Reason(_due(run, db.now))
     return None
+
+
+def _why_not_later(db: Transaction, run: RunRecord) -> str | None:
+    """What would keep the run from starting once it is ready, although workers are live."""
+    is_held_event = run.stage == Stage.BLOCKED and run.event and not run.claims
+    fleet = Fleet(db)
+    return fleet.why_none_is_eligible(run) if fleet.available and not is_held_event else None
 
 
 def _why_not_taken(db: Transaction, run: RunRecord) -> Reason:

@@ -77,7 +77,8 @@ class Fleet:
                 worker.format,
             )
             for worker in self.workers
-            if worker.activity != Activity.STOPPING
+            # The worker of `flask jobs run` takes only that run.
+            if worker.activity != Activity.STOPPING and worker.kind != "command"
         }
 
     def eligible(self, run: RunRecord | Lane) -> list[WorkerRecord]:

@@ -59,7 +59,7 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
         schedules.mark_untrimmed(db, [name] if changed else [])
     else:
         changed = [run._replace(stage=Stage.READY.value) for run in held]
-        pauses.note_resumed(db)
+        pauses.note_resumed(db, listener.job)
     return changes.save(db, changed)
 
 

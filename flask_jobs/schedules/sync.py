@@ -100,7 +100,7 @@ def _renamed(
 
 
 def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRecord | None) -> bool:
-    """Store this release's declaration. Slots and edits come from `former`, which then retires."""
+    """Store this release's declaration. Slots, edits and history move over from `former`."""
     known = schedules.lock(db, name)
     if former := former and schedules.lock(db, former.name):
         known = former._replace(name=name)
@@ -116,8 +116,11 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
         return False
     schedules.save(db, schedule)
     if former:
-        schedules.save(db, former._replace(retired=True, next_at=None, needs=""))
         schedules.move_history(db, former.name, name)
+        if name in catalog.former_names:  # 0.1.0 knows no `schedule_name`, and would begin anew.
+            schedules.save(db, former._replace(retired=True, next_at=None, needs=""))
+        else:
+            schedules.delete(db, former.name)
     return True
 
 

@@ -1,6 +1,6 @@
 """Runs whose time has come: to start, or to expire."""
 
-from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.runs import Lane, RunRecord, Stage
 from flask_jobs.model.transitions import finished
 from flask_jobs.store import fan_outs, runs
 from flask_jobs.store.changes import save
@@ -40,6 +40,17 @@ def promote(db: Transaction, limit: int) -> None:
         limit=limit,
     )
     db.wake_workers()
+
+
+def unpromoted(db: Transaction, due_by: float) -> list[Lane]:
+    """The first runs that were due by then and are not ready yet, each as a lane of its own."""
+    rows = db.rows(
+        """SELECT '', job, queue, shape, id, key, run_at, crashes, priority FROM flask_jobs.runs
+        WHERE stage = 'later' AND run_at <= :due_by ORDER BY run_at LIMIT :limit""",
+        due_by=due_by,
+        limit=_PROMOTED_AT_A_TIME,
+    )
+    return [Lane._make(row) for row in rows]
 
 
 def undo_clock_step(db: Transaction, future: float) -> None:

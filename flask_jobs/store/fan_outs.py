@@ -75,3 +75,7 @@ def remove_all(db: Transaction, run_id: str, step: int) -> None:
 def any_of(db: Transaction, run_ids: list[str]) -> bool:
     statement = "SELECT 1 FROM flask_jobs.fan_outs WHERE run = ANY(:runs) LIMIT 1"
     return bool(db.rows(statement, runs=run_ids))
+
+
+def any_left_since(db: Transaction, at: float) -> bool:
+    return bool(db.rows("SELECT 1 FROM flask_jobs.fan_outs WHERE moved_at < :at LIMIT 1", at=at))

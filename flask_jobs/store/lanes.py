@@ -50,6 +50,22 @@ def lanes(db: Transaction) -> list[Lane]:
     return [Lane._make(row) for row in db.rows(_LANES)]
 
 
+def to_come(db: Transaction) -> list[tuple[Lane, int]]:
+    """The lanes that later and blocked runs will join, each with their number. This reads them all.
+
+    Events that are held for a listener are left out.
+    """
+    rows = db.rows(
+        """SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs
+        WHERE stage = 'later' OR (stage = 'blocked' AND (event IS NULL OR claims > 0))
+        GROUP BY job, queue, shape"""
+    )
+    return [
+        (Lane("", job, queue, shape, first_id, None, run_at, crashes=0, priority=0), count)
+        for job, queue, shape, first_id, run_at, count in rows
+    ]
+
+
 def depth(db: Transaction, lane: str, cap: int) -> int:
     """How many runs are in a lane, counted no further than `cap`."""
     return int(

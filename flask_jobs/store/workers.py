@@ -40,6 +40,18 @@ def last_left(db: Transaction, queue: str) -> float:
     return float(key_values.get(db, f"left {queue}") or 0)
 
 
+def note_tick(db: Transaction, queues: Sequence[str] | None) -> None:
+    """A tick is working these queues or, given None, all of them."""
+    key_values.put(db, key_values.TICKED, "yes", 86400)
+    for queue in [""] if queues is None else sorted(queues):
+        key_values.put(db, f"ticked {queue}", str(db.now), 86400)
+
+
+def last_tick(db: Transaction, queue: str) -> float:
+    times = key_values.get_many(db, ["ticked ", f"ticked {queue}"]).values()
+    return max(map(float, times), default=0.0)
+
+
 def remove_if_silent(db: Transaction, worker: WorkerRecord) -> bool:
     """Give up on a worker, unless it has been heard from since `worker` was read."""
     statement = "DELETE FROM flask_jobs.workers WHERE id = :id AND seen_at = :seen_at RETURNING 1"

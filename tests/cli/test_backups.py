@@ -10,7 +10,7 @@ import pytest
 from flask_jobs import JobsError
 from flask_jobs.admin import tokens
 from flask_jobs.model.steps import StepRecord
-from flask_jobs.monitoring import storage
+from flask_jobs.monitoring import slow_checks
 from flask_jobs.store import claims, steps
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.sqlite.backups import back_up
@@ -128,7 +128,7 @@ def test_doctor_notices_corruption(cli, file):
 def test_doctor_reports_a_network_disk(cli, file, tmp_path, monkeypatch, kind, name):
     mounts = tmp_path / "mounts"
     mounts.write_text(f"files:/ / nfs rw 0 0\nfiles:/shop {tmp_path} {kind} rw 0 0\n")
-    monkeypatch.setattr(storage, "_MOUNTS", mounts)
+    monkeypatch.setattr(slow_checks, "_MOUNTS", mounts)
     problems = cli.json("doctor", code=1)["problems"]
     found = [p["text"].split()[5] for p in problems if p["fault"] == "network_disk"]
     assert found == ([f"{name},"] if name else [])

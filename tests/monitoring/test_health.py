@@ -1,7 +1,12 @@
 from datetime import timedelta
 from functools import partial
 
+import pytest
+
+from flask_jobs import JobScheduler
+from flask_jobs.hosts.standalone import tick
 from flask_jobs.monitoring.health import read_status
+from flask_jobs.store import fan_outs
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Pruner
 
@@ -53,3 +58,75 @@ def test_a_late_heartbeat_is_shown_as_late(jobs, shop, clock):
     assert " working " in doctor().output
     clock.now += timedelta(seconds=12)
     assert " late " in doctor().output
+
+
+@pytest.mark.parametrize("work", ["ready", "delayed", "orphaned", "fan-out"])
+def test_any_work_is_late_once_the_ticks_have_stopped(jobs, shop, clock, claim, work):
+    client, job = shop.extensions["jobs"], jobs.job(repr)
+    tick(client)
+    clock.now += timedelta(seconds=1)
+    run = job.using(delay={"delayed": "1s", "fan-out": "1d"}.get(work, 0)).enqueue(1)
+    if work == "fan-out":
+        client.database.write(fan_outs.add, run.id, fan_outs.Action.WAKE)
+    assert faults(shop) == []
+    if work == "orphaned":
+        claim(1)
+    clock.now += timedelta(seconds=62)
+    assert faults(shop) == ["no_worker"]
+    job.pause()
+    assert faults(shop) == ([] if work in ("ready", "delayed") else ["no_worker"])
+
+
+@pytest.mark.parametrize(("queue", "expected"), [("default", []), ("other", ["no_worker"])])
+def test_a_backlog_is_not_late_while_ticks_work_its_queue(jobs, shop, clock, queue, expected):
+    jobs.job(repr, rate="1/h").enqueue_many([(1,), (2,)])
+    clock.now += timedelta(minutes=5)
+    tick(shop.extensions["jobs"], queues=[queue])
+    clock.now += timedelta(seconds=65)
+    assert faults(shop) == expected
+    clock.now += timedelta(seconds=60)
+    assert faults(shop) == ["no_worker"]
+
+
+def test_resuming_a_queue_excuses_only_its_own_wait(jobs, shop, clock):
+    tick(shop.extensions["jobs"])
+    clock.now += timedelta(seconds=1)
+    jobs.job(repr).enqueue(1)
+    clock.now += timedelta(minutes=5)
+    for queue, expected in [("other", ["no_worker"]), ("default", [])]:
+        jobs.queues.pause(queue)
+        jobs.queues.resume(queue)
+        assert faults(shop) == expected
+
+
+def test_a_command_that_executes_one_run_is_not_taken_for_the_fleet(jobs, shop):
+    other = jobs.job(repr)
+
+    @jobs.job
+    def look():
+        other.enqueue(1)
+        return faults(shop)
+
+    tick(shop.extensions["jobs"])
+    shop.test_cli_runner().invoke(args=["jobs", "run", "look"])
+    assert [run.result for run in jobs.runs.list(job=look)] == [[]]
+
+
+def test_doctor_names_waiting_runs_that_a_dropped_alias_strands(jobs, shop, make_app, database_url):
+    run = jobs.job(repr, name="onboard").using(delay="3d").enqueue(1)
+
+    def output_of(aliases, *command):
+        renamed = JobScheduler()
+        renamed.job(repr, name="welcome", aliases=aliases)
+        app = make_app(database_url, renamed)
+        (heartbeat := Heartbeat(app.extensions["jobs"], "worker", 4)).beat()
+        with app.app_context():
+            output = app.test_cli_runner().invoke(args=["jobs", *command]).output
+        heartbeat.sign_off()
+        return " ".join(output.split())
+
+    stranded = "No live worker has code for the job 'onboard'."
+    assert "Aliases in use onboard" in (with_alias := output_of(["onboard"], "doctor"))
+    assert "No problems found." in with_alias
+    assert f"1 waiting run will not start when due. {stranded}" in output_of([], "doctor")
+    assert stranded in output_of([], "show", run.id)

@@ -1,15 +1,20 @@
-"""The checks that only `doctor` has time for: the whole file, its disk, and the app's outboxes."""
+"""The checks that only `doctor` has time for: the whole file, its disk, outboxes, waiting runs."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.limits import LATE_AFTER
+from flask_jobs.model.runs import QUEUED_STAGES, Stage
 from flask_jobs.monitoring.formatting import plural
+from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.store import lanes, search
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store.transaction import Transaction
 
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_DISKS = {"nfs": "NFS", "nfs4": "NFS", "cifs": "SMB", "smb3": "SMB"}
@@ -36,6 +41,36 @@ def findings(client: Client) -> Iterator[Finding]:
         yield Finding("database", f"The jobs database is corrupt: {damage}", advice, True)
     if engines_of(client.app):
         yield from _in_outboxes(client)
+    yield from database.read(_runs_without_code)
+
+
+def aliases_in_use(client: Client) -> list[str]:
+    """The former names of jobs that runs are stored under, and that those runs may yet need."""
+    stages = [str(stage) for stage in (*QUEUED_STAGES, Stage.RUNNING, Stage.FAILED)]
+    return [
+        name
+        for name, job in sorted(client.catalog.jobs.items())
+        if name != job.name
+        and not name.startswith("@")
+        and client.database.read(search.count, search.RunFilter(jobs=[name], stages=stages))
+    ]
+
+
+def _runs_without_code(db: Transaction) -> list[Finding]:
+    """The health check finds these only once they are ready, which may be months after a deploy."""
+    fleet, counts = Fleet(db), Counter[str]()
+    for lane, count in lanes.to_come(db) if fleet.available else ():
+        if reason := fleet.why_none_is_eligible(lane):
+            counts[reason] += count
+    return [
+        Finding(
+            "no_code",
+            f"{plural(count, 'waiting run')} will not start when due. {reason}",
+            "Start a worker that can take them, add an old name to aliases=, or cancel them.",
+            is_outage=False,
+        )
+        for reason, count in counts.items()
+    ]
 
 
 def network_disk(path: Path) -> str | None:
