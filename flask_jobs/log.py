@@ -44,13 +44,27 @@ class Logger(logging.Logger):
             if mask_record(record, masker):
                 record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
-                outlet.callHandlers(record)
+                with_error_hidden(partial(outlet.callHandlers, record))
+
+
+class _HiddenError(Exception):
+    pass
+
+
+def with_error_hidden(call_handlers: Callable[[], None]) -> None:
+    """A handler that fails prints the error that was being handled, so it gets a stand-in."""
+    if sys.exception() is None:
+        return call_handlers()
+    try:
+        raise _HiddenError("The error that was being logged is left out.") from None
+    except _HiddenError:
+        return call_handlers()
 
 
 def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:
     """Mask a record in place, and return whether its exception has a secret.
 
-    `msg` and `args` are not merged, because the app's filters may rely on them.
+    `msg` and `args` are merged only if they must be, because the app's filters may rely on them.
     """
     line = record.getMessage()
     if (masked_line := masker(line)) != line:
@@ -60,6 +74,8 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
         # In "token=%s" the secret is the argument, and the template must keep its place for it.
         if not record.args or message.count("%") == str(record.msg).count("%"):
             record.msg = message
+        if masker(left := record.getMessage()) != left:  # A number cannot be masked in place.
+            record.msg, record.args = masked_line, ()
     if not (record.exc_info and record.exc_info[1]):
         return False
     trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()

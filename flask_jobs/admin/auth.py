@@ -55,10 +55,13 @@ def check(guards: Hooks[Guard]) -> Response | None:
             raise _wrong_token(Scope.TICK)
         case "health" | "metrics" if _has_token(Scope.MONITOR):
             return None
+    verdict = _verdict(guards)
+    if requests.view_name() in ("health", "metrics") and not isinstance(verdict, Access):
         # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
-        case "health" | "metrics" if _token() and not isinstance(_verdict(guards), Access):
+        is_challenge = isinstance(verdict, Response) and verdict.status_code >= 400
+        if _token() or not is_challenge:
             raise _wrong_token(Scope.MONITOR)
-    if isinstance(verdict := _verdict(guards), Response):
+    if isinstance(verdict, Response):
         return verdict
     if not isinstance(verdict, Access):
         raise NotAnOperator(is_guarded=bool(guards))

@@ -59,7 +59,8 @@ def restore(client: Client, file: Path) -> None:
     kept = operations.restore(client, file)
     terminal.say(f"Restored {client.database.label} from {file}.")
     if kept:
-        terminal.say(f"What it held is kept in {kept}. Delete that when you no longer need it.")
+        terminal.say("Runs, notifications and edits from after the backup are no longer in it.")
+        terminal.say(f"What it held is kept in {kept}. To undo this, restore that file.")
 
 
 @click.command()

@@ -20,7 +20,6 @@ from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.timing import stored_zone
 
@@ -162,7 +161,7 @@ def _report(client: Client, made: Run, as_json: bool) -> None:
         return
     terminal.say(made.id)
     what = "The same call is already waiting." if made.duplicate else f"Queued {made.job}."
-    reason = why_waiting(client, made.record)
+    reason = Presenter(client).waiting(made)
     terminal.note(plain(f"{what} {reason.text if reason else ''}"))
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import sys
 import threading
 import time
@@ -21,7 +22,7 @@ from flask_jobs.model.runs import Stage, State
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import could_take_it_here, has_worker, why_waiting
+from flask_jobs.monitoring.why_waiting import could_take_it_here, has_worker
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 
@@ -97,7 +98,7 @@ def _executing(client: Client, run: Run) -> Iterator[None]:
     log_to_stderr(logging.CRITICAL if Presenter(client).is_sensitive(run) else logging.WARNING)
     worker = Worker(client, WorkerOptions("command", threads=1, only_run=run.id))
     thread = threading.Thread(target=worker.run, name="jobs-command", daemon=True)
-    with redirect_stdout(sys.stderr):  # What the job prints is not this command's result.
+    with _stdout_to_stderr():
         thread.start()
         try:
             yield
@@ -109,8 +110,22 @@ def _executing(client: Client, run: Run) -> Iterator[None]:
             worker.sign_off()
 
 
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What the job prints, or a program that it starts, is not this command's result."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
-    shown = Presenter(client).run_in_full(run)
+    presenter = Presenter(client)
+    shown = presenter.run_in_full(run)
     if as_json:
         terminal.print_json(shown)
         return
@@ -121,8 +136,8 @@ def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
         terminal.say(f"Result: {formatting.one_line(shown['result'])}")
     if shown["error"] and run.state != State.SUCCEEDED:
         terminal.say(shown["error"])
-    if reason := why_waiting(client, run.record):
-        terminal.say(plain(reason.text))
+    if reason := presenter.waiting(run):
+        terminal.say(reason.text)
     if not run.finished:
         terminal.say(f"To cancel it: flask jobs cancel {run.id}")
 
@@ -152,11 +167,11 @@ class _Display:
         """Say why it waits, once for each wait."""
         run = self._run
         wait = (run.record.stage, run.attempts, run.record.at_step)
-        if wait != self._explained and (reason := why_waiting(self._client, run.record)):
+        if wait != self._explained and (reason := self._presenter.waiting(run)):
             self._explained = wait
             if error := self._presenter.run(run)["error"]:
                 self.note(f"Attempt {run.attempts} failed: {error}")
-            self.note(plain(reason.text))
+            self.note(reason.text)
 
     def note(self, text: str) -> None:
         self.clear()

@@ -12,9 +12,7 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, run_starting_with
 from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting
-from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import why_waiting
 
 
 @click.command()
@@ -28,10 +26,10 @@ def show(client: Client, reference: str, follows: bool, timeout: float, as_json:
     run, presenter = find_run(client, reference), Presenter(client)
     if follows:
         follow(client, run, timeout=timeout, as_json=as_json)
-    reason = why_waiting(client, run.record)
+    reason = presenter.waiting(run)
     shown = presenter.run_in_full(run) | {
         "messages": presenter.messages(run, run.messages()),
-        "waiting": reason and {"reason": plain(reason.text), "runs": reason.runs},
+        "waiting": reason and {"reason": reason.text, "runs": reason.runs},
     }
     if as_json:
         terminal.print_json(shown)

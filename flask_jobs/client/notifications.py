@@ -26,7 +26,10 @@ def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any)
         if not _can_be_notified(db, stored or run):
             return None
         if stored is None:
-            raise NotFound(f"Run {run.id} is not in the jobs database.")
+            raise NotFound(
+                f"Run {run.id} is not in the jobs database. If it was enqueued with session=, "
+                "commit first, or pass that session to notify too."
+            )
         steps.add_notification(db, notification)
         return changes.wake(db, run.id)
 

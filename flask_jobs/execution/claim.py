@@ -32,7 +32,7 @@ executing: set["Claim"] = set()
 _REASONS = {
     Ending.CANCELLED: "It was cancelled.",
     Ending.INTERRUPTED: "Its worker was told to stop.",
-    Ending.LOST: "Its worker had fallen silent, and the run went to another.",
+    Ending.LOST: "Its worker no longer holds it, after a long silence or a restore.",
 }
 
 

@@ -13,7 +13,7 @@ from flask_jobs.execution.journal import WorkflowError
 from flask_jobs.log import logger
 from flask_jobs.masking import mask
 from flask_jobs.model import codec
-from flask_jobs.model.errors import Fail, Retry, RunFailed
+from flask_jobs.model.errors import Fail, Retry, RunFailed, StepFailed
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error, where_raised
@@ -112,6 +112,8 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
 
 
 def _place_of(error: BaseException | None) -> tuple[str, int]:
+    if isinstance(error, StepFailed):
+        error = error.__cause__ or error
     frames = list(walk_tb(error.__traceback__ if error is not None else None))
     return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else (__file__, 0)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from flask_jobs.client.details import LOG
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.execution.log_filters import Verdicts
-from flask_jobs.log import handlers_of, mask_record
+from flask_jobs.log import handlers_of, mask_record, with_error_hidden
 from flask_jobs.model import limits
 from flask_jobs.model.text import describe_error, storable, where_raised
 
@@ -33,7 +33,7 @@ def capture_logs() -> None:
         verdicts = Verdicts(handlers_of(self))
         stand_in = logging.Logger(self.name)
         stand_in.handlers, stand_in.manager = verdicts.watching(), self.manager
-        call_handlers(stand_in, record)
+        with_error_hidden(lambda: call_handlers(stand_in, record))
         with suppress(Exception):
             if filtered := verdicts.apply(copy.copy(record)):
                 _store(claim, filtered)

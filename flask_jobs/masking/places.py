@@ -38,8 +38,11 @@ _HEADER = re.compile(rf""": {_SCHEME}(?P<value>[^\s'"]+(?:; [^\s'"]+)*)""", re.I
 _PAIR = re.compile(rf"""\\?['"], ?{_QUOTED}""")
 """('Cookie', 'abc'), or '--password', 'abc'."""
 _OPTION = re.compile(r" (?P<value>[^\s-]\S*)")
-
 """--password abc"""
+_SQL_PARAMETERS = re.compile(
+    r"\[SQL: (?P<statement>(?:(?!\[SQL: )[\s\S])*?)\]\n[ |]*\[parameters: (?P<value>\[?\(.*)\]"
+)
+"""SQLAlchemy's errors. With SQLite the values have no names, so the statement's columns decide."""
 _HEADER_NAME = re.compile(r"Authorization|Cookie|[A-Z]\w*(-[A-Z]\w*)+")
 _SIGNED = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 """Names that mean a secret only in a query string, and only with a long value."""
@@ -51,6 +54,9 @@ def in_text(text: str) -> Iterator[Span]:
     if not HINT.search(text):
         return
     yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
+    for query in _SQL_PARAMETERS.finditer(text):
+        if any(map(is_secret, re.findall(r"\w+", query["statement"]))):
+            yield query.span("value")
     done = 0
     for named in _NAME.finditer(text):
         name = named[0]

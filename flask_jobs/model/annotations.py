@@ -15,7 +15,7 @@ from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
-from flask_jobs.model import codec, kinds, plain_data
+from flask_jobs.model import codec, kinds, plain_data, simple_types
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.text import first_line
 
@@ -32,6 +32,9 @@ class Annotation:
     @cached_property
     def hint(self) -> Any:
         """Resolved late and by itself: another may name what only a type checker imports."""
+        return self.resolved()
+
+    def resolved(self) -> Any:
         holder = types.SimpleNamespace(__annotations__={"value": self._written})
         try:
             return typing.get_type_hints(holder, self._namespace, include_extras=True)["value"]
@@ -120,6 +123,12 @@ class Annotations:
     @cached_property
     def has_structured(self) -> bool:
         return any(annotation.is_structured for annotation in self._by_name.values())
+
+    def simple_types(self) -> dict[str, list[str]]:
+        """For each parameter whose type any process can know, the names of that type's choices."""
+        # Not `hint`, which is remembered: a class that it names may be yet to be defined.
+        names = {name: simple_types.names_of(a.resolved()) for name, a in self._by_name.items()}
+        return {name: found for name, found in names.items() if found}
 
     def of(self, place: int | str) -> tuple[str, Annotation]:
         """The name and annotation of the parameter that takes this position or keyword."""

@@ -64,6 +64,7 @@ class JobInfo:
         return {
             "names": self.names,
             "parameters": self.parameters.outline(),
+            "types": self.parameters.annotations.simple_types(),
             "rate": self.options.rate and str(self.options.rate),
             **{option: getattr(self.options, option) for option in _SHARED},
         }
@@ -75,6 +76,5 @@ class JobInfo:
             **{option: outline[option] for option in _SHARED if option in outline},
         )
         name, *aliases = outline["names"]
-        return JobInfo(
-            name, tuple(aliases), Parameters.from_outline(outline["parameters"]), options
-        )
+        parameters = Parameters.from_outline(outline["parameters"], outline.get("types", {}))
+        return JobInfo(name, tuple(aliases), parameters, options)

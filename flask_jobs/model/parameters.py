@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple, Self
 
+from flask_jobs.model import simple_types
 from flask_jobs.model.annotations import Annotations
 from flask_jobs.model.errors import InvalidArguments
 
@@ -52,9 +53,14 @@ class Parameters:
         self._accepted: dict[str, bool] = {ANY_SHAPE: True}
 
     @classmethod
-    def from_outline(cls, outline: list[list[Any]]) -> Self:
+    def from_outline(cls, outline: list[list[Any]], types: Mapping[str, list[str]]) -> Self:
         parameters = [
-            Parameter(name, _KINDS[kind], default=... if optional else Parameter.empty)
+            Parameter(
+                name,
+                _KINDS[kind],
+                default=... if optional else Parameter.empty,
+                annotation=simple_types.hint_of(types.get(name, [])),
+            )
             for name, kind, optional in outline
         ]
         return cls(Signature(parameters))

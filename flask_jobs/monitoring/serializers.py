@@ -4,6 +4,7 @@ The admin pages, their JSON API and the command line all show only what these re
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from flask_jobs.client.client import Client
@@ -16,8 +17,9 @@ from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
-from flask_jobs.model.steps import Kind
+from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.monitoring.safe_values import iso, own_fields, plain
+from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import dependencies, search, steps, workers
 
@@ -48,6 +50,10 @@ def series_data(series: Mapping[float, Figures]) -> list[dict[str, Any]]:
     return [{"at": iso(start)} | figures_data(figures) for start, figures in series.items()]
 
 
+def _counts(gather: StepRecord) -> dict[str, Any]:
+    return {"total": gather.children} | own_fields(gather, "succeeded", "failed", "cancelled")
+
+
 class Presenter:
     """Make one for each page or command: it remembers what it looks up."""
 
@@ -64,11 +70,11 @@ class Presenter:
             "id": record.id,
             "job": run.job,
             "state": record.state.value,
-            "name": self._label(run, record.name),
+            "name": self.text(run, record.name),
             "queue": record.queue,
             "priority": record.priority,
-            "category": self._label(run, record.category),
-            "key": self._label(run, record.key),
+            "category": self.text(run, record.category),
+            "key": self.text(run, record.key),
             "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
@@ -109,7 +115,26 @@ class Presenter:
     def links(self, ids: list[str]) -> list[dict[str, Any]]:
         """What a link to each of these runs says."""
         found = self._client.database.read(search.in_full, ids) if ids else []
-        return [own_fields(r, "id", "job", "stage") | {"name": plain(r.name)} for r in found[::-1]]
+        return [
+            own_fields(r, "id", "job", "stage") | {"name": self.text(Run(self._client, r), r.name)}
+            for r in reversed(found)
+        ]
+
+    def waiting(self, run: Run) -> Reason | None:
+        """Why it has not started, if it is queued."""
+        if (reason := why_waiting(self._client, run.record)) is None:
+            return None
+        self._latest_steps(run)  # The topic of a wait may quote a secret from a step's result.
+        return replace(reason, text=self._masker(run)(reason.text))
+
+    def children(self, run: Run) -> dict[str, Any] | None:
+        """The counts of its latest gather."""
+        gathers = self._client.database.read(steps.gathers, [run.id])
+        return _counts(max(gathers, key=lambda gather: gather.number)) if gathers else None
+
+    def text(self, run: Run, text: str | None) -> str | None:
+        """A label of the run's, or another text about it, without its secrets."""
+        return text and self._masker(run)(text)
 
     def steps(self, run: Run) -> list[dict[str, Any]]:
         """The run's latest steps."""
@@ -180,9 +205,6 @@ class Presenter:
         shown = [plain(value, masker, name) for name, value in named]
         return {"args": shown, "kwargs": plain(kwargs, masker)}
 
-    def _label(self, run: Run, text: str | None) -> str | None:
-        return text and self._masker(run)(text)
-
     def _masker(self, run: Run) -> Masker:
         if run.id not in self._maskers:
             self._maskers[run.id] = masks.masker_of(run.record, self._job(run.record.job))
@@ -206,10 +228,7 @@ class Presenter:
         return self._published.get(name)
 
     def _step(self, run: Run, step: Step) -> dict[str, Any]:
-        record, result, children = step.record, None, None
-        if step.kind == Kind.GATHER:
-            ended = own_fields(record, "succeeded", "failed", "cancelled")
-            children = {"total": record.children} | ended
+        record, result = step.record, None
         if record.result == steps.NOT_LOADED:
             result = _LONG
         elif step.kind != Kind.GATHER:
@@ -219,14 +238,14 @@ class Presenter:
             "seconds": record.finished_at and record.finished_at - record.started_at,
             "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
-            "children": children,
+            "children": _counts(record) if step.kind == Kind.GATHER else None,
         }
 
     def _notifications(self, run: Run) -> list[dict[str, Any]]:
         """The notifications that the run has not read yet."""
         return [
             {
-                "topic": plain(unread.topic),
+                "topic": self.text(run, unread.topic),
                 "at": iso(unread.at),
                 "value": self._unless_sensitive(run, codec.decode(unread.value), unread.topic),
             }

@@ -70,7 +70,10 @@ def _outside_variables(document: EnvDocument) -> dict[str, str]:
 def _expanded(
     document: EnvDocument, outside: dict[str, str], read: Callable[[str, str], str]
 ) -> dict[str, str | ConfigError]:
-    """As under `flask run`, `${NAME}` is an earlier line of the file, or else the environment."""
+    """As under `flask run`, `${NAME}` is an earlier line of the file, or else the environment.
+
+    The environment also stands in for a line that cannot be decrypted, as in CI.
+    """
     values: dict[str, str | ConfigError] = {}
     earlier: dict[str, str] = {}
     for statement in document.statements:
@@ -83,7 +86,8 @@ def _expanded(
         try:
             text = read(statement.name, statement.value)
             for reference in env_syntax.references(text):
-                if isinstance(error := values.get(reference), ConfigError):
+                error = values.get(reference)
+                if isinstance(error, ConfigError) and reference not in outside:
                     raise error
             value = env_syntax.expand(text, ChainMap(earlier, outside))
             values[statement.name] = earlier[statement.name] = value

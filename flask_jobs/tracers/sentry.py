@@ -27,6 +27,7 @@ _OPERATIONS = {
     SpanKind.STEP: "function",
 }
 _WITH_DATA = ("exception", "threads", "stacktrace", "breadcrumbs", "extra", "logentry", "message")
+_APP_DATA = ("vars", "extra", "data", "params")
 """The parts of an event that a job's data can get into."""
 
 
@@ -105,7 +106,7 @@ def _clean(run: RunRecord, masker: Masker, event: Any, hint: Any) -> Any:
     _prevent_added_stack(event)
     if run.sensitive:
         _hide_data(event)
-    return event | {part: _masked(event[part], masker) for part in _WITH_DATA if part in event}
+    return event | _masked({part: event[part] for part in _WITH_DATA if part in event}, masker)
 
 
 def _prevent_added_stack(event: Any) -> None:
@@ -133,9 +134,11 @@ def _frames(event: Any) -> Iterator[Any]:
         yield from holder.get("stacktrace", {}).get("frames", ())
 
 
-def _masked(value: Any, masker: Masker) -> Any:
+def _masked(value: Any, masker: Masker, *, is_apps: bool = False) -> Any:
+    """The keys are the SDK's own, until one of `_APP_DATA` leads to the app's."""
     if isinstance(value, dict):
-        return {key: _masked(item, masker) for key, item in value.items()}
+        items = [_masked(v, masker, is_apps=is_apps or k in _APP_DATA) for k, v in value.items()]
+        return dict(zip(_masked(list(value), masker) if is_apps else value, items, strict=True))
     if isinstance(value, list | tuple):
-        return [_masked(item, masker) for item in value]
+        return [_masked(item, masker, is_apps=is_apps) for item in value]
     return masker(value) if isinstance(value, str) else value

@@ -113,6 +113,7 @@ def test_flask_login_guards_the_pages_and_names_who_made_a_change(site, jobs, wo
 
     visitor = Visitor(site)
     assert visitor.open("/").text == "Who are you?"
+    assert visitor.open("/health").status == 403  # A monitor would take that page for health.
     visitor.follow("/as/bob")
     assert visitor.open("/").status == 403
     visitor.follow("/as/ada")

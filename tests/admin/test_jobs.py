@@ -8,6 +8,7 @@ from enum import Enum
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from flask_jobs import JobScheduler
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.stats import BOUNDS, Histogram
 from flask_jobs.store import claims
@@ -125,6 +126,23 @@ def test_the_form_fits_any_signature(admin, jobs, drain):
     admin.press(page, "Run now", **typed)
     drain()
     assert jobs.runs.list()[0].result == repr([1, 2, (date(2030, 1, 31),), {"n": 3}])
+
+
+@pytest.mark.sqlite_only
+def test_a_job_that_only_a_worker_has_gets_its_simple_types(
+    admin, jobs, make_app, database_url, drain
+):
+    elsewhere = JobScheduler()
+
+    @elsewhere.job
+    def ship(zip_code: str, day: "date | None", dry_run=True):
+        return repr([zip_code, day, dry_run])
+
+    drain(worker := make_app(database_url, elsewhere))
+    typed = {"arg.zip_code": "10115", "arg.day": "2030-01-31", "arg.dry_run": "no"}
+    admin.press(admin.open("/jobs/ship"), "Run now", **typed)
+    drain(worker)
+    assert [run.result for run in jobs.runs.list()] == [repr(["10115", date(2030, 1, 31), False])]
 
 
 def test_the_api_enqueues_with_types_and_options(admin, jobs, export):

@@ -10,11 +10,16 @@ import pytest
 from tests.support.processes import FLASK, child_environment
 
 APP = """
+import os
 from flask import Flask
 from flask_jobs import JobScheduler, current_run
 
 app = Flask(__name__)
 jobs = JobScheduler(app)
+
+@jobs.job
+def echo():
+    os.system("echo noise")
 
 @jobs.job
 def say(text):
@@ -99,6 +104,10 @@ def test_run_keeps_the_error_of_a_sensitive_job_off_stderr_too(spawn):
     assert command.wait() == 1
     assert "this job is sensitive" in command.output
     assert "hunter2" not in command.output
+
+
+def test_what_a_jobs_subprocess_prints_stays_out_of_the_json(flask):
+    assert json.loads(flask("jobs", "run", "echo", "--json"))["state"] == "succeeded"
 
 
 def test_importing_the_extension_does_not_load_the_commands():

@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import io
 import logging
 import re
 
 import pytest
+import sqlalchemy as sa
 from click.testing import CliRunner
 
 from flask_jobs import current_run, load_config, masking
@@ -169,3 +171,69 @@ def test_an_encrypted_config_hides_a_schedules_arguments_and_nothing_ordinary(
     assert MASK not in shown(by_hand)
     assert scheduled.refresh().args == (HUSH,)
     assert HUSH not in shown(scheduled) + Visitor(shop).open("/schedules/feed").html
+
+
+def test_the_reason_for_a_wait_and_links_to_a_run_hide_its_secrets(jobs, shop, drain, shown):
+    child = jobs.job(repr)
+
+    @jobs.job
+    def confirm(token):
+        current_run.gather("first", [child.prepare(1)])
+        return current_run.wait_for(f"confirm {token}")
+
+    run = confirm.using(name=f"for {HUSH}").enqueue(HUSH)
+    drain()
+    run.notify(f"other {HUSH}")
+    drain()
+
+    assert "It waits for the notification" in shown(run)
+    assert HUSH not in shown(run) + shown(jobs.runs.list(parent=run)[0])
+    admin = Visitor(shop)
+    assert HUSH not in admin.press(admin.open(f"/runs/{run.id}"), "Notify", value="yes").html
+    drain()
+    assert run.refresh().result == "yes"
+
+
+def test_a_secret_number_among_a_records_arguments_is_masked(jobs, shop, drain, shown):
+    @jobs.job
+    def open_door(pin: int):
+        shop.logger.warning("door %d opens with %d", 7, pin)
+
+    run = open_door.enqueue(482_119)
+    drain()
+    assert f"door 7 opens with {MASK}" in shown(run)
+    assert "482119" not in shown(run)
+
+
+@pytest.mark.parametrize(("column", "is_shown"), [("password_hash", False), ("city", True)])
+def test_unnamed_sql_parameters_are_masked_by_their_columns(jobs, drain, shown, column, is_shown):
+    @jobs.job(attempts=1)
+    def register():
+        with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as connection:
+            connection.execute(sa.table("user", sa.column(column)).insert(), {column: HUSH})
+
+    run = register.enqueue()
+    drain()
+    assert "no such table" in shown(run)
+    assert (HUSH in shown(run)) == is_shown
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_a_log_handler_that_fails_does_not_print_the_error(jobs, shop, drain, capsys, sensitive):
+    @jobs.job(attempts=1, sensitive=sensitive)
+    def login(password):
+        try:
+            int(password)
+        except ValueError:
+            shop.logger.exception("No luck.")
+            raise
+
+    (closed := io.StringIO()).close()
+    shop.logger.addHandler(handler := logging.StreamHandler(closed))
+    login.enqueue(HUSH)
+    drain()
+    shop.logger.removeHandler(handler)
+
+    printed = capsys.readouterr().err
+    assert printed.count("--- Logging error ---") == 2
+    assert HUSH not in printed

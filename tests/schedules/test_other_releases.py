@@ -136,7 +136,7 @@ def test_config_under_a_former_name_changes_the_renamed_schedule(process_of, ent
         standalone.tick(client)
 
     with client.app.app_context():
-        [schedule] = [s for s in renamed.schedules.list() if not s.retired]
+        [schedule] = renamed.schedules.list()
     assert (schedule.name, client.catalog.mistakes) == ("summary", [])
     assert all(getattr(schedule, field) == entry[field] for field in entry.keys() - {"job"})
 

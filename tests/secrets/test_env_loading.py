@@ -102,14 +102,15 @@ def test_a_child_process_masks_what_it_inherits_even_with_no_key(env_file, keys,
 
 def test_a_key_is_needed_only_for_values_that_are_used(env_file, keys):
     (keys / "production.key").unlink()
-    os.environ.update(SECRET_KEY="real", DB_PASSWORD="real")
+    os.environ.update(SECRET_KEY="dummy")
     before = dict(os.environ)
     with pytest.raises(ConfigError, match="DB_PASSWORD is encrypted to production"):
-        load_env()  # DB_URL refers to the file's password.
+        load_env()
     assert os.environ == before
-    os.environ["DB_URL"] = "sqlite://"
+    os.environ["DB_PASSWORD"] = "dummy"
     load_env()
-    assert (os.environ["SHOP_TITLE"], os.environ["SECRET_KEY"]) == ("Shop", "real")
+    assert (os.environ["SHOP_TITLE"], os.environ["SECRET_KEY"]) == ("Shop", "dummy")
+    assert os.environ["DB_URL"] == URL.replace("hunter2", "dummy")
 
 
 def test_ciphertext_that_docker_passed_with_its_quotes_is_replaced(env_file):

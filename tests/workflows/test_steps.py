@@ -358,3 +358,10 @@ def test_a_forgotten_commit_is_noticed_with_plain_sqlalchemy_too(jobs, shop, tmp
         drain()
     assert "returned without committing" in plain.messages()[0].text
     assert "'write' returned with database writes" in in_steps.refresh().error
+
+
+@pytest.mark.sqlite_only
+def test_the_log_record_of_a_failed_step_points_at_the_apps_line(jobs, drain, caplog):
+    jobs.job(lambda: current_run.step("divide", lambda: 1 / 0), name="flow").enqueue()
+    drain()
+    assert [record.pathname for record in caplog.records] == [__file__]

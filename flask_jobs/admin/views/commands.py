@@ -14,7 +14,6 @@ from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.monitoring import command_results, formatting
 from flask_jobs.monitoring.command_results import PAST, why_refused
-from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 
 _GROUPS_NAMED = 5
@@ -74,12 +73,15 @@ def steer_run(run_id: str, command: str) -> Response:
 def notify(run_id: str) -> Response:
     found, body = runs.require(run_id), requests.body()
     topic, value = body.get("topic", ""), body.get("value")
+    # The page names the wait by its number, since the topic that it shows may be masked.
+    if number := requests.query("step", validators.whole_number(1)):
+        topic = next((step.name for step in found.steps() if step.number == number), topic)
     if not request.is_json:
         value = validators.parse_value("value", value, typed_input.json_or_text) if value else None
     if not found.notify(topic, value):
         state = found.refresh().state
         raise responses.not_done(f"The run cannot be notified: its state is now {state}.")
-    return changed(found.refresh(), f"Sent {plain(topic.strip())!r} to {_subject(found)}.")
+    return changed(found.refresh(), f"Notified {_subject(found)}.")
 
 
 def end_wait(run_id: str) -> Response:

@@ -33,13 +33,12 @@ def run_status(token: str) -> Response:
     after = requests.query("after", validators.whole_number(0), 0)
     messages = presenter.messages(run, run.messages(after, _MESSAGES_READ))
     last = messages[-1]["id"] if messages else after
-    gathers = [step["children"] for step in presenter.steps(run) if step["children"]]
     return rendering.as_json(
         {
             "state": run.state,
             "finished": run.finished,
             "progress": presenter.run(run)["progress"],
-            "children": gathers[-1] if gathers else None,
+            "children": presenter.children(run),
             "messages": [
                 {name: message[name] for name in ("id", "at", "kind", "data")}
                 for message in messages

@@ -17,9 +17,7 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import why_waiting
 
 _GROUPS_SHOWN = 200
 _MESSAGES_SHOWN = 200
@@ -66,10 +64,10 @@ def run(run_id: str) -> Response:
     presenter = Presenter(client)
     latest = max(0, found.record.message_count - _MESSAGES_SHOWN)
     after = requests.query("after", validators.whole_number(0), latest)
-    reason = why_waiting(client, found.record)
+    reason = presenter.waiting(found)
     data = {
         "run": presenter.run_in_full(found),
-        "waiting": reason and {"text": plain(reason.text), "runs": reason.runs},
+        "waiting": reason and {"text": reason.text, "runs": reason.runs},
         "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
     }
     return responses.show(
