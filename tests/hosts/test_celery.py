@@ -180,6 +180,10 @@ def test_lost_and_repeated_messages_lose_and_repeat_nothing(project):
 
 
 def test_health_follows_the_celery_workers_and_their_broker(project):
+    def has_acknowledged_every_message():
+        commands = project.redis.info("commandstats")
+        return commands["cmdstat_lpush"]["calls"] == commands["cmdstat_hdel"]["calls"]
+
     def problems():
         return [problem.text for problem in project.status.problems]
 
@@ -200,8 +204,9 @@ def test_health_follows_the_celery_workers_and_their_broker(project):
     wait_until(lambda: len(project.status.workers) == 1, what="the tasks to end")
     assert problems() == []
 
+    # Celery 5.7's worker crashes if Redis goes away before a message is acknowledged.
+    wait_until(has_acknowledged_every_message)
     project.broker.stop(immediate=True)
-    # Messages that the worker had fetched already may still take the first of these.
     wait_until(lambda: runs.append(project.app.quick.enqueue()) or problems() == nobody)
     project.broker.start()
     assert {run.wait(60).state for run in runs} == {"succeeded"}
