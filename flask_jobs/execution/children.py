@@ -20,7 +20,7 @@ from flask_jobs.client.job import Prepared
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.client.signals import signals_for
 from flask_jobs.execution.journal import Journal, Waiting
-from flask_jobs.model import codec, limits
+from flask_jobs.model import codec, limits, masks
 from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import RunFailed
 from flask_jobs.model.runs import DROPPED_RESULT, RunRecord, State
@@ -56,6 +56,7 @@ class Gathered(Generic[R]):
         found = 0
         for child in _stored_children(self._client, self._step):
             found += 1
+            masks.learn(self._journal.claim.masker, "", child.result)
             yield Run(self._client, child)
         if found < len(self):  # A worker of format 1 prunes them like any other run.
             raise self._failure(f"Children of {self._step.name!r} have been deleted.")

@@ -31,6 +31,14 @@ class Pauses(NamedTuple):
         former_names = frozenset((alias, job) for alias, job in self.former_names if job in jobs)
         return self._replace(jobs=jobs, former_names=former_names)
 
+    def joined_with(self, other: "Pauses") -> "Pauses":
+        return self._replace(
+            queues=self.queues | other.queues,
+            jobs=self.jobs | other.jobs,
+            everything=self.everything or other.everything,
+            former_names=self.former_names | other.former_names,
+        )
+
     def holding(self, queue: str, job_names: Collection[str]) -> str | None:
         """The pause that keeps such runs from starting, in words."""
         if self.everything:

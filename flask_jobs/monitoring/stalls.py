@@ -11,7 +11,7 @@ from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.monitoring.why_waiting import held_back
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import claims, lanes, runs, schedules, workers
+from flask_jobs.store import claims, due_runs, lanes, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 _MOST_EXPECTED = 1000
@@ -31,6 +31,7 @@ def problems(
     ]
     return [
         *_stalled_queues(db, fleet, overdue, running, moved_at, max_wait),
+        *(_overlooked_runs(db, client.catalog, paused, max_wait) if fleet.available else ()),
         *_stalled_schedules(db, fleet, running, moved_at, max_wait),
         *_overdue_schedules(db, client.catalog, paused, max_wait),
     ]
@@ -87,7 +88,22 @@ def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> fl
     `moved_at`, so it never counts as idle.
     """
     still = min(worker.seen_at - (worker.moved_at or worker.seen_at) for worker in eligible)
-    return max(workers.last_left(db, queue), db.now - still)
+    left = (workers.last_left(db, queue, host) for host in {worker.host for worker in eligible})
+    return max(db.now - still, *left)
+
+
+def _overlooked_runs(
+    db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
+) -> Iterator[Problem]:
+    """A tick that is held up by a job leaves what comes due to the next, which may never begin."""
+    for lane in catalog.unpaused(due_runs.unpromoted(db, db.now - max_wait), paused)[:1]:
+        yield Problem(
+            Fault.STALLED,
+            f"Run {lane.first_id} has been due for {span(db.now - lane.run_at)}, and no worker "
+            "has looked for it.",
+            "A tick takes only what was due when it began. Cancel what holds it up, or let the "
+            "next tick start beside it.",
+        )
 
 
 def _stalled_schedules(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import JobsError, SchemaError
-from flask_jobs.store import key_values, migrations, workers
+from flask_jobs.store import key_values, migrations, pauses, workers
 from flask_jobs.store.database import Database
 from flask_jobs.store.tables import TABLES
 from flask_jobs.store.transaction import Row, Transaction
@@ -30,6 +30,8 @@ _STATE = (
     "SELECT count(*), max(id) FROM flask_jobs.runs",
     "SELECT id, claims FROM flask_jobs.runs WHERE finished_at IS NULL ORDER BY id",
     "SELECT name, edits, last_slot FROM flask_jobs.schedules ORDER BY name",
+    "SELECT count(*), max(id) FROM flask_jobs.notifications",
+    "SELECT value FROM flask_jobs.marks WHERE name = 'pauses'",
 )
 
 
@@ -91,6 +93,9 @@ def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, in
         target.rows(f"DELETE FROM flask_jobs.{table}")
     migrations.set_database_id(target, migrations.database_id(source))
     copied = {table: _copy(source, target, table) for table in TABLES}
+    # Where both have a mark, the target's has stayed. But programs hold the source's tokens.
+    key_values.put_rows(target, key_values.about_access(source))
+    pauses.change(target, pauses.get(source).joined_with)
     key_values.put(target, _MARK, digest)
     return copied
 

@@ -32,12 +32,12 @@ def live(db: Transaction) -> list[WorkerRecord]:
 def sign_off(db: Transaction, worker: WorkerRecord) -> None:
     db.rows("DELETE FROM flask_jobs.workers WHERE id = :id", id=worker.id)
     for queue in sorted(codec.decode(worker.queues) or ()):
-        key_values.put(db, f"left {queue}", str(db.now), 86400)
+        key_values.put(db, f"left {queue} on {worker.host}", str(db.now), 86400)
 
 
-def last_left(db: Transaction, queue: str) -> float:
-    """When a worker of this queue last signed off, as Celery's do after each task."""
-    return float(key_values.get(db, f"left {queue}") or 0)
+def last_left(db: Transaction, queue: str, host: str) -> float:
+    """When a worker of this queue last signed off there, as Celery's do after each task."""
+    return float(key_values.get(db, f"left {queue} on {host}") or 0)
 
 
 def note_tick(db: Transaction, queues: Sequence[str] | None) -> None:

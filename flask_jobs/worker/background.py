@@ -76,6 +76,7 @@ class BackgroundThreads:
                 rescuer.rescue_ended,
                 rescuer.rescue_silent,
                 self._start_sweeping,
+                maintenance.settle_held_events,
                 self._note_rescued,
                 maintenance.send_health_changed,
             ]

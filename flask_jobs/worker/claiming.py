@@ -34,6 +34,7 @@ class Claimer:
         *,
         turns: Turns | None = None,
         only_run: str | None = None,
+        own_queue: str | None = None,
         rate_margin: float = 0,
         takes_all: bool = False,
     ) -> None:
@@ -43,6 +44,7 @@ class Claimer:
         self._reserved_queues = reserved_queues
         self._turns = turns or Turns()
         self._only_run = only_run
+        self._own_queue = own_queue
         self._rate_margin = rate_margin
         self._takes_all = takes_all
         """Whether it stands for every worker on every host, in tests."""
@@ -70,7 +72,7 @@ class Claimer:
             needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)
             taken = self._take_first(db, backlogs, [self._only_run, *needed])
             return taken or self._take_awaited_child(db, backlogs, awaited)
-        suspect = self._suspect(db, backlogs, capacities)
+        suspect = self._suspect(db, list(filter(self._is_own, backlogs)), capacities)
         if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
             self._holding_until = math.inf
             return self._take(db, *suspect, starting=1)
@@ -81,7 +83,7 @@ class Claimer:
             if urgent := self._take_urgent(db, suited, capacity):
                 claimed += urgent
             elif not suspect:
-                claimed += self._take_in_turn(db, suited, capacity)
+                claimed += self._take_in_turn(db, list(filter(self._is_own, suited)), capacity)
             if not claimed and (capacity.excluded_jobs or not capacity.free):
                 claimed += self._take_awaited_child(db, suited, capacity.awaited)
         return claimed
@@ -92,6 +94,9 @@ class Claimer:
         for lane in self.eligible(ready, pauses.get(db)) if ready else ():
             found[lane.queue, jobs[lane.job].name, lane.first_key is not None].append(lane)
         return [Backlog(owner, jobs[owner[1]], its_lanes) for owner, its_lanes in found.items()]
+
+    def _is_own(self, backlog: Backlog) -> bool:
+        return self._own_queue in (None, backlog.queue)
 
     def _suspect(
         self, db: Transaction, backlogs: list[Backlog], capacities: Sequence[Capacity]

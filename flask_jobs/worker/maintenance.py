@@ -81,6 +81,9 @@ class Maintenance:
             if client.database.write(note_problems, problems):
                 self._signals.send([AppSignal(health_changed, {"problems": problems})])
 
+    def settle_held_events(self) -> None:
+        held_events.settle(self._client)
+
     def has_outboxes(self) -> bool:
         return bool(engines_of(self._client.app))
 
@@ -105,7 +108,6 @@ class Maintenance:
         self.pause = self._heartbeat.interval
         if database.write(repair_after_clock_step, catalog):
             self._client.wake()
-        held_events.settle(self._client)
         absences = self._heartbeat.absences
         if time.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
             database.write(_prune_the_rest, catalog)

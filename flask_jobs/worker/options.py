@@ -14,6 +14,8 @@ class WorkerOptions:
     """What operators see as driving it. See `WorkerRecord.kind`."""
     queues: Sequence[str] | None = None
     """None leaves it to `JOBS_QUEUES`."""
+    own_queue: str | None = None
+    """If given, it takes from its other queues only the runs that its jobs wait for."""
     threads: int | None = None
     """None leaves it to `JOBS_THREADS`."""
     label: str = ""

@@ -67,7 +67,7 @@ class Poller:
         self._horizon = -math.inf
         self._fire_at = self._promote_at = math.inf
 
-    def poll(self, *, at_once: bool) -> None:
+    def poll(self, *, at_once: bool, is_awaiting: bool) -> None:
         """Read what is due and what is ready, if it is time to."""
         if not at_once and time.monotonic() < self._poll_at:
             return
@@ -76,6 +76,8 @@ class Poller:
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
+        if is_awaiting and due.next_change:  # The awaited run may come due beyond the horizon.
+            self._promote_at = time.monotonic() + due.next_change - due.now
         self._client.wake_celery(
             {lane.queue for lane in self._client.catalog.unpaused(ready, paused)}
         )

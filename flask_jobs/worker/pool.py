@@ -64,6 +64,11 @@ class Pool:
     def blocked_by(self) -> str | None:
         return self._tasks.blocked_by
 
+    @property
+    def is_awaiting(self) -> bool:
+        """Whether one of its jobs is waiting for another run."""
+        return any(claim.awaited for claim in self.claims)
+
     def capacities(self) -> list[Capacity]:
         """How many more runs it can take under each of its limits. Empty if none."""
         suspect = next((c for c in self.claims if c.run.crashes >= CRASHES_BEFORE_ALONE), None)

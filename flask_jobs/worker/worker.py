@@ -81,6 +81,7 @@ class Worker:
             client.registry.reserved_queues,
             turns=_turns.setdefault(client, Turns()),
             only_run=options.only_run,
+            own_queue=options.own_queue,
             rate_margin=_RATE_MARGIN,
         )
         self._outcomes = Outcomes(client, worker_id, self._pool, self._signals)
@@ -156,7 +157,7 @@ class Worker:
         if self._activity is Activity.STOPPING and not self.is_busy:
             return
         self._register(stays)
-        self._poller.poll(at_once=not (stays or self.is_busy))
+        self._poller.poll(at_once=not (stays or self.is_busy), is_awaiting=self._pool.is_awaiting)
         self._fire_due_slots()
         self._signals.send(signals_for(self._poller.expire_and_promote()))
         self._work_on_fan_outs()

@@ -3,6 +3,8 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import DatabaseError, Fail, Retry, current_run
+from flask_jobs.admin import tokens
+from flask_jobs.client.queues import read_pauses
 from flask_jobs.store import transfer
 from flask_jobs.store.tables import TABLES
 from flask_jobs.worker.capacity import Capacity
@@ -78,6 +80,27 @@ def test_a_run_whose_worker_crashed_is_rescued(jobs, shop, new, move, step, star
 
     with new.app_context():
         assert jobs.runs.get(run.id).wait(30).result == "again"
+
+
+def test_pauses_and_tokens_come_across_although_the_target_has_its_own(
+    jobs, shop, new, move, step, cli_for
+):
+    jobs.queues.pause("billing")
+    token = tokens.issue(shop.extensions["jobs"], tokens.Scope.TICK)
+    cli_for(new)("pause --queue mail")
+    tokens.issue(new.extensions["jobs"], tokens.Scope.TICK)
+
+    move()
+
+    assert read_pauses(new.extensions["jobs"]).queues == {"billing", "mail"}
+    assert tokens.opens(new.extensions["jobs"], tokens.Scope.TICK, token)
+
+
+def test_a_notification_to_the_old_file_counts_as_using_it(shop, move, step):
+    run = step.using(delay="1h").enqueue("waits")
+    move()
+    run.notify("paid")
+    assert "has been used since" in move(code=1).stderr
 
 
 def test_repeating_it_repeats_no_run(jobs, shop, new, move, step, drain):

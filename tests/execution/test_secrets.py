@@ -237,3 +237,17 @@ def test_a_log_handler_that_fails_does_not_print_the_error(jobs, shop, drain, ca
     printed = capsys.readouterr().err
     assert printed.count("--- Logging error ---") == 2
     assert HUSH not in printed
+
+
+def test_a_secret_that_a_child_returns_is_masked_in_its_parent(jobs, drain, shown):
+    login = jobs.job(lambda: {"access_token": HUSH}, name="login")
+
+    @jobs.job(attempts=1)
+    def sync():
+        [answer] = current_run.gather("login", [login.prepare()]).results()
+        int(answer["access_token"])
+
+    run = sync.enqueue()
+    drain()
+    assert "ValueError" in shown(run)
+    assert HUSH not in shown(run)

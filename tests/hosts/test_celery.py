@@ -360,3 +360,15 @@ def test_a_workflow_and_its_children_go_through_celery(project):
     wait_until(lambda: run.refresh().record.at_step == 2)
     run.notify("count", 3)
     assert run.wait(30).result == 3
+
+
+def test_a_job_that_fills_the_pool_may_wait_for_a_run_in_another_queue(project):
+    project.write("""
+        jobs.use_celery(celery, queues=["mail"])
+
+        @jobs.job(queue="heavy")
+        def outer():
+            return quick.using(queue="mail").enqueue().wait(30).state
+    """)
+    project.celery(concurrency=1)
+    assert project.app.outer.enqueue().wait(60).result == "succeeded"

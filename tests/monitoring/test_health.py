@@ -130,3 +130,23 @@ def test_doctor_names_waiting_runs_that_a_dropped_alias_strands(jobs, shop, make
     assert "No problems found." in with_alias
     assert f"1 waiting run will not start when due. {stranded}" in output_of([], "doctor")
     assert stranded in output_of([], "show", run.id)
+
+
+def test_a_tick_that_never_ends_does_not_hide_what_has_come_due(jobs, shop, clock):
+    jobs.job(repr).using(delay="1m").enqueue(1)
+    for minutes, expected in [(5, []), (2, ["stalled"])]:
+        clock.now += timedelta(minutes=minutes)
+        Heartbeat(shop.extensions["jobs"], "tick", 4).beat()
+        assert faults(shop) == expected
+
+
+@pytest.mark.parametrize(("host", "expected"), [("b", []), ("a", ["stalled"])])
+def test_only_tasks_that_could_take_a_run_count_as_movement(jobs, shop, clock, host, expected):
+    client = shop.extensions["jobs"]
+    jobs.job(repr).using(host="b").enqueue(1)
+    long_ago = clock()
+    clock.now += timedelta(minutes=6)
+    Heartbeat(client, "celery", 1).beat(host="b", moved_at=long_ago)
+    (task := Heartbeat(client, "celery", 1)).beat(host=host, queues='["default"]')
+    task.sign_off()
+    assert faults(shop) == expected

@@ -112,3 +112,9 @@ def test_starting_over_loses_nothing_that_a_colleague_can_read(team, secrets, ke
     secrets("grant", team, "--key", "next")
     (keys / "bob.key").unlink()
     assert load(team) == DATA
+
+
+def test_a_grant_does_not_call_a_decrypted_section_encrypted(team, secrets):
+    secrets("decrypt", team, "db")
+    secrets("keygen", "ada")
+    assert "Section db now lists" in secrets("grant", team, "--key", "ada")

@@ -404,7 +404,7 @@ def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop,
     @jobs.job
     def report():
         time.sleep(0.05)  # Until the tick takes no more runs in turn.
-        return total.enqueue(2).wait(20).result
+        return total.using(delay=0.05).enqueue(2).wait(20).result
 
     if host == "tick":
         report.enqueue()

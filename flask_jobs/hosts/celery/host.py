@@ -1,5 +1,6 @@
 """Wires a `JobScheduler` into a Celery app: its tasks, queues, boot steps and signals."""
 
+import json
 import os
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -14,6 +15,9 @@ from flask_jobs.hosts.celery.requests import request_class
 from flask_jobs.hosts.celery.workers import JobFailed, Workers, is_idle_task
 from flask_jobs.model.errors import InvalidValue, JobsError
 from flask_jobs.registry.registry import Registry
+
+_CONSUMED = "_FLASK_JOBS_CELERY_QUEUES"
+"""The environment variable that tells the processes of the pool, spawned ones too, its queues."""
 
 
 def attach(registry: Registry, celery_app: Any, queues: Sequence[str]) -> None:
@@ -57,7 +61,8 @@ class _Host:
 
     def add(self, queue: str) -> None:
         def claim(task: Any) -> list[str]:
-            return self._workers.work(self._client(), queue, task.request.id or "")
+            others = json.loads(os.environ.get(_CONSUMED, "[]"))
+            return self._workers.work(self._client(), queue, others, task.request.id or "")
 
         self._queues.add(queue)
         self._registry.reserved_queues.add(queue)
@@ -100,6 +105,7 @@ class _Host:
                 names = {queue, celery_name(queue)}
                 if names & only and not names & excluded:
                     self._consumed.append(queue)
+            os.environ[_CONSUMED] = json.dumps(self._consumed)
 
     def _consume_queues(self, **_: Any) -> None:
         for queue in self._consumed:

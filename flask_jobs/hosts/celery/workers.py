@@ -72,8 +72,11 @@ class Workers:
         if self._watcher:
             self._watcher.change_options(queues=queues)
 
-    def work(self, client: Client, queue: str, task_id: str) -> list[str]:
-        """The body of a task. It returns the jobs that it executed, or raises if one failed."""
+    def work(self, client: Client, queue: str, others: list[str], task_id: str) -> list[str]:
+        """The body of a task. It returns the jobs that it executed, or raises if one failed.
+
+        `others` are the queues that share Celery's pool. A job may wait for a run in any of them.
+        """
         if self.stop_flag.is_set():
             return []
         outcomes: list[Outcome] = []
@@ -83,7 +86,8 @@ class Workers:
                 send_signal(client.app, signals.scheduler_started)
         options = WorkerOptions(
             "celery",
-            queues=[queue],
+            queues=sorted({queue, *others}),
+            own_queue=queue,
             threads=1,
             has_extra_places=False,
             claim_for=_CLAIM_FOR,

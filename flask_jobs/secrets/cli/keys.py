@@ -152,7 +152,11 @@ def _change_keys(
     was_revoked = key_lists.revoked_keys(document)
     _with_revocations(document, added, removed).save()
     for section, keys in new_keys.items():
-        click.echo(f"{section.subject} is now encrypted to {describe(keys)}.")
+        if section.table and section.plain_settings:
+            still = "It has plain values: run `flask secrets encrypt`."
+            click.echo(f"{section.subject} now lists {describe(keys)}. {still}")
+        else:
+            click.echo(f"{section.subject} is now encrypted to {describe(keys)}.")
         note_if_unreadable(section, keys)
     if restored := [key for key in was_revoked if key in added]:
         note(f"{describe(restored)} had been revoked, and is let back in.")
