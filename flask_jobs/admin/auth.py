@@ -13,6 +13,7 @@ from flask_jobs.admin import csrf, requests, tokens
 from flask_jobs.admin.errors import NotAnOperator, RequestError
 from flask_jobs.admin.tokens import Scope
 from flask_jobs.log import Logger
+from flask_jobs.model.errors import JobsError
 from flask_jobs.registry.call_site import Binding
 from flask_jobs.registry.hooks import Hooks
 
@@ -55,12 +56,8 @@ def check(guards: Hooks[Guard]) -> Response | None:
             raise _wrong_token(Scope.TICK)
         case "health" | "metrics" if _has_token(Scope.MONITOR):
             return None
-    verdict = _verdict(guards)
-    if requests.view_name() in ("health", "metrics") and not isinstance(verdict, Access):
-        # A monitor would follow the guard's redirect to a sign-in page, and call that healthy.
-        is_challenge = isinstance(verdict, Response) and verdict.status_code >= 400
-        if _token() or not is_challenge:
-            raise _wrong_token(Scope.MONITOR)
+    is_probe = requests.view_name() in ("health", "metrics")
+    verdict = _verdict_for_probe(guards) if is_probe else _verdict(guards)
     if isinstance(verdict, Response):
         return verdict
     if not isinstance(verdict, Access):
@@ -100,6 +97,19 @@ def _verdict(guards: Hooks[Guard]) -> object:
         if verdict is not True:
             granted = Access.READ_ONLY
     return granted
+
+
+def _verdict_for_probe(guards: Hooks[Guard]) -> Access:
+    """A monitor would follow a guard's redirect to a sign-in page, and call that healthy."""
+    try:
+        verdict = _verdict(guards)
+    except JobsError:
+        raise
+    except Exception as refusal:  # The app's handler for it may redirect too.
+        raise _wrong_token(Scope.MONITOR) from refusal
+    if not isinstance(verdict, Access):
+        raise _wrong_token(Scope.MONITOR)
+    return verdict
 
 
 def _lets_in(verdict: object) -> bool:

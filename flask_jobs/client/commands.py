@@ -33,15 +33,6 @@ class Command(StrEnum):
             Command.DISCARD: (*changes.RETRYABLE, Stage.SUCCEEDED),
         }[self]
 
-    @property
-    def results(self) -> tuple[Stage, ...]:
-        """The stages at which it leaves a run, or to which the run soon goes on."""
-        return {
-            Command.RETRY: (*QUEUED_STAGES, Stage.RUNNING, Stage.SUCCEEDED),
-            Command.CANCEL: (Stage.CANCELLED,),
-            Command.DISCARD: (),
-        }[self]
-
     def apply_to(self, run: Run) -> bool:
         acts = {Command.RETRY: run.retry, Command.CANCEL: run.cancel, Command.DISCARD: run.discard}
         return acts[self]()
@@ -107,26 +98,25 @@ def apply(
     where, began = _subject_to(selection, command), time.monotonic()
     if counted:
         where = replace(where, before=counted.before, until=counted.at)
-    newest_first: list[str] = []
-    applied = Applied()
+    ids: list[str] = []
+    has_all = True
     for found, before in scans(selection.client, where, _BATCH) if where.stages else ():
-        newest_first += found
+        ids += found
         if before and time.monotonic() > began + seconds / 2:
-            applied.is_complete = False
+            has_all = False
             break
-    matching = len(newest_first)
-    if counted and matching > counted.runs:
-        raise Refused(f"{matching:,} runs match now, not {counted.runs:,}. Count them again.")
-    if counted and applied.is_complete:
-        applied.gone = counted.runs - matching
-    _apply_in_batches(selection.client, command, where, newest_first, applied, began + seconds)
+    if counted and len(ids) > counted.runs:
+        raise Refused(f"{len(ids):,} runs match now, not {counted.runs:,}. Count them again.")
+    applied = _apply_in_batches(selection.client, command, where, ids, began + seconds)
+    applied.is_complete &= has_all
+    if counted and has_all:
+        applied.gone += counted.runs - len(ids)
     return applied
 
 
 def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
     """Apply a command to these runs, whatever their stages."""
-    _apply_in_batches(client, command, RunFilter(), ids, applied := Applied(), math.inf)
-    return applied
+    return _apply_in_batches(client, command, RunFilter(), ids, math.inf)
 
 
 def _subject_to(selection: Selection, command: Command) -> RunFilter:
@@ -136,54 +126,44 @@ def _subject_to(selection: Selection, command: Command) -> RunFilter:
 
 
 def _apply_in_batches(
-    client: Client,
-    command: Command,
-    where: RunFilter,
-    ids: list[str],
-    applied: Applied,
-    deadline: float,
-) -> None:
-    """Oldest first, so that parents and prerequisites come before the runs that depend on them."""
-    selected, ids = set(ids), sorted(ids)
-    batches = [set(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH)]
+    client: Client, command: Command, where: RunFilter, ids: list[str], deadline: float
+) -> Applied:
+    """Cancelling goes newest first, so that it frees no follower and no later run of an ordered
+    job. The other commands go oldest first: parents and prerequisites.
+    """
+    ids = sorted(ids, reverse=command is Command.CANCEL)
+    batches = [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+    tried, matched, changed, stopping = set[str](), set[str](), set[str](), set[str]()
     if command is Command.CANCEL and len(batches) > 1:
-        # Cancelling one batch can end the wait of a run in a later one, which must not start.
-        for batch in batches:
-            client.database.write(changes.cancel_when_unblocked, list(batch))
+        for batch in batches:  # A parent is older than its children, whose end would wake it.
+            changed.update(client.database.write(changes.cancel_after_gather, batch))
     for batch in batches:
-        if batch is not batches[0] and time.monotonic() > deadline:
-            applied.is_complete = False
-            return
-        matching, stages = _apply_to_batch(client, command, where, list(batch))
-        for run_id, stage in stages.items():
-            if run_id in selected and run_id not in batch:
-                continue  # It is counted with its own batch.
-            if command is Command.CANCEL and stage == Stage.RUNNING:
-                applied.stopping += 1
-            elif run_id in selected:
-                applied.changed += 1
-            else:
-                applied.followed += 1
-        applied.refused += sorted(matching - stages.keys())
-        applied.gone += len(batch - matching - stages.keys())
+        if tried and time.monotonic() > deadline:
+            break
+        matching, deleted, saved = client.database.write(_change, command, where, batch)
+        after_commit(client, saved)
+        stages = {run.id: run.stage for run in saved} | finish_fan_outs(client, saved)
+        tried.update(batch)
+        matched.update(matching)
+        changed.update(deleted, stages)
+        if command is Command.CANCEL:
+            stopping.update(run_id for run_id in stages if stages[run_id] == Stage.RUNNING)
+    return Applied(
+        changed=len(changed.intersection(ids) - stopping),
+        stopping=len(stopping),
+        followed=len(changed.difference(ids) - stopping),
+        refused=sorted(matched - changed),
+        gone=len(tried - matched - changed),
+        is_complete=len(tried) == len(ids),
+    )
 
 
-def _apply_to_batch(
-    client: Client, command: Command, where: RunFilter, ids: list[str]
-) -> tuple[set[str], dict[str, str | None]]:
-    """Returns those that still matched, and the stage of each run that the command has changed."""
-
-    def work(db: Transaction) -> tuple[list[str], list[str], list[RunRecord]]:
-        matching = search.lock_matching(db, where, ids)
-        if command is Command.DISCARD:
-            return matching, pruning.delete(db, matching), []
-        # Children and followers may have been changed along with the runs of an earlier batch.
-        others = list(set(ids).difference(matching))
-        done = others and search.lock_matching(db, RunFilter(stages=command.results), others)
-        change = changes.retry if command is Command.RETRY else changes.cancel
-        return matching, done, change(db, matching)
-
-    matching, done, saved = client.database.write(work)
-    after_commit(client, saved)
-    stages = {run.id: run.stage for run in saved} | finish_fan_outs(client, saved)
-    return set(matching), dict.fromkeys(done) | stages
+def _change(
+    db: Transaction, command: Command, where: RunFilter, ids: list[str]
+) -> tuple[list[str], list[str], list[RunRecord]]:
+    """Returns those that still match, those that it has deleted, and the runs that it has saved."""
+    matching = search.lock_matching(db, where, ids)
+    if command is Command.DISCARD:
+        return matching, pruning.delete(db, matching), []
+    change = changes.retry if command is Command.RETRY else changes.cancel
+    return matching, [], change(db, matching)

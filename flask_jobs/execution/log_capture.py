@@ -3,12 +3,14 @@
 import copy
 import functools
 import logging
+import sys
 from contextlib import suppress
 
 from flask_jobs.client.details import LOG
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.execution.log_filters import Verdicts
 from flask_jobs.log import handlers_of, mask_record, with_error_hidden
+from flask_jobs.masking import MASK
 from flask_jobs.model import limits
 from flask_jobs.model.text import describe_error, storable, where_raised
 
@@ -33,13 +35,23 @@ def capture_logs() -> None:
         verdicts = Verdicts(handlers_of(self))
         stand_in = logging.Logger(self.name)
         stand_in.handlers, stand_in.manager = verdicts.watching(), self.manager
-        with_error_hidden(lambda: call_handlers(stand_in, record))
+        if _is_handling_a_secret(claim):
+            with_error_hidden(lambda: call_handlers(stand_in, record))
+        else:
+            call_handlers(stand_in, record)  # A formatter may ask for the error, as structlog's do.
         with suppress(Exception):
             if filtered := verdicts.apply(copy.copy(record)):
                 _store(claim, filtered)
         return None
 
     logging.Logger.callHandlers = call_and_capture  # type: ignore[method-assign]
+
+
+def _is_handling_a_secret(claim: Claim) -> bool:
+    """Whether the job is in an `except` block, with an error whose text must not be shown."""
+    if (error := sys.exception()) is None:
+        return False
+    return claim.run.sensitive or MASK in describe_error(error, claim.masker)[1]
 
 
 def _store(claim: Claim, record: logging.LogRecord) -> None:

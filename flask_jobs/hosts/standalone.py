@@ -12,7 +12,7 @@ from flask_jobs.execution import child, stop_signals
 from flask_jobs.hosts import servers
 from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError
-from flask_jobs.store import workers
+from flask_jobs.store import key_values, workers
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 
@@ -63,13 +63,15 @@ def tick(
     After `claim_for` seconds it only finishes what it has. If it `owns_process`, SIGTERM and
     Ctrl-C drain it.
     """
-    client.database.write(workers.note_tick, client.settings.queues if queues is None else queues)
+    client.database.write(key_values.put, key_values.TICKED, "yes", seconds=86400)
     options = WorkerOptions("tick", queues=queues, claim_for=claim_for, only_what_is_due=True)
     worker = Worker(client, options)
     try:
         with _stopped_by_signals(worker) if owns_process else nullcontext():
             client.send_started_once()
             worker.run(stays=lambda: False)
+        if worker.backlog:
+            client.database.write(workers.note_left_by_tick, worker.backlog)
     finally:
         if owns_process:
             send_signal(client.app, signals.scheduler_stopping)

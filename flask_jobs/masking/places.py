@@ -12,6 +12,7 @@ _UNNAMED = re.compile(
     ://[^/\s:\["',?\#]*:(?!\d+[?\#"',])(?P<password>[^/\s"]+|(?!\d+\b|/)[^\s@"]{1,200})@
     | ://(?P<user_that_is_a_token>(?=[a-z_]*[A-Z\d])[\w-]{20,})@
     | \b[Bb]earer\ (?P<bearer>(?=[^\W\d]*\d)[\w.~+/=-]{8,})
+    | Failing\ row\ contains\ \((?P<row_with_unknown_columns>.*)\)
     | \b(?P<web_token>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})""",
     re.VERBOSE,
 )
@@ -40,9 +41,11 @@ _PAIR = re.compile(rf"""\\?['"], ?{_QUOTED}""")
 _OPTION = re.compile(r" (?P<value>[^\s-]\S*)")
 """--password abc"""
 _SQL_PARAMETERS = re.compile(
-    r"\[SQL: (?P<statement>(?:(?!\[SQL: )[\s\S])*?)\]\n[ |]*\[parameters: (?P<value>\[?\(.*)\]"
+    r"\[SQL: (?P<statement>(?:(?!\[SQL: )[\s\S])*?)\]\n[ |]*\[parameters: (?P<value>.*)\]"
 )
-"""SQLAlchemy's errors. With SQLite the values have no names, so the statement's columns decide."""
+"""SQLAlchemy's errors. The values may have no names, so the statement's columns decide."""
+_SQL_KEY = re.compile(r"DETAIL: +Key \((?P<statement>[^\n=]{1,400})\)=\((?P<value>.*)\)")
+"""PostgreSQL's words for a value that breaks a constraint."""
 _HEADER_NAME = re.compile(r"Authorization|Cookie|[A-Z]\w*(-[A-Z]\w*)+")
 _SIGNED = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 """Names that mean a secret only in a query string, and only with a long value."""
@@ -54,7 +57,7 @@ def in_text(text: str) -> Iterator[Span]:
     if not HINT.search(text):
         return
     yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
-    for query in _SQL_PARAMETERS.finditer(text):
+    for query in (*_SQL_PARAMETERS.finditer(text), *_SQL_KEY.finditer(text)):
         if any(map(is_secret, re.findall(r"\w+", query["statement"]))):
             yield query.span("value")
     done = 0

@@ -23,7 +23,8 @@ _ABOUT_A_SECRET = re.compile(
 """Names that only describe a secret, such as max_tokens and cookie_count."""
 
 HINT = re.compile(
-    r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyJ", re.I
+    r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyJ|failing row",
+    re.I,
 )
 """A quick first test: text without a match has nothing for `places.in_text` to find."""
 

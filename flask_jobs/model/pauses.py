@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+Scope = tuple[str, str]
+"""What one pause is of: ("queue", name), ("job", name) or ("all", "")."""
 _RESUMES_KEPT = 7 * 86400
 
 
@@ -10,8 +12,8 @@ class Pauses(NamedTuple):
     queues: frozenset[str] = frozenset()
     jobs: frozenset[str] = frozenset()
     everything: bool = False
-    resumed: frozenset[tuple[str, float]] = frozenset()
-    """The pauses that have lately ended, as `describe` names them, each with the time."""
+    resumed: frozenset[tuple[Scope, float]] = frozenset()
+    """The pauses that have lately ended, each with the time."""
     former_names: frozenset[tuple[str, str]] = frozenset()
     """Pairs of an alias and its paused job. An older release knows the job only by that alias."""
 
@@ -55,12 +57,19 @@ class Pauses(NamedTuple):
             *(f"the job {job!r}" for job in sorted(self.jobs)),
         ]
 
-    def with_resumed(self, ended: Collection[str], now: float) -> "Pauses":
+    def scopes(self) -> set[Scope]:
+        return {
+            *([("all", "")] if self.everything else []),
+            *(("queue", queue) for queue in self.queues),
+            *(("job", job) for job in self.jobs),
+        }
+
+    def with_resumed(self, ended: Collection[Scope], now: float) -> "Pauses":
         times = dict(self.resumed) | dict.fromkeys(ended, now)
         recent = ((pause, at) for pause, at in times.items() if now - at < _RESUMES_KEPT)
         return self._replace(resumed=frozenset(recent))
 
     def resumed_at(self, queue: str, job_names: Collection[str]) -> float:
         """When such runs were last freed from a pause. Their wait until then is no stall."""
-        holding = Pauses(frozenset([queue]), frozenset(job_names), everything=True).describe()
+        holding = Pauses(frozenset([queue]), frozenset(job_names), everything=True).scopes()
         return max((at for pause, at in self.resumed if pause in holding), default=0.0)

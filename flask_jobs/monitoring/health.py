@@ -136,16 +136,14 @@ def _workers_come_and_go(db: Transaction, mode: Mode) -> bool:
 def _has_late_runs(db: Transaction, client: Client, ready: list[Lane], paused: Pauses) -> bool:
     """Whether some run has needed a worker for `LATE_AFTER`, and none has come."""
     catalog, long_ago = client.catalog, db.now - LATE_AFTER
-    here = client.eligibility(None, client.registry.reserved_queues)
     for lane in catalog.unpaused([*ready, *due_runs.unpromoted(db, long_ago)], paused):
         if (since := stalls.free_since(lane, catalog, paused)) >= long_ago:
             continue
         # A tick may have left it, behind a backlog or a limit. Then it waits for the next minute's.
-        ticked_at = 0 if here.obstacle(lane) else workers.last_tick(db, lane.queue)
-        if ticked_at < max(since, long_ago - _TICKS_EVERY):
+        if workers.last_left_by_tick(db, lane) < max(since, long_ago - _TICKS_EVERY):
             return True
-    is_orphaned = claims.holders(db) - {worker.id for worker in workers.live(db)}
-    return bool(is_orphaned) or fan_outs.any_left_since(db, long_ago)
+    dead_holders = claims.holders(db) - {worker.id for worker in workers.live(db)}
+    return bool(dead_holders) or fan_outs.any_left_since(db, long_ago)
 
 
 def _no_worker(mode: Mode) -> Problem:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
-from flask_jobs.model.limits import LATE_AFTER
+from flask_jobs.model.limits import LATE_AFTER, PAGE_SIZE
 from flask_jobs.model.runs import QUEUED_STAGES, Stage
 from flask_jobs.monitoring.formatting import plural
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import lanes, search
+from flask_jobs.store import lanes, pauses, schedules, search
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.transaction import Transaction
@@ -45,15 +45,19 @@ def findings(client: Client) -> Iterator[Finding]:
 
 
 def aliases_in_use(client: Client) -> list[str]:
-    """The former names of jobs that runs are stored under, and that those runs may yet need."""
+    """The former names of jobs that a stored run, schedule or pause still goes by."""
+    jobs = client.catalog.jobs
+    aliases = [name for name in sorted(jobs) if name != jobs[name].name and name[0] != "@"]
+    return [alias for alias in aliases if client.database.read(_is_in_use, alias)]
+
+
+def _is_in_use(db: Transaction, job: str) -> bool:
     stages = [str(stage) for stage in (*QUEUED_STAGES, Stage.RUNNING, Stage.FAILED)]
-    return [
-        name
-        for name, job in sorted(client.catalog.jobs.items())
-        if name != job.name
-        and not name.startswith("@")
-        and client.database.read(search.count, search.RunFilter(jobs=[name], stages=stages))
-    ]
+    return (
+        job in pauses.get(db).jobs
+        or any(not s.retired for s in schedules.page(db, PAGE_SIZE, jobs=[job])[0])
+        or search.count(db, search.RunFilter(jobs=[job], stages=stages)) > 0
+    )
 
 
 def _runs_without_code(db: Transaction) -> list[Finding]:

@@ -77,7 +77,7 @@ class Fleet:
                 worker.format,
             )
             for worker in self.workers
-            # The worker of `flask jobs run` takes only that run.
+            # The worker of `flask jobs run` takes only that run and what it waits for.
             if worker.activity != Activity.STOPPING and worker.kind != "command"
         }
 

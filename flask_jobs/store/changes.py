@@ -26,7 +26,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
-        changed = [_unless_cancelled(db, run) if run.cancel_requested else run for run in changed]
+        changed = [_cancelled_if_queued(db, r) if r.cancel_requested else r for r in changed]
         db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
@@ -40,7 +40,7 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     return saved
 
 
-def _unless_cancelled(db: Transaction, run: RunRecord) -> RunRecord:
+def _cancelled_if_queued(db: Transaction, run: RunRecord) -> RunRecord:
     """A run that has been asked to cancel is never queued again. A running one must stop first."""
     return finished(run, Stage.CANCELLED, db.now, run.error) if run.stage in QUEUED_STAGES else run
 
@@ -77,13 +77,16 @@ def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     return save(db, [run._replace(cancel_requested=True) for run in found])
 
 
-def cancel_when_unblocked(db: Transaction, ids: Sequence[str]) -> None:
-    """Have those that are blocked end as cancelled when their wait is over, and not start."""
-    db.rows(
+def cancel_after_gather(db: Transaction, ids: list[str]) -> list[str]:
+    """Have those that gather end as cancelled once their children have ended, and return them."""
+    return db.column(
         """UPDATE flask_jobs.runs SET cancel_requested = true WHERE id IN (
-            SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND stage || '' = 'blocked'
-            ORDER BY id FOR UPDATE)""",
-        ids=list(ids),
+            SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND id IN (
+                SELECT run FROM flask_jobs.steps
+                WHERE run = ANY(:ids) AND kind = 'gather' AND finished_at IS NULL)
+            AND stage || '' IN ('blocked', 'running') ORDER BY id FOR UPDATE)
+        RETURNING id""",
+        ids=ids,
     )
 
 

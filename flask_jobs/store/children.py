@@ -59,9 +59,15 @@ def delete_some(db: Transaction, step: StepRecord) -> bool:
 
 
 def unfinished_below(db: Transaction, ids: list[str], limit: int) -> list[str]:
-    """About `limit` unfinished children of these runs, with their children and prerequisites."""
-    statement = """SELECT id FROM flask_jobs.runs
-        WHERE parent = ANY(:ids) AND finished_at IS NULL LIMIT :limit"""
+    """About `limit` children of these runs, at any depth, with their prerequisites.
+
+    Those that wait for a time or a notification are left out, since no worker can help them.
+    """
+    statement = """SELECT id FROM flask_jobs.runs AS run WHERE parent = ANY(:ids)
+        AND (stage || '' = 'ready' OR (stage || '' = 'blocked' AND NOT EXISTS (
+            SELECT 1 FROM flask_jobs.steps AS step
+            WHERE step.run = run.id AND number = run.at_step AND kind <> 'gather')))
+        LIMIT :limit"""
     found: list[str] = []
     while len(found) < limit and (level := db.column(statement, ids=ids, limit=limit // 10)):
         ids = dependencies.with_prerequisites(db, level, limit)

@@ -57,7 +57,7 @@ def to_come(db: Transaction) -> list[tuple[Lane, int]]:
     """
     rows = db.rows(
         """SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs
-        WHERE stage = 'later' OR (stage = 'blocked' AND (event IS NULL OR claims > 0))
+        WHERE stage = 'later' OR (stage = 'blocked' AND NOT (event IS NOT NULL AND claims = 0))
         GROUP BY job, queue, shape"""
     )
     return [

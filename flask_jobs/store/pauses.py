@@ -20,7 +20,7 @@ def change(db: Transaction, changed: Callable[[Pauses], Pauses]) -> Pauses:
     """Returns them as they were before."""
     db.lock(_KEY)
     after = changed(before := get(db))
-    after = after.with_resumed(set(before.describe()) - set(after.describe()), db.now)
+    after = after.with_resumed(before.scopes() - after.scopes(), db.now)
     key_values.put(db, _KEY, codec.encode(after._asdict(), "the pauses"))
     db.wake_workers()
     return before
@@ -28,4 +28,4 @@ def change(db: Transaction, changed: Callable[[Pauses], Pauses]) -> Pauses:
 
 def note_resumed(db: Transaction, job: str) -> None:
     """For a pause that is stored elsewhere, as a listener's is."""
-    change(db, lambda paused: paused.with_resumed(Pauses(jobs=frozenset([job])).describe(), db.now))
+    change(db, lambda paused: paused.with_resumed([("job", job)], db.now))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flask_jobs.model import codec
+from flask_jobs.model.runs import Lane
 from flask_jobs.model.workers import ReleaseRecord, WorkerRecord
 from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
@@ -40,16 +41,14 @@ def last_left(db: Transaction, queue: str, host: str) -> float:
     return float(key_values.get(db, f"left {queue} on {host}") or 0)
 
 
-def note_tick(db: Transaction, queues: Sequence[str] | None) -> None:
-    """A tick is working these queues or, given None, all of them."""
-    key_values.put(db, key_values.TICKED, "yes", 86400)
-    for queue in [""] if queues is None else sorted(queues):
-        key_values.put(db, f"ticked {queue}", str(db.now), 86400)
+def note_left_by_tick(db: Transaction, left: Sequence[Lane]) -> None:
+    """A tick could take from these lanes, and has left runs there: for lack of time, or a limit."""
+    for name in sorted(lane.lane for lane in left):
+        key_values.put(db, f"ticked {name}", str(db.now), 3600)
 
 
-def last_tick(db: Transaction, queue: str) -> float:
-    times = key_values.get_many(db, ["ticked ", f"ticked {queue}"]).values()
-    return max(map(float, times), default=0.0)
+def last_left_by_tick(db: Transaction, lane: Lane) -> float:
+    return float(key_values.get(db, f"ticked {lane.lane}") or 0)
 
 
 def remove_if_silent(db: Transaction, worker: WorkerRecord) -> bool:

@@ -27,8 +27,9 @@ _OPERATIONS = {
     SpanKind.STEP: "function",
 }
 _WITH_DATA = ("exception", "threads", "stacktrace", "breadcrumbs", "extra", "logentry", "message")
-_APP_DATA = ("vars", "extra", "data", "params")
 """The parts of an event that a job's data can get into."""
+_APP_DATA = ("vars", "extra", "data", "params")
+"""Beneath these, the keys too come from the app and not from the SDK."""
 
 
 class SentryTracer(Tracer):
@@ -134,11 +135,13 @@ def _frames(event: Any) -> Iterator[Any]:
         yield from holder.get("stacktrace", {}).get("frames", ())
 
 
-def _masked(value: Any, masker: Masker, *, is_apps: bool = False) -> Any:
-    """The keys are the SDK's own, until one of `_APP_DATA` leads to the app's."""
+def _masked(value: Any, masker: Masker, *, masks_keys: bool = False) -> Any:
     if isinstance(value, dict):
-        items = [_masked(v, masker, is_apps=is_apps or k in _APP_DATA) for k, v in value.items()]
-        return dict(zip(_masked(list(value), masker) if is_apps else value, items, strict=True))
+        masked = {}
+        for key, item in value.items():
+            shown = masker(key) if masks_keys and isinstance(key, str) else key
+            masked[shown] = _masked(item, masker, masks_keys=masks_keys or key in _APP_DATA)
+        return masked
     if isinstance(value, list | tuple):
-        return [_masked(item, masker, is_apps=is_apps) for item in value]
+        return [_masked(item, masker, masks_keys=masks_keys) for item in value]
     return masker(value) if isinstance(value, str) else value

@@ -136,7 +136,7 @@ class Claimer:
     def _take_awaited_child(
         self, db: Transaction, backlogs: list[Backlog], awaited: Sequence[str]
     ) -> list[RunRecord]:
-        """A child that an awaited run gathers. Taking it in turn, where that may be, is cheaper."""
+        """A child that an awaited run gathers. This search costs more than taking runs in turn."""
         if not (awaited and backlogs):
             return []
         needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)

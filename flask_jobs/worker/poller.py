@@ -41,6 +41,7 @@ class Poller:
         self._horizon = math.inf
         """What comes due after this time of the database's is left to other workers."""
         self._has_fan_outs = False
+        self.eligible_lanes: list[Lane] = []
         self.expects_runs = False
         """Whether there has been a sign of ready runs since the worker last tried to claim."""
         self.is_up_to_date = False
@@ -72,7 +73,8 @@ class Poller:
         if not at_once and time.monotonic() < self._poll_at:
             return
         due, ready, paused, held = self._client.database.read(self._read)
-        has_work = bool(self._claimer.eligible(ready, paused))
+        self.eligible_lanes = self._claimer.eligible(ready, paused)
+        has_work = bool(self.eligible_lanes)
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)

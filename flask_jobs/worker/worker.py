@@ -16,7 +16,7 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.model.runs import Ending
+from flask_jobs.model.runs import Ending, Lane
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
 from flask_jobs.worker.background import BackgroundThreads
@@ -124,6 +124,11 @@ class Worker:
         self._options = replace(self._options, **changes)
         self._claimer.queues = self._queues
         self.wake()
+
+    @property
+    def backlog(self) -> list[Lane]:
+        """The lanes that it may take from, as of its last poll."""
+        return self._poller.eligible_lanes
 
     def sign_off(self) -> None:
         """Leave the list of workers. With attempts still going, the lease is left to lapse."""

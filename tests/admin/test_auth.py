@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import sqlalchemy as sa
-from flask import redirect, request
+from flask import abort, redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 
 from flask_jobs.admin import tokens
@@ -119,6 +119,13 @@ def test_flask_login_guards_the_pages_and_names_who_made_a_change(site, jobs, wo
     visitor.follow("/as/ada")
     visitor.press(visitor.open("/schedules"), "Pause")
     assert "Paused the schedule tidy. (by user 'ada' at 127.0.0.1)" in caplog.messages
+
+
+def test_a_monitor_is_not_redirected_by_a_guard_that_raises(site, jobs):
+    jobs.admin_guard(lambda: abort(redirect("/login")))
+    assert [
+        site.test_client().get(f"{ROOT}/{view}").status_code for view in ("runs", "health")
+    ] == [302, 403]
 
 
 def test_a_link_lets_one_browser_in_once(shop, jobs):

@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import re
+import sys
 
 import pytest
 import sqlalchemy as sa
@@ -251,3 +252,39 @@ def test_a_secret_that_a_child_returns_is_masked_in_its_parent(jobs, drain, show
     drain()
     assert "ValueError" in shown(run)
     assert HUSH not in shown(run)
+
+
+def test_a_formatter_still_sees_an_error_that_holds_no_secret(jobs, shop, drain):
+    seen = []
+
+    @jobs.job
+    def divide():
+        try:
+            1 / 0  # noqa: B018
+        except ZeroDivisionError:
+            shop.logger.error("No luck.")
+
+    handler = logging.Handler()
+    handler.emit = lambda record: seen.append(sys.exc_info()[0])
+    shop.logger.addHandler(handler)
+    divide.enqueue()
+    drain()
+    shop.logger.removeHandler(handler)
+    assert seen == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE account SET api_key = :h WHERE 1 / 0 = 1",
+        "INSERT INTO account (name, api_key) SELECT 'bob', api_key FROM account",
+        "UPDATE account SET name = NULL",
+    ],
+)
+def test_what_postgresql_quotes_in_an_error_is_masked(postgres_url, statement):
+    with sa.create_engine(postgres_url, poolclass=sa.NullPool).connect() as connection:
+        connection.exec_driver_sql("CREATE TABLE account (name text NOT NULL, api_key text UNIQUE)")
+        connection.execute(sa.text("INSERT INTO account VALUES ('ada', :h)"), {"h": HUSH})
+        with pytest.raises(sa.exc.DBAPIError, match=HUSH) as raised:
+            connection.execute(sa.text(statement), {"h": HUSH})
+    assert HUSH not in masking.mask(str(raised.value))

@@ -6,6 +6,7 @@ import pytest
 from flask_jobs import JobScheduler
 from flask_jobs.hosts.standalone import tick
 from flask_jobs.monitoring.health import read_status
+from flask_jobs.monitoring.slow_checks import aliases_in_use
 from flask_jobs.store import fan_outs
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Pruner
@@ -150,3 +151,25 @@ def test_only_tasks_that_could_take_a_run_count_as_movement(jobs, shop, clock, h
     (task := Heartbeat(client, "celery", 1)).beat(host=host, queues='["default"]')
     task.sign_off()
     assert faults(shop) == expected
+
+
+def test_ticks_do_not_excuse_a_run_that_they_cannot_take(jobs, shop, make_app, database_url, clock):
+    jobs.job(repr).enqueue(1)
+    clock.now += timedelta(minutes=5)
+    cron = make_app(database_url, JobScheduler()).extensions["jobs"]
+    cron.database.clock = clock
+    tick(cron)
+    assert faults(shop) == ["no_worker"]
+
+
+@pytest.mark.parametrize("use", ["schedule", "pause"])
+def test_a_schedule_or_a_pause_keeps_an_alias_in_use(jobs, shop, make_app, database_url, use):
+    old, renamed = jobs.job(repr, name="onboard"), JobScheduler()
+    renamed.job(repr, name="welcome", aliases=["onboard"])
+    client = make_app(database_url, renamed).extensions["jobs"]
+    assert aliases_in_use(client) == []
+    if use == "pause":
+        old.pause()
+    else:
+        jobs.schedules.save("nightly", job=old, cron="0 3 * * *", args=[1])
+    assert aliases_in_use(client) == ["onboard"]

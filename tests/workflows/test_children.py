@@ -15,6 +15,7 @@ from flask_jobs.hosts import standalone
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.store import changes, fan_outs, pruning
+from flask_jobs.worker import claiming
 from flask_jobs.worker.rescue import rescue
 
 
@@ -437,7 +438,23 @@ def test_cancelling_all_lets_no_parent_or_follower_go_on(
     assert jobs.runs.retry_all(state="cancelled") == 9
 
 
-def test_a_parent_and_its_children_may_be_named_in_one_command(jobs, shop, bill, drain):
+def test_cancelling_all_frees_no_run_of_an_ordered_job(jobs, drain, monkeypatch):
+    booked = []
+    jobs.job(lambda n: booked.append(n) or 1 / n, name="book", ordered=True).enqueue_many(
+        [(0,), (1,)]
+    )
+    drain()
+    monkeypatch.setattr(commands, "_BATCH", 1)
+    with job_finished.connected_to(lambda app, run: drain()):
+        assert jobs.runs.cancel_all() == 2
+    assert booked == [0]
+
+
+def test_a_parent_and_its_children_may_be_named_in_one_command(
+    jobs, shop, bill, drain, monkeypatch
+):
+    monkeypatch.setattr(commands, "_BATCH", 2)
+
     @jobs.job
     def billing():
         current_run.gather("bills", (bill.using(delay="1h").prepare(n) for n in range(3)))
@@ -449,3 +466,17 @@ def test_a_parent_and_its_children_may_be_named_in_one_command(jobs, shop, bill,
     answer = shop.test_cli_runner().invoke(args=["jobs", "cancel", *reversed(ids)])
 
     assert (answer.output, answer.exit_code) == ("Cancelled 4 runs.\n", 0)
+
+
+def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, drain, monkeypatch):
+    listen = jobs.job(lambda: current_run.wait_for("go"), name="listen")
+
+    @jobs.job
+    def both():
+        current_run.gather("all", [listen.prepare(), listen.prepare(), listen.prepare()])
+
+    parent = both.enqueue()
+    drain()
+    (last := jobs.runs.list(parent=parent)[0]).notify("go")
+    monkeypatch.setattr(claiming, "_NEEDED_RUNS_TRIED", 10)
+    assert [run.id for run in claim(0, awaited=[parent.id])] == [last.id]
