@@ -44,21 +44,7 @@ class Logger(logging.Logger):
             if mask_record(record, masker):
                 record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
-                with_error_hidden(partial(outlet.callHandlers, record))
-
-
-class _HiddenError(Exception):
-    pass
-
-
-def with_error_hidden(call_handlers: Callable[[], None]) -> None:
-    """A handler that fails prints the error that was being handled, so it gets a stand-in."""
-    if sys.exception() is None:
-        return call_handlers()
-    try:
-        raise _HiddenError("The error that was being logged is left out.") from None
-    except _HiddenError:
-        return call_handlers()
+                outlet.callHandlers(record)
 
 
 def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from flask import current_app, request
 from werkzeug import Response
-from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from flask_jobs.admin import csrf, requests, tokens
 from flask_jobs.admin.errors import NotAnOperator, RequestError
@@ -100,12 +100,14 @@ def _verdict(guards: Hooks[Guard]) -> object:
 
 
 def _verdict_for_probe(guards: Hooks[Guard]) -> Access:
-    """A monitor would follow a guard's redirect to a sign-in page, and call that healthy."""
+    """Turn any refusal into a 403. A monitor would take a sign-in page for good health."""
     try:
         verdict = _verdict(guards)
-    except JobsError:
+    except (JobsError, RequestError):
         raise
     except Exception as refusal:  # The app's handler for it may redirect too.
+        if not isinstance(refusal, HTTPException):
+            logger.exception("The admin_guard raised an error, so the visitor was refused.")
         raise _wrong_token(Scope.MONITOR) from refusal
     if not isinstance(verdict, Access):
         raise _wrong_token(Scope.MONITOR)

@@ -12,7 +12,7 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection, scans
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, new_id
-from flask_jobs.store import changes, pruning, search
+from flask_jobs.store import changes, pruning, runs, search
 from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
 
@@ -31,6 +31,15 @@ class Command(StrEnum):
             Command.RETRY: (*changes.RETRYABLE, Stage.LATER),
             Command.CANCEL: (*QUEUED_STAGES, Stage.RUNNING),
             Command.DISCARD: (*changes.RETRYABLE, Stage.SUCCEEDED),
+        }[self]
+
+    @property
+    def results(self) -> tuple[Stage, ...]:
+        """The stages at which it leaves a run, or to which the run soon goes on."""
+        return {
+            Command.RETRY: (*QUEUED_STAGES, Stage.RUNNING, Stage.SUCCEEDED),
+            Command.CANCEL: (Stage.CANCELLED,),
+            Command.DISCARD: (),
         }[self]
 
     def apply_to(self, run: Run) -> bool:
@@ -115,8 +124,12 @@ def apply(
 
 
 def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
-    """Apply a command to these runs, whatever their stages."""
-    return _apply_in_batches(client, command, RunFilter(), ids, math.inf)
+    """Apply a command to these runs. Those at a stage that it is not for are refused."""
+    where = RunFilter(stages=command.stages)
+    fitting = client.database.write(search.lock_matching, where, ids)
+    applied = _apply_in_batches(client, command, where, fitting, math.inf)
+    applied.refused += set(ids).difference(fitting)
+    return applied
 
 
 def _subject_to(selection: Selection, command: Command) -> RunFilter:
@@ -128,24 +141,18 @@ def _subject_to(selection: Selection, command: Command) -> RunFilter:
 def _apply_in_batches(
     client: Client, command: Command, where: RunFilter, ids: list[str], deadline: float
 ) -> Applied:
-    """Cancelling goes newest first, so that it frees no follower and no later run of an ordered
-    job. The other commands go oldest first: parents and prerequisites.
-    """
-    ids = sorted(ids, reverse=command is Command.CANCEL)
-    batches = [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+    ids = _in_order(client, command, ids)
     tried, matched, changed, stopping = set[str](), set[str](), set[str](), set[str]()
-    if command is Command.CANCEL and len(batches) > 1:
-        for batch in batches:  # A parent is older than its children, whose end would wake it.
-            changed.update(client.database.write(changes.cancel_after_gather, batch))
-    for batch in batches:
+    for start in range(0, len(ids), _BATCH):
         if tried and time.monotonic() > deadline:
             break
-        matching, deleted, saved = client.database.write(_change, command, where, batch)
+        batch = ids[start : start + _BATCH]
+        matching, done, saved = client.database.write(_change, command, where, batch)
         after_commit(client, saved)
         stages = {run.id: run.stage for run in saved} | finish_fan_outs(client, saved)
         tried.update(batch)
         matched.update(matching)
-        changed.update(deleted, stages)
+        changed.update(done, stages)
         if command is Command.CANCEL:
             stopping.update(run_id for run_id in stages if stages[run_id] == Stage.RUNNING)
     return Applied(
@@ -158,12 +165,26 @@ def _apply_in_batches(
     )
 
 
+def _in_order(client: Client, command: Command, ids: list[str]) -> list[str]:
+    """An order in which no batch lets a run start that a later batch is to stop."""
+    if command is not Command.CANCEL:
+        return sorted(ids)  # A parent or prerequisite comes before the runs that depend on it.
+    # The end of a run frees newer ones: its followers, and the next run of an ordered job. So the
+    # newest go first. But the end of its children frees a parent, so they go after it.
+    selected, parents = set(ids), client.database.read(runs.parents_of, ids)
+    children = {run_id for run_id in parents if parents[run_id] in selected}
+    return sorted(selected - children, reverse=True) + sorted(children)
+
+
 def _change(
     db: Transaction, command: Command, where: RunFilter, ids: list[str]
 ) -> tuple[list[str], list[str], list[RunRecord]]:
-    """Returns those that still match, those that it has deleted, and the runs that it has saved."""
+    """Returns those that still match, those that are done without a save, and what it has saved."""
     matching = search.lock_matching(db, where, ids)
     if command is Command.DISCARD:
         return matching, pruning.delete(db, matching), []
+    # Workers help to carry an earlier batch's change on to its children and followers.
+    others = list(set(ids).difference(matching))
+    done = others and search.lock_matching(db, RunFilter(stages=command.results), others)
     change = changes.retry if command is Command.RETRY else changes.cancel
-    return matching, [], change(db, matching)
+    return matching, done, change(db, matching)

@@ -9,8 +9,7 @@ from contextlib import suppress
 from flask_jobs.client.details import LOG
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.execution.log_filters import Verdicts
-from flask_jobs.log import handlers_of, mask_record, with_error_hidden
-from flask_jobs.masking import MASK
+from flask_jobs.log import handlers_of, mask_record
 from flask_jobs.model import limits
 from flask_jobs.model.text import describe_error, storable, where_raised
 
@@ -22,11 +21,11 @@ def capture_logs() -> None:
     A handler on the root logger would switch off `logging.basicConfig`, Flask's own handler and
     the fallback to stderr, and would not learn what the filters of other handlers did.
     """
-    call_handlers = logging.Logger.callHandlers
+    call_handlers, handle_error = logging.Logger.callHandlers, logging.Handler.handleError
 
     def call_and_capture(self: logging.Logger, record: logging.LogRecord) -> None:
         claim = current_claim.get()
-        if not claim or str(record.name).partition(".")[0] == "flask_jobs":
+        if not claim or _is_ours(record):
             return call_handlers(self, record)
         with suppress(Exception):  # A record that cannot be formatted is reported by logging.
             if claim.run.sensitive and record.exc_info and record.exc_info[1]:
@@ -35,23 +34,24 @@ def capture_logs() -> None:
         verdicts = Verdicts(handlers_of(self))
         stand_in = logging.Logger(self.name)
         stand_in.handlers, stand_in.manager = verdicts.watching(), self.manager
-        if _is_handling_a_secret(claim):
-            with_error_hidden(lambda: call_handlers(stand_in, record))
-        else:
-            call_handlers(stand_in, record)  # A formatter may ask for the error, as structlog's do.
+        call_handlers(stand_in, record)
         with suppress(Exception):
             if filtered := verdicts.apply(copy.copy(record)):
                 _store(claim, filtered)
         return None
 
+    def handle_error_alone(self: logging.Handler, record: logging.LogRecord) -> None:
+        """Print a handler's own error without the job's, which is chained to it and not masked."""
+        if (current_claim.get() or _is_ours(record)) and (error := sys.exception()):
+            error.__cause__ = error.__context__ = None
+        handle_error(self, record)
+
     logging.Logger.callHandlers = call_and_capture  # type: ignore[method-assign]
+    logging.Handler.handleError = handle_error_alone  # type: ignore[method-assign]
 
 
-def _is_handling_a_secret(claim: Claim) -> bool:
-    """Whether the job is in an `except` block, with an error whose text must not be shown."""
-    if (error := sys.exception()) is None:
-        return False
-    return claim.run.sensitive or MASK in describe_error(error, claim.masker)[1]
+def _is_ours(record: logging.LogRecord) -> bool:
+    return str(record.name).partition(".")[0] == "flask_jobs"
 
 
 def _store(claim: Claim, record: logging.LogRecord) -> None:

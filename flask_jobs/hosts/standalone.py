@@ -70,8 +70,8 @@ def tick(
         with _stopped_by_signals(worker) if owns_process else nullcontext():
             client.send_started_once()
             worker.run(stays=lambda: False)
-        if worker.backlog:
-            client.database.write(workers.note_left_by_tick, worker.backlog)
+        if worker.eligible_lanes:
+            client.database.write(workers.note_left_by_tick, worker.eligible_lanes)
     finally:
         if owns_process:
             send_signal(client.app, signals.scheduler_stopping)

@@ -12,7 +12,7 @@ _UNNAMED = re.compile(
     ://[^/\s:\["',?\#]*:(?!\d+[?\#"',])(?P<password>[^/\s"]+|(?!\d+\b|/)[^\s@"]{1,200})@
     | ://(?P<user_that_is_a_token>(?=[a-z_]*[A-Z\d])[\w-]{20,})@
     | \b[Bb]earer\ (?P<bearer>(?=[^\W\d]*\d)[\w.~+/=-]{8,})
-    | Failing\ row\ contains\ \((?P<row_with_unknown_columns>.*)\)
+    | Failing\ row\ contains\ \((?P<row_with_unknown_columns>[\s\S]+?)(?:\)\.(?=\n|\\n|\Z)|\Z)
     | \b(?P<web_token>eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})""",
     re.VERBOSE,
 )

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 Scope = tuple[str, str]
-"""What one pause is of: ("queue", name), ("job", name) or ("all", "")."""
+"""What a pause applies to: ("queue", name), ("job", name) or ("all", "")."""
 _RESUMES_KEPT = 7 * 86400
 
 

@@ -58,7 +58,7 @@ def _stalled_queues(
         if holders := fleet.filling_queue(lane, running):
             last_moved = max(moved_at[run.id] for run in holders)
         else:
-            last_moved = _last_moved(db, eligible, lane.queue)
+            last_moved = _last_moved(db, [*eligible, *_tasks_of(eligible, fleet)], lane.queue)
         still = db.now - max(lane.run_at, last_moved)
         job = fleet.available[eligible[0]].jobs[lane.job]
         if still > max_wait and any(
@@ -79,6 +79,15 @@ def _first_runs(db: Transaction, lane: Lane, most_keys: int) -> Iterator[RunReco
     """The lane's first run, then each key's first, which may be free while that one is held."""
     of_keys = lanes.keys(db, lane.lane, "", most_keys).values() if lane.first_key else ()
     return filter(None, (runs.get(db, run_id) for run_id in (lane.first_id, *of_keys)))
+
+
+def _tasks_of(eligible: list[WorkerRecord], fleet: Fleet) -> Iterator[WorkerRecord]:
+    """The tasks in the pools of those that are Celery's. A pool's queues share its places."""
+    queues = {w: set(its.queues or ()) for w, its in fleet.available.items() if w.kind == "celery"}
+    pools = [worker for worker in eligible if worker in queues]
+    for task in queues:
+        if any(task.host == pool.host and queues[task] <= queues[pool] for pool in pools):
+            yield task
 
 
 def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:

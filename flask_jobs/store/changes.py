@@ -26,7 +26,6 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
-        changed = [_cancelled_if_queued(db, r) if r.cancel_requested else r for r in changed]
         db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
@@ -38,11 +37,6 @@ def save(db: Transaction, changed: list[RunRecord]) -> list[RunRecord]:
     if failed := [run for run in ended if run.stage == "failed"]:
         failures.mark(db, failed)
     return saved
-
-
-def _cancelled_if_queued(db: Transaction, run: RunRecord) -> RunRecord:
-    """A run that has been asked to cancel is never queued again. A running one must stop first."""
-    return finished(run, Stage.CANCELLED, db.now, run.error) if run.stage in QUEUED_STAGES else run
 
 
 def _followers(db: Transaction, ended: list[RunRecord], most: int) -> list[RunRecord]:
@@ -72,22 +66,14 @@ def _cancel_orphans(db: Transaction, ended: list[RunRecord]) -> None:
 
 def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """Cancel those that wait, and ask those that run to stop."""
-    found = [run for run in runs.lock(db, ids) if run.stage in (*QUEUED_STAGES, Stage.RUNNING)]
+    changed = []
+    for run in runs.lock(db, ids):
+        if run.stage in QUEUED_STAGES:
+            changed.append(finished(run, Stage.CANCELLED, db.now, run.error))
+        elif run.stage == Stage.RUNNING:
+            changed.append(run._replace(cancel_requested=True))
     db.wake_workers()
-    return save(db, [run._replace(cancel_requested=True) for run in found])
-
-
-def cancel_after_gather(db: Transaction, ids: list[str]) -> list[str]:
-    """Have those that gather end as cancelled once their children have ended, and return them."""
-    return db.column(
-        """UPDATE flask_jobs.runs SET cancel_requested = true WHERE id IN (
-            SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND id IN (
-                SELECT run FROM flask_jobs.steps
-                WHERE run = ANY(:ids) AND kind = 'gather' AND finished_at IS NULL)
-            AND stage || '' IN ('blocked', 'running') ORDER BY id FOR UPDATE)
-        RETURNING id""",
-        ids=ids,
-    )
+    return save(db, changed)
 
 
 def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> list[RunRecord]:

@@ -8,6 +8,8 @@ from flask_jobs.model.steps import StepRecord, StepState
 from flask_jobs.store import dependencies, enqueuing, fan_outs, pruning, runs, steps, waits
 from flask_jobs.store.transaction import Transaction
 
+_MOST_NEEDED, _NEEDED_PER_LEVEL = 2000, 100
+
 
 class Alike(NamedTuple):
     """Children that have the same job and options."""
@@ -58,20 +60,23 @@ def delete_some(db: Transaction, step: StepRecord) -> bool:
     return bool(ids)
 
 
-def unfinished_below(db: Transaction, ids: list[str], limit: int) -> list[str]:
-    """About `limit` children of these runs, at any depth, with their prerequisites.
+def needed_by(db: Transaction, awaited: Sequence[str], lanes: list[str]) -> list[str]:
+    """These runs, and some that they wait for: prerequisites and children, at any depth.
 
-    Those that wait for a time or a notification are left out, since no worker can help them.
+    A child is found if it is ready in one of `lanes`, is due, or itself waits for other runs.
     """
-    statement = """SELECT id FROM flask_jobs.runs AS run WHERE parent = ANY(:ids)
-        AND (stage || '' = 'ready' OR (stage || '' = 'blocked' AND NOT EXISTS (
+    statement = """SELECT id FROM flask_jobs.runs AS run WHERE parent = ANY(:ids) AND (
+        lane || '' = ANY(:lanes)
+        OR (stage || '' = 'later' AND run_at <= :now)
+        OR (stage || '' = 'blocked' AND NOT EXISTS (
             SELECT 1 FROM flask_jobs.steps AS step
-            WHERE step.run = run.id AND number = run.at_step AND kind <> 'gather')))
+            WHERE step.run = run.id AND number = run.at_step AND kind = 'wait_for')))
         LIMIT :limit"""
     found: list[str] = []
-    while len(found) < limit and (level := db.column(statement, ids=ids, limit=limit // 10)):
-        ids = dependencies.with_prerequisites(db, level, limit)
-        found += ids
+    level = list(awaited)
+    while level and len(found) < _MOST_NEEDED:
+        found += (ids := dependencies.with_prerequisites(db, level, _MOST_NEEDED))
+        level = db.column(statement, ids=ids, lanes=lanes, now=db.now, limit=_NEEDED_PER_LEVEL)
     return found
 
 

@@ -42,6 +42,14 @@ def promote(db: Transaction, limit: int) -> None:
     db.wake_workers()
 
 
+def promote_among(db: Transaction, ids: list[str]) -> bool:
+    """Like `promote`, for only these runs. Returns whether any was due."""
+    statement = """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
+        SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND stage || '' = 'later'
+        AND run_at <= :now FOR UPDATE SKIP LOCKED) RETURNING 1"""
+    return bool(db.rows(statement, ids=ids, now=db.now))
+
+
 def unpromoted(db: Transaction, due_by: float) -> list[Lane]:
     """The first runs that were due by then and are not ready yet, each as a lane of its own."""
     rows = db.rows(

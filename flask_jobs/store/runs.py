@@ -68,6 +68,12 @@ def children(db: Transaction, parent: str, step: int, after: str, limit: int) ->
     )
 
 
+def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:
+    """For each of these runs that is a child, the id of its parent."""
+    statement = "SELECT id, parent FROM flask_jobs.runs WHERE id = ANY(:ids)"
+    return {run_id: parent for run_id, parent in db.rows(statement, ids=ids) if parent}
+
+
 def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
 

@@ -30,7 +30,9 @@ _STATE = (
     "SELECT count(*), max(id) FROM flask_jobs.runs",
     "SELECT id, claims FROM flask_jobs.runs WHERE finished_at IS NULL ORDER BY id",
     "SELECT name, edits, last_slot FROM flask_jobs.schedules ORDER BY name",
-    "SELECT count(*), max(id) FROM flask_jobs.notifications",
+)
+_STATE_OF_FORMAT_2 = (
+    "SELECT id FROM flask_jobs.notifications ORDER BY id DESC LIMIT 1",
     "SELECT value FROM flask_jobs.marks WHERE name = 'pauses'",
 )
 
@@ -66,7 +68,8 @@ def has_work(db: Transaction) -> bool:
 
 def _transfer(source: Transaction, target: Database) -> dict[str, int] | None:
     _refuse_live_workers(source, "SQLite")
-    state = repr([source.rows(statement) for statement in _STATE])
+    # What is empty is left out, so that a file which 0.1.0 has transferred keeps its digest.
+    state = repr([*map(source.rows, _STATE), *filter(None, map(source.rows, _STATE_OF_FORMAT_2))])
     digest = hashlib.sha256(state.encode()).hexdigest()
     copied = target.write_unguarded(lambda db: _fill(db, source, digest))
     key_values.put(source, _MOVED_TO, target.label)
@@ -93,7 +96,7 @@ def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, in
         target.rows(f"DELETE FROM flask_jobs.{table}")
     migrations.set_database_id(target, migrations.database_id(source))
     copied = {table: _copy(source, target, table) for table in TABLES}
-    # Where both have a mark, the target's has stayed. But programs hold the source's tokens.
+    # `_copy` keeps the target's value of a mark that both have, but programs hold the old tokens.
     key_values.put_rows(target, key_values.about_access(source))
     pauses.change(target, pauses.get(source).joined_with)
     key_values.put(target, _MARK, digest)

@@ -139,7 +139,7 @@ def _masked(value: Any, masker: Masker, *, masks_keys: bool = False) -> Any:
     if isinstance(value, dict):
         masked = {}
         for key, item in value.items():
-            shown = masker(key) if masks_keys and isinstance(key, str) else key
+            shown = masker(str(key)) if masks_keys else key
             masked[shown] = _masked(item, masker, masks_keys=masks_keys or key in _APP_DATA)
         return masked
     if isinstance(value, list | tuple):

@@ -19,7 +19,7 @@ from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import Owner, Turns
 
-_NEEDED_RUNS_TRIED = 1000
+_PREREQUISITES_TRIED = 1000
 _QUICK_TURN = 64
 """Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
@@ -69,9 +69,8 @@ class Claimer:
         backlogs = self._backlogs(db)
         if self._only_run:
             awaited = [run_id for capacity in capacities for run_id in capacity.awaited]
-            needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)
-            taken = self._take_first(db, backlogs, [self._only_run, *needed])
-            return taken or self._take_awaited_child(db, backlogs, awaited)
+            taken = self._take_first(db, backlogs, [self._only_run])
+            return taken or self._take_needed(db, backlogs, awaited)
         suspect = self._suspect(db, list(filter(self._is_own, backlogs)), capacities)
         if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
             self._holding_until = math.inf
@@ -85,7 +84,7 @@ class Claimer:
             elif not suspect:
                 claimed += self._take_in_turn(db, list(filter(self._is_own, suited)), capacity)
             if not claimed and (capacity.excluded_jobs or not capacity.free):
-                claimed += self._take_awaited_child(db, suited, capacity.awaited)
+                claimed += self._take_needed(db, suited, capacity.awaited)
         return claimed
 
     def _backlogs(self, db: Transaction) -> list[Backlog]:
@@ -125,7 +124,7 @@ class Claimer:
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
         if capacity.awaited:
-            needed = dependencies.with_prerequisites(db, capacity.awaited, _NEEDED_RUNS_TRIED)
+            needed = dependencies.with_prerequisites(db, capacity.awaited, _PREREQUISITES_TRIED)
             if taken := self._take_first(db, backlogs, needed):
                 return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
@@ -133,15 +132,14 @@ class Claimer:
         slots = lanes.ready_slots(db, [lane.lane for b in backlogs for lane in b.lanes])
         return self._take_first(db, backlogs, slots)
 
-    def _take_awaited_child(
+    def _take_needed(
         self, db: Transaction, backlogs: list[Backlog], awaited: Sequence[str]
     ) -> list[RunRecord]:
-        """A child that an awaited run gathers. This search costs more than taking runs in turn."""
+        """An awaited run, or one that it waits for. This search costs more than taking turns."""
         if not (awaited and backlogs):
             return []
-        needed = dependencies.with_prerequisites(db, awaited, _NEEDED_RUNS_TRIED)
-        below = children.unfinished_below(db, needed, _NEEDED_RUNS_TRIED)
-        return self._take_first(db, backlogs, below)
+        ours = [lane.lane for backlog in backlogs for lane in backlog.lanes]
+        return self._take_first(db, backlogs, children.needed_by(db, awaited, ours))
 
     def _take_in_turn(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity

@@ -5,6 +5,7 @@ Being woken only brings a poll forward. Polling, which slows down while idle, is
 
 import math
 import time
+from collections.abc import Sequence
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.pauses import Pauses
@@ -12,7 +13,7 @@ from flask_jobs.model.runs import ClaimId, Lane, RunRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.firing import Fired
-from flask_jobs.store import due_runs, fan_out_batches, lanes, pauses
+from flask_jobs.store import children, due_runs, fan_out_batches, lanes, pauses
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claiming import Claimer
@@ -68,7 +69,7 @@ class Poller:
         self._horizon = -math.inf
         self._fire_at = self._promote_at = math.inf
 
-    def poll(self, *, at_once: bool, is_awaiting: bool) -> None:
+    def poll(self, *, at_once: bool, awaited: Sequence[str]) -> None:
         """Read what is due and what is ready, if it is time to."""
         if not at_once and time.monotonic() < self._poll_at:
             return
@@ -78,8 +79,8 @@ class Poller:
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
-        if is_awaiting and due.next_change:  # The awaited run may come due beyond the horizon.
-            self._promote_at = time.monotonic() + due.next_change - due.now
+        if awaited and due.next_later and self._horizon < due.next_later <= due.now:
+            self._promote_needed(awaited)
         self._client.wake_celery(
             {lane.queue for lane in self._client.catalog.unpaused(ready, paused)}
         )
@@ -118,6 +119,12 @@ class Poller:
         self.expects_runs = True
         self.poll_soon(rest)
         return changed or []
+
+    def _promote_needed(self, awaited: Sequence[str]) -> None:
+        """A tick ignores runs that come due after it began, but a job may be waiting for one."""
+        database = self._client.database
+        if database.write(due_runs.promote_among, database.read(children.needed_by, awaited, [])):
+            self.expect_runs()
 
     def _read(
         self, db: Transaction

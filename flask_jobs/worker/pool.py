@@ -65,9 +65,9 @@ class Pool:
         return self._tasks.blocked_by
 
     @property
-    def is_awaiting(self) -> bool:
-        """Whether one of its jobs is waiting for another run."""
-        return any(claim.awaited for claim in self.claims)
+    def awaited(self) -> list[str]:
+        """The runs that its jobs are waiting for."""
+        return [run_id for claim in self.claims if claim.awaited for run_id in claim.awaited.copy()]
 
     def capacities(self) -> list[Capacity]:
         """How many more runs it can take under each of its limits. Empty if none."""

@@ -126,7 +126,7 @@ class Worker:
         self.wake()
 
     @property
-    def backlog(self) -> list[Lane]:
+    def eligible_lanes(self) -> list[Lane]:
         """The lanes that it may take from, as of its last poll."""
         return self._poller.eligible_lanes
 
@@ -162,7 +162,7 @@ class Worker:
         if self._activity is Activity.STOPPING and not self.is_busy:
             return
         self._register(stays)
-        self._poller.poll(at_once=not (stays or self.is_busy), is_awaiting=self._pool.is_awaiting)
+        self._poller.poll(at_once=not (stays or self.is_busy), awaited=self._pool.awaited)
         self._fire_due_slots()
         self._signals.send(signals_for(self._poller.expire_and_promote()))
         self._work_on_fan_outs()
@@ -188,9 +188,8 @@ class Worker:
     def _register(self, stays: bool) -> None:
         """Make sure that this worker is known to be live, and that its schedules are stored."""
         client, options = self._client, self._options
-        self._heartbeat.publish(
-            options.kind, self._activity, () if options.only_run else self._queues
-        )
+        queues = [options.own_queue] if options.own_queue else self._queues
+        self._heartbeat.publish(options.kind, self._activity, () if options.only_run else queues)
         if self._background is None or client.synced is not client.catalog:
             self._maintenance.sync_schedules()
         if self._start_id:

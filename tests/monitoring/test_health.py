@@ -173,3 +173,13 @@ def test_a_schedule_or_a_pause_keeps_an_alias_in_use(jobs, shop, make_app, datab
     else:
         jobs.schedules.save("nightly", job=old, cron="0 3 * * *", args=[1])
     assert aliases_in_use(client) == ["onboard"]
+
+
+@pytest.mark.parametrize(("queue", "expected"), [("video", []), ("other", ["stalled"])])
+def test_a_celery_task_moves_the_queues_that_share_its_pool(jobs, shop, clock, queue, expected):
+    client, long_ago = shop.extensions["jobs"], clock()
+    jobs.job(repr).enqueue(1)
+    clock.now += timedelta(minutes=6)
+    Heartbeat(client, "celery", 1).beat(queues='["default", "video"]', moved_at=long_ago)
+    Heartbeat(client, "celery", 1).beat(queues=f'["{queue}"]', moved_at=clock())
+    assert faults(shop) == expected

@@ -78,7 +78,7 @@ def test_secrets_and_sensitive_data_stay_out(jobs, shop, start, drain, sensitive
     def login(password, user):
         both = f"{user} {password}"
         shop.logger.warning("trying %s", both)
-        shop.logger.error(f"no luck for {both}", extra={"tried": {password: 1, (1, 2): 3}})
+        shop.logger.error(f"no luck for {both}", extra={"tried": {password: 1, (1, password): 3}})
         sentry_sdk.capture_message(both)
         int(both)
 

@@ -15,7 +15,7 @@ from flask_jobs.hosts import standalone
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.store import changes, fan_outs, pruning
-from flask_jobs.worker import claiming
+from flask_jobs.store import children as stored_children
 from flask_jobs.worker.rescue import rescue
 
 
@@ -400,11 +400,14 @@ def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop,
     def total(depth):
         if not depth:
             return 1
-        return sum(current_run.gather("parts", [total.prepare(depth - 1)] * 2).results())
+        return sum(
+            current_run.gather("parts", [total.using(delay=0.01).prepare(depth - 1)] * 2).results()
+        )
 
     @jobs.job
     def report():
         time.sleep(0.05)  # Until the tick takes no more runs in turn.
+        total.using(delay=0.05, name="not awaited").enqueue(0)
         return total.using(delay=0.05).enqueue(2).wait(20).result
 
     if host == "tick":
@@ -414,6 +417,8 @@ def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop,
         shop.test_cli_runner().invoke(args=["jobs", "run", "report"])
 
     assert [run.result for run in jobs.runs.list(job=report)] == [4]
+    if host == "tick":  # Or a job that enqueues its next run would keep the tick going for ever.
+        assert jobs.runs.find("not awaited").record.stage == "later"
 
 
 def test_cancelling_all_lets_no_parent_or_follower_go_on(
@@ -425,8 +430,8 @@ def test_cancelling_all_lets_no_parent_or_follower_go_on(
         billed.append("closed")
 
     parents = billing.enqueue_many([(), ()])
-    drain()
     bill.using(after=parents[0], when="finished").enqueue(9)
+    drain()
     monkeypatch.setattr(commands, "_BATCH", 1)
 
     with job_finished.connected_to(lambda app, run: drain()):  # A worker, between the batches.
@@ -478,5 +483,5 @@ def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, dr
     parent = both.enqueue()
     drain()
     (last := jobs.runs.list(parent=parent)[0]).notify("go")
-    monkeypatch.setattr(claiming, "_NEEDED_RUNS_TRIED", 10)
+    monkeypatch.setattr(stored_children, "_NEEDED_PER_LEVEL", 1)
     assert [run.id for run in claim(0, awaited=[parent.id])] == [last.id]

@@ -61,8 +61,8 @@ class _Host:
 
     def add(self, queue: str) -> None:
         def claim(task: Any) -> list[str]:
-            others = json.loads(os.environ.get(_CONSUMED, "[]"))
-            return self._workers.work(self._client(), queue, others, task.request.id or "")
+            consumed = json.loads(os.environ.get(_CONSUMED, "[]"))
+            return self._workers.work(self._client(), queue, consumed, task.request.id or "")
 
         self._queues.add(queue)
         self._registry.reserved_queues.add(queue)

@@ -72,10 +72,10 @@ class Workers:
         if self._watcher:
             self._watcher.change_options(queues=queues)
 
-    def work(self, client: Client, queue: str, others: list[str], task_id: str) -> list[str]:
+    def work(self, client: Client, queue: str, pool_queues: list[str], task_id: str) -> list[str]:
         """The body of a task. It returns the jobs that it executed, or raises if one failed.
 
-        `others` are the queues that share Celery's pool. A job may wait for a run in any of them.
+        A job may wait for a run in any of `pool_queues`, and must not keep the pool from it.
         """
         if self.stop_flag.is_set():
             return []
@@ -86,7 +86,7 @@ class Workers:
                 send_signal(client.app, signals.scheduler_started)
         options = WorkerOptions(
             "celery",
-            queues=sorted({queue, *others}),
+            queues=sorted({queue, *pool_queues}),
             own_queue=queue,
             threads=1,
             has_extra_places=False,
