@@ -11,12 +11,12 @@ from flask_jobs.store.transaction import Transaction
 
 BATCH = 1000
 
-_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
+IS_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
 
 
 def listeners(db: Transaction) -> Iterator[str]:
     """The schedules that have held runs, at one index step each."""
-    statement = f"""SELECT schedule FROM flask_jobs.runs WHERE {_HELD} AND schedule > :after
+    statement = f"""SELECT schedule FROM flask_jobs.runs WHERE {IS_HELD} AND schedule > :after
         ORDER BY schedule LIMIT 1"""
     name = ""
     while name := db.value(statement, after=name):
@@ -24,12 +24,14 @@ def listeners(db: Transaction) -> Iterator[str]:
 
 
 def count(db: Transaction, schedule: str, cap: int) -> int:
-    held = f"SELECT 1 FROM flask_jobs.runs WHERE {_HELD} AND schedule = :schedule LIMIT :cap"
+    held = f"SELECT 1 FROM flask_jobs.runs WHERE {IS_HELD} AND schedule = :schedule LIMIT :cap"
     return int(db.value(f"SELECT count(*) FROM ({held}) AS counted", schedule=schedule, cap=cap))
 
 
 def lock_oldest(db: Transaction, schedule: str, limit: int) -> list[RunRecord]:
-    condition = f"{_HELD} AND schedule = :schedule ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED"
+    condition = (
+        f"{IS_HELD} AND schedule = :schedule ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED"
+    )
     return runs.select(db, condition, schedule=schedule, limit=limit)
 
 

@@ -6,6 +6,7 @@ it one step.
 
 from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
+from flask_jobs.store.held_events import IS_HELD
 from flask_jobs.store.transaction import Transaction
 
 _ORDER = "priority DESC, run_at, id"
@@ -56,8 +57,8 @@ def to_come(db: Transaction) -> list[tuple[Lane, int]]:
     Events that are held for a listener are left out.
     """
     rows = db.rows(
-        """SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs
-        WHERE stage = 'later' OR (stage = 'blocked' AND NOT (event IS NOT NULL AND claims = 0))
+        f"""SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs
+        WHERE stage IN ('later', 'blocked') AND NOT ({IS_HELD})
         GROUP BY job, queue, shape"""
     )
     return [
