@@ -164,9 +164,16 @@ def lock_on_start(db: Transaction) -> list[ScheduleRecord]:
 
 def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
     """Those that are paused or retired are included."""
-    paused = _select(db, """event IS NULL AND coalesce(declared, '') || edits LIKE '%"on":%'""")
-    found = _select(db, "event = :event", event=event)
-    return sorted(found + [s for s in paused if s.rule().on == event], key=lambda s: s.name)
+    # In one statement. Between two, a listener that is paused or resumed would be in both or none.
+    found = _select(
+        db,
+        """name IN (
+            SELECT name FROM flask_jobs.schedules WHERE event = :event
+            UNION ALL SELECT name FROM flask_jobs.schedules
+            WHERE event IS NULL AND coalesce(declared, '') || edits LIKE '%"on":%')""",
+        event=event,
+    )
+    return sorted((s for s in found if s.event or s.rule().on == event), key=lambda s: s.name)
 
 
 def expected(db: Transaction, limit: int) -> list[ScheduleRecord]:

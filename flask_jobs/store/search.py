@@ -66,8 +66,9 @@ def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str 
     condition = " AND ".join([_walk(lead), "id >= :floor", *map(_without_index, wanted), *further])
     statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id DESC LIMIT :limit"
     parameters |= wanted | {"before": before, "floor": floor, "limit": limit + 1}
-    found = [i for value in leading for i in db.column(statement, value=value, **parameters)]
-    found.sort(reverse=True)
+    # A set, since a run may move from one stage to another between these statements.
+    seen = {i for value in leading for i in db.column(statement, value=value, **parameters)}
+    found = sorted(seen, reverse=True)
     return found[:limit], found[limit - 1] if len(found) > limit else floor or None
 
 

@@ -8,6 +8,7 @@ from flask_jobs import JobScheduler
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.schedules import held_events
+from flask_jobs.store.postgres.statements import PostgresTransaction
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.inline import InlineWorker
 
@@ -150,3 +151,22 @@ def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
     jobs.schedules.resume("book")
     drain()
     assert seen == ["released", 0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("change", ["pause", "resume"])
+def test_an_event_makes_one_run_although_its_listener_changes_meanwhile(
+    jobs, make_app, postgres_url, monkeypatch, change
+):
+    jobs.on("ping", name="listen")(lambda: None)
+    rows, to_do = PostgresTransaction.rows, [change]
+
+    def change_after_the_first_look(db, statement, **parameters):
+        found = rows(db, statement, **parameters)
+        if "event IS NULL" in statement and to_do:
+            getattr(jobs.schedules, to_do.pop())("listen")
+        return found
+
+    with make_app(postgres_url).app_context():
+        (jobs.schedules.pause if change == "resume" else jobs.schedules.resume)("listen")
+        monkeypatch.setattr(PostgresTransaction, "rows", change_after_the_first_look)
+        assert (len(jobs.emit("ping")), to_do) == (1, [])
