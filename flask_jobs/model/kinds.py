@@ -1,7 +1,10 @@
 """Tells apart the classes that need an annotation to be stored, and those that never are."""
 
 import dataclasses
+import types
+import typing
 from enum import Enum
+from typing import Any
 
 from flask_jobs import loaded
 
@@ -16,6 +19,12 @@ def is_structured(kind: object) -> bool:
         or is_named_tuple(kind)
         or is_model(kind)
     )
+
+
+def choices_of(hint: Any) -> tuple[Any, ...]:
+    """The members of a union, or else the hint by itself."""
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
 
 
 def is_row(kind: type) -> bool:

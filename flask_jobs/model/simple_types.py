@@ -2,7 +2,6 @@
 
 import operator
 import types
-import typing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
@@ -10,14 +9,15 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from flask_jobs.model import kinds
+
 _TYPES = (str, int, float, bool, bytes, date, datetime, time, timedelta, Decimal, Path, UUID)
 _BY_NAME = {kind.__name__: kind for kind in (*_TYPES, types.NoneType)}
 
 
 def names_of(hint: Any) -> list[str]:
     """One for each choice of a union. Empty unless all of them are simple."""
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    choices = typing.get_args(hint) if is_union else (hint,)
+    choices = kinds.choices_of(hint)
     is_simple = all(choice in _BY_NAME.values() for choice in choices)
     return [choice.__name__ for choice in choices] if is_simple else []
 

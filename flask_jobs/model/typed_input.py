@@ -32,7 +32,6 @@ _IN_WORDS: dict[object, str] = {
     dict: "a JSON object",
     **dict.fromkeys((list, tuple, set), "a JSON list"),
 }
-_UNIONS = (typing.Union, types.UnionType)
 
 
 def from_json(annotations: Annotations, field: str, given: Any) -> Any:
@@ -52,8 +51,7 @@ def from_json(annotations: Annotations, field: str, given: Any) -> Any:
 
 def from_word(annotation: Annotation, text: str) -> Any:
     """A word of a command line as the first of its annotation's types that it fits."""
-    hint = annotation.hint
-    choices = typing.get_args(hint) if typing.get_origin(hint) in _UNIONS else (hint,)
+    choices = kinds.choices_of(annotation.hint)
     if types.NoneType in choices and text.strip() in ("null", "None"):
         return None
     problems = []
@@ -68,9 +66,8 @@ def from_word(annotation: Annotation, text: str) -> Any:
 
 def describe(hint: Any) -> str:
     """What to type for this annotation."""
-    if typing.get_origin(hint) in _UNIONS:
-        choices = (choice for choice in typing.get_args(hint) if choice is not types.NoneType)
-        return " or ".join(map(describe, choices))
+    if len(choices := kinds.choices_of(hint)) > 1:
+        return " or ".join(describe(choice) for choice in choices if choice is not types.NoneType)
     if typing.get_origin(hint) is Annotated:
         return describe(typing.get_args(hint)[0])
     kind = typing.get_origin(hint) or hint

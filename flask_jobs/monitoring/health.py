@@ -85,7 +85,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     is_unattended = not fleet.available and (
         not _workers_come_and_go(db, mode)
         or bool(late)
-        or _has_late_runs(db, client, ready, paused)
+        or _has_late_runs(db, client.catalog, fleet, ready, paused)
     )
     problems = [
         *([_no_worker(mode)] if is_unattended else []),
@@ -133,16 +133,18 @@ def _workers_come_and_go(db: Transaction, mode: Mode) -> bool:
     return mode is Mode.REQUEST or bool(key_values.get(db, key_values.TICKED))
 
 
-def _has_late_runs(db: Transaction, client: Client, ready: list[Lane], paused: Pauses) -> bool:
+def _has_late_runs(
+    db: Transaction, catalog: Catalog, fleet: Fleet, ready: list[Lane], paused: Pauses
+) -> bool:
     """Whether some run has needed a worker for `LATE_AFTER`, and none has come."""
-    catalog, long_ago = client.catalog, db.now - LATE_AFTER
+    long_ago = db.now - LATE_AFTER
     for lane in catalog.unpaused([*ready, *due_runs.unpromoted(db, long_ago)], paused):
         if (since := stalls.free_since(lane, catalog, paused)) >= long_ago:
             continue
         # A tick may have left it, behind a backlog or a limit. Then it waits for the next minute's.
         if workers.last_left_by_tick(db, lane) < max(since, long_ago - _TICKS_EVERY):
             return True
-    dead_holders = claims.holders(db) - {worker.id for worker in workers.live(db)}
+    dead_holders = claims.holders(db) - {worker.id for worker in fleet.workers}
     return bool(dead_holders) or fan_outs.any_left_since(db, long_ago)
 
 

@@ -70,11 +70,11 @@ class Presenter:
             "id": record.id,
             "job": run.job,
             "state": record.state.value,
-            "name": self.text(run, record.name),
+            "name": self._label(run, record.name),
             "queue": record.queue,
             "priority": record.priority,
-            "category": self.text(run, record.category),
-            "key": self.text(run, record.key),
+            "category": self._label(run, record.category),
+            "key": self._label(run, record.key),
             "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
@@ -98,7 +98,7 @@ class Presenter:
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
         awaited = self._client.database.read(dependencies.prerequisites_of, run.id, _LINKS_SHOWN)
-        self._latest_steps(run)  # First, so that the steps' secrets are masked in all that follows.
+        latest = self._latest_steps(run)  # First, so that their secrets are masked in what follows.
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
@@ -106,7 +106,7 @@ class Presenter:
             "message_count": run.record.message_count,
             "starts_after": self.links(awaited),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
-            "steps": self.steps(run),
+            "steps": [self._step(run, step) for step in latest],
             "failed_at_step": run.record.at_step if run.finished else None,
             "waits_at_step": run.record.at_step if run.record.is_waiting else None,
             "notifications": self._notifications(run),
@@ -116,7 +116,8 @@ class Presenter:
         """What a link to each of these runs says."""
         found = self._client.database.read(search.in_full, ids) if ids else []
         return [
-            own_fields(r, "id", "job", "stage") | {"name": self.text(Run(self._client, r), r.name)}
+            own_fields(r, "id", "job", "stage")
+            | {"name": self._label(Run(self._client, r), r.name)}
             for r in reversed(found)
         ]
 
@@ -131,14 +132,6 @@ class Presenter:
         """The counts of its latest gather."""
         gathers = self._client.database.read(steps.gathers, [run.id])
         return _counts(max(gathers, key=lambda gather: gather.number)) if gathers else None
-
-    def text(self, run: Run, text: str | None) -> str | None:
-        """A label of the run's, or another text about it, without its secrets."""
-        return text and self._masker(run)(text)
-
-    def steps(self, run: Run) -> list[dict[str, Any]]:
-        """The run's latest steps."""
-        return [self._step(run, step) for step in self._latest_steps(run)]
 
     def arguments(self, run: Run) -> dict[str, Any]:
         args, kwargs = codec.decode(run.record.arguments)
@@ -205,6 +198,9 @@ class Presenter:
         shown = [plain(value, masker, name) for name, value in named]
         return {"args": shown, "kwargs": plain(kwargs, masker)}
 
+    def _label(self, run: Run, text: str | None) -> str | None:
+        return text and self._masker(run)(text)
+
     def _masker(self, run: Run) -> Masker:
         if run.id not in self._maskers:
             self._maskers[run.id] = masks.masker_of(run.record, self._job(run.record.job))
@@ -245,7 +241,7 @@ class Presenter:
         """The notifications that the run has not read yet."""
         return [
             {
-                "topic": self.text(run, unread.topic),
+                "topic": self._label(run, unread.topic),
                 "at": iso(unread.at),
                 "value": self._unless_sensitive(run, codec.decode(unread.value), unread.topic),
             }

@@ -79,9 +79,10 @@ def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
 
 def _why_not_later(db: Transaction, run: RunRecord) -> str | None:
     """What would keep the run from starting once it is ready, although workers are live."""
-    is_held_event = run.stage == Stage.BLOCKED and run.event and not run.claims
+    if run.stage == Stage.BLOCKED and run.event and not run.claims:
+        return None  # A held event's own reason says what it lacks.
     fleet = Fleet(db)
-    return fleet.why_none_is_eligible(run) if fleet.available and not is_held_event else None
+    return fleet.why_none_is_eligible(run) if fleet.available else None
 
 
 def _why_not_taken(db: Transaction, run: RunRecord) -> Reason:
