@@ -14,7 +14,7 @@ from flask_jobs import loaded
 
 _THREAD_PREFIX = "jobs-"
 
-_worker_threads: set[int | None] = set()
+_worker_threads: list[threading.Thread] = []
 
 
 def are_threads() -> bool:
@@ -81,8 +81,7 @@ def threadsafe_caller() -> Callable[..., object]:
 def _note_worker_threads() -> None:
     global _worker_threads
     if are_threads():
-        named = (t for t in threading.enumerate() if t.name.startswith(_THREAD_PREFIX))
-        _worker_threads = {thread.ident for thread in named}
+        _worker_threads = [t for t in threading.enumerate() if t.name.startswith(_THREAD_PREFIX)]
 
 
 def _park_worker_threads() -> None:
@@ -95,13 +94,19 @@ def _park_worker_threads() -> None:
     if not are_threads():
         return
     gevent, greenlet = sys.modules["gevent"], sys.modules["greenlet"]
-    inherited = _worker_threads - {threading.get_ident()}  # gevent's ident is the greenlet's id.
+    # gevent's ident is the greenlet's id. A thread that has yet to begin has none.
+    inherited = {thread.ident for thread in _worker_threads} - {threading.get_ident()}
+    starting = [thread for thread in _worker_threads if thread.ident is None]
     earlier = greenlet.gettrace()
+
+    def is_inherited(target: Any) -> bool:
+        thread = getattr(getattr(target, "_run", None), "__self__", None)
+        return id(target) in inherited or any(thread is each for each in starting)
 
     def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
         if earlier:
             earlier(event, greenlets)
-        while id(greenlets[1]) in inherited:
+        while is_inherited(greenlets[1]):
             gevent.get_hub().switch()
 
     greenlet.settrace(on_switch)

@@ -1,6 +1,7 @@
 """What a running job may do to its worker, and what others can see of it and do to it."""
 
 import socket
+import sys
 
 import pytest
 
@@ -177,6 +178,24 @@ FORKING = """
         sleeper.join()
         return [child.exitcode, sleeper.exitcode]
 """
+
+
+FORK_AS_A_THREAD_STARTS = """
+from gevent import monkey; monkey.patch_all()
+import os, threading, gevent
+import flask_jobs.greenlets
+
+thread = threading.Thread(target=lambda: os.write(1, b"ran"), name="jobs-test")
+gevent.spawn(thread.start)
+pid = gevent.spawn(os.fork).get()  # The thread has been spawned, and has not begun.
+gevent.sleep(0.1)
+os.waitpid(pid, 0) if pid else os._exit(0)
+"""
+
+
+def test_under_gevent_a_fork_does_not_begin_a_thread_that_was_starting(spawn):
+    process = spawn([sys.executable, "-c", FORK_AS_A_THREAD_STARTS])
+    assert (process.wait(), process.output) == (0, "ran")
 
 
 @pytest.mark.parametrize("name", ["gunicorn-gthread", "gunicorn-gevent"])
