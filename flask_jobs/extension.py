@@ -17,6 +17,7 @@ from flask_jobs.client.queues import Queues
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
+from flask_jobs.compat import alembic
 from flask_jobs.decorators import Decorators
 from flask_jobs.execution import origin
 from flask_jobs.hosts import servers, standalone
@@ -28,7 +29,6 @@ from flask_jobs.registry.hooks import as_enqueue_hook, as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.startup_check import refuse_ciphertext
-from flask_jobs.store import alembic
 from flask_jobs.store.location import choose_database, remember_engine
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from flask_jobs import greenlets, stack
+from flask_jobs.compat import greenlets, stack
 from flask_jobs.model.text import where_raised
 
 P = ParamSpec("P")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.model import codec
 from flask_jobs.model.errors import WrongDatabase
 from flask_jobs.registry.registry import Registry

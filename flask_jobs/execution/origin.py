@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from flask import Flask
 from flask.cli import find_app_by_string, find_best_app, prepare_import
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 _MADE_UP_NAMES = ("uwsgi_file_", "_mod_wsgi_")

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from flask_jobs import loaded, shared_loop
+from flask_jobs import shared_loop
+from flask_jobs.compat import loaded
 
 _of_this_run: ContextVar[defaultdict[object, SimpleNamespace] | None]
 _of_this_run = ContextVar("flask_jobs.sessions", default=None)

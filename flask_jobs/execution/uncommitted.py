@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import Flask, current_app, g, has_app_context
 
-from flask_jobs import loaded
+from flask_jobs.compat import loaded
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.store.location import engines_of
 

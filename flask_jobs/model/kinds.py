@@ -6,7 +6,7 @@ import typing
 from enum import Enum
 from typing import Any
 
-from flask_jobs import loaded
+from flask_jobs.compat import loaded
 
 
 def is_structured(kind: object) -> bool:

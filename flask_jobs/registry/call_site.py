@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.log import logger
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
-from flask_jobs import loaded, signals
+from flask_jobs import signals
 from flask_jobs.client import tracing
 from flask_jobs.client.client import Client, client_of, current_client
 from flask_jobs.client.enqueuing import meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
+from flask_jobs.compat import loaded
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.log import logger
 
 _RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)

@@ -183,7 +183,7 @@ FORKING = """
 FORK_AS_A_THREAD_STARTS = """
 from gevent import monkey; monkey.patch_all()
 import os, threading, gevent
-import flask_jobs.greenlets
+import flask_jobs.compat.greenlets
 
 thread = threading.Thread(target=lambda: os.write(1, b"ran"), name="jobs-test")
 gevent.spawn(thread.start)

@@ -8,7 +8,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.hosts.servers import exits
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.recycling import Recycling

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.hosts.servers.server import Server
 from flask_jobs.log import logger
 

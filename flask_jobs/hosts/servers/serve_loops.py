@@ -7,7 +7,7 @@ import threading
 
 from werkzeug.serving import is_running_from_reloader
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.hosts.servers import exits, granian, listening, polling, uvicorn, waitress, werkzeug
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.server import Server

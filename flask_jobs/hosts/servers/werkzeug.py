@@ -6,7 +6,7 @@ from types import FrameType
 
 from werkzeug.serving import is_running_from_reloader
 
-from flask_jobs import stack
+from flask_jobs.compat import stack
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.server import Server, unique_start_id
 

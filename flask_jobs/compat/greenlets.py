@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from flask_jobs import loaded
+from flask_jobs.compat import loaded
 
 _THREAD_PREFIX = "jobs-"
 
