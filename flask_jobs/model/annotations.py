@@ -5,6 +5,7 @@ loaded only for an annotation that needs it.
 """
 
 import inspect
+import sys
 import types
 import typing
 import weakref
@@ -20,6 +21,20 @@ from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.text import first_line
 
 Call = tuple[list[Any], dict[str, Any]]
+
+_LAZILY: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _LAZILY = {"annotation_format": Format.FORWARDREF}
+
+
+def read_signature(function: Callable[..., Any], *, follow_wrapped: bool = True) -> Signature:
+    """Use this instead of `inspect.signature`, which evaluates the annotations from Python 3.14.
+
+    They may name a class that is defined later, or that only a type checker imports.
+    """
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **_LAZILY)
 
 
 class Annotation:
@@ -184,10 +199,9 @@ def result_of(function: Callable[..., Any]) -> Annotation:
     if not inspect.isfunction(function):
         return _ANY
     if function not in _results:
-        hint = Any
-        with suppress(NameError):  # From Python 3.14, annotations are evaluated only now.
-            hint = function.__annotations__.get("return", Any)
-        _results[function] = Annotation(hint, function.__globals__)
+        result = Annotations(read_signature(function), function.__globals__).result
+        # Only the type is kept: a forward reference would keep its function alive.
+        _results[function] = Annotation(result.hint)
     return _results[function]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from flask_jobs.model import validators
+from flask_jobs.model.annotations import read_signature
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
@@ -58,7 +59,7 @@ class Definition(JobInfo):
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{target!r} is a generator: calling it would not run its body.")
         signature, is_plain = signature_of(function), not inspect.ismethod(function)
-        takes_self = next(iter(inspect.signature(function).parameters), None) == "self" and is_plain
+        takes_self = next(iter(read_signature(function).parameters), None) == "self" and is_plain
         if takes_self and not inspect.isclass(target):
             raise TypeError(
                 f"{target!r} needs an instance. Register a bound method, as in "

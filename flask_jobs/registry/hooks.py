@@ -11,6 +11,7 @@ from contextlib import (
 from inspect import Parameter
 from typing import Any, Generic, TypeVar
 
+from flask_jobs.model.annotations import read_signature
 from flask_jobs.registry.call_site import CallSite
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def as_enqueue_hook(given: Callable[..., Any]) -> EnqueueHook:
     if inspect.iscoroutinefunction(given) or inspect.isgeneratorfunction(given):
         raise TypeError(f"before_enqueue needs a plain def: calling {given!r} would not run it.")
     try:
-        inspect.signature(given).bind("job", {})
+        read_signature(given).bind("job", {})
     except TypeError:
         raise TypeError(f"before_enqueue needs {given!r} to take (job, meta).") from None
     return given
@@ -73,7 +74,7 @@ def as_wrapper(given: Callable[..., Any]) -> Wrapper:
 
 def _takes_run(function: Callable[..., Any]) -> bool:
     """An optional parameter, such as `locale="en"`, is not for the run unless it is called so."""
-    first = next(iter(inspect.signature(function).parameters.values()), None)
+    first = next(iter(read_signature(function).parameters.values()), None)
     if first is None or first.kind not in _POSITIONAL:
         return False
     return first.default is Parameter.empty or first.name == "run"

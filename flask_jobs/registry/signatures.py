@@ -5,6 +5,8 @@ from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
 
+from flask_jobs.model.annotations import read_signature
+
 _STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -14,8 +16,8 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         return without_first(signature_of(function.__func__))
     is_wrapper = inspect.isfunction(function) and not hasattr(function, "__signature__")
     if not (is_wrapper and (wrapped := getattr(function, "__wrapped__", None))):
-        return inspect.signature(function)
-    return _passed_through(inspect.signature(function, follow_wrapped=False), signature_of(wrapped))
+        return read_signature(function)
+    return _passed_through(read_signature(function, follow_wrapped=False), signature_of(wrapped))
 
 
 def without_first(signature: Signature) -> Signature:
