@@ -111,11 +111,6 @@ class Database(ABC):
     def finish_migrations(self) -> None:
         """Do their slow parts, or wait for another process that is doing them."""
         for version, migration in self.read(migrations.unfinished).items():
-            for number, backfill in enumerate(migration.backfills):
-                began = time.monotonic()
-                while self.write(backfill.do_batch, f"backfill {version}.{number}"):
-                    time.sleep(time.monotonic() - began)  # Leave others half of the time.
-                    began = time.monotonic()
             for index in migration.indexes:
                 while not self._build_index(index):
                     time.sleep(1)

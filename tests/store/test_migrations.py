@@ -9,7 +9,7 @@ import pytest
 from flask_jobs import DatabaseError, JobScheduler
 from flask_jobs.model.parameters import FORMAT
 from flask_jobs.store import migrations
-from flask_jobs.store.migrations import MIGRATIONS, Backfill, Index, Migration
+from flask_jobs.store.migrations import MIGRATIONS, Index, Migration
 from tests.support.waiting import wait_until
 
 
@@ -126,45 +126,42 @@ def test_the_format_is_that_of_the_last_migration():
 COLOURS = Migration(
     ["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"],
     usable_from=1,
-    backfills=[Backfill("colour = 'red'", "priority = 1")],
     indexes=[Index("runs_by_colour", "flask_jobs.runs (colour, id) WHERE colour IS NOT NULL")],
 )
 
 
-def progress(database):
-    """How many runs `COLOURS` has changed, and whether its index can be used."""
+def has_index(database):
+    """Whether the index of `COLOURS` can be used."""
     index = {
         "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'flask_jobs_runs_by_colour'",
         "postgresql": """SELECT 1 FROM pg_index JOIN pg_class ON oid = indexrelid
             WHERE relname = 'flask_jobs_runs_by_colour' AND indisvalid""",
     }[database.kind]
-    red = "SELECT count(*) FROM flask_jobs.runs WHERE colour = 'red'"
-    return database.read(lambda db: (db.value(red), bool(db.rows(index))))
+    return database.read(lambda db: bool(db.rows(index)))
 
 
 def test_a_new_database_gets_its_indexes_at_once(connect, monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
     database = connect()
-    assert (progress(database), database.read(migrations.unfinished)) == ((0, True), {})
+    assert (has_index(database), database.read(migrations.unfinished)) == (True, {})
 
 
 def test_enqueuing_waits_for_no_slow_part_and_workers_finish_those(
     jobs, make_app, database_url, start_worker, monkeypatch
 ):
     job = jobs.job(repr).using(delay="1h")
-    for priority in (1, 0):
-        job.using(priority=priority).enqueue_many([(0,)] * 2500)
+    job.enqueue(0)
     monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
     apps = [make_app(database_url) for _ in range(3)]
     database = apps[0].extensions["jobs"].database
     with apps[0].app_context():
         job.enqueue(1)
-    assert progress(database) == (0, False)
+    assert not has_index(database)
 
     for app in apps:
         start_worker(app)
     wait_until(lambda: not database.read(migrations.unfinished))
-    assert progress(database) == (2500, True)
+    assert has_index(database)
 
 
 def test_on_postgresql_an_index_outlasts_timeouts_and_a_cut_and_holds_up_no_writer(
@@ -193,7 +190,7 @@ def test_on_postgresql_an_index_outlasts_timeouts_and_a_cut_and_holds_up_no_writ
         postgres.execute(f"SELECT pg_terminate_backend({pid})")
         assert isinstance(cut.exception(30), DatabaseError)
     database.finish_migrations()
-    assert progress(database) == (0, True)
+    assert has_index(database)
 
 
 def test_on_postgresql_a_migration_that_waits_for_a_table_holds_up_no_writer(

@@ -2,8 +2,8 @@
 
 A migration only adds, so that the previous release keeps working beside it during a deploy. It has
 a quick part, which is one transaction and comes before the new release uses the database, and a
-slow part for whatever takes longer the more runs there are. A worker does that in the background,
-so the new code must work, if more slowly, until it is done.
+slow part, its indexes, which take longer the more runs there are. A worker builds those in the
+background, so the new code must work, if more slowly, until they exist.
 """
 
 import uuid
@@ -11,10 +11,10 @@ import uuid
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.store import key_values
 from flask_jobs.store.migrations import v1, v2
-from flask_jobs.store.migrations.steps import Backfill, Index, Migration
+from flask_jobs.store.migrations.steps import Index, Migration
 from flask_jobs.store.transaction import Transaction
 
-__all__ = ["MIGRATIONS", "Backfill", "Index", "Migration"]
+__all__ = ["MIGRATIONS", "Index", "Migration"]
 
 MIGRATIONS = [Migration(v1.STATEMENTS, usable_from=1), v2.MIGRATION]
 
@@ -61,7 +61,7 @@ def apply(db: Transaction, label: str) -> None:
         if not done:  # New tables are empty, so nothing is slow.
             for index in migration.indexes:
                 db.rows(index.statement())
-        elif migration.indexes or migration.backfills:
+        elif migration.indexes:
             key_values.put(db, _unfinished_key(version), "")
         statement = "UPDATE flask_jobs.version SET version = :version, usable_from = :usable_from"
         db.rows(statement, version=version, usable_from=migration.usable_from)
