@@ -46,6 +46,11 @@ def signals_for(changed: Sequence[RunRecord], new: Sequence[RunRecord] = ()) -> 
     return found
 
 
+def name_of(signal: Signal) -> str:
+    """The name by which an app imports it."""
+    return getattr(signal, "name", "").replace("-", "_")
+
+
 def send_signal(app: Flask, signal: Signal, /, **arguments: Any) -> None:
     """Call each receiver in an app context. One that fails is logged, and harms nothing."""
     if signal.is_muted or not signal.receivers:
@@ -57,7 +62,7 @@ def send_signal(app: Flask, signal: Signal, /, **arguments: Any) -> None:
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
                     _finish(app, result)
         except (Exception, SystemExit):
-            logger.exception("The receiver %r of %s failed.", receiver, getattr(signal, "name", ""))
+            logger.exception("The receiver %r of %s failed.", receiver, name_of(signal))
 
 
 def _finish(app: Flask, receiving: Coroutine[Any, Any, Any]) -> None:

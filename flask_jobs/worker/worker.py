@@ -132,6 +132,8 @@ class Worker:
 
     def sign_off(self) -> None:
         """Leave the list of workers. With attempts still going, the lease is left to lapse."""
+        if self.is_stopping or self._signals.has_waiting:
+            self._signals.give_up()
         if self._heartbeat.record.seen_at and not self.is_busy:
             with suppress(DatabaseError):
                 self._heartbeat.sign_off()
@@ -282,13 +284,22 @@ class Worker:
 
     def _end_threads(self) -> None:
         self._pool.end_threads()
-        self._signals.end_thread()
         if background := self._background:
             self._background = None
             background.end(timeout=0.5 if self.is_stopping else 30)
+        self._finish_signals()
         if background and not self.is_stopping:
             with suppress(DatabaseError):
                 self._heartbeat.beat(activity=Activity.RESTING.value)
+
+    def _finish_signals(self) -> None:
+        """Some may be left if the database ended the loop, or maintenance has just sent one."""
+        while self._signals.is_busy and time.monotonic() < self._interrupt_at + STOP_GRACE:
+            self._signals.ensure_thread()
+            time.sleep(_SLEEP_BEFORE_RETURNING)
+        if self.is_stopping:
+            self._signals.give_up()
+        self._signals.end_thread()
 
     @property
     def _queues(self) -> Sequence[str] | None:
