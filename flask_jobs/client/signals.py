@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from blinker import Signal
 from flask import Flask, current_app, has_app_context
 
-from flask_jobs import shared_loop, signals
+from flask_jobs import instrumentation, shared_loop, signals
 from flask_jobs.log import logger
 from flask_jobs.model.runs import MessageRecord, RunRecord, Stage
 
@@ -58,7 +58,7 @@ def send_signal(app: Flask, signal: Signal, /, **arguments: Any) -> None:
     is_current = has_app_context() and current_app._get_current_object() is app  # type: ignore[attr-defined]
     for receiver in signal.receivers_for(app):
         try:
-            with nullcontext() if is_current else app.app_context():
+            with instrumentation.resumed(), nullcontext() if is_current else app.app_context():
                 if inspect.iscoroutine(result := receiver(app, **_wanted(receiver, arguments))):
                     _finish(app, result)
         except (Exception, SystemExit):

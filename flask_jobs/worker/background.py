@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from flask_jobs import instrumentation
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store.database import Database
@@ -117,6 +118,7 @@ class BackgroundThreads:
             if self._ended.wait(_MIGRATE_AGAIN_AFTER):
                 return
 
+    @instrumentation.suppressed()
     def _listen(self, database: Database, wake: Callable[[], None]) -> None:
         while not self._ended.is_set():
             try:
@@ -126,6 +128,7 @@ class BackgroundThreads:
                 self._ended.wait(_LISTEN_AGAIN_AFTER)
 
 
+@instrumentation.suppressed()
 def _try(errors: ErrorLog, *tasks: Callable[[], None]) -> bool:
     """Whether all went well. One that fails does not keep the others from their turn."""
     went_well = True

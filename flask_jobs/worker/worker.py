@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from flask_jobs import instrumentation
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import ErrorLog
@@ -130,6 +131,7 @@ class Worker:
         """The lanes that it may take from, as of its last poll."""
         return self._poller.eligible_lanes
 
+    @instrumentation.suppressed()
     def sign_off(self) -> None:
         """Leave the list of workers. With attempts still going, the lease is left to lapse."""
         if self.is_stopping or self._signals.has_waiting:
@@ -250,6 +252,7 @@ class Worker:
         self._pool.note_room(capacities)
         return capacities
 
+    @instrumentation.suppressed()
     def _try_turn(self, stays: bool) -> None:
         try:
             self._turn(stays)
@@ -282,6 +285,7 @@ class Worker:
             self._wakeups.get(timeout=max(0, seconds))
             self._poller.expect_runs()
 
+    @instrumentation.suppressed()
     def _end_threads(self) -> None:
         self._pool.end_threads()
         if background := self._background:
