@@ -5,17 +5,49 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
 
+from flask_jobs import sentry_events
 from flask_jobs.masking import MASK, mask
+from flask_jobs.model.text import where_raised
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
 """Every app that is set up. A record from outside any app context goes to all their loggers."""
+
+
+class _Subject(NamedTuple):
+    """The run that our records are about."""
+
+    get_masker: Callable[[], Callable[[str], str]]
+    is_sensitive: bool
+
+
+_subject: ContextVar[_Subject | None] = ContextVar("flask_jobs.log_subject", default=None)
+
+
+@contextmanager
+def about_run(
+    get_masker: Callable[[], Callable[[str], str]], *, is_sensitive: bool
+) -> Iterator[None]:
+    """Inside, our records show none of a run's secrets.
+
+    If it is sensitive they show no exception's text either, and no event that Sentry captures has
+    local variables.
+    """
+    outer = _subject.get()
+    token = _subject.set(_Subject(get_masker, is_sensitive or bool(outer and outer.is_sensitive)))
+    try:
+        without_variables = sentry_events.edited_by(sentry_events.drop_variables)
+        with without_variables if is_sensitive else nullcontext():
+            yield
+    finally:
+        _subject.reset(token)
 
 
 class Logger(logging.Logger):
@@ -32,19 +64,45 @@ class Logger(logging.Logger):
     def isEnabledFor(self, level: int) -> bool:
         return level > self.manager.disable and level >= self._real.getEffectiveLevel()
 
-    def handle(
-        self,
-        record: logging.LogRecord,
-        app: Flask | None = None,
-        masker: Callable[[str], str] = mask,
-    ) -> None:
+    def handle(self, record: logging.LogRecord, app: Flask | None = None) -> None:
         outlet = logging.Logger(self.name)  # Error trackers hook into its `callHandlers`.
         outlet.handlers = [_Delivery(self._real, app)]
+        subject = _subject.get()
         with suppress(Exception):  # Logging must never cost a run its outcome.
+            masker = subject.get_masker() if subject else mask
+            if subject and subject.is_sensitive and record.exc_info and record.exc_info[1]:
+                record.exc_text, record.exc_info = where_raised(record.exc_info[1]), None
             if mask_record(record, masker):
                 record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
-                outlet.callHandlers(record)
+                with sentry_events.edited_by(partial(_clean_event, subject, masker)):
+                    _call_handlers(outlet, record)
+
+
+def _clean_event(
+    subject: _Subject | None, masker: Callable[[str], str], event: sentry_events.Event
+) -> None:
+    sentry_events.drop_our_variables(event)
+    if subject is None:  # In a worker's own fault, even a driver's frames hold the data of runs.
+        sentry_events.drop_variables(event)
+    elif subject.is_sensitive:
+        event.pop("breadcrumbs", None)
+    sentry_events.mask(event, masker)
+
+
+class _HiddenError(Exception):
+    """Stands in for the exception that is being handled, while a record that omits it is logged."""
+
+
+def _call_handlers(outlet: logging.Logger, record: logging.LogRecord) -> None:
+    """A handler that fails prints the exception that is being handled too, with no masks."""
+    if record.exc_info or sys.exception() is None:
+        outlet.callHandlers(record)
+        return
+    try:
+        raise _HiddenError from None
+    except _HiddenError:
+        outlet.callHandlers(record)
 
 
 def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:

@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import message_from
 from flask_jobs.client.signals import RunSignal, send_signal, signals_for
+from flask_jobs.log import about_run
+from flask_jobs.masking import Masker
+from flask_jobs.model.masks import masker_of
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.store import fan_out_batches, fan_outs
 
@@ -23,7 +27,12 @@ def after_commit(
 def send_run_signals(client: Client, run_signals: Iterable[RunSignal]) -> None:
     for signal, run, message in run_signals:
         more = {"message": message_from(message)} if message else {}
-        send_signal(client.app, signal, run=client.handle(run), **more)
+        with about_run(partial(_masker_of, client, run), is_sensitive=run.sensitive):
+            send_signal(client.app, signal, run=client.handle(run), **more)
+
+
+def _masker_of(client: Client, run: RunRecord) -> Masker:
+    return masker_of(run, client.catalog.jobs.get(run.job))
 
 
 def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> dict[str, str]:

@@ -2,19 +2,19 @@
 
 import logging
 import random
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
-from traceback import walk_tb
+from traceback import extract_tb
 
 from flask_jobs.client.client import Client
 from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.journal import WorkflowError
-from flask_jobs.log import logger
-from flask_jobs.masking import mask
+from flask_jobs.log import about_run, logger
+from flask_jobs.masking import Masker
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed, StepFailed
-from flask_jobs.model.masks import HIDDEN
+from flask_jobs.model.masks import HIDDEN, masker_of
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error, where_raised
 from flask_jobs.timing import format_duration
@@ -68,7 +68,7 @@ def log_outcome(
     client: Client,
     outcome: Outcome,
     error: BaseException | None = None,
-    masker: Callable[[str], str] = mask,
+    masker: Masker | None = None,
 ) -> None:
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     is_final = outcome.ending in _FAILURES and outcome.retry_in is None
@@ -76,21 +76,29 @@ def log_outcome(
 
     def log(level: int) -> None:
         if logger.isEnabledFor(level):
-            logger.handle(_log_record(level, outcome, error), client.app, masker)
+            logger.handle(_log_record(level, outcome, error), client.app)
 
-    if is_final:
-        with tracing.reporting(client, outcome.run, outcome.error or "", error):
-            log(logging.ERROR)
-    else:
-        log(logging.INFO if is_routine else logging.WARNING)
+    with _about(client, outcome.run, masker):
+        if is_final:
+            with tracing.reporting(client, outcome.run, outcome.error or "", error):
+                log(logging.ERROR)
+        else:
+            log(logging.INFO if is_routine else logging.WARNING)
 
 
 def log_failure(client: Client, run: RunRecord) -> None:
     """For a run that has failed with no worker to see it, as after too many crashes."""
-    with tracing.reporting(client, run, run.error or "", None):
+    with _about(client, run), tracing.reporting(client, run, run.error or "", None):
         logger.error(
             f"Run %s of {_escaped_job(run)} has failed: %s", run.id, run.error, extra=_extra(run)
         )
+
+
+def _about(
+    client: Client, run: RunRecord, masker: Masker | None = None
+) -> AbstractContextManager[None]:
+    job = client.catalog.jobs.get(run.job)
+    return about_run(lambda: masker or masker_of(run, job), is_sensitive=run.sensitive)
 
 
 def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> logging.LogRecord:
@@ -114,8 +122,9 @@ def _log_record(level: int, outcome: Outcome, error: BaseException | None) -> lo
 def _place_of(error: BaseException | None) -> tuple[str, int]:
     if isinstance(error, StepFailed):
         error = error.__cause__ or error
-    frames = list(walk_tb(error.__traceback__ if error is not None else None))
-    return (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else (__file__, 0)
+    for place in extract_tb(error.__traceback__ if error is not None else None, limit=-1):
+        return place.filename, place.lineno or 0
+    return __file__, 0
 
 
 def _escaped_job(run: RunRecord) -> str:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from flask_jobs.client.client import Client
 from flask_jobs.execution.claim import Claim
-from flask_jobs.log import logger
+from flask_jobs.log import about_run, logger
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Snooze
@@ -23,7 +23,8 @@ _UNTRACED = nullcontext(Spans())
 
 def attempt(claim: Claim) -> AbstractContextManager[Spans]:
     """Pass what it yields to `end`."""
-    return _attempt(claim) if claim.client.registry.tracers else _UNTRACED
+    # Sentry may be watching a sensitive run although the app has not called `use_sentry`.
+    return _attempt(claim) if claim.client.registry.tracers or claim.run.sensitive else _UNTRACED
 
 
 def headers(client: Client) -> Headers:
@@ -86,6 +87,7 @@ def _attempt(claim: Claim) -> Iterator[Spans]:
     if run.schedule:
         attributes["flask_jobs.schedule"] = run.schedule
     with ExitStack() as stack:
+        stack.enter_context(about_run(lambda: claim.masker, is_sensitive=run.sensitive))
         span = Spans()
         try:
             _enter(stack, claim.client, run, claim.masker, claim.outer_span)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import sentry_sdk
@@ -14,6 +13,7 @@ from sentry_sdk.scope import (
 )
 from sentry_sdk.utils import event_from_exception
 
+from flask_jobs import sentry_events
 from flask_jobs.masking import Masker
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.failures import pattern_of
@@ -26,10 +26,6 @@ _OPERATIONS = {
     SpanKind.PROCESS: "queue.process",
     SpanKind.STEP: "function",
 }
-_WITH_DATA = ("exception", "threads", "stacktrace", "breadcrumbs", "extra", "logentry", "message")
-"""The parts of an event that a job's data can get into."""
-_APP_DATA = ("vars", "extra", "data", "params")
-"""Beneath these, the keys too come from the app and not from the SDK."""
 
 
 class SentryTracer(Tracer):
@@ -90,12 +86,7 @@ class _Span(NamedTuple):
 
 
 def _without_our_variables(event: Any, hint: Any) -> Any:
-    """Drop the variables of our own frames, which hold the arguments of all a worker's runs."""
-    if str(event.get("logger")).startswith("flask_jobs"):
-        _prevent_added_stack(event)
-    for frame in _frames(event):
-        if str(frame.get("module")).startswith("flask_jobs."):
-            frame.pop("vars", None)
+    sentry_events.drop_our_variables(event)
     return event
 
 
@@ -104,21 +95,14 @@ def _clean(run: RunRecord, masker: Masker, event: Any, hint: Any) -> Any:
     if record and record.name == "flask_jobs" and hasattr(record, "run_id"):
         return None  # The logging integration would repeat what `report` sends.
     event["transaction"] = run.job
-    _prevent_added_stack(event)
     if run.sensitive:
         _hide_data(event)
-    return event | _masked({part: event[part] for part in _WITH_DATA if part in event}, masker)
-
-
-def _prevent_added_stack(event: Any) -> None:
-    """Give the event an empty stack, or the SDK adds one later, with its variables unmasked."""
-    if not event.keys() & {"exception", "stacktrace", "threads"}:
-        event["threads"] = {"values": []}
+    sentry_events.mask(event, masker)
+    return event
 
 
 def _hide_data(event: Any) -> None:
-    for frame in _frames(event):
-        frame.pop("vars", None)
+    sentry_events.drop_variables(event)
     for raised in event.get("exception", {}).get("values", ()):
         raised["value"] = HIDDEN
     for part in ("breadcrumbs", "extra"):
@@ -127,21 +111,3 @@ def _hide_data(event: Any) -> None:
         event["message"] = HIDDEN
     if logged := event.get("logentry"):  # Without parameters, the data is in the template.
         event["logentry"] = {"message": logged.get("message") if logged.get("params") else HIDDEN}
-
-
-def _frames(event: Any) -> Iterator[Any]:
-    parts = (event.get(part, {}).get("values", ()) for part in ("exception", "threads"))
-    for holder in chain([event], *parts):
-        yield from holder.get("stacktrace", {}).get("frames", ())
-
-
-def _masked(value: Any, masker: Masker, *, masks_keys: bool = False) -> Any:
-    if isinstance(value, dict):
-        masked = {}
-        for key, item in value.items():
-            shown = masker(str(key)) if masks_keys else key
-            masked[shown] = _masked(item, masker, masks_keys=masks_keys or key in _APP_DATA)
-        return masked
-    if isinstance(value, list | tuple):
-        return [_masked(item, masker, masks_keys=masks_keys) for item in value]
-    return masker(value) if isinstance(value, str) else value

@@ -16,6 +16,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, name_of, send_signal
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.log import logger
+from flask_jobs.model.text import where_raised
 
 _HUNG_AFTER = 5.0
 """Seconds after which a receiver is left behind, and a new thread sends the later signals."""
@@ -130,8 +131,9 @@ class SignalSender:
                     send_signal(self._client.app, one.signal, **one.arguments)
                 else:
                     send_run_signals(self._client, [one])
-            except BaseException:  # Nothing that a receiver raises may end this thread.
-                logger.exception("A receiver failed.")
+            except BaseException as error:  # noqa: BLE001  No receiver may end this thread.
+                text = "A receiver of %s failed.\n%s"
+                logger.error(text, name_of(one.signal), where_raised(error))
             self._last_sent = time.monotonic()
 
     def _take_next(self) -> RunSignal | AppSignal | None:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 
@@ -5,8 +6,12 @@ import pytest
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
 
-from flask_jobs import current_run
+from flask_jobs import current_run, job_succeeded
+from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.failures import log_failure
+from flask_jobs.log import logger
+from flask_jobs.secrets import MASK
+from tests.support.waiting import wait_until
 
 HUSH = "open" + "sesame"
 
@@ -104,3 +109,112 @@ def test_with_only_the_logging_integration_jobs_do_not_share_a_template(jobs, st
     drain()
     assert len({event["logentry"]["message"] for event in outbox.events}) == 2
     assert {event["extra"]["run_id"] for event in outbox.events} == {run.id for run in runs}
+
+
+def refuse(card):
+    raise ValueError(card)
+
+
+def chained(card):
+    try:
+        refuse(card)
+    except ValueError as error:
+        raise KeyError(card) from error
+
+
+def grouped(card):
+    try:
+        chained(card)
+    except KeyError as error:
+        raise ExceptionGroup(card, [error]) from None
+
+
+def in_a_step(card):
+    current_run.step("charge", chained, card)
+
+
+async def in_a_task(card):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(asyncio.to_thread(refuse, card))
+
+
+def logging_it(card):
+    logging.getLogger("shop").error("No luck.", stack_info=True)
+    sentry_sdk.add_breadcrumb(message=f"trying {card}")
+    refuse(card)
+
+
+@pytest.fixture
+def only_logging(start):
+    """Sentry's logging integration, with no `use_sentry`."""
+    return start(integrations=[LoggingIntegration(event_level=logging.WARNING)])
+
+
+@pytest.mark.parametrize("work", [chained, grouped, in_a_step, in_a_task, logging_it])
+def test_without_use_sentry_a_sensitive_runs_failure_has_none_of_its_data(
+    jobs, only_logging, drain, work
+):
+    run = jobs.job(work, sensitive=True, attempts=2, retry_in=0).enqueue(HUSH)
+    drain()
+    assert HUSH not in json.dumps(only_logging.events)
+    ours = [event for event in only_logging.events if event["logger"] == "flask_jobs"]
+    assert [event["extra"]["run_id"] for event in ours] == [run.id] * 2
+    assert "(hidden: this job is sensitive)" in ours[-1]["logentry"]["formatted"]
+
+
+def test_without_use_sentry_an_ordinary_job_keeps_its_variables_but_no_secret(
+    jobs, only_logging, drain
+):
+    @jobs.job(attempts=1)
+    def login(user, password):
+        both = f"{user} {password}"
+        current_run.step("sign in", lambda text: 1 / 0, both)
+
+    login.enqueue("ada", HUSH)
+    drain()
+    [event] = only_logging.events
+    assert HUSH not in json.dumps(event)
+    assert f"ada {MASK}" in json.dumps(event["exception"])
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "async", "not an Exception"])
+def test_a_receivers_failure_has_no_data_that_the_run_hides(
+    jobs, shop, only_logging, start_worker, caplog, kind, sensitive
+):
+    def receive(sender, run):
+        if kind == "not an Exception":
+            raise GeneratorExit(run.args[0])
+        grouped(run.args[0])
+
+    async def receive_async(sender, run):
+        receive(sender, run)
+
+    job = jobs.job(lambda card, password=None: None, name="charge", sensitive=sensitive)
+    job.enqueue(HUSH, password=None if sensitive else HUSH)
+    with job_succeeded.connected_to(receive_async if kind == "async" else receive, shop):
+        start_worker()
+        wait_until(lambda: only_logging.events)
+    assert "in receive" in caplog.text
+    assert HUSH not in json.dumps(only_logging.events) + caplog.text
+
+
+def test_a_receivers_own_alert_has_none_of_a_sensitive_runs_data(jobs, shop, only_logging, drain):
+    jobs.job(repr, sensitive=True).enqueue(HUSH)
+    with job_succeeded.connected_to(lambda sender, run: sentry_sdk.capture_message("Done"), shop):
+        drain()
+    [event] = only_logging.events
+    assert (event["message"], HUSH in json.dumps(event)) == ("Done", False)
+
+
+def test_a_workers_own_records_have_no_variables(only_logging):
+    def store(arguments):
+        logger.warning("Something is slow.")
+        try:
+            json.loads(arguments)
+        except ValueError as error:
+            ErrorLog("The jobs worker").report(error)
+
+    store(HUSH)
+    assert len(only_logging.events) == 2
+    assert HUSH not in json.dumps(only_logging.events)
