@@ -2,22 +2,31 @@
 
 import copy
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from logging.handlers import MemoryHandler, QueueHandler, QueueListener
+from logging.handlers import MemoryHandler, QueueHandler
+
+from flask_jobs.compat.logging_hook import Verdict, handlers_behind
 
 
 class Verdicts:
     """A filter may count what it sees, so one that logging has asked is not asked again."""
 
-    def __init__(self, handlers: list[logging.Handler]) -> None:
+    def __init__(self, handlers: list[logging.Handler], level: int) -> None:
         self._handlers = handlers
-        self._passed: dict[logging.Handler, bool] = {}
+        self._awaited = {h for h in handlers if level >= h.level and _gives_a_verdict(h)}
+        self._passed: dict[logging.Filterer, bool] = {}
 
-    def watching(self) -> list[logging.Handler]:
-        """The handlers, each of which now notes whether its filters let the record pass."""
-        return [_Watched(handler, self._passed) for handler in self._handlers]
+    @property
+    def are_complete(self) -> bool:
+        return not self._awaited
+
+    def note(self, filterer: logging.Filterer, record: logging.LogRecord, verdict: Verdict) -> None:
+        if filterer in self._awaited:
+            self._awaited.remove(filterer)
+            # Anything else is a changed copy, which `apply` must make again from its own.
+            if verdict is record or not isinstance(verdict, logging.LogRecord):
+                self._passed[filterer] = bool(verdict)
 
     def apply(self, record: logging.LogRecord) -> logging.LogRecord | None:
         """The record as the filters of all handlers leave it, whatever their levels."""
@@ -37,21 +46,19 @@ class Verdicts:
         return None if is_dropped else record
 
 
-class _Watched(logging.NullHandler):
-    def __init__(self, handler: logging.Handler, passed: dict[logging.Handler, bool]) -> None:
-        self.level, self._handler, self._passed = handler.level, handler, passed
+def _gives_a_verdict(handler: logging.Handler) -> bool:
+    """Whether it has filters, and applies them in logging's own way."""
+    is_standard = type(handler).handle is logging.Handler.handle and not _has_own_filter(handler)
+    return is_standard and bool(handler.filters)
 
-    def handle(self, record: logging.LogRecord) -> bool:
-        verdict: object = self._handler.handle(record)
-        # Anything else is a changed copy of the record, or a subclass that does not say.
-        if verdict is record or isinstance(verdict, bool):
-            self._passed[self._handler] = bool(verdict)
-        return True
+
+def _has_own_filter(handler: logging.Handler) -> bool:
+    return type(handler).filter is not logging.Handler.filter
 
 
 def _ask(handler: logging.Handler, record: logging.LogRecord) -> logging.LogRecord | None:
     """Copies of its filters are asked, so that this does not count as a record that they saw."""
-    for each in map(copy.copy, handler.filters):
+    for each in map(copy.copy, [handler] if _has_own_filter(handler) else handler.filters):
         with suppress(Exception):  # Such as one that needs a request.
             verdict = getattr(each, "filter", each)(record)  # type: ignore[operator]
             if not verdict:
@@ -66,8 +73,4 @@ def _with_targets(handler: logging.Handler) -> Iterator[logging.Handler]:
     if isinstance(handler, MemoryHandler) and handler.target:
         yield handler.target
     if isinstance(handler, QueueHandler):
-        # Nothing leads from a queue to its listener, but the listener's thread has both.
-        for thread in threading.enumerate():
-            listener = getattr(getattr(thread, "_target", None), "__self__", None)
-            if isinstance(listener, QueueListener) and listener.queue is handler.queue:
-                yield from listener.handlers
+        yield from handlers_behind(handler)

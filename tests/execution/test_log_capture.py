@@ -1,10 +1,12 @@
 """What a job logs is stored as the app's own filters leave it."""
 
+import copy
 import io
 import logging
 import logging.handlers
 import queue
 import re
+import sys
 
 import pytest
 
@@ -48,6 +50,16 @@ def handler(*filters, level=logging.NOTSET):
     return made
 
 
+class Redacting(logging.StreamHandler):
+    def filter(self, record):
+        return super().filter(record) and redact(record)
+
+
+def silent(*filters):
+    (made := logging.NullHandler()).filters = list(filters)
+    return made
+
+
 @pytest.mark.parametrize(
     "set_up",
     [
@@ -55,11 +67,32 @@ def handler(*filters, level=logging.NOTSET):
         lambda logger: logger.addHandler(handler(redact)),
         lambda logger: logger.addHandler(handler(redact, level=logging.ERROR)),
         lambda logger: logger.addHandler(logging.handlers.MemoryHandler(9, target=handler(redact))),
+        lambda logger: logger.handlers.extend([handler(bool), handler(), handler(redact)]),
+        lambda logger: logger.addHandler(Redacting(io.StringIO())),
+        lambda logger: logger.addHandler(silent(redact)),
     ],
-    ids=["logger", "handler", "handler of a higher level", "handler behind another"],
+    ids=[
+        "logger",
+        "handler",
+        "handler of a higher level",
+        "handler behind another",
+        "last of several",
+        "method of a handler",
+        "handler that never filters",
+    ],
 )
 def test_a_filter_changes_and_drops_what_is_stored(logger, stored, set_up):
     set_up(logger)
+    assert stored() == ["charging [card]", "charging [card]", "kept"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="A filter cannot yet return a record.")
+@pytest.mark.parametrize("is_on_handler", [False, True])
+def test_a_filter_may_return_another_record(logger, stored, is_on_handler):
+    def replace(record):
+        return redact(other := copy.copy(record)) and other
+
+    logger.addHandler(handler(replace)) if is_on_handler else logger.addFilter(replace)
     assert stored() == ["charging [card]", "charging [card]", "kept"]
 
 
