@@ -1,5 +1,6 @@
 """Keeps a mask that an operator was shown from being saved over the argument that it hides."""
 
+import re
 from typing import Any
 
 from flask_jobs.client.client import Client
@@ -8,9 +9,12 @@ from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
-from flask_jobs.monitoring.safe_values import in_order, plain
+from flask_jobs.monitoring.safe_values import in_order
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.schedule import Schedule
+
+_BYTES = re.compile(r"'\([\d,]+ bytes\)'")
+"""What is shown in place of bytes, as `repr` has it."""
 
 
 def with_real_arguments(client: Client, changes: Fields, known: Schedule | None) -> Fields:
@@ -33,6 +37,8 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
                 given = _restored(given, shown[field], real, is_in_place=is_same_job)
             if _has_mask(given):
                 raise InvalidValue(field, f"type the real value in place of {MASK}.")
+            if moved := _BYTES.search(repr(given)):
+                raise InvalidValue(field, f"{moved[0]} stands for a value only where it was shown.")
             if job := client.catalog.jobs.get(job_name):
                 given = typed_input.from_json(job.parameters.annotations, field, given)
             changes[field] = given
@@ -40,16 +46,15 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
 
 
 def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
-    """`given`, with each part that is still as it was `shown` replaced by its `real` value.
+    """`given`, with each part that is still as and where it was `shown` replaced by the `real` one.
 
-    A date or bytes, say, may have moved. A secret is put back only where it was, since under
-    another name or position it might not be masked.
+    A hidden value never moves, since under another name or position it might not be masked.
     """
     if _is_same(given, shown) and (is_in_place or not _has_mask(shown)):
         return real
     # Keys that are masked alike are shown as one, and cannot be told apart.
     if isinstance(given, dict) and isinstance(shown, dict) and len(shown) == len(real):
-        keys = {str(plain(key)): key for key in real}
+        keys = dict(zip(shown, real, strict=True))
         return {
             keys.get(name, name): (
                 _restored(item, shown[name], real[keys[name]], is_in_place=is_in_place)
@@ -60,24 +65,13 @@ def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
         }
     if isinstance(given, list) and isinstance(shown, list):
         is_in_place = is_in_place and len(given) == len(shown)
-        return _restored_items(given, shown, in_order(real), is_in_place=is_in_place)
+        kept = list(map(_is_same, given, shown))
+        # Where several have changed they may have been reordered, and must not swap secrets.
+        return [
+            _restored(*item, is_in_place=is_in_place and (is_kept or kept.count(False) == 1))
+            for is_kept, *item in zip(kept, given, shown, in_order(real), strict=False)
+        ] + given[len(shown) :]
     return given
-
-
-def _restored_items(
-    given: list[Any], shown: list[Any], real: list[Any], *, is_in_place: bool
-) -> list[Any]:
-    kept = {n for n, pair in enumerate(zip(given, shown, strict=False)) if _is_same(*pair)}
-    # Where several have changed they may have been reordered, and must not swap secrets.
-    is_one_edit = len(kept) == len(given) - 1
-    places = {repr(item): n for n, item in enumerate(shown)}
-    items = []
-    for n, item in enumerate(given):
-        was = n if n in kept else places.get(repr(item), n)
-        stays = is_in_place and was == n and (n in kept or is_one_edit)
-        is_new = was >= len(shown)
-        items.append(item if is_new else _restored(item, shown[was], real[was], is_in_place=stays))
-    return items
 
 
 def _is_same(one: Any, other: Any) -> bool:

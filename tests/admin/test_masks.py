@@ -1,13 +1,17 @@
 """What the pages hide, and that hiding it breaks and changes nothing."""
 
 import json
+from contextlib import suppress
 from datetime import date
+from itertools import chain, permutations
 
 import pytest
 
 from flask_jobs import JobScheduler, masking
+from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.monitoring.safe_values import plain
+from flask_jobs.monitoring.unmasking import with_real_arguments
 from flask_jobs.secrets import MASK
 from flask_jobs.store import workers
 
@@ -64,8 +68,6 @@ def test_a_waiting_run_has_a_page_when_an_ordinary_word_was_encrypted(admin, wor
     ("typed", "job", "saved"),
     [
         (["2030-01-01", "(3 bytes)", 1, 2], "echo", [DAY, b"abc", 1, 2]),
-        (["(3 bytes)", 1], "echo", [b"abc", 1]),
-        ([1, "(3 bytes)", "2030-01-01"], "echo", [1, b"abc", DAY]),
         (["2030-01-01", "(3 bytes)", 2], "other", [DAY, b"abc", 2]),
     ],
 )
@@ -75,6 +77,35 @@ def test_untouched_arguments_keep_their_types(admin, jobs, typed, job, saved):
     jobs.schedules.save("daily", job="echo", every="1d", args=[DAY, b"abc", 1])
     admin.press(admin.open("/schedules/daily"), "Save changes", job=job, args=json.dumps(typed))
     assert jobs.schedules.get("daily").args == saved
+
+
+def test_an_argument_that_has_moved_is_read_as_typed(admin, jobs):
+    @jobs.job
+    def close(days: list[date]): ...
+
+    jobs.schedules.save("daily", job=close, every="1d", args=[[date(2029, 1, 1), DAY]])
+    admin.press(admin.open("/schedules/daily"), "Save changes", args='[["2030-01-01"]]')
+    assert jobs.schedules.get("daily").args == [[DAY]]
+
+
+def test_no_edit_saves_a_stand_in_or_gives_one_host_anothers_password(jobs, shop):
+    first, second = ({"host": host, "password": f"{host}-hunter2"} for host in "ab")
+    real = [first, second, b"abc", "postgresql://shop:hunter2@db"]
+    jobs.job(name="echo")(lambda *values: None)
+    known = jobs.schedules.save("daily", job="echo", every="1d", args=real)
+    shown, saved = plain(real), []
+    moved = {"host": "c", "password": MASK}
+
+    for count in range(1, 5):
+        for typed in permutations([*shown, moved, "new"], count):
+            with suppress(InvalidValue):
+                changes = with_real_arguments(shop.extensions["jobs"], {"args": list(typed)}, known)
+                saved.append(changes["args"])
+
+    assert real in saved
+    assert [first | {"host": "c"}, *real[1:]] in saved
+    for item in chain(*saved):
+        assert item in (*real, "new", first | {"host": "c"}, second | {"host": "c"})
 
 
 def test_a_set_is_shown_in_the_same_order_by_every_process():
