@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
-from flask import current_app, g, request, url_for
+from flask import current_app, request, url_for
 from werkzeug import Response
 from werkzeug.utils import redirect
 
 from flask_jobs.admin import auth, csrf, rendering, repeats, requests
 from flask_jobs.admin.errors import RequestError
+from flask_jobs.compat import flask_login
 from flask_jobs.log import Logger
 from flask_jobs.model.errors import DatabaseError
 
@@ -117,6 +118,5 @@ def _query_string() -> str:
 def _operator() -> str:
     if auth.access() is auth.Access.API_TOKEN:
         return f"the API token at {request.remote_addr}"
-    user = g.get("_login_user")  # Where Flask-Login keeps the user that it has loaded.
-    name = (user and user.get_id()) or request.remote_user
+    name = flask_login.loaded_user_id() or request.remote_user
     return f"user {name!r} at {request.remote_addr}" if name else str(request.remote_addr)

@@ -41,6 +41,7 @@ class _GeventExecutor(ThreadPoolExecutor):
 
     @functools.cached_property
     def _pool(self) -> Any:
+        # Only this attribute has the size that Python chose for a `count` of None.
         return importlib.import_module("gevent.threadpool").ThreadPool(self._max_workers)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -100,6 +101,7 @@ def _park_worker_threads() -> None:
     earlier = greenlet.gettrace()
 
     def is_inherited(target: Any) -> bool:
+        # Until a thread begins, only the method that its greenlet is to run leads to it.
         thread = getattr(getattr(target, "_run", None), "__self__", None)
         return id(target) in inherited or any(thread is each for each in starting)
 

@@ -8,7 +8,7 @@ import gc
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import FrameType, TracebackType
 
 
 def callers() -> Iterator[FrameType]:
@@ -25,7 +25,15 @@ def find(frames: Iterable[FrameType], package: str, function: str = "") -> Frame
     return None
 
 
+def skip_outer(entry: TracebackType | None, *packages: str) -> TracebackType | None:
+    """Start a traceback below its outer frames in these packages. Only a frame names its module."""
+    while entry and entry.tb_next and any(find([entry.tb_frame], name) for name in packages):
+        entry = entry.tb_next
+    return entry
+
+
 def modules_being_imported() -> frozenset[str]:
+    """Python has no public way to tell a module that is half imported from one that is done."""
     names = (f.f_globals.get("__name__") for f in callers() if f.f_code.co_name == "<module>")
     return frozenset(name for name in names if name in sys.modules)
 

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 from types import TracebackType
 
+from flask_jobs.compat import stack
 from flask_jobs.masking import mask
 from flask_jobs.model import limits
 
@@ -39,15 +40,8 @@ def where_raised(error: BaseException) -> str:
 
 
 def _own_frames(error: BaseException) -> TracebackType | None:
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_plumbing(frames):
-        frames = frames.tb_next
-    return frames
-
-
-def _is_plumbing(frames: TracebackType) -> bool:
-    """Whether this is one of the frames between a worker's thread and the job."""
-    return str(frames.tb_frame.f_globals.get("__name__")).startswith(("flask_jobs.", "asyncio."))
+    """Without the frames between a worker's thread and the job."""
+    return stack.skip_outer(error.__traceback__, "flask_jobs", "asyncio")
 
 
 def first_line(error: object) -> str:

@@ -26,7 +26,7 @@ def record(event, **facts):
 
 def linger():
     """Give a wrong start several chances to happen."""
-    time.sleep(polling.INTERVAL * 4)
+    time.sleep(polling.FIRST_PAUSE * 4)
 
 
 class Probe:

@@ -24,6 +24,47 @@ from tests.support.waiting import wait_until
 
 SOURCE = Path(__file__).with_name("probe_app.py").read_text()
 NO_MASTER = Launch("uwsgi", LAUNCHES["uwsgi"].template.replace("--master", ""))
+MANAGE = """
+import threading, click
+from flask.cli import FlaskGroup, ScriptInfo
+
+class LoadsFirst(FlaskGroup):
+    def get_command(self, context, name):
+        context.ensure_object(ScriptInfo).load_app()
+        return super().get_command(context, name)
+
+cli = LoadsFirst()
+
+@cli.command()
+@click.argument("port")
+def waitress(port):
+    import app, waitress
+    waitress.serve(app.app, listen=f"127.0.0.1:{port}")
+
+@cli.command()
+@click.argument("port")
+def gunicorn(port):
+    import app, gunicorn.app.base
+
+    class Embedded(gunicorn.app.base.BaseApplication):
+        def load_config(self):
+            self.cfg.set("bind", f"127.0.0.1:{port}")
+            self.cfg.set("control_socket_disable", True)
+
+        def load(self):
+            return app.app
+
+    Embedded().run()
+
+@cli.command()
+def migrate():
+    import app, werkzeug.serving
+    metrics = werkzeug.serving.make_server("127.0.0.1", 0, print)
+    threading.Thread(target=metrics.serve_forever, daemon=True).start()
+    app.linger()
+
+cli()
+"""
 
 
 def python(server, script):
@@ -176,9 +217,59 @@ def test_nothing_starts_in_a_command_or_script(probe, spawn, command):
     assert not probe.events("start")
 
 
-def test_sigterm_still_ends_a_script_at_once(probe, spawn):
-    script = spawn([sys.executable, "-c", "from app import *; time.sleep(100)"])
-    probe.wait("loaded")
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("run --port {port}", "werkzeug"),
+        ("run --port {port} --debug", "werkzeug"),
+        ("waitress {port}", "waitress"),
+        ("gunicorn {port}", "gunicorn"),
+    ],
+)
+def test_a_command_that_serves_starts_an_app_that_its_group_loaded(probe, serve, command, name):
+    (probe.folder / "manage.py").write_text(MANAGE)
+    server = serve(Launch(name, f"python manage.py {command}"))
+    [start] = probe.wait("start")
+    assert (start["by"], start["name"], start["pid"]) == ("watch", name, int(server.get()))
+    os.kill(start["pid"], signal.SIGTERM)
+    assert probe.wait("stop")[0]["pid"] == start["pid"]
+
+
+def test_nothing_starts_in_another_command_even_beside_a_server_for_metrics(probe, spawn):
+    (probe.folder / "manage.py").write_text(MANAGE)
+    assert spawn([sys.executable, "manage.py", "migrate"]).wait() == 0
+    assert probe.events("loaded")
+    assert not probe.events("start")
+
+
+def test_a_fork_that_serves_starts_the_app_that_its_parent_loaded(probe, serve):
+    server = serve(python("werkzeug", "os.wait() if os.fork() else app.run(port={port})"))
+    [start] = probe.wait("start")
+    assert start["pid"] == int(server.get()) != server.pid
+
+
+def test_sigterm_drains_a_server_on_a_second_thread_while_the_main_one_is_busy(probe, serve):
+    script = "threading.Thread(target=app.run, args=[None, {port}]).start(); time.sleep(100)"
+    server = serve(python("werkzeug", script))
+    probe.wait("start")
+    assert server.terminate() == -signal.SIGTERM
+    assert probe.pids("stop") == [server.pid]
+
+
+def test_the_search_for_a_server_ends_in_a_script(probe, spawn):
+    script = (
+        "from flask_jobs.hosts.servers import polling; polling.PATIENCE = 0.5\n"
+        "from app import *\n"
+        "while threading.active_count() > 1: time.sleep(0.01)"
+    )
+    assert spawn([sys.executable, "-c", script]).wait() == 0
+
+
+def test_sigterm_ends_a_script_at_once_even_inside_a_call_that_does_not_return(probe, spawn):
+    """A handler in Python would have to wait for the call."""
+    code = "from app import *; record('busy'); sum(range(10**11))"
+    script = spawn([sys.executable, "-c", code])
+    probe.wait("busy")
     assert script.terminate() == -signal.SIGTERM
 
 

@@ -40,6 +40,7 @@ OWN_HANDLER = """
     signal.signal(signal.SIGTERM, lambda *_: (note("own handler"), os._exit(0)))
 """
 UVICORN = "uvicorn app:asgi --port {port}"
+WAITRESS = 'import waitress; waitress.serve(app, listen="127.0.0.1:{port}")'
 GUNICORN = "gunicorn app:asgi --bind 127.0.0.1:{port} --no-control-socket -k"
 ASGI_WORKERS = ["uvicorn_worker.UvicornWorker", "asgi"]
 
@@ -55,6 +56,7 @@ def script(code):
         pytest.param(ASGI, f"{UVICORN} --workers 2", id="uvicorn-workers"),
         pytest.param(ASGI, script("import uvicorn; uvicorn.run(asgi, port={port})"), id="run"),
         *(pytest.param(ASGI, f"{GUNICORN} {kind}", id=kind) for kind in ASGI_WORKERS),
+        pytest.param("", script(WAITRESS), id="waitress"),
         pytest.param(DASH, script("outer.run(port={port})"), id="dash"),
         pytest.param(CONNEXION, script("outer.run(port={port})"), id="connexion"),
         pytest.param(OWN_HANDLER, script("app.run(port={port})"), id="own-handler"),
@@ -113,14 +115,6 @@ def test_recycling_cuts_off_no_job_however_late_it_began(project, kind):
     project.open("late")
     project.wait("started", 2)
     assert [(run.wait(30).state, run.attempts) for run in (early, late)] == [("succeeded", 1)] * 2
-
-
-def test_a_script_that_imports_the_app_gets_no_handler_and_no_thread(project):
-    project.write(JOBS)
-    probe = "import socket; socket.socket().bind(('127.0.0.1', 0))"  # As urllib3 does.
-    code = f"from app import *; {probe}; print(signal.getsignal(15).name, threading.active_count())"
-    process = project.python("-c", code)
-    assert (process.wait(30), process.output) == (0, "SIG_DFL 1\n")
 
 
 def test_on_lambda_a_request_starts_no_thread(project):

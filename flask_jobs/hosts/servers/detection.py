@@ -1,11 +1,15 @@
 """Choose how to start and stop, from what loaded the app or sent it a request."""
 
 import atexit
+import functools
+import os
+import sys
 from wsgiref.types import WSGIEnvironment
 
 from flask import Flask
 
-from flask_jobs.compat import stack
+from flask_jobs.compat import greenlets, stack
+from flask_jobs.execution import child
 from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, uwsgi
 from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
 from flask_jobs.hosts.servers.server import Server, this_process, unique_start_id
@@ -17,7 +21,7 @@ def watch(app: Flask, start: Callback, stop: Callback) -> None:
     `start` comes after the app has loaded, on any thread, and must return at once. `stop` may
     block. An app made after the server is up, or under an unknown one, is left to `first_request`.
     """
-    if lifetime.server is not None or _is_test_run():
+    if lifetime.server is not None or child.is_child or _is_test_run():
         return
     waiting = Watch(start, stop)
     # The callbacks refer to the app, so only the app may own them until they start.
@@ -25,9 +29,11 @@ def watch(app: Flask, start: Callback, stop: Callback) -> None:
     lifetime.add(waiting)
     if uwsgi.is_present():
         uwsgi.watch()
-    elif gunicorn.is_present():
+        return
+    _watch_in_forks()
+    if gunicorn.is_present():
         gunicorn.watch()
-    elif not _is_other_flask_command():
+    elif "mod_wsgi" not in sys.modules:  # It has no loop, and logs a stack for a signal handler.
         serve_loops.watch()
 
 
@@ -53,6 +59,7 @@ def declared(stop: Callback) -> Server | None:
     """
     if uwsgi.is_present() or gunicorn.is_present() or lifetime.is_fork_of_server or _is_test_run():
         return None
+    exits.prepare_main_thread()
     exits.stop_on_sigterm()
     server = lifetime.server or _identify({})
     return lifetime.adopt(server, stop) if server else None
@@ -70,25 +77,38 @@ def unknown_caller(stop: Callback) -> Server | None:
     return server
 
 
+@functools.cache
+def _watch_in_forks() -> None:
+    """The process that loads the app may leave serving to its forks, as gunicorn's master does."""
+
+    def in_fork() -> None:
+        if gunicorn.is_present():
+            gunicorn.watch()
+        elif lifetime.has_waiting_apps and not greenlets.are_threads():  # Those survive a fork.
+            serve_loops.watch()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=in_fork)
+
+
 def _identify(environ: WSGIEnvironment) -> Server | None:
     if uwsgi.is_present():
         return uwsgi.find_server()
     if server := gunicorn.from_request() or serve_loops.find_server():
         return server
     exits.stop_at_exit()
+    exits.stop_on_sigterm()
     name = environ.get("SERVER_SOFTWARE") or "a WSGI server"
     return Server(name, unique_start_id(), is_stopping=lifetime.is_stopping)
 
 
 def _is_test_run() -> bool:
-    """True in a fork of a test run too, such as pytest-flask's `live_server`."""
+    """True in a fork of a test run too, such as pytest-flask's `live_server`.
+
+    Test runners announce themselves only in environment variables, which a real server that a test
+    starts would inherit.
+    """
     return any(
         stack.find(frames, "_pytest") or stack.find(frames, "unittest.main")
         for frames in stack.of_all_threads().values()
     )
-
-
-def _is_other_flask_command() -> bool:
-    frames = list(stack.callers())
-    loading_for_cli = stack.find(frames, "flask.cli", "load_app")
-    return bool(loading_for_cli) and not stack.find(frames, "flask.cli", "run_command")

@@ -6,12 +6,18 @@ import importlib
 import os
 import signal
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 from flask_jobs.hosts.servers.lifetime import lifetime
+
+# Only the main thread may set a signal handler, and a signal is the only way to make it run code.
+# This one is ignored by default, so handling it changes nothing in a script. Windows has none.
+_CALL_MAIN_THREAD = getattr(signal, "SIGURG", None)
+_MAIN_THREAD_PATIENCE = 2.0
 
 _stopped = False
 
@@ -27,6 +33,7 @@ def stop_at_exit(serving_thread: threading.Thread | None = None) -> None:
             and not serving_thread.daemon
         )
         if carries_on:
+            prepare_main_thread()  # The app may have been made on the serving thread.
             stop_on_sigterm()
         else:
             lifetime.stop_all()
@@ -39,12 +46,31 @@ def stop_at_exit(serving_thread: threading.Thread | None = None) -> None:
         threading._register_atexit(when_main_thread_ends)  # type: ignore[attr-defined]
 
 
+def prepare_main_thread() -> None:
+    """Let any thread call `stop_on_sigterm` later. Until then SIGTERM is left alone."""
+    if _CALL_MAIN_THREAD and signal.getsignal(_CALL_MAIN_THREAD) is signal.SIG_DFL:
+        with suppress(ValueError):  # This is not the main thread.
+            signal.signal(_CALL_MAIN_THREAD, _catch_sigterm)
+
+
 def stop_on_sigterm() -> None:
-    """Put off whatever SIGTERM does now until the apps have stopped. Only the main thread can."""
-    earlier = signal.getsignal(signal.SIGTERM)
-    if earlier not in (None, signal.SIG_IGN) and not isinstance(earlier, _SigtermHandler):
-        with suppress(ValueError):  # Another thread, or a subinterpreter as under mod_wsgi.
-            signal.signal(signal.SIGTERM, _SigtermHandler(earlier))
+    """Put off whatever SIGTERM does now until the apps have stopped."""
+    if _CALL_MAIN_THREAD and signal.getsignal(_CALL_MAIN_THREAD) is _catch_sigterm:
+        os.kill(os.getpid(), _CALL_MAIN_THREAD)
+        # Wait for the main thread, so that no job starts while SIGTERM would still kill it.
+        deadline = time.monotonic() + _MAIN_THREAD_PATIENCE
+        while _is_sigterm_uncaught() and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+def _is_sigterm_uncaught() -> bool:
+    handler = signal.getsignal(signal.SIGTERM)
+    return handler not in (None, signal.SIG_IGN) and not isinstance(handler, _SigtermHandler)
+
+
+def _catch_sigterm(number: int, frame: FrameType | None) -> None:
+    if _is_sigterm_uncaught():
+        signal.signal(signal.SIGTERM, _SigtermHandler(signal.getsignal(signal.SIGTERM)))
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,14 @@ from flask_jobs.hosts.servers.server import Server, multiprocessing_start_id
 def recognise(frames: list[FrameType]) -> Server | None:
     if not stack.find(frames, "granian.server", "_spawn_wsgi_worker"):
         return None
-    start_id = multiprocessing_start_id()
     allowed = _kill_timeout(frames)
-    return Server("granian", start_id, lambda: lifetime.time_left(allowed), lifetime.is_stopping)
+    return Server(
+        name="granian",
+        start_id=multiprocessing_start_id(),
+        time_to_stop=lambda: lifetime.time_left(allowed),
+        is_stopping=lifetime.is_stopping,
+        exits_on_sigterm=True,
+    )
 
 
 def _kill_timeout(frames: list[FrameType]) -> float | None:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import signal
 import time
 from types import FrameType
@@ -20,8 +19,11 @@ def is_present() -> bool:
 
 
 def watch() -> None:
-    _attach_after_fork()
-    _attach_to_booting_worker()
+    """Attach to the worker that is booting, if any. Its hooks are for the user's config alone."""
+    frame = stack.find(stack.callers(), "gunicorn.arbiter", "spawn_worker")
+    worker = frame.f_locals.get("worker") if frame else None
+    if worker is not None and not worker.booted:
+        _attach(worker)
 
 
 def from_request() -> Server | None:
@@ -31,19 +33,6 @@ def from_request() -> Server | None:
         return None
     exits.stop_at_exit()
     return _describe(frame.f_locals["self"])
-
-
-@functools.cache
-def _attach_after_fork() -> None:
-    """With --preload the app loads in the master, before there is any worker."""
-    os.register_at_fork(after_in_child=_attach_to_booting_worker)
-
-
-def _attach_to_booting_worker() -> None:
-    frame = stack.find(stack.callers(), "gunicorn.arbiter", "spawn_worker")
-    worker = frame.f_locals.get("worker") if frame else None
-    if worker is not None and not worker.booted:
-        _attach(worker)
 
 
 @functools.cache
@@ -101,7 +90,8 @@ def _describe(worker: Any) -> Server:
     # when one worker does. A worker cannot tell the two apart.
     graceful = worker.cfg.graceful_timeout
     allowed = min(graceful, worker.cfg.timeout or graceful)
-    # Every worker inherits the instant at which the master imported `logging`.
+    # Pids repeat in containers, and the master records no start time. But every worker inherits
+    # the instant at which it imported `logging`.
     master_started = logging._startTime  # type: ignore[attr-defined]
     return Server(
         name="gunicorn",

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from flask_jobs.hosts.servers.lifetime import lifetime
 from flask_jobs.hosts.servers.server import Server
 
-INTERVAL = 0.05
+FIRST_PAUSE = 0.05
+LONGEST_PAUSE = 2.0
 # A script never serves, so the thread gives up. An app slower than this starts on a request.
-PATIENCE = 60.0
+PATIENCE = 600.0
 
 _thread: threading.Thread | None = None
 
@@ -25,9 +26,10 @@ def start_when_found(find_server: Callable[[], Server | None]) -> None:
 
 
 def _poll(find_server: Callable[[], Server | None]) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        time.sleep(INTERVAL)
+    pause, deadline = FIRST_PAUSE, time.monotonic() + PATIENCE
+    while lifetime.server is None and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 1.05, LONGEST_PAUSE)
         if server := find_server():
             lifetime.start_all(server)
             return

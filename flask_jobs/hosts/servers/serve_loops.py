@@ -1,34 +1,23 @@
 """Servers with no hooks, known by their serve loop being on some thread's stack.
 
 Finding the loop proves both that this process serves and that the app has finished loading.
+Nothing earlier does: any script or command may load the app first and start a server later.
 """
 
+import os
 import threading
 
 from werkzeug.serving import is_running_from_reloader
 
 from flask_jobs.compat import stack
-from flask_jobs.hosts.servers import exits, granian, listening, polling, uvicorn, waitress, werkzeug
-from flask_jobs.hosts.servers.lifetime import lifetime
+from flask_jobs.hosts.servers import exits, granian, polling, uvicorn, waitress, werkzeug
 from flask_jobs.hosts.servers.server import Server
-
-_LOADERS = ("flask.cli", "granian", "uvicorn", "waitress")
 
 
 def watch() -> None:
-    if _find_loop():
-        return  # The server is already up, so its loop says nothing about this app being ready.
-    werkzeug.notice_ctrl_c()
-    listening.call_when_port_opens(_expect_server)
-    # These may be handed a port that is open already.
-    is_loaded_by_server = any(stack.find(stack.callers(), name) for name in _LOADERS)
-    if is_loaded_by_server or is_running_from_reloader():
-        _expect_server()
-
-
-def _expect_server() -> None:
-    if lifetime.server is None and lifetime.has_waiting_apps:
-        exits.stop_on_sigterm()
+    exits.prepare_main_thread()
+    if not _find_loop():  # A loop that is running already says nothing about this app being ready.
+        werkzeug.notice_ctrl_c()
         polling.start_when_found(find_server)
 
 
@@ -38,12 +27,17 @@ def find_server() -> Server | None:
         return None
     server, ident = found
     exits.stop_at_exit(next((each for each in threading.enumerate() if each.ident == ident), None))
+    if not server.exits_on_sigterm:
+        exits.stop_on_sigterm()
     return server
 
 
 def _find_loop() -> tuple[Server, int] | None:
+    # A `flask` command that has a server on a second thread, say for metrics, does not serve.
+    on_any_thread = "FLASK_RUN_FROM_CLI" not in os.environ or is_running_from_reloader()
     for ident, frames in stack.of_all_threads().items():
-        for kind in (werkzeug, waitress, granian, uvicorn):
-            if server := kind.recognise(frames):
-                return server, ident
+        if on_any_thread or ident == threading.main_thread().ident:
+            for kind in (werkzeug, waitress, granian, uvicorn):
+                if server := kind.recognise(frames):
+                    return server, ident
     return None

@@ -31,6 +31,9 @@ class Server:
     starting_thread: Callable[[], AbstractContextManager[None]] = nullcontext
     """Start any thread inside this."""
 
+    exits_on_sigterm: bool = False
+    """Whether the server turns SIGTERM into a normal exit, at which the apps are stopped."""
+
 
 def this_process(name: str) -> Server:
     """Describe a server that consists of the calling process alone."""

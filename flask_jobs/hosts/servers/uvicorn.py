@@ -8,6 +8,7 @@ from flask_jobs.hosts.servers.server import Server, multiprocessing_start_id
 
 
 def recognise(frames: list[FrameType]) -> Server | None:
+    """The adapter passes no lifespan event on, and only this frame refers to the server."""
     frame = stack.find(frames, "uvicorn.server", "run")
     running = frame.f_locals.get("self") if frame else None
     if not (running and running.started):  # It may load the app inside that call.
