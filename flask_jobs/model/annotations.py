@@ -6,17 +6,17 @@ loaded only for an annotation that needs it.
 
 import inspect
 import sys
-import types
 import typing
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
 from inspect import Parameter, Signature
 from typing import Any
 
-from flask_jobs.model import codec, kinds, plain_data, simple_types
+from flask_jobs.model import codec, hints, kinds, plain_data, simple_types
+from flask_jobs.model.converters import converter
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.text import first_line
 
@@ -50,11 +50,7 @@ class Annotation:
         return self.resolved()
 
     def resolved(self) -> Any:
-        holder = types.SimpleNamespace(__annotations__={"value": self._written})
-        try:
-            return typing.get_type_hints(holder, self._namespace, include_extras=True)["value"]
-        except (NameError, AttributeError, SyntaxError, TypeError):
-            return Any
+        return hints.resolve(self._written, self._namespace)
 
     @cached_property
     def is_structured(self) -> bool:
@@ -205,42 +201,6 @@ def result_of(function: Callable[..., Any]) -> Annotation:
     return _results[function]
 
 
-def rewritten(hint: Any, rewrite: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
-    """`hint` with each type in it rewritten, and lists where pydantic would give an iterator."""
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is typing.Annotated:
-        return typing.Annotated[rewritten(parts[0], rewrite), *parts[1:]]
-    if not (origin and parts) or origin in (typing.Literal, Callable):
-        return rewrite(hint)
-    replacements = {types.UnionType: typing.Union, Iterable: list, Collection: list}
-    generic: Any = replacements.get(origin, origin)
-    return generic[tuple(rewritten(part, rewrite) for part in parts)]
-
-
-def converter(hint: Any, **config: Any) -> Callable[..., Any]:
-    """Turns plain data into that type, or raises a `ValueError` that does not quote the data."""
-    import pydantic
-
-    # In a list, because a dataclass or a model would refuse the config.
-    listed: Any = types.GenericAlias(list, rewritten(hint))
-    adapter = pydantic.TypeAdapter(listed, config=typing.cast(pydantic.ConfigDict, config))
-
-    def convert(plain: Any, *, strict: bool = False) -> Any:
-        try:
-            return adapter.validate_python([plain], strict=strict, by_name=True)[0]
-        except pydantic.ValidationError as error:
-            raise ValueError("; ".join(map(_describe, error.errors()[:3]))) from None
-
-    return convert
-
-
-def _describe(problem: Any) -> str:
-    text = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    path = ".".join(str(part) for part in problem["loc"][1:] if "[" not in str(part))
-    text = text[0].lower() + text[1:] if text[:2].istitle() else text
-    return f"{path}: {text}" if path else str(text)
-
-
 def _hint(parameter: Parameter) -> Any:
     """Without an annotation, the type of the default."""
     if parameter.annotation is not Parameter.empty:
@@ -250,21 +210,22 @@ def _hint(parameter: Parameter) -> Any:
     return type(default) if is_telling or isinstance(default, Enum) else Any
 
 
-def _names_structured(hint: Any, depth: int = 0) -> bool:
+def _names_structured(hint: Any, outer: tuple[Any, ...] = ()) -> bool:
+    """`outer` are the hints that this one is inside, since a type may name itself."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    kind = origin or hint
     if origin is typing.Literal:
         return any(isinstance(part, Enum) for part in parts)
     if origin is typing.Annotated:
         parts = parts[:1]
-    elif isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__"):
-        parts = tuple(hint.__annotations__.values())  # A TypedDict.
+    elif kinds.is_typed_dict(kind) and kind not in outer:
+        parts += tuple(hints.of_fields(kind).values())
     elif isinstance(hint, typing.NewType):
         parts = (hint.__supertype__,)
-    elif type(hint).__name__ == "TypeAliasType":  # `type Pet = Cat | Dog`, which may name itself.
-        parts = (hint.__value__,)
-    return kinds.is_structured(origin or hint) or (
-        depth < 10 and any(_names_structured(part, depth + 1) for part in parts)
-    )
+    elif type(kind).__name__ == "TypeAliasType" and kind not in outer:  # `type Pet = Cat | Dog`
+        with suppress(NameError):  # Its value is evaluated only now.
+            parts += (kind.__value__,)
+    return kinds.is_structured(kind) or any(_names_structured(p, (*outer, kind)) for p in parts)
 
 
 _ANY = Annotation()

@@ -36,5 +36,10 @@ def is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
+def is_typed_dict(kind: object) -> bool:
+    """Unlike `typing.is_typeddict`, this also knows those of `typing_extensions`."""
+    return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__total__")
+
+
 def is_model(kind: type) -> bool:
     return issubclass(kind, loaded.classes("pydantic.main", "BaseModel"))

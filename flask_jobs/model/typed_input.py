@@ -12,7 +12,8 @@ from functools import partial
 from typing import Annotated, Any
 
 from flask_jobs.model import kinds, validators
-from flask_jobs.model.annotations import Annotation, Annotations, converter, rewritten
+from flask_jobs.model.annotations import Annotation, Annotations
+from flask_jobs.model.converters import UnsupportedType, converter, rewritten
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.timing import parse_duration, parse_time_of_day
 
@@ -91,11 +92,9 @@ def _meanings(hint: Any, text: str) -> list[Any]:
 
 
 def _reader(hint: Any) -> Callable[[Any], Any]:
-    from pydantic import PydanticUserError
-
     try:
         return converter(rewritten(hint, _with_own_form), extra="forbid")
-    except PydanticUserError:  # A class of the app's own, or a protocol, says nothing of the form.
+    except UnsupportedType:  # A class of the app's own, or a protocol, says nothing of the form.
         return lambda value: value
 
 
@@ -106,7 +105,7 @@ def _with_own_form(hint: Any) -> Any:
         return Annotated[hint, BeforeValidator(partial(_member, hint))]
     if isinstance(hint, type) and hint in _OWN_FORMS:
         return Annotated[hint, BeforeValidator(partial(_parse, hint))]
-    return dict if typing.is_typeddict(hint) else hint
+    return dict if kinds.is_typed_dict(hint) else hint
 
 
 def _member(kind: type[Enum], given: Any) -> Any:
