@@ -12,7 +12,7 @@ import flask_jobs
 from flask_jobs import admin, secrets, testing
 from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
-from flask_jobs.model.schedule_keywords import ScheduleKeywords
+from flask_jobs.model.schedule_fields import ScheduleKeywords
 from flask_jobs.model.settings import Settings
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.cli import secrets as secrets_command

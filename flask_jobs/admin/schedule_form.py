@@ -4,26 +4,23 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
-from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
+from flask_jobs.model.schedules import INTERVAL_FIELDS, SCHEDULE_FIELDS, TRIGGER_FIELDS, Fields
 
-_SWITCHES = ("enabled", "run_on_start")
-_TRIGGERS = {"every": ("every", "starting_at", "delay"), "cron": ("cron",), "event": ()}
+_OFFERED = {name: option for name, option in SCHEDULE_FIELDS.items() if option.label}
+_SWITCHES = [name for name, option in _OFFERED.items() if option.is_flag]
+_TRIGGERS = {"every": INTERVAL_FIELDS, "cron": ("cron",), "event": ()}
 _REQUIRED = {
     "every": ("every", "say how often it runs, such as 10m or 1h 30m."),
     "cron": ("cron", "give a cron line, such as 30 2 * * mon-fri."),
     "event": ("on", "name the event that it runs on, such as order.paid."),
 }
-_OTHERS = (
-    *("title", "job", "args", "kwargs", "timezone", "on", *_SWITCHES),
-    *("attempts", "retry_in", "keep_last", "catch_up", "overlap", "expect_within"),
-    *("start", "end", "queue", "priority", "host"),
-)
-_FIELDS = ("name", "kind", *_TRIGGERS["every"], "cron", *_OTHERS)
+_OTHERS = [name for name in _OFFERED if name not in TRIGGER_FIELDS]
+_FIELDS = ("name", "kind", *_OFFERED)
 
 
 @dataclass
@@ -33,6 +30,7 @@ class ScheduleForm:
     """A digest of each text as it was first shown. It travels with the form, so that a field which
     somebody else has changed since is not put back."""
     errors: dict[str, str] = field(default_factory=dict)
+    options: ClassVar = _OFFERED
 
     @classmethod
     def blank(cls, timezone: str, job: str) -> Self:
@@ -117,13 +115,11 @@ class ScheduleForm:
 
 
 def _text(name: str, value: Any) -> str:
-    if name == "priority" and value == 0:
-        return "0"
-    if not value:
-        return ""
     if name in _SWITCHES:
-        return "on"
-    if name in ("retry_in", "host"):
+        return "on" if value else ""
+    if not value and value != 0:
+        return ""
+    if isinstance(value, list | tuple) and name != "args":
         return ", ".join(value)
     if name == "starting_at":
         return str(value).removesuffix(":00")

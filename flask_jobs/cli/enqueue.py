@@ -13,7 +13,7 @@ from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client import enqueuing
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
 from flask_jobs.model import moments, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
@@ -23,30 +23,24 @@ from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.timing import stored_zone
 
-_RUN_OPTIONS = {
-    "delay": "Start after this long, such as 10m.",
-    "at": "Start then, such as '2030-01-31 09:00' or 09:00. Without an offset, in JOBS_TIMEZONE.",
-    "priority": "Higher goes first.",
-    "debounce": "Start this long after the last of the same calls.",
-    "expires": "Skip it unless it has started within this long, or by this time.",
-    "host": "Only on this host. It may be given several times.",
-    "timeout": "For each attempt, instead of the job's.",
-    "attempts": "Instead of the job's.",
-    "name": "A name that no other unfinished run may have.",
-    "category": "A label to filter by.",
-    "key": "What the job's concurrency and rate count by.",
-    "keep": "How long to keep the run once it has finished.",
-}
+_OFFERED = {name: option for name, option in RUN_OPTIONS.items() if option.help}
 
 words_argument = click.argument("words", metavar="[VALUE | NAME=VALUE]...", nargs=-1)
 
 
-def run_options(command: Callable[..., None]) -> Callable[..., None]:
-    unique = click.option("--unique", is_flag=True, help="Do nothing if the same call is waiting.")
-    command = unique(command)
-    for option, text in reversed(_RUN_OPTIONS.items()):
-        command = click.option(f"--{option}", help=text, multiple=option == "host")(command)
-    return command
+def run_options(*, without: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def add(command: Callable[..., None]) -> Callable[..., None]:
+        for name, option in reversed(_OFFERED.items()):
+            if name != without:
+                command = click.option(
+                    f"--{name.replace('_', '-')}",
+                    help=option.help,
+                    is_flag=option.is_flag,
+                    multiple=name == "host",
+                )(command)
+        return command
+
+    return add
 
 
 @click.command()
@@ -91,8 +85,7 @@ def run(
 @click.command()
 @click.argument("job")
 @words_argument
-@click.option("--queue", help="Default: the job's own.")
-@run_options
+@run_options()
 @from_json_option
 @json_option
 @pass_client
@@ -106,7 +99,7 @@ def enqueue(
 @click.command()
 @click.argument("queue")
 @click.argument("message")
-@run_options
+@run_options(without="queue")
 @from_json_option
 @json_option
 @pass_client
@@ -137,10 +130,13 @@ def _enqueue(
 def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
     options = options | {"host": ",".join(options.get("host", ())) or None}
     zone = client.settings.timezone
-    if (text := options.get("at")) is not None:
-        options["at"] = _future_time("at", text, zone, "To start now, leave --at out.")
-    if (text := options.get("expires")) is not None and moments.is_moment(text):
-        options["expires"] = _future_time("expires", text, zone, "The run could never start.")
+    for name, text in options.items():
+        if text is None or not _OFFERED[name].takes_moment:
+            continue
+        if name == "at":
+            options[name] = _future_time(name, text, zone, "To start now, leave --at out.")
+        elif moments.is_moment(text):  # Otherwise it is a duration.
+            options[name] = _future_time(name, text, zone, "The run could never start.")
     return cast(RunKeywords, options)
 
 

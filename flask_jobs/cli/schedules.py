@@ -14,6 +14,7 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound
+from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.monitoring import formatting
 from flask_jobs.monitoring.safe_values import own
 from flask_jobs.monitoring.serializers import Presenter
@@ -149,38 +150,11 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
     )
 
 
-_FIELDS = {
-    "job": "The job that it runs.",
-    "every": "An interval, such as 90s or '2 hours'.",
-    "starting_at": "The time of day at which the interval starts, such as 02:30.",
-    "delay": "How long to wait before the interval's first slot.",
-    "cron": "Five cron fields, or six with seconds first.",
-    "on": "An event that makes a run.",
-    "title": "What the admin pages call it.",
-    "start": "No run before this date or time, such as '2030-01-31 09:00'.",
-    "end": "No run after it. A date counts in full.",
-    "queue": "Instead of the job's.",
-    "priority": "Instead of the job's.",
-    "host": "Only workers on these hosts, with commas between them.",
-    "args": "Positional arguments, as a JSON list.",
-    "kwargs": "Keyword arguments, as a JSON object.",
-    "timezone": "A zone, such as Asia/Tokyo.",
-    "enabled": "true or false.",
-    "run_on_start": "true to run at each start of the app too.",
-    "keep_last": "How many runs to keep.",
-    "catch_up": "once, all or skip.",
-    "catch_up_limit": "How many missed slots 'all' makes up for.",
-    "grace": "How late a slot may be under 'skip'.",
-    "overlap": "skip, queue or allow.",
-    "expect_within": "The health check fails if its last success is older than this.",
-    "attempts": "How many attempts each run gets.",
-    "retry_in": "The waits between attempts, such as '10s, 5m'.",
-}
-
-
 def _field_options(command: Callable[..., None]) -> Callable[..., None]:
-    for field, text in reversed(_FIELDS.items()):
-        command = click.option(f"--{field.replace('_', '-')}", help=text)(command)
+    for name, option in reversed(SCHEDULE_FIELDS.items()):
+        words = option.choices and f"[{'|'.join(option.choices)}]"
+        add = click.option(f"--{name.replace('_', '-')}", help=option.help, metavar=words)
+        command = add(command)
     return command
 
 

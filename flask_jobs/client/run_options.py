@@ -1,80 +1,18 @@
 """The options of a single run, which `using()` sets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any, Self, TypedDict
+from typing import Annotated, Any, Self
 from uuid import UUID
 
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.options import JOB_OPTIONS
+from flask_jobs.model.options import JOB_OPTIONS, JobAndRunKeywords, Option, as_for_jobs, options_of
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.timing import Duration, parse_duration
-
-
-class RunKeywords(TypedDict, total=False):
-    """What `using()` accepts."""
-
-    delay: Duration | None
-    at: datetime | None
-    queue: str | None
-    priority: int | None
-    host: str | Sequence[str] | None
-    timeout: Duration | None
-    attempts: int | None
-    expires: Duration | datetime | None
-    debounce: Duration | None
-    category: str | None
-    key: str | int | UUID | None
-    keep: Duration | None
-    meta: dict[str, Any] | None
-    name: str | None
-    unique: bool
-    after: Run | str | Iterable[Run | str] | None
-    when: str | None
-    session: Any
-    site: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class RunOptions:
-    """What `using()` was given. None leaves the choice to the job."""
-
-    delay: timedelta | None = None
-    at: datetime | None = None
-    queue: str | None = None
-    priority: int | None = None
-    host: tuple[str, ...] | None = None
-    timeout: timedelta | None = None
-    attempts: int | None = None
-    expires: timedelta | datetime | None = None
-    debounce: timedelta | None = None
-    category: str | None = None
-    key: str | None = None
-    keep: timedelta | None = None
-    meta: dict[str, Any] | None = None
-    name: str | None = None
-    unique: bool = False
-    after: tuple[RunRecord, ...] = ()
-    when: str = "succeeded"
-    session: Any = None
-    site: str | None = None
-
-    def updated(self, keywords: RunKeywords) -> Self:
-        if of_the_job := keywords.keys() & (JOB_OPTIONS.keys() - _PARSERS.keys()):
-            option = min(of_the_job)
-            raise InvalidValue(option, f"it holds for all runs, so write @jobs.job({option}=...).")
-        given = validators.without_none(validators.parse_fields(keywords, _PARSERS))
-        if "meta" in given:
-            given["meta"] = (self.meta or {}) | given["meta"]
-        if len(starts := [option for option in _STARTS if option in given]) > 1:
-            raise InvalidValue(starts[0], f"give either {starts[0]} or {starts[1]}, not both.")
-        if starts:
-            given = dict.fromkeys(_STARTS) | given
-        return replace(self, **given)
 
 
 def _runs(value: Any) -> tuple[RunRecord, ...]:
@@ -93,20 +31,95 @@ def _record_of(run: Run | str) -> RunRecord:
     return RunRecord(validators.name(run).lower(), "", "", "")
 
 
+def _meta(value: object) -> Any:
+    return codec.decode(codec.encode(validators.mapping(value), "meta"))
+
+
+class RunKeywords(JobAndRunKeywords, total=False):
+    """What `using()` accepts."""
+
+    delay: Duration | None
+    at: datetime | None
+    debounce: Duration | None
+    expires: Duration | datetime | None
+    key: str | int | UUID | None
+    name: str | None
+    unique: bool
+    meta: dict[str, Any] | None
+    after: Run | str | Iterable[Run | str] | None
+    when: str | None
+    session: Any
+    site: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    """What `using()` was given. None leaves the choice to the job."""
+
+    delay: Annotated[
+        timedelta | None, Option(parse_duration, "Start after this long, such as 10m.")
+    ] = None
+    at: Annotated[
+        datetime | None,
+        Option(
+            validators.moment,
+            "Start then, such as '2030-01-31 09:00' or 09:00. Without an offset, in JOBS_TIMEZONE.",
+        ),
+    ] = None
+    debounce: Annotated[
+        timedelta | None,
+        Option(validators.positive_duration, "Start this long after the last of the same calls."),
+    ] = None
+    expires: Annotated[
+        timedelta | datetime | None,
+        Option(
+            validators.duration_or_moment,
+            "Skip it unless it has started within this long, or by this time.",
+        ),
+    ] = None
+    queue: Annotated[str | None, as_for_jobs("queue", "Instead of the job's.")] = None
+    priority: Annotated[int | None, as_for_jobs("priority", "Higher goes first.")] = None
+    host: Annotated[
+        tuple[str, ...] | None,
+        as_for_jobs("host", "Only on this host. It may be given several times."),
+    ] = None
+    timeout: Annotated[
+        timedelta | None, as_for_jobs("timeout", "For each attempt, instead of the job's.")
+    ] = None
+    attempts: Annotated[int | None, as_for_jobs("attempts", "Instead of the job's.")] = None
+    category: Annotated[str | None, as_for_jobs("category", "A label to filter by.")] = None
+    keep: Annotated[
+        timedelta | None, as_for_jobs("keep", "How long to keep the run once it has finished.")
+    ] = None
+    key: Annotated[
+        str | None, Option(validators.key, "What the job's concurrency and rate count by.")
+    ] = None
+    name: Annotated[
+        str | None, Option(validators.name, "A name that no other unfinished run may have.")
+    ] = None
+    unique: Annotated[bool, Option(validators.flag, "Do nothing if the same call is waiting.")] = (
+        False
+    )
+    meta: Annotated[dict[str, Any] | None, Option(_meta)] = None
+    after: Annotated[tuple[RunRecord, ...], Option(_runs)] = ()
+    when: Annotated[str, Option(validators.choice(["succeeded", "finished"]))] = "succeeded"
+    session: Annotated[Any, Option(lambda session: session)] = None
+    site: Annotated[str | None, Option(validators.base_url)] = None
+
+    def updated(self, keywords: RunKeywords) -> Self:
+        if of_the_job := _ONLY_OF_JOBS.intersection(keywords):
+            option = min(of_the_job)
+            raise InvalidValue(option, f"it holds for all runs, so write @jobs.job({option}=...).")
+        given = validators.without_none(validators.parse_fields(keywords, RUN_OPTIONS))
+        if "meta" in given:
+            given["meta"] = (self.meta or {}) | given["meta"]
+        if len(starts := [option for option in _STARTS if option in given]) > 1:
+            raise InvalidValue(starts[0], f"give either {starts[0]} or {starts[1]}, not both.")
+        if starts:
+            given = dict.fromkeys(_STARTS) | given
+        return replace(self, **given)
+
+
+RUN_OPTIONS = options_of(RunOptions)
+_ONLY_OF_JOBS = JOB_OPTIONS.keys() - RUN_OPTIONS.keys()
 _STARTS = ("at", "delay", "debounce")
-_OF_THE_JOB_TOO = ("queue", "priority", "host", "category", "keep", "timeout", "attempts")
-_PARSERS: dict[str, validators.Parser] = {
-    **{shared: JOB_OPTIONS[shared] for shared in _OF_THE_JOB_TOO},
-    "expires": validators.duration_or_moment,
-    "debounce": validators.positive_duration,
-    "delay": parse_duration,
-    "at": validators.moment,
-    "key": validators.key,
-    "meta": lambda value: codec.decode(codec.encode(validators.mapping(value), "meta")),
-    "name": validators.name,
-    "unique": validators.flag,
-    "site": validators.base_url,
-    "after": _runs,
-    "when": validators.choice(["succeeded", "finished"]),
-    "session": lambda session: session,
-}

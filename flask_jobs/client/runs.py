@@ -14,7 +14,7 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.schedules import Named, name_of
+from flask_jobs.model.schedule_fields import Named, name_of
 from flask_jobs.store import runs, search
 from flask_jobs.timing import Duration
 

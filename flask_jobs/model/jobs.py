@@ -8,11 +8,11 @@ from typing import Any
 from flask_jobs.model import codec
 from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments
-from flask_jobs.model.options import JobOptions
+from flask_jobs.model.options import JOB_OPTIONS, JobOptions
 from flask_jobs.model.parameters import Parameters, with_hosts
 from flask_jobs.timing import parse_rate
 
-_SHARED = ("queue", "priority", "category", "keep", "sensitive", "concurrency", "ordered", "host")
+_PUBLISHED = [name for name, option in JOB_OPTIONS.items() if option.is_published]
 
 
 def consumer_alias(queue: str) -> str:
@@ -66,14 +66,14 @@ class JobInfo:
             "parameters": self.parameters.outline(),
             "types": self.parameters.annotations.simple_types(),
             "rate": self.options.rate and str(self.options.rate),
-            **{option: getattr(self.options, option) for option in _SHARED},
+            **{option: getattr(self.options, option) for option in _PUBLISHED},
         }
 
     @staticmethod
     def from_outline(outline: dict[str, Any]) -> "JobInfo":
         options = JobOptions(
             rate=outline["rate"] and parse_rate(outline["rate"]),
-            **{option: outline[option] for option in _SHARED if option in outline},
+            **{option: outline[option] for option in _PUBLISHED if option in outline},
         )
         name, *aliases = outline["names"]
         parameters = Parameters.from_outline(outline["parameters"], outline.get("types", {}))

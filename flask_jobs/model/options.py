@@ -1,9 +1,14 @@
-"""The options of a job."""
+"""How an option is declared, and the options of a job.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+An option is a field of a record: `JobOptions`, `RunOptions` or `ScheduleFields`. The decorators,
+config, the API, the commands and the schedule form all go by the `Option` in its annotation. Type
+checkers cannot, so each record has a `TypedDict` of what may be passed, which a test compares.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
-from typing import TypedDict
+from typing import Annotated, Any, TypedDict, get_args
 
 from flask_jobs.model import validators
 from flask_jobs.timing import Duration, Rate, parse_duration, parse_rate
@@ -12,67 +17,95 @@ DEFAULT_QUEUE = "default"
 DEFAULT_KEEP = timedelta(days=7)
 
 
-class JobKeywords(TypedDict, total=False):
-    """What every decorator accepts."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Option:
+    """How to read one option, and how to offer it to people. It is a `validators.Parser`."""
 
-    name: str
-    aliases: Sequence[str]
-    queue: str
-    priority: int
-    host: str | Sequence[str]
-    category: str
-    attempts: int
-    retry_in: Duration | Sequence[Duration]
-    timeout: Duration
-    isolated: bool
-    concurrency: int
-    ordered: bool
-    rate: str
-    keep: Duration
-    sensitive: bool
-    rerun_interrupted: bool
+    parse: validators.Parser
+    help: str = ""
+    """Without it, the commands do not offer the option."""
+    _: KW_ONLY
+    label: str = ""
+    """Without it, the schedule form does not offer the option."""
+    example: str = ""
+    choices: Mapping[str, str] | None = None
+    """What each of its values means."""
+    is_published: bool = False
+    """Whether a process that lacks the job's code needs this option of the job."""
+
+    def __call__(self, value: object) -> Any:
+        return self.parse(value)
+
+    @property
+    def is_flag(self) -> bool:
+        return self.parse is validators.flag
+
+    @property
+    def takes_moment(self) -> bool:
+        return self.parse in (validators.moment, validators.duration_or_moment)
+
+
+def options_of(record: Any) -> dict[str, Option]:
+    """The `Option` of each field of a dataclass, by name."""
+    return {field.name: get_args(field.type)[1] for field in fields(record)}
 
 
 @dataclass(frozen=True, slots=True)
 class JobOptions:
     """A job's options, with the app's defaults filled in."""
 
-    queue: str = DEFAULT_QUEUE
-    priority: int = 0
-    host: tuple[str, ...] | None = None
-    category: str | None = None
-    attempts: int | None = None
-    retry_in: tuple[timedelta, ...] | None = None
-    timeout: timedelta | None = None
-    isolated: bool = False
-    concurrency: int | None = None
-    ordered: bool = False
-    rate: Rate | None = None
-    keep: timedelta = DEFAULT_KEEP
-    sensitive: bool = False
-    rerun_interrupted: bool = True
+    queue: Annotated[str, Option(validators.name, is_published=True)] = DEFAULT_QUEUE
+    priority: Annotated[int, Option(validators.whole_number(), is_published=True)] = 0
+    host: Annotated[tuple[str, ...] | None, Option(validators.hosts, is_published=True)] = None
+    category: Annotated[str | None, Option(validators.name, is_published=True)] = None
+    attempts: Annotated[int | None, Option(validators.whole_number(1))] = None
+    retry_in: Annotated[tuple[timedelta, ...] | None, Option(validators.durations)] = None
+    timeout: Annotated[timedelta | None, Option(validators.positive_duration)] = None
+    isolated: Annotated[bool, Option(validators.flag)] = False
+    concurrency: Annotated[int | None, Option(validators.whole_number(1), is_published=True)] = None
+    ordered: Annotated[bool, Option(validators.flag, is_published=True)] = False
+    rate: Annotated[Rate | None, Option(parse_rate)] = None
+    keep: Annotated[timedelta, Option(parse_duration, is_published=True)] = DEFAULT_KEEP
+    sensitive: Annotated[bool, Option(validators.flag, is_published=True)] = False
+    rerun_interrupted: Annotated[bool, Option(validators.flag)] = True
 
     @property
     def limited(self) -> bool:
         return self.concurrency is not None or self.rate is not None
 
 
-JOB_OPTIONS: dict[str, validators.Parser] = {
-    "queue": validators.name,
-    "priority": validators.whole_number(),
-    "host": validators.hosts,
-    "category": validators.name,
-    "attempts": validators.whole_number(1),
-    "retry_in": validators.durations,
-    "timeout": validators.positive_duration,
-    "isolated": validators.flag,
-    "concurrency": validators.whole_number(1),
-    "ordered": validators.flag,
-    "rate": parse_rate,
-    "keep": parse_duration,
-    "sensitive": validators.flag,
-    "rerun_interrupted": validators.flag,
-}
+class JobAndRunKeywords(TypedDict, total=False):
+    """The options of a job that one run may override."""
+
+    queue: str | None
+    priority: int | None
+    host: str | Sequence[str] | None
+    category: str | None
+    attempts: int | None
+    timeout: Duration | None
+    keep: Duration | None
+
+
+class JobKeywords(JobAndRunKeywords, total=False):
+    """What every decorator accepts."""
+
+    name: str
+    aliases: Sequence[str]
+    retry_in: Duration | Sequence[Duration]
+    isolated: bool
+    concurrency: int
+    ordered: bool
+    rate: str
+    sensitive: bool
+    rerun_interrupted: bool
+
+
+JOB_OPTIONS = options_of(JobOptions)
+
+
+def as_for_jobs(name: str, help: str, **form: Any) -> Option:
+    """The option of a run or schedule that overrides this one of the job."""
+    return Option(JOB_OPTIONS[name].parse, help, **form)
 
 
 def _job_name(value: object) -> str:

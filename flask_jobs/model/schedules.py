@@ -1,18 +1,18 @@
-"""A schedule's record and its fields, checked here for code, config, the API, CLI and admin.
+"""A schedule's record, and the rule that its fields make, wherever they were given.
 
 A schedule is a stack of layers, each a dict of fields: code, then config, then run-time edits.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
-from enum import StrEnum
-from typing import Any, NamedTuple, Protocol, Self
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple, Self
 
 from flask_jobs.model import codec, validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.options import JOB_OPTIONS
+from flask_jobs.model.options import JOB_OPTIONS, options_of
+from flask_jobs.model.schedule_fields import Overlap, ScheduleFields
 from flask_jobs.timing import (
     CatchUp,
     Cron,
@@ -20,10 +20,6 @@ from flask_jobs.timing import (
     Trigger,
     first_slot,
     moment_of,
-    parse_bound,
-    parse_duration,
-    parse_time_of_day,
-    parse_zone,
     stored_zone,
 )
 
@@ -36,55 +32,13 @@ PLACEMENT = ("queue", "priority", "host")
 """Options of a job that each of its schedules may set for itself."""
 _TRIGGER_KINDS = ("every", "cron", "custom")
 
-
-class Overlap(StrEnum):
-    """What a slot does when the schedule's last run is still going."""
-
-    SKIP = "skip"
-    QUEUE = "queue"
-    ALLOW = "allow"
-
-
-class Named(Protocol):
-    """A job or a schedule, either of which stands for its name."""
-
-    @property
-    def name(self) -> str: ...
-
-
-def name_of(given: object) -> object:
-    # A `StrEnum` member has a `name` too, but stands for its value.
-    return given if isinstance(given, str) else getattr(given, "name", given)
-
-
-SCHEDULE_OPTIONS: dict[str, validators.Parser] = {
-    "title": validators.name,
-    "start": parse_bound,
-    "end": parse_bound,
-    **{option: JOB_OPTIONS[option] for option in PLACEMENT},
-    "args": validators.sequence,
-    "kwargs": validators.mapping,
-    "timezone": lambda value: parse_zone(value).key,
-    "enabled": validators.flag,
-    "run_on_start": validators.flag,
-    "keep_last": validators.whole_number(1, 100_000),
-    "catch_up": validators.choice(CatchUp),
-    "catch_up_limit": validators.whole_number(1, 10_000),
-    "grace": parse_duration,
-    "overlap": validators.choice(Overlap),
-    "expect_within": validators.positive_duration,
+SCHEDULE_FIELDS = options_of(ScheduleFields)
+SCHEDULE_OPTIONS = {
+    name: option
+    for name, option in SCHEDULE_FIELDS.items()
+    if name not in ("job", "on", *TRIGGER_FIELDS) and (name in PLACEMENT or name not in JOB_OPTIONS)
 }
-SCHEDULE_FIELDS: dict[str, validators.Parser] = {
-    "job": lambda value: validators.name(name_of(value)),
-    "every": validators.positive_duration,
-    "starting_at": parse_time_of_day,
-    "delay": parse_duration,
-    "cron": lambda value: Cron(value).expression,
-    "on": validators.name,
-    **SCHEDULE_OPTIONS,
-    "attempts": JOB_OPTIONS["attempts"],
-    "retry_in": JOB_OPTIONS["retry_in"],
-}
+"""The fields that a decorator's keywords set for its own schedule, and not for the whole job."""
 
 
 def parse_layer(given: Mapping[str, object]) -> Fields:
@@ -112,37 +66,12 @@ def stack(lower: Fields, upper: Fields) -> Fields:
     return lower | upper
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+@dataclass(frozen=True)
+class Rule(ScheduleFields):
     """What a schedule's layers come to, with the defaults filled in."""
 
-    job: str
-    every: timedelta | None = None
-    starting_at: time | None = None
-    delay: timedelta | None = None
-    cron: str | None = None
     custom: str | None = None
     """Describes a trigger object, which only the code that declares it can compute."""
-    on: str | None = None
-    title: str | None = None
-    start: date | None = None
-    end: date | None = None
-    queue: str | None = None
-    priority: int | None = None
-    host: tuple[str, ...] | None = None
-    args: list[Any] = field(default_factory=list)
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    timezone: str = "UTC"
-    enabled: bool = True
-    run_on_start: bool = False
-    keep_last: int = 100
-    catch_up: str = CatchUp.ONCE.value
-    catch_up_limit: int = 100
-    grace: timedelta = timedelta(minutes=1)
-    overlap: str = Overlap.SKIP.value
-    expect_within: timedelta | None = None
-    attempts: int | None = None
-    retry_in: tuple[timedelta, ...] | None = None
     sensitive: bool = False
     """Whether its arguments come from encrypted config."""
 

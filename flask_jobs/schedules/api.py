@@ -10,14 +10,12 @@ from flask_jobs.client.run import Run
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.schedule_keywords import ScheduleChanges
+from flask_jobs.model.schedule_fields import Named, ScheduleChanges, name_of
 from flask_jobs.model.schedules import (
     INTERVAL_FIELDS,
     Fields,
-    Named,
     Rule,
     ScheduleRecord,
-    name_of,
     parse_layer,
     stack,
 )

@@ -6,7 +6,8 @@ from flask_jobs.model import codec
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord, Stage, new_id
-from flask_jobs.model.schedules import Overlap, Rule, ScheduleRecord
+from flask_jobs.model.schedule_fields import Overlap
+from flask_jobs.model.schedules import Rule, ScheduleRecord
 from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet

@@ -4,41 +4,27 @@ from datetime import datetime
 
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.runs import to_datetime
-from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
+from flask_jobs.model.schedule_fields import ScheduleFields
+from flask_jobs.model.schedules import APPLICATION_START, SCHEDULE_FIELDS, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.timing import Cron, Interval, upcoming
 
 
-class Schedule:
+class Schedule(ScheduleFields):
     """A schedule as it was when read. Each of its fields, such as `cron`, is an attribute."""
+
+    title: str
+    """Its name, unless it was given a title."""
+    enabled: bool
+    """False if it is paused or retired."""
 
     def __init__(self, catalog: Catalog, record: ScheduleRecord) -> None:
         self._catalog = catalog
         self.record = record
         self._rule = rule = record.rule()
-        self.job = rule.job
-        self.every = rule.every
-        self.starting_at = rule.starting_at
-        self.delay = rule.delay
-        self.cron = rule.cron
-        self.on = rule.on
-        self.start = rule.start
-        self.end = rule.end
-        self.queue = rule.queue
-        self.priority = rule.priority
-        self.host = rule.host
-        self.args = rule.args
-        self.kwargs = rule.kwargs
-        self.timezone = rule.timezone
-        self.run_on_start = rule.run_on_start
-        self.keep_last = rule.keep_last
-        self.catch_up = rule.catch_up
-        self.catch_up_limit = rule.catch_up_limit
-        self.grace = rule.grace
-        self.overlap = rule.overlap
-        self.expect_within = rule.expect_within
-        self.attempts = rule.attempts
-        self.retry_in = rule.retry_in
+        fields = {name: getattr(rule, name) for name in SCHEDULE_FIELDS}
+        fields.update(title=rule.title or record.name, enabled=rule.enabled and not self.retired)
+        super().__init__(**fields)
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name}: {self.describe()}>"
@@ -46,15 +32,6 @@ class Schedule:
     @property
     def name(self) -> str:
         return self.record.name
-
-    @property
-    def title(self) -> str:
-        return self._rule.title or self.name
-
-    @property
-    def enabled(self) -> bool:
-        """False if it is paused or retired."""
-        return self._rule.enabled and not self.retired
 
     @property
     def retired(self) -> bool:

@@ -5,8 +5,6 @@ from enum import StrEnum
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, NotFound
-from flask_jobs.model.schedule_keywords import ScheduleChanges
-from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.schedules.api import page
 from flask_jobs.store import schedules as stored
 
@@ -261,11 +259,6 @@ def test_a_member_of_a_text_enum_stands_for_its_value(jobs, digest):
     names = StrEnum("Names", {"FEED": "feed", "DIGEST": "send_digest"})
     saved = jobs.schedules.save(names.FEED, job=names.DIGEST, every=5, args=[1])
     assert (saved.name, saved.job) == ("feed", "send_digest")
-
-
-def test_every_field_is_known_to_type_checkers_and_is_an_attribute(jobs, digest):
-    saved = jobs.schedules.save("feed", job=digest, every=5, args=[1])
-    assert ScheduleChanges.__annotations__.keys() == SCHEDULE_FIELDS.keys() <= set(dir(saved))
 
 
 def test_a_count_or_search_of_the_wrong_type_is_refused(jobs, digest):

@@ -14,7 +14,7 @@ from flask_jobs.admin.run_form import RunForm
 from flask_jobs.admin.views import commands
 from flask_jobs.client import enqueuing
 from flask_jobs.client.queues import job_called, read_pauses
-from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound
@@ -73,7 +73,7 @@ def api_enqueue() -> Response:
     )
     if "session" in body:
         raise InvalidValue("session", "only the app's own code can give one.")
-    for option in ("at", "expires"):
+    for option in (name for name, known in RUN_OPTIONS.items() if known.takes_moment):
         # Text that starts with a year is a time. Any other is left to the option's own parser.
         if isinstance(text := body.get(option), str) and re.match(r"\s*\d{4}-", text):
             body[option] = validators.parse_value(option, text, _moment)

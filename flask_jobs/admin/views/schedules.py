@@ -14,14 +14,13 @@ from flask_jobs.admin.views import commands
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.model.runs import RunSummary, State, new_id
-from flask_jobs.model.schedules import Fields
+from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
 from flask_jobs.monitoring import stats, unmasking
 from flask_jobs.monitoring.safe_values import iso, own, own_fields
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
 
-_ALSO_JOB_OPTIONS = {"attempts", "retry_in", "queue", "priority", "host"}
 _AFTER_PAUSE = "Runs that it has made go on, and so do their retries. To hold those, pause its job."
 
 
@@ -106,7 +105,7 @@ def _run_now(known: Schedule) -> Response:
 def _form_of(known: Schedule) -> ScheduleForm:
     client = current_client()
     job = client.catalog.jobs.get(known.job)
-    given = own_fields(job.options, *job.given.keys() & _ALSO_JOB_OPTIONS) if job else {}
+    given = own_fields(job.options, *job.given.keys() & SCHEDULE_FIELDS.keys()) if job else {}
     shown = Presenter(client).schedule(known)
     return ScheduleForm.of(shown, given, has_custom_trigger=_has_custom_trigger(known))
 
