@@ -206,7 +206,7 @@ def test_the_wal_of_the_old_file_is_not_replayed_onto_a_backup(
         fill_and_crash(project, 50)
 
     put_back(backup, file)
-    assert "the old file's WAL is not applied" in run(project, "fill(1)")
+    assert "is not its own, so it is not applied" in run(project, "fill(1)")
     if is_live:
         project.open("moved")
         assert (live.wait(), live.output) == (0, "")

@@ -1,4 +1,9 @@
-"""One process's connections to one SQLite file."""
+"""One process's connections to one SQLite file.
+
+If the file's WAL is deleted under them, they still hold it open, and with it the latest commits.
+Each process then saves those to the database file and closes its connections. Only when all have
+done so does any begin a new WAL.
+"""
 
 import os
 import sqlite3
@@ -10,13 +15,22 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TypeVar
 
+from flask_jobs.log import logger
 from flask_jobs.store.sqlite.locks import Busy, locks_for
+from flask_jobs.store.sqlite.wal_files import WalDeleted, inode_of
+from flask_jobs.store.sqlite.watcher import Watcher
 
 T = TypeVar("T")
+
+ERRORS = (sqlite3.Error, Busy, WalDeleted, OSError)
 
 _MOST_IDLE = 4
 _QUIET = 0.5
 """Seconds without a write after which the WAL is emptied into the database file."""
+_UNUSED = 30.0
+"""Seconds without a transaction after which the connections are closed, and their watcher ends."""
+_RECOVERY = 5.0
+"""Seconds that a transaction waits for every process to let go of a deleted WAL."""
 
 
 class Connections:
@@ -29,9 +43,13 @@ class Connections:
         self._changing = threading.RLock()
         self._idle: list[sqlite3.Connection] = []
         self._in_use = 0
-        self._written_at = 0.0
-        self._checkpointer: threading.Thread | None = None
-        self._closing = threading.Event()
+        self._used_at = 0.0
+        self._written_at: float | None = None
+        """None once this process's writes are all in the database file."""
+        self._is_shared_with_app = False
+        self._has_deleted_wal = False
+        self._held_up_since: float | None = None
+        self._watcher: Watcher | None = None
         _all_connections.add(self)
 
     def use(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T:
@@ -39,6 +57,14 @@ class Connections:
         while _forking:
             time.sleep(0.001)
         return self._use(work, writes=writes)
+
+    def raise_if_wal_deleted(self) -> None:
+        """For a write on a connection of the app's, which would never let go of the deleted WAL."""
+        if self._notice_deleted_wal():
+            raise WalDeleted
+        # A deletion is noticed only while we have a connection too, so from now on we keep one.
+        self._is_shared_with_app = True
+        self.use(lambda _: None, writes=False)
 
     def flush(self) -> None:
         """Make the database whole in its one file, unless a reader or a fault prevents that."""
@@ -52,16 +78,18 @@ class Connections:
         if self._pid != os.getpid():  # A fork that ran no hooks. The locks are its parent's.
             self._close_idle()
             return
-        if checkpointer := self._checkpointer:
-            self._closing.set()
-            if checkpointer is not threading.current_thread():
-                checkpointer.join()
-            self.flush()
-            self._checkpointer = None
-            self._closing.clear()
+        if watcher := self._watcher:
+            watcher.stop()
+            watcher.join()
+            if self._written_at is not None or self._locks.is_wal_deleted():
+                self.flush()
         with self._changing:
+            if self._watcher:
+                self._watcher.stop()  # Another thread may have started a new one.
+                self._watcher = None
             if not self._in_use:
                 self._locks.before_closing()
+                self._has_deleted_wal = False
             self._close_idle()
 
     def _close_idle(self) -> None:
@@ -69,13 +97,15 @@ class Connections:
             self._idle.pop().close()
 
     def _use(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T:
-        with self._changing:
-            connection, is_reusable = (self._idle.pop(), True) if self._idle else self._connect()
-            self._in_use += 1
+        connection, is_reusable = self._take()
         try:
             self._locks.acquire(writes=writes)
             try:
-                return work(connection)
+                result = work(connection)
+                # After the commit, because the WAL may be deleted at any moment before it.
+                if writes and self._notice_deleted_wal():
+                    self._save_commit(connection)
+                return result
             except BaseException as error:
                 is_reusable &= not isinstance(error, sqlite3.Error) or is_conflict(error)
                 with suppress(sqlite3.Error):
@@ -83,15 +113,38 @@ class Connections:
                 raise
             finally:
                 if writes and work != self._checkpoint:
-                    self._note_write()
+                    self._written_at = time.monotonic()
                 self._locks.release(writes=writes)
         finally:
-            with self._changing:
-                self._in_use -= 1
-                if is_reusable and len(self._idle) < _MOST_IDLE:
-                    self._idle.append(connection)
-                else:
-                    connection.close()
+            self._give_back(connection, is_reusable)
+
+    def _take(self) -> tuple[sqlite3.Connection, bool]:
+        with self._changing:
+            try:
+                if self._has_deleted_wal:
+                    self._let_go_of_deleted_wal()
+                taken = (self._idle.pop(), True) if self._idle else self._connect()
+            except WalDeleted:
+                self._held_up_since = self._held_up_since or time.monotonic()
+                if time.monotonic() - self._held_up_since < _RECOVERY:
+                    raise Busy from None
+                raise
+            self._held_up_since = None
+            self._in_use += 1
+            return taken
+
+    def _give_back(self, connection: sqlite3.Connection, is_reusable: bool) -> None:
+        with self._changing:
+            self._in_use -= 1
+            self._used_at = time.monotonic()
+            # The last connection to a deleted WAL is the only way to what that holds.
+            if (is_reusable and len(self._idle) < _MOST_IDLE) or self._has_deleted_wal:
+                self._idle.append(connection)
+            else:
+                connection.close()
+            if self._durable and self._watcher is None:
+                with suppress(RuntimeError):  # Out of threads, or exiting. Next time, then.
+                    self._watcher = Watcher(self._look, every=_QUIET)
 
     def _connect(self) -> tuple[sqlite3.Connection, bool]:
         """A connection, and whether its file is in WAL mode, without which it cannot be kept."""
@@ -122,57 +175,97 @@ class Connections:
                 connection.close()
             raise
         finally:
-            if not (is_wal or self._idle or self._in_use):
+            if not (is_wal or self._idle or self._in_use or self._has_deleted_wal):
                 self._locks.before_closing()
         return connection, is_wal
 
     def _raise_if_replaced(self) -> None:
-        if self._is_replaced():
+        """All of a process's connections share one `-shm`, so a new `-wal` would not match it."""
+        if self._is_replaced() or self._notice_deleted_wal():
             raise Busy
 
     def _is_replaced(self) -> bool:
         return identify(str(self._path)) != self.identity
 
-    def _note_write(self) -> None:
-        self._written_at = time.monotonic()
-        if self._durable and self._checkpointer is None:
-            thread = threading.Thread(
-                target=self._wait_for_quiet, name="flask-jobs-checkpoint", daemon=True
-            )
-            with suppress(RuntimeError):  # Out of threads, or exiting. The next write tries again.
-                thread.start()
-                self._checkpointer = thread
-
-    def _wait_for_quiet(self) -> None:
-        while not self._closing.wait(_QUIET):
-            if time.monotonic() - self._written_at >= _QUIET and self._try_checkpoint():
-                return
+    def _look(self) -> None:
+        """What the watcher does. A process that is idle must let go of a deleted WAL too."""
+        now, written_at = time.monotonic(), self._written_at
+        with suppress(*ERRORS):  # The next transaction meets the same fault, and reports it.
+            with self._changing:
+                if self._notice_deleted_wal() and not self._is_replaced():
+                    self._let_go_of_deleted_wal()
+                    return
+            if now - self._used_at >= _UNUSED and not (self._in_use or self._is_shared_with_app):
+                self.close()
+            elif written_at is not None and now - written_at >= _QUIET:
+                self._try_checkpoint()
 
     def _try_checkpoint(self) -> bool:
         """False if it is worth trying again."""
-        if self._is_replaced():
-            return True
         try:
-            return self._use(self._checkpoint, writes=True)
-        except (Busy, sqlite3.Error, OSError) as error:
+            if not self._is_replaced():
+                return self._use(self._checkpoint, writes=True)
+        except ERRORS as error:
             if is_conflict(error):
                 return False
-            self._checkpointer = None  # The next transaction meets the same fault, and reports it.
-            return True
+        self._written_at = None  # The next transaction meets the same fault, and reports it.
+        return True
 
     def _checkpoint(self, connection: sqlite3.Connection) -> bool:
+        """Call this with the write lock, so that no write goes unnoticed."""
+        if self._notice_deleted_wal():
+            self._locks.set_other_wal_aside()
         [(is_blocked, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        if not is_blocked and self._checkpointer is threading.current_thread():
-            self._checkpointer = None  # Under the write lock, so that no write goes unnoticed.
+        if not is_blocked:
+            self._written_at = None
         return not is_blocked
 
+    def _notice_deleted_wal(self) -> bool:
+        """Whether this process has one. A WAL that went with its database file does not count."""
+        if not self._has_deleted_wal and self._locks.is_wal_deleted() and not self._is_replaced():
+            self._has_deleted_wal = True
+            logger.warning(
+                "The -wal or -shm file of %s was deleted or replaced while in use. Jobs go on once "
+                "every process has saved what it held. Have your deploys leave %s* alone.",
+                self._path,
+                self._path.name,
+            )
+        return self._has_deleted_wal
 
-def identify(path: str) -> tuple[int, int] | None:
+    def _save_commit(self, connection: sqlite3.Connection) -> None:
+        """Never raises a conflict, after which the transaction would be repeated."""
+        deadline = time.monotonic() + _RECOVERY
+        while not self._is_replaced():
+            try:
+                if self._checkpoint(connection):
+                    return
+            except ERRORS as error:
+                if not is_conflict(error):
+                    raise
+            if time.monotonic() > deadline:
+                raise WalDeleted
+            time.sleep(0.01)
+
+    def _let_go_of_deleted_wal(self) -> None:
+        """Save what it holds, and close it. Raises until every other process has closed it too."""
+        if self._in_use:
+            raise WalDeleted
+        if self._idle:
+            self._locks.acquire(writes=True)
+            try:
+                if not self._checkpoint(self._idle[-1]):
+                    raise WalDeleted
+            finally:
+                self._locks.release(writes=True)
+            # While our locks are held, or SQLite would delete whichever files now have the names.
+            self._close_idle()
+        self._locks.leave_deleted_wal()
+        self._has_deleted_wal = False
+
+
+def identify(path: str) -> tuple[int, int | None]:
     """Changes when the file is replaced or deleted, and in a fork."""
-    try:
-        return os.getpid(), os.stat(path).st_ino  # noqa: PTH116  Half the time of `Path.stat`.
-    except FileNotFoundError:
-        return None
+    return os.getpid(), inode_of(path)
 
 
 def uri_of(path: PurePath) -> str:

@@ -14,8 +14,7 @@ from flask_jobs.log import logger
 from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.store import migrations
 from flask_jobs.store.database import Database
-from flask_jobs.store.sqlite.connections import Connections, identify, is_conflict
-from flask_jobs.store.sqlite.locks import Busy
+from flask_jobs.store.sqlite.connections import ERRORS, Connections, identify, is_conflict
 from flask_jobs.store.sqlite.statements import SQLiteTransaction
 from flask_jobs.store.tables import TABLES
 from flask_jobs.store.transaction import Transaction
@@ -34,7 +33,7 @@ _MOST_TO_REWRITE = 128 * 2**20
 
 class SQLite(Database):
     kind = "sqlite"
-    driver_errors = (sqlite3.Error, Busy, OSError)
+    driver_errors = ERRORS
 
     def __init__(
         self,
@@ -156,6 +155,8 @@ class SQLite(Database):
         if not driver.in_transaction:
             driver.execute("BEGIN IMMEDIATE")
         db = self._transaction(driver)
+        if db.value("PRAGMA journal_mode") == "wal":
+            self._retry(lambda: self._open().raise_if_wal_deleted())
         # The app holds the only write lock, so tables that are missing must be made under it.
         if not self._prepared and migrations.is_due(db, self.label, self.auto_migrate):
             migrations.apply(db, self.label)

@@ -5,6 +5,9 @@ descriptor of that file, as a job does that copies or zips the instance folder. 
 delete the WAL that it is writing to, or write beside it. So we hold locks of our own, of the kind
 that belongs to one descriptor, on bytes that SQLite respects in every program.
 
+A lock on the database file also says which WAL each process is using. If that WAL is deleted, the
+lock keeps others from beginning a second one: two WALs would overwrite each other's pages.
+
 The offsets are those of https://www.sqlite.org/walformat.html. Only Linux has this kind of lock.
 """
 
@@ -12,7 +15,6 @@ import os
 import struct
 import sys
 import threading
-import time
 import weakref
 import zlib
 from collections import defaultdict
@@ -21,7 +23,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from flask_jobs.log import logger
+from flask_jobs.store.sqlite.wal_files import Inodes, WalDeleted, WalFiles
 
 if sys.platform == "linux":
     import fcntl
@@ -42,6 +44,8 @@ _IN_USE = _Range(0x40000002, 510)
 _WRITING = _Range(0x40000200)
 """Ours alone, just past SQLite's. Writes and checkpoints take turns under it, which also rules out
 the "WAL-reset bug" of SQLite before 3.51.3: that needs one of each at the same moment."""
+_ANY_WAL = _Range(0x40001000, 2**32 + 2)
+"""Ours alone. A process holds the one byte that stands for its WAL: see `_byte_for`."""
 # In the -shm file:
 _INDEX_IN_USE = _Range(128)
 """While it is held, no program that opens the database clears the WAL's index."""
@@ -53,6 +57,7 @@ _OWNER_NOTE = _Range(120, 8)
 _FLOCK = struct.Struct("hhqqi4x")
 _FS_IOC_GETVERSION = 0x80087601
 _JOURNAL_MODE = _Range(18)
+_WAL_MODE = b"\x02"
 _NOT_WAL = (b"", b"\x01")
 
 
@@ -72,6 +77,16 @@ class Locks:
     def before_closing(self) -> None:
         """Let the last connection, in whichever process, delete the WAL."""
 
+    def is_wal_deleted(self) -> bool:
+        """Whether the `-wal` or `-shm` that this process opened has been deleted or replaced."""
+        return False
+
+    def set_other_wal_aside(self) -> None:
+        """Call this with the write lock, before saving what a deleted WAL holds."""
+
+    def leave_deleted_wal(self) -> None:
+        """Call this with no connection open. Raises `WalDeleted` while anyone else has one."""
+
     def acquire(self, *, writes: bool) -> None:
         """Take the lock for one transaction, or raise `Busy`."""
         if writes and not self._writer.acquire(blocking=False):
@@ -85,43 +100,72 @@ class Locks:
 class FileLocks(Locks):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._shm_path = Path(f"{path}-shm")
+        self._wal_files = WalFiles(path)
+        self._shm_path = Path(self._wal_files.shm)
         try:
             self._files = _left_open[_inode(path.stat())].pop()
         except IndexError:
             self._files = {"database": os.open(path, os.O_RDWR)}
-        self._is_connected = False
+        self._found = Inodes(None, None)
+        """What lay beside the database just before SQLite opened it."""
+        self._opened: Inodes | None = None
+        """What this process's connections are using."""
         self._readers = 0
         self._counting = threading.Lock()
         _all_locks.add(self)
         weakref.finalize(self, _close_unless_in_use, self._files, self._shm_path).atexit = False
 
     def before_connecting(self) -> None:
-        if self._is_connected:
+        if self._opened:
             return
+        self._refuse_second_wal(self._wal_files.inodes())
         if self._is_wal_foreign():
             self.acquire(writes=True)
             try:
-                if not os.path.samestat(os.fstat(self._files["database"]), self.path.stat()):
-                    raise Busy  # It is this file that has been replaced.
+                self._raise_if_replaced()
                 if self._is_wal_foreign():
-                    _set_wal_aside(self.path)
+                    self._wal_files.set_aside()
             finally:
                 self.release(writes=True)
         _lock(self._files["database"], _IN_USE, fcntl.F_RDLCK)
+        self._found = self._wal_files.inodes()
 
     def after_connecting(self) -> None:
-        if not self._is_connected:
-            shm = self._open_shm()
-            _lock(shm, _INDEX_IN_USE, fcntl.F_RDLCK)
-            os.pwrite(shm, self._owner_note(shm), _OWNER_NOTE.start)
-            self._is_connected = True
+        if self._opened:
+            return
+        now = self._wal_files.inodes()
+        has_changed = any(old not in (None, new) for old, new in zip(self._found, now, strict=True))
+        if has_changed or None in now:
+            raise Busy  # There is no telling which files SQLite has opened.
+        # The lock comes before the look, so that of two processes at least one sees the other.
+        _lock(self._files["database"], _byte_for(now), fcntl.F_RDLCK)
+        self._refuse_second_wal(now)
+        shm = self._open_shm()
+        _lock(shm, _INDEX_IN_USE, fcntl.F_RDLCK)
+        os.pwrite(shm, self._owner_note(shm), _OWNER_NOTE.start)
+        self._opened = now
 
     def before_closing(self) -> None:
-        self._is_connected = False
-        for name, lock in (("shm", _INDEX_IN_USE), ("database", _IN_USE)):
-            if name in self._files:
-                _lock(self._files[name], lock, fcntl.F_UNLCK)
+        self._disconnect()
+        if self._files:
+            _lock(self._files["database"], _ANY_WAL, fcntl.F_UNLCK)
+
+    def is_wal_deleted(self) -> bool:
+        opened = self._opened
+        return opened is not None and opened != self._wal_files.inodes()
+
+    def set_other_wal_aside(self) -> None:
+        if self._opened and self._wal_files.inodes().wal not in (None, self._opened.wal):
+            self._raise_if_replaced()
+            self._wal_files.set_aside()
+
+    def leave_deleted_wal(self) -> None:
+        database = self._files["database"]
+        _lock(database, _ANY_WAL, fcntl.F_RDLCK)  # All of it, since new files may reuse the inodes.
+        self._disconnect()
+        if _is_held_by_others(database, _IN_USE):
+            raise WalDeleted
+        _lock(database, _ANY_WAL, fcntl.F_UNLCK)
 
     def acquire(self, *, writes: bool) -> None:
         if not writes:
@@ -144,12 +188,36 @@ class FileLocks(Locks):
         else:
             self._count_readers(-1)
 
+    def _disconnect(self) -> None:
+        self._opened = None
+        for name, lock in (("shm", _INDEX_IN_USE), ("database", _IN_USE)):
+            if name in self._files:
+                _lock(self._files[name], lock, fcntl.F_UNLCK)
+
+    def _raise_if_replaced(self) -> None:
+        """The WAL beside a file that has taken this one's place is not ours to judge."""
+        if not os.path.samestat(os.fstat(self._files["database"]), self.path.stat()):
+            raise Busy
+
     def _count_readers(self, change: int) -> None:
         with self._counting:
             readers = self._readers + change
-            if self._is_connected:
+            if self._opened:
                 _lock(self._files["shm"], _READING, fcntl.F_RDLCK if readers else fcntl.F_UNLCK)
             self._readers = readers
+
+    def _refuse_second_wal(self, inodes: Inodes) -> None:
+        database, ours = self._files["database"], _byte_for(inodes)
+        below = _Range(_ANY_WAL.start, ours.start - _ANY_WAL.start)
+        above = _Range(ours.start + 1, _ANY_WAL.length - below.length - 1)
+        if _is_held_by_others(database, below) or _is_held_by_others(database, above):
+            raise WalDeleted
+        # Other programs do not say which WAL they use. But each that has the database open has one.
+        if None in inodes and self._is_in_wal_mode() and _is_held_by_others(database, _IN_USE):
+            raise WalDeleted
+
+    def _is_in_wal_mode(self) -> bool:
+        return os.pread(self._files["database"], 1, _JOURNAL_MODE.start) == _WAL_MODE
 
     def _open_shm(self) -> int:
         """Closing a descriptor would drop SQLite's locks, so it is kept while its file exists."""
@@ -166,7 +234,7 @@ class FileLocks(Locks):
             shm = self._open_shm()
         except FileNotFoundError:
             shm = None
-        if shm is None and not Path(f"{self.path}-wal").exists():
+        if shm is None and not Path(self._wal_files.wal).exists():
             return False
         if os.pread(self._files["database"], 1, _JOURNAL_MODE.start) in _NOT_WAL:
             return True
@@ -191,23 +259,23 @@ def _lock(descriptor: int, part: _Range, kind: int) -> None:
         raise Busy from None
 
 
+def _is_held_by_others(descriptor: int, part: _Range) -> bool:
+    """SQLite's connections in this same process count as others."""
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, *part, 0))
+    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
+
+def _byte_for(inodes: Inodes) -> _Range:
+    """Never the first or last of `_ANY_WAL`, since a range of no bytes would mean all of them."""
+    return _Range(_ANY_WAL.start + 1 + zlib.crc32(repr(tuple(inodes)).encode()))
+
+
 def _identity(descriptor: int) -> bytes:
     """Four bytes that differ for a copy of the file, even one with the same inode number."""
     generation = b""
     with suppress(OSError):  # Not every file system counts the uses of an inode.
         generation = fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, bytes(8))
     return zlib.crc32(generation + str(os.fstat(descriptor).st_ino).encode()).to_bytes(4)
-
-
-def _set_wal_aside(path: Path) -> None:
-    wal = Path(f"{path}-wal")
-    if wal.exists() and wal.stat().st_size:
-        kept = wal.replace(f"{wal}.{time.strftime('%Y%m%d-%H%M%S')}")
-        logger.warning(
-            "%s was replaced, so the old file's WAL is not applied. It is kept as %s.", path, kept
-        )
-    wal.unlink(missing_ok=True)
-    Path(f"{path}-shm").unlink(missing_ok=True)
 
 
 def _close_unless_in_use(files: dict[str, int], shm_path: Path) -> None:
