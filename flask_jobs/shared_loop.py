@@ -1,12 +1,12 @@
 """The one event loop on which a process runs its async jobs, wrappers and receivers.
 
 A module's HTTP client or connection pool belongs to the loop that first used it, so the loop lasts
-as long as the process, whichever workers come and go in it.
+as long as the process, whichever workers come and go in it. For the same reason a blocked loop is
+reported, and never replaced.
 """
 
 import asyncio
 import contextvars
-import inspect
 import os
 import threading
 import time
@@ -36,10 +36,6 @@ started_tasks = contextvars.ContextVar("flask_jobs.tasks", default=None)
 """Where this is set, it collects the unfinished tasks that are started on the shared loop."""
 
 
-class LoopAbandoned(Exception):
-    """The loop stayed blocked, so nobody waits any longer for what was running on it."""
-
-
 class _Task(asyncio.Task[Any]):
     context = contextvars.Context()
     """It tells which run started the task. Python 3.11 has no `get_context`."""
@@ -59,9 +55,7 @@ class SharedLoop:
     def __init__(self) -> None:
         self._tasks: set[_Task] = set()
         """The loop itself holds its tasks only weakly."""
-        self._awaited: set[futures.Future[Any]] = set()
         self._blocker: Blocker | None = None
-        self._is_abandoned = False
         self._started: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
         self.call_on_starter = greenlets.threadsafe_caller()
         """Under gevent, it makes a call on the thread that started the loop."""
@@ -83,14 +77,7 @@ class SharedLoop:
                 call_back(_settle, future.set_result, await coroutine)
             except BaseException as error:  # noqa: BLE001  The future passes it on.
                 call_back(_settle, future.set_exception, error)
-            self._awaited.discard(future)
-            if self._is_abandoned and not self._awaited:
-                self._loop.stop()
 
-        if self._is_abandoned:
-            coroutine.close()
-            raise LoopAbandoned
-        self._awaited.add(future)
         self._loop.call_soon_threadsafe(
             lambda: self._loop.create_task(to_the_end(), context=context)
         )
@@ -122,17 +109,7 @@ class SharedLoop:
         return blocker
 
     def blocking_line(self) -> str:
-        """The line of the innermost coroutine that is running."""
-        frames = stack.of_all_threads().get(self._thread_id, [])
-        frame = next((f for f in frames if f.f_code.co_flags & inspect.CO_COROUTINE), None)
-        return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "a callback"
-
-    def abandon(self) -> None:
-        """Later work gets a new loop. This one ends if it ever gets through what it has."""
-        self._is_abandoned = True
-        _loops.pop(os.getpid(), None)
-        for future in list(self._awaited):
-            _settle(future.set_exception, LoopAbandoned())
+        return stack.line_of_coroutine(self._thread_id) or "a callback"
 
     def _run(self, call_back: Callable[..., object]) -> None:
         self._thread_id = greenlets.real_thread_id()
@@ -146,10 +123,9 @@ class SharedLoop:
         loop.set_exception_handler(_log_unhandled)
         asyncio.set_event_loop(loop)
         call_back(self._started.set_result, loop)
-        while not self._is_abandoned or self._awaited:  # A job may call `loop.stop()`.
+        while True:  # A job may call `loop.stop()`.
             with suppress(SystemExit, KeyboardInterrupt):  # Its task has got the exception too.
                 loop.run_forever()
-        loop.close()
 
     def _make_task(self, loop: Any, coroutine: Any, /, **options: Any) -> _Task:
         if options.get("context") is None:

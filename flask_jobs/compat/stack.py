@@ -5,6 +5,7 @@ in its master, and children inherit them.
 """
 
 import gc
+import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -52,3 +53,14 @@ def of_all_threads() -> dict[int, list[FrameType]]:
         ident: [frame for frame, _ in traceback.walk_stack(first)]
         for ident, first in innermost.items()
     }
+
+
+def line_of_coroutine(thread_id: int) -> str | None:
+    """The line of the innermost coroutine that a thread is executing, if there is one.
+
+    asyncio can say where a task is suspended, but not where a running one has got to.
+    """
+    for frame in of_all_threads().get(thread_id, []):
+        if frame.f_code.co_flags & inspect.CO_COROUTINE:
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return None

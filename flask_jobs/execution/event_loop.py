@@ -12,37 +12,18 @@ from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
 from flask_jobs.execution import attempt, job_tasks, task_sessions, tracing
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.failures import outcome_of_error
-from flask_jobs.log import logger
 from flask_jobs.model.errors import Cancelled
-from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.shared_loop import LoopAbandoned
-
-_BEHIND_A_BLOCKER = "Another job blocked the event loop, so this one begins again on a new loop."
+from flask_jobs.model.runs import Outcome
 
 
 def start(claim: Claim) -> Future[Outcome]:
-    """Begin the attempt, in a context of its own. Read the future with `outcome_of`."""
+    """Begin the attempt, in a context of its own."""
     return shared_loop.get().submit(_attempt(claim), contextvars.Context())
-
-
-def outcome_of(claim: Claim, future: Future[Outcome]) -> Outcome:
-    try:
-        return future.result()
-    except LoopAbandoned as error:
-        claim.stop(Ending.INTERRUPTED, _BEHIND_A_BLOCKER)
-        if claim.started_at is None:
-            return claim.conclude(Ending.UNSTARTED)
-        return claim.outcome or outcome_of_error(claim, error)
 
 
 def finish(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     """For a job on a thread: have the loop run a coroutine, and wait for its result."""
-    try:
-        return shared_loop.get().run(_supervise(job_tasks.to_the_end(coroutine, claim), claim))
-    except LoopAbandoned:
-        claim.stop(Ending.INTERRUPTED, _BEHIND_A_BLOCKER)
-        raise
+    return shared_loop.get().run(_supervise(job_tasks.to_the_end(coroutine, claim), claim))
 
 
 @contextmanager
@@ -79,15 +60,7 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
             yield
         except BaseException as error:  # noqa: BLE001  The wrapper passes it on, or swallows it.
             raised = error
-    try:
-        raised = loop.run(leave(raised))
-    except LoopAbandoned:
-        if not entered.done():
-            raise
-        logger.error(
-            "The wrapper %r could not finish: another job has blocked the event loop.", manager
-        )
-    if raised:
+    if raised := loop.run(leave(raised)):
         raise raised
 
 
@@ -136,8 +109,7 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
 
     def cancel() -> None:
         # If a `current_run` call has raised it first, what the job awaits now is its clean-up.
-        with suppress(RuntimeError):  # The loop was abandoned, and has closed.
-            loop.call_soon_threadsafe(lambda: has_seen_cancelled or task.cancel())
+        loop.call_soon_threadsafe(lambda: has_seen_cancelled or task.cancel())
 
     claim.on_stop, claim.on_cancelled = cancel, note_cancelled
     try:

@@ -15,7 +15,7 @@ from flask_jobs.model.runs import Outcome
 def execute(claim: Claim) -> Outcome:
     """Run the job to its end. Whatever it does, this returns an outcome."""
     if claim.job.is_async:  # In a test, or in an isolated job's process.
-        return event_loop.outcome_of(claim, event_loop.start(claim))
+        return event_loop.start(claim).result()
     # An empty context keeps one job's context variables from the next, and a test's from both.
     return contextvars.Context().run(_attempt, claim)
 

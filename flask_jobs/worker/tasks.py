@@ -33,10 +33,10 @@ class Tasks:
         self._on_start(claim)
         try:
             future = event_loop.start(claim)
-        except (RuntimeError, OSError, shared_loop.LoopAbandoned):  # No thread or descriptor.
+        except (RuntimeError, OSError):  # No thread or descriptor.
             self._on_end(claim, claim.conclude(Ending.UNSTARTED))
         else:
-            future.add_done_callback(lambda f: self._on_end(claim, event_loop.outcome_of(claim, f)))
+            future.add_done_callback(lambda done: self._on_end(claim, done.result()))
 
     def watch(self) -> None:
         """Look whether the loop is blocked. Call this at each turn."""
@@ -57,13 +57,9 @@ class Tasks:
             )
 
     def abandon(self, claim: Claim) -> None:
-        """Give up on the claim's task and, if that is what blocks it, on the loop."""
+        """Count the claim's task as abandoned, for as long as it goes on."""
         if claim.job.uses_loop:
             self._abandoned = (self._abandoned & executing) | {claim}
-        if claim is self.culprit and (loop := shared_loop.if_started()):
-            text = "%s has blocked the event loop past its timeout. Later runs get a new loop."
-            logger.error(text, claim.job.name)
-            loop.abandon()
 
     def count_abandoned(self) -> int:
         return len(self._abandoned & executing)

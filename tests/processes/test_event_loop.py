@@ -153,42 +153,64 @@ def test_awaitable_forms_leave_the_loop_free_while_the_database_is_locked(jobs, 
         assert run.wait(30).result == "succeeded"
 
 
-def test_a_job_that_blocks_the_loop_is_named_and_later_runs_get_a_new_one(project):
-    project.write("""
-        from flask_jobs.worker import pool, tasks
-        pool.ABANDON_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.5
+BLOCKED = """
+    from flask_jobs.worker import pool, tasks
+    pool.ABANDON_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.5
 
-        @jobs.job
-        async def bystander():
-            note("bystander", loop=id(asyncio.get_running_loop()))
-            while not os.path.exists("end.open"):
-                await asyncio.sleep(0.02)
+    @jobs.job
+    async def bystander():
+        note("bystander", loop=id(asyncio.get_running_loop()))
+        while not os.path.exists("end.open"):
+            await asyncio.sleep(0.02)
 
-        @jobs.job(timeout=2)
-        async def blocker():
-            wait_for("unblocked")
-    """)
+    @jobs.job(timeout=1)
+    async def blocker():
+        wait_for("unblocked")
+
+    plain = jobs.job(lambda: "done", name="plain")
+"""
+
+
+def outages(project):
+    problems = read_status(project.app.app.extensions["jobs"]).problems
+    return {(problem.fault, problem.job) for problem in problems if problem.is_outage}
+
+
+@pytest.fixture
+def blocked(project):
+    """A worker whose loop has been blocked past the blocker's timeout, and a run behind it."""
+    project.write(BLOCKED, JOBS_SHUTDOWN_TIMEOUT=0)
     bystander, worker = project.app.bystander.enqueue(), project.worker()
     project.wait("bystander")
-    blocker = project.app.blocker.enqueue()
+    assert "its task was abandoned" in project.app.blocker.enqueue().wait(30).error
+    return worker, bystander
 
-    def faults():
-        problems = read_status(project.app.app.extensions["jobs"]).problems
-        return {(problem.fault, problem.job) for problem in problems if problem.is_outage}
 
-    wait_until(lambda: ("blocked_loop", "blocker") in faults())
+def test_a_blocked_loop_is_reported_until_it_goes_on_and_no_run_begins_twice(project, blocked):
+    worker, bystander = blocked
+    later = project.app.bystander.enqueue()
+    assert project.app.plain.enqueue().wait(30).result == "done"
+    wait_until(
+        lambda: outages(project) == {("blocked_loop", "blocker"), ("abandoned_thread", None)}
+    )
     assert f"blocked by blocker, at {project.folder / 'app.py'}:" in worker.output
-    assert "its task was abandoned" in blocker.wait(30).error
-    first, second = project.wait("bystander", 2)
-    assert first.loop != second.loop
-    wait_until(lambda: faults() == {("abandoned_thread", None)})
+    assert (bystander.refresh().state, later.refresh().state) == ("running", "queued")
+
     project.open("unblocked")
     project.open("end")
-    assert [attempt.ending for attempt in bystander.wait(30).history()] == [
-        "interrupted",
-        "succeeded",
-    ]
+    for run in (bystander, later):
+        assert [attempt.ending for attempt in run.wait(30).history()] == ["succeeded"]
+    first, second = project.notes("bystander")
+    assert first.loop == second.loop
+    wait_until(lambda: not outages(project))
+
+
+def test_a_worker_whose_loop_is_blocked_can_be_restarted_and_loses_no_run(project, blocked):
+    worker, bystander = blocked
     assert worker.terminate() == 0
+    project.open("end")
+    project.worker()
+    assert bystander.wait(30).state == "succeeded"
 
 
 def test_each_async_run_has_its_own_session_from_a_thread_scoped_one(jobs, shop, start_worker):
