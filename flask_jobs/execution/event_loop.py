@@ -51,6 +51,7 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
             left.set_result(error)
         return await holding
 
+    task_sessions.watch()
     loop, raised = shared_loop.get(), None
     entered, left, holding = loop.run(enter())
     if entered.done():
@@ -65,7 +66,6 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
 
 
 async def _attempt(claim: Claim) -> Outcome:
-    task_sessions.isolate()
     with tracing.attempt(claim) as span:
         return tracing.end(span, await _outcome(claim))
 
@@ -99,6 +99,7 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     claim.main_branch = task
+    task_sessions.watch()
 
     has_seen_cancelled = False
 
@@ -114,7 +115,9 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     claim.on_stop, claim.on_cancelled = cancel, note_cancelled
     try:
         claim.raise_if_stopped()
-        return await _with_our_exception(coroutine, claim)
+        result = await _with_our_exception(coroutine, claim)
+        task_sessions.raise_if_refused(claim)
+        return result
     finally:
         claim.on_stop = None
         coroutine.close()

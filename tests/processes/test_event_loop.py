@@ -9,7 +9,6 @@ import httpx
 import pytest
 from flask import g
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy.orm import scoped_session, sessionmaker
 
 from flask_jobs import current_run, job_enqueued, job_finished
 from flask_jobs.monitoring.health import read_status
@@ -211,23 +210,6 @@ def test_a_worker_whose_loop_is_blocked_can_be_restarted_and_loses_no_run(projec
     project.open("end")
     project.worker()
     assert bystander.wait(30).state == "succeeded"
-
-
-def test_each_async_run_has_its_own_session_from_a_thread_scoped_one(jobs, shop, start_worker):
-    sessions, seen = scoped_session(sessionmaker()), []
-    shop.teardown_appcontext(lambda error: sessions.remove())
-
-    @jobs.job
-    async def save(number):
-        seen.append(sessions())
-        sessions().info["number"] = number
-        while len(seen) < 3:
-            await asyncio.sleep(0.01)
-        return sessions().info.get("number")
-
-    runs = save.enqueue_many([(n,) for n in range(3)])
-    start_worker()
-    assert [run.wait(30).result for run in runs] == [0, 1, 2]
 
 
 def test_a_jobs_own_tasks_end_with_it_and_a_librarys_go_on(jobs, drain):
