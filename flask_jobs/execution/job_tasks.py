@@ -1,15 +1,21 @@
-"""The tasks that an async job starts. They end with it, as they would under `asyncio.run`."""
+"""The tasks that an async job has left unfinished when it ends.
+
+A task that runs the app's own code is cancelled, as it would be by `asyncio.run`. One that runs a
+library's code goes on: a pool that jobs share starts its tasks in whichever run uses it first, and
+without them it would serve no later run.
+"""
 
 import asyncio
+import functools
+import sys
 import sysconfig
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any
 
 from flask_jobs import shared_loop
 from flask_jobs.execution import journal
 from flask_jobs.execution.claim import Claim
-
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
@@ -20,29 +26,35 @@ async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     finally:
         while journal.is_executing_steps(claim) and not claim.stopped_as:
             await asyncio.sleep(0.01)  # A step beside the one that failed or waits is stored first.
-        packages = {task: _package_of(task) for task in tasks}
-        apps_own = [
-            t for t, package in packages.items() if package in (None, _package_of_job(claim))
-        ]
-        for task in apps_own:
-            task.cancel()
-        if ending := apps_own + [t for t, package in packages.items() if package == "flask_jobs"]:
+        if ending := [task for task in tasks.copy() if _end(task, claim)]:
             await asyncio.wait(ending)
 
 
-def _package_of(task: asyncio.Task[Any]) -> str | None:
-    """The library whose task it is, None for the app's own, or "" if that cannot be told.
+def _end(task: asyncio.Task[Any], claim: Claim) -> bool:
+    """Cancel the task if it is the app's. Returns whether the run is to wait for it."""
+    code = getattr(task.get_coro(), "cr_code", None)
+    if code is None:  # Compiled code, or an awaitable that is not a function.
+        return False
+    file = Path(code.co_filename)
+    if _is_in_package_of(__name__, file):  # A step, a wait or a receiver, which ends by itself.
+        return True
+    # The app may itself be installed, among the libraries.
+    if _is_in_package_of(claim.job.target.__module__ or "", file) or not _is_installed(file):
+        task.cancel()
+        return True
+    return False
 
-    A library's task is not cancelled, since a client that jobs share may depend on it.
-    """
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    if frame is None:
-        return ""
-    package: str = frame.f_globals.get("__name__", "").partition(".")[0]
-    is_library = package == "flask_jobs" or frame.f_code.co_filename.startswith(_LIBRARIES)
-    return package if is_library else None
+
+def _is_in_package_of(module: str, file: Path) -> bool:
+    top = sys.modules.get(module.partition(".")[0])
+    places = getattr(top, "__path__", None) or [getattr(top, "__file__", None)]
+    return any(place and file.is_relative_to(place) for place in places)
 
 
-def _package_of_job(claim: Claim) -> str:
-    """The app itself may be installed among the libraries."""
-    return (claim.job.target.__module__ or "").partition(".")[0]
+@functools.cache
+def _is_installed(file: Path) -> bool:
+    """Whether it is part of Python, or in a folder that packages have been installed into."""
+    folders = (Path(entry) for entry in sys.path if file.is_relative_to(entry))
+    return file.is_relative_to(sysconfig.get_path("stdlib")) or any(
+        any(folder.glob("*.dist-info")) for folder in folders
+    )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import runpy
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -231,3 +232,24 @@ def test_a_jobs_own_tasks_end_with_it_and_a_librarys_go_on(jobs, drain):
     drain()
     assert (ended, [task.done() for task in tasks]) == (["acme"], [True, False])
     tasks[1].get_loop().call_soon_threadsafe(tasks[1].cancel)
+
+
+def test_a_shared_pool_keeps_its_task_wherever_it_is_installed(jobs, drain, tmp_path, monkeypatch):
+    (tmp_path / "pool-1.0.dist-info").mkdir()
+    (tmp_path / "pool.py").write_text("async def maintain(closed): await closed.wait()")
+    monkeypatch.syspath_prepend(tmp_path)
+    maintain = runpy.run_path(str(tmp_path / "pool.py"))["maintain"]
+    closed, tasks = asyncio.Event(), []
+
+    @jobs.job
+    async def opens():
+        tasks.append(asyncio.create_task(maintain(closed)))
+
+    @jobs.job
+    async def closes():
+        closed.set()
+        await tasks[0]
+
+    runs = [opens.enqueue(), closes.enqueue()]
+    drain()
+    assert [run.refresh().state for run in runs] == ["succeeded"] * 2
