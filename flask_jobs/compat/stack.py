@@ -39,6 +39,15 @@ def modules_being_imported() -> frozenset[str]:
     return frozenset(name for name in names if name in sys.modules)
 
 
+def names_of_callers() -> list[tuple[str, str]]:
+    """The module and function of each call that led here, outermost first.
+
+    Nothing else records which imports and which factory an app comes from. A module's own code
+    has the function name `<module>`.
+    """
+    return [(f.f_globals.get("__name__", ""), f.f_code.co_name) for f in callers()][::-1]
+
+
 def of_all_threads() -> dict[int, list[FrameType]]:
     """The frames of each thread, innermost first, by its identifier."""
     # Python 3.11 can deadlock if a collection runs a finalizer during this call (CPython 106883).

@@ -70,9 +70,7 @@ def main(request: dict[str, Any]) -> None:
 def _load(address: Address, module: str, database: str, job: str) -> Client:
     client: Client = address.load().extensions["jobs"]
     if client.database.label != database:
-        raise RuntimeError(
-            f"the app in {address.module} uses {client.database.label}, not {database}"
-        )
+        raise RuntimeError(f"the app that it found uses {client.database.label}, not {database}")
     if job not in client.catalog.jobs:  # The worker imported it after it had made the app.
         importlib.import_module(module)
     client.catalog.job(job)

@@ -1,129 +1,121 @@
-"""How a child process can load the same app as this one, for `isolated=True`."""
+"""How a child process can load the same app as this one, for `isolated=True`.
 
-import ast
+The child repeats what this process is known to have done. It never works out a factory's
+arguments: with wrong ones, the job would run in another app and nobody would be told.
+"""
+
 import importlib
-import importlib.util
-import inspect
+import os
 import re
 import sys
-from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
+import click
 from flask import Flask
-from flask.cli import find_app_by_string, find_best_app, prepare_import
+from flask.cli import ScriptInfo, find_app_by_string
 
-from flask_jobs.compat import stack
+from flask_jobs.compat import loaded, stack
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
-_MADE_UP_NAMES = ("uwsgi_file_", "_mod_wsgi_")
-"""How the names begin that servers give to a script."""
+_SCRIPT_NAMES = ("__main__", "__mp_main__", "uwsgi_file_", "_mod_wsgi_")
+"""How the names begin that Python and servers give to a script. They cannot be imported."""
+_SERVER_TARGET = re.compile(r"(?:--[\w-]+=)?(?P<module>[\w.]+):(?P<call>(?P<name>\w+)(\(.*\))?)")
 
 
 class Address(NamedTuple):
-    module: str
-    expression: str
-    """A variable or a call, as in `flask --app`. Empty to let Flask look."""
+    """Where the app is, in a form that can be sent to the child."""
+
+    expression: str | None
+    """A variable or a call in `module`. With no module, it is the value of `flask --app`."""
+    module: str | None = None
     script: str | None = None
-    """The file, if the module is the main script."""
-    is_path: bool = False
-    """Whether `module` is as a user gave it, and so may be the path of a file."""
+    """The module's file, if it is a script."""
 
     def load(self) -> Flask:
-        if self.script:
-            module = _load_script(self.script)
-        else:
-            name = prepare_import(self.module) if self.is_path else self.module
-            module = importlib.import_module(name)
-        if self.expression:
-            return find_app_by_string(module, self.expression)
-        return find_best_app(module)
+        if self.module is None:
+            return ScriptInfo(self.expression, set_debug_flag=False).load_app()
+        module = _load_script(self.script) if self.script else importlib.import_module(self.module)
+        return find_app_by_string(module, self.expression or "")
 
 
-class _Call(NamedTuple):
-    """A call of a top-level function that had the app in a variable, and so may be its factory."""
+class _Origin(NamedTuple):
+    """What was going on while the app was set up."""
 
-    module: str
-    code: CodeType
-    arguments: dict[str, Any]
+    callers: list[tuple[str, str]]
+    flask_command: ScriptInfo | None
 
 
 def remember(app: Flask) -> None:
-    """Note the call stack while the app is set up. Only an isolated job has it examined."""
-    modules: list[str] = []
-    calls: list[_Call] = []
-    for frame in stack.callers():
-        module, code = frame.f_globals.get("__name__", ""), frame.f_code
-        if code.co_name == "<module>":
-            modules.insert(0, module)
-        elif code.co_qualname == code.co_name and module != __name__:
-            names, varargs, keywords, found = inspect.getargvalues(frame)
-            if not varargs and any(value is app for value in found.values()):
-                given = {name: found.get(name) for name in names} | found.get(keywords or "", {})
-                calls.insert(0, _Call(module, code, given))
-    app.extensions["jobs.origin"] = (modules, calls)
+    context = click.get_current_context(silent=True)
+    command = context.find_object(ScriptInfo) if context else None
+    app.extensions["jobs.origin"] = _Origin(stack.names_of_callers(), command)
 
 
 def find_address(app: Flask, setting: str | None, job_module: str) -> Address | None:
     if setting:
-        module, *rest = re.split(r":(?![\\/])", setting, maxsplit=1)  # Not at a drive's colon.
-        return Address(module.strip(), rest[0].strip() if rest else "", is_path=True)
-    modules, calls = app.extensions["jobs.origin"]
+        return Address(setting)
+    origin: _Origin = app.extensions["jobs.origin"]
+    return (
+        _from_variable(app, origin, job_module)
+        or _from_flask_command(app, origin)
+        or _from_server_command(origin)
+    )
+
+
+def _from_variable(app: Flask, origin: _Origin, job_module: str) -> Address | None:
     # An outer module, such as wsgi.py, may have added to the app. The main script comes last
     # unless the job is in it, since it may start a server as it loads.
+    modules = [module for module, function in origin.callers if function == "<module>"]
     for module in sorted(modules, key=lambda name: name == "__main__" and name != job_module):
         for variable, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
-            if value is app and (address := _address(module, variable)):
+            if value is app and (address := _in_module(module, variable)):
                 return address
-    for call in calls:
-        if (expression := _as_expression(call)) and (address := _address(call.module, expression)):
-            return None if _has_yet_to_return(call) else address
     return None
 
 
-def _has_yet_to_return(call: _Call) -> bool:
-    """True of a `main()` that makes the app and goes on to serve it, which is no factory."""
-    return any(f.f_code is call.code for its in stack.of_all_threads().values() for f in its)
+def _from_flask_command(app: Flask, origin: _Origin) -> Address | None:
+    command = origin.flask_command
+    if command is None or command.load_app() is not app:
+        return None
+    if (factory := command.create_app) is None:
+        return Address(command.app_import_path)
+    name = getattr(factory, "__name__", "")  # It was given to a `FlaskGroup`.
+    if loaded.attribute(factory.__module__, name) is not factory:
+        return None
+    return _in_module(factory.__module__, f"{name}()")
 
 
-def _as_expression(call: _Call) -> str:
-    """The call as source code, or nothing if an argument is not a literal."""
-    code, given = call.code, dict(call.arguments)
-    function: Any = getattr(sys.modules.get(call.module), code.co_name, None)
-    with suppress(TypeError, ValueError):  # A default need not be passed, so it may be any object.
-        known = inspect.signature(function).parameters
-        for name in list(given)[code.co_posonlyargcount :]:
-            if name in known and given[name] is known[name].default:
-                del given[name]
-    try:
-        ast.literal_eval(repr(given))
-    except (ValueError, SyntaxError):
-        return ""
-    words = [
-        repr(value) if place < code.co_posonlyargcount else f"{name}={value!r}"
-        for place, (name, value) in enumerate(given.items())
-    ]
-    return f"{code.co_name}({', '.join(words)})"
+def _from_server_command(origin: _Origin) -> Address | None:
+    """A factory that the server was told to call, and that did set up this app."""
+    uwsgi_options = loaded.attribute("uwsgi", "opt") or {}
+    for argument in [*sys.argv[1:], os.fsdecode(uwsgi_options.get("module", ""))]:
+        if target := _SERVER_TARGET.fullmatch(argument):
+            factory = loaded.attribute(target["module"], target["name"])
+            defined_as = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
+            if defined_as in origin.callers:
+                return Address(target["call"], target["module"])
+    return None
 
 
-def _address(module: str, expression: str) -> Address | None:
-    if module not in ("__main__", "__mp_main__") and not module.startswith(_MADE_UP_NAMES):
-        return Address(module, expression)
-    main = sys.modules.get(module)
-    spec = getattr(main, "__spec__", None)
+def _in_module(module: str, expression: str) -> Address | None:
+    if not module.startswith(_SCRIPT_NAMES):
+        return Address(expression, module)
+    spec = loaded.attribute(module, "__spec__")
     if spec and spec.name != module:  # python -m
-        return Address(spec.name, expression)
-    script = getattr(main, "__file__", None)
-    return Address(module, expression, script) if script else None
+        return Address(expression, spec.name)
+    script = loaded.attribute(module, "__file__")
+    return Address(expression, module, script) if script else None
 
 
 def _load_script(path: str) -> ModuleType:
-    # Under another name, as multiprocessing does, so that its main block does not run.
-    loader = SourceFileLoader("__mp_main__", path)  # Named, since the file may be `app.wsgi`.
-    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
-    assert spec is not None
-    module = importlib.util.module_from_spec(spec)
-    sys.modules["__main__"] = sys.modules[loader.name] = module
-    loader.exec_module(module)
+    """Load it as multiprocessing does: under another name, so that its main block does not run.
+
+    It has a file and no `__spec__`, so the processes of a job's pool load it from that file too.
+    """
+    module = ModuleType("__mp_main__")
+    module.__file__ = path
+    sys.modules["__main__"] = sys.modules[module.__name__] = module
+    SourceFileLoader(module.__name__, path).exec_module(module)
     return module

@@ -1,40 +1,63 @@
+"""What an isolated job's process is told to load. `test_isolation.py` has the real servers."""
+
+import sys
+
 import pytest
-from flask import Flask
+from click.testing import CliRunner
+from flask import Flask, current_app
+from flask.cli import FlaskGroup
 
 from flask_jobs import JobScheduler
 from flask_jobs.execution import process
 from flask_jobs.execution.origin import find_address
 
 
-class Config: ...
-
-
-def create_app(config_class=Config, shop=None):
-    JobScheduler(app := Flask("shop"))
+def create_app(region="eu"):
+    region = f"{region}-west"  # What the variable holds is no longer what the caller gave.
+    app = Flask("shop")
+    app.config.update(REGION=region, JOBS_MODE="off")
+    JobScheduler(app)
     return app
 
 
-def call_that_makes(app):
-    address = find_address(app, None, __name__)
-    return address and address.expression
+def drop_tables(): ...
 
 
-def test_a_factorys_defaults_need_not_be_literal():
-    assert call_that_makes(create_app()) == "create_app()"
-    assert call_that_makes(create_app(shop="eu")) == "create_app(shop='eu')"
-    assert call_that_makes(create_app(object)) is None
+def address_of(app):
+    return find_address(app, None, __name__)
 
 
-def test_the_factorys_arguments_are_not_examined_for_an_app_with_no_isolated_job():
-    class Shop:
-        def __repr__(self):
-            examined.append(self)
-            return "Shop()"
+@pytest.mark.parametrize(
+    ("argument", "region"),
+    [
+        (f"{__name__}:create_app('us')", "us-west"),
+        (f"{__name__}:create_app", "eu-west"),
+        (f"--app={__name__}:create_app", "eu-west"),
+    ],
+)
+def test_a_factory_is_called_as_the_servers_command_line_says(monkeypatch, argument, region):
+    monkeypatch.setattr(sys, "argv", ["server", "--bind", "localhost:8000", argument])
+    app = create_app(region.removesuffix("-west"))
+    assert address_of(app).load().config["REGION"] == region
 
-    examined = []
-    app = create_app(shop=Shop())
-    assert examined == []
-    assert (call_that_makes(app), len(examined)) == (None, 1)
+
+@pytest.mark.parametrize("arguments", [[], [f"{__name__}:drop_tables"]])
+def test_a_call_that_the_command_line_does_not_name_is_not_made_up(monkeypatch, arguments):
+    monkeypatch.setattr(sys, "argv", ["script.py", *arguments])
+    assert address_of(create_app("us")) is None
+
+
+def test_a_flask_group_says_how_it_made_its_app_and_nothing_of_another(monkeypatch):
+    monkeypatch.setenv("FLASK_RUN_FROM_CLI", "true")  # The group sets it, and never removes it.
+    group, found = FlaskGroup(create_app=create_app, load_dotenv=False, set_debug_flag=False), []
+
+    @group.command()
+    def work():
+        found.extend(map(address_of, [current_app._get_current_object(), create_app("us")]))
+
+    CliRunner().invoke(group, ["work"], catch_exceptions=False)
+    own, other = found
+    assert (own.load().config["REGION"], other) == ("eu-west", None)
 
 
 @pytest.mark.parametrize(

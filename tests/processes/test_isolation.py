@@ -1,6 +1,7 @@
 """`isolated=True` runs a job in a fresh process, which really is killed."""
 
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,7 @@ def served(name, target):
             "b",
             id="factory with arguments",
         ),
+        pytest.param(served("uwsgi", "'app:create_app()'"), "", None, id="uwsgi factory"),
         pytest.param(
             Launch("werkzeug", "python app.py {port}"),
             "app = create_app(sys.argv[0]); __name__ == '__main__' and app.run(port=sys.argv[1])",
@@ -176,7 +178,7 @@ def served(name, target):
             ),
             "application = create_app('d')",
             "d",
-            id="wsgi file",
+            id="uwsgi file",
         ),
     ],
 )
@@ -187,6 +189,34 @@ def test_the_child_finds_the_app_however_it_was_made(project, launch, more, shop
     assert finished.error is None
     [where] = project.notes("where")
     assert (where.shop, where.parent) == (shop, finished.pid)
+
+
+def test_a_factorys_annotations_may_name_what_only_a_type_checker_imports(project):
+    hint = "Setting" if sys.version_info >= (3, 14) else "'Setting'"
+    project.write(WHERE.replace("**config):", f"**config: {hint}):"), with_app=False)
+    project.serve("flask-run")
+    assert project.wait("finished")[0].error is None
+
+
+def test_a_job_in_the_main_script_can_use_process_pools(project):
+    project.write("""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        def square(number):
+            return number * number
+
+        @jobs.job(isolated=True, attempts=1)
+        def squares(method):
+            with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+                return list(pool.map(square, [2, 3]))
+
+        if __name__ == "__main__":
+            jobs.run_and_block(app)
+    """)
+    runs = [project.app.squares.enqueue(method) for method in ("spawn", "forkserver")]
+    project.python("app.py")
+    assert [(run.wait(60).error, run.result) for run in runs] == [(None, [4, 9])] * 2
 
 
 def test_the_child_has_what_an_outer_module_added_to_the_app(project):
@@ -209,11 +239,11 @@ def test_the_child_imports_the_jobs_module_and_not_a_script_that_serves(project)
 @pytest.mark.parametrize(
     "start",
     [
-        "jobs.run_and_block(create_app(object()))",
+        "jobs.run_and_block(create_app('a'))",
         "def main():\n        app = configured(Flask(__name__)); jobs.init_app(app)\n"
         "        jobs.run_and_block(app)\n    main()",
     ],
-    ids=["an argument that cannot be repeated", "a function that goes on to work"],
+    ids=["a call in a script", "a function that goes on to work"],
 )
 def test_an_app_that_cannot_be_found_fails_the_run_and_names_the_setting(project, start):
     project.write(f"{WHERE}    {start}", with_app=False)
@@ -225,7 +255,7 @@ def test_an_app_that_cannot_be_found_fails_the_run_and_names_the_setting(project
 
 @pytest.mark.parametrize(
     ("setting", "error"),
-    [("app.py:create_app('named')", None), ("missing:app", "No module named 'missing'")],
+    [("app.py:create_app('named')", None), ("missing:app", "Could not import 'missing'")],
 )
 def test_jobs_app_says_where_the_app_is(project, setting, error):
     project.write(WHERE, with_app=False, JOBS_APP=setting)
