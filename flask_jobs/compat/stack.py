@@ -5,7 +5,6 @@ in its master, and children inherit them.
 """
 
 import gc
-import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -39,15 +38,6 @@ def modules_being_imported() -> frozenset[str]:
     return frozenset(name for name in names if name in sys.modules)
 
 
-def names_of_callers() -> list[tuple[str, str]]:
-    """The module and function of each call that led here, outermost first.
-
-    Nothing else records which imports and which factory an app comes from. A module's own code
-    has the function name `<module>`.
-    """
-    return [(f.f_globals.get("__name__", ""), f.f_code.co_name) for f in callers()][::-1]
-
-
 def of_all_threads() -> dict[int, list[FrameType]]:
     """The frames of each thread, innermost first, by its identifier."""
     # Python 3.11 can deadlock if a collection runs a finalizer during this call (CPython 106883).
@@ -62,14 +52,3 @@ def of_all_threads() -> dict[int, list[FrameType]]:
         ident: [frame for frame, _ in traceback.walk_stack(first)]
         for ident, first in innermost.items()
     }
-
-
-def line_of_coroutine(thread_id: int) -> str | None:
-    """The line of the innermost coroutine that a thread is executing, if there is one.
-
-    asyncio can say where a task is suspended, but not where a running one has got to.
-    """
-    for frame in of_all_threads().get(thread_id, []):
-        if frame.f_code.co_flags & inspect.CO_COROUTINE:
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    return None
