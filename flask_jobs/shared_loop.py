@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from flask_jobs.compat import greenlets, stack
+from flask_jobs.compat import greenlets, running_code
 from flask_jobs.model.text import where_raised
 
 P = ParamSpec("P")
@@ -109,7 +109,7 @@ class SharedLoop:
         return blocker
 
     def blocking_line(self) -> str:
-        return stack.line_of_coroutine(self._thread_id) or "a callback"
+        return running_code.line_of_coroutine(self._thread_id) or "a callback"
 
     def _run(self, call_back: Callable[..., object]) -> None:
         self._thread_id = greenlets.real_thread_id()

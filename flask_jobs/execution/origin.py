@@ -16,7 +16,7 @@ import click
 from flask import Flask
 from flask.cli import ScriptInfo, find_app_by_string
 
-from flask_jobs.compat import loaded, stack
+from flask_jobs.compat import loaded, running_code
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 _SCRIPT_NAMES = ("__main__", "__mp_main__", "uwsgi_file_", "_mod_wsgi_")
@@ -50,7 +50,7 @@ class _Origin(NamedTuple):
 def remember(app: Flask) -> None:
     context = click.get_current_context(silent=True)
     command = context.find_object(ScriptInfo) if context else None
-    app.extensions["jobs.origin"] = _Origin(stack.names_of_callers(), command)
+    app.extensions["jobs.origin"] = _Origin(running_code.callers(), command)
 
 
 def find_address(app: Flask, setting: str | None, job_module: str) -> Address | None:
