@@ -35,7 +35,7 @@ class FanOut(NamedTuple):
     moved_at: float
 
 
-_IS_THIS_ONE = "run = :run AND added_at = :added_at AND id = :id"
+_IS_THIS_ONE = "run = :run AND id = :id"
 
 
 def add(db: Transaction, run_id: str, action: Action, step: int = 0) -> None:

@@ -16,8 +16,7 @@ _INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
     SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
-# PostgreSQL rounds the time that it returns, if `extra_float_digits` has been lowered.
-_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND abs(started_at - :claimed_at) < 0.001
+_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
     AND stage || '' = 'running' FOR UPDATE {_OR_UPDATE} RETURNING 1"""
 _NOTIFICATION = ", ".join(Notification._fields)
 
@@ -110,5 +109,5 @@ def count_unread(db: Transaction, run_id: str) -> int:
 
 def mark_read(db: Transaction, notification: Notification) -> None:
     statement = """DELETE FROM flask_jobs.notifications
-        WHERE run = :run AND topic = :topic AND at = :at AND id = :id"""
+        WHERE run = :run AND topic = :topic AND id = :id"""
     db.rows(statement, **notification._asdict())

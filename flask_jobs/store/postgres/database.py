@@ -37,13 +37,15 @@ _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 # A queue's statistics are always out of date, so the planner is held to the indexes that each
 # statement was written for. The idle timeout frees the locks of a process that has been frozen.
+# Times are floats, which a server with fewer digits, as Supabase's, would round as it sends them.
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_NOW},
     set_config('statement_timeout', '{PATIENCE:.0f}s', true),
     set_config('idle_in_transaction_session_timeout', '10s', true),
     set_config('enable_seqscan', 'off', true),
     set_config('enable_bitmapscan', 'off', true),
     set_config('enable_sort', 'off', true),
-    set_config('jit', 'off', true)"""
+    set_config('jit', 'off', true),
+    set_config('extra_float_digits', '3', true)"""
 
 
 class _StaleConnection(Exception):
