@@ -1,7 +1,7 @@
 """Turns calls into stored runs."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -11,10 +11,11 @@ from flask_jobs.client import new_runs, tracing
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
-from flask_jobs.client.new_runs import CheckedCall
+from flask_jobs.client.new_runs import CheckedCall, Draft
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
-from flask_jobs.model import codec, validators
+from flask_jobs.model import codec, limits, validators
+from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.jobs import JobInfo, consumer_alias
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
@@ -59,8 +60,24 @@ def runs_for(
     new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
     hooks = client.registry.enqueue_hooks if is_from_app else ()
-    drafts = [(new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls]
+    made = ((new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls)
+    drafts = list(_within_limits(made, len(options.after)))
     return lambda db: new_runs.records(job, options, site, drafts, db.now)
+
+
+def _within_limits(drafts: Iterable[Draft], prerequisites: int) -> Iterator[Draft]:
+    """All go into one transaction, for which every other writer on SQLite has to wait."""
+    size = 0
+    for count, (run_id, call, meta) in enumerate(drafts, start=1):
+        links = prerequisites * 2 * len(run_id)
+        size += len(call.arguments) + len(meta or "") + links
+        if count > limits.BATCH_RUNS or size > limits.BATCH_BYTES:
+            raise InvalidArguments(
+                f"enqueue_many takes up to {limits.BATCH_RUNS:,} calls and "
+                f"{limits.BATCH_BYTES // 2**20} MiB at once, so none was stored. Each call counts "
+                "with its arguments, its meta and its after=. Call it for each part."
+            )
+        yield run_id, call, meta
 
 
 def meta_for(

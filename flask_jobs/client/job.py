@@ -1,7 +1,7 @@
 """What a decorator returns: the function, which can now also be enqueued."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
@@ -11,7 +11,6 @@ from flask_jobs.client.new_runs import CheckedCall
 from flask_jobs.client.queues import Queues
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
-from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.registry import Registry
@@ -66,7 +65,7 @@ class Job(Generic[P, R]):
         """Store one run for each tuple of arguments: all of them, or none."""
         if self._options.name:
             raise InvalidValue("name", "it belongs to one run, so it cannot go with enqueue_many.")
-        return self._enqueue(_within_limits(self._check(_positional(args), {}) for args in calls))
+        return self._enqueue(self._check(_positional(args), {}) for args in calls)
 
     def pause(self) -> bool:
         """Keep its runs from starting, on all workers. False if it was paused already."""
@@ -104,20 +103,6 @@ class Prepared(Generic[R]):
 
     def enqueue(self) -> Run:
         return self.job._enqueue([self.call])[0]
-
-
-def _within_limits(calls: Iterable[CheckedCall]) -> Iterator[CheckedCall]:
-    """All go into one transaction, for which every other writer on SQLite has to wait."""
-    size = 0
-    for count, call in enumerate(calls, start=1):
-        size += len(call.arguments)
-        if count > limits.BATCH_RUNS or size > limits.BATCH_BYTES:
-            raise InvalidArguments(
-                f"enqueue_many takes up to {limits.BATCH_RUNS:,} calls and "
-                f"{limits.BATCH_BYTES // 2**20} MiB at once, so none was stored. "
-                "Call it for each part."
-            )
-        yield call
 
 
 def _positional(args: object) -> Sequence[Any]:

@@ -184,6 +184,20 @@ def test_too_large_a_batch_is_refused_before_it_is_all_read(jobs, shop, monkeypa
     assert jobs.runs.count() == 0
 
 
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("bulk", ["meta", "a hook's meta", "after"])
+def test_all_that_a_batch_stores_counts_towards_its_size(jobs, shop, monkeypatch, bulk):
+    job, large = jobs.job(repr), {"text": "x" * 1000}
+    first = job.enqueue_many([(0,)] * 20)
+    monkeypatch.setattr(limits, "BATCH_BYTES", 10_000)
+    if bulk == "a hook's meta":
+        jobs.before_enqueue(lambda job, meta: meta.update(large))
+    options = {"meta": {"meta": large}, "after": {"after": first}}.get(bulk, {})
+    with pytest.raises(InvalidArguments, match="none was stored"):
+        job.using(**options).enqueue_many([(1,)] * 20)
+    assert jobs.runs.count() == 20
+
+
 def test_since_goes_by_the_last_thing_that_happened(jobs, clock, drain):
     job = jobs.job(repr)
     job.enqueue(1)
