@@ -19,7 +19,7 @@ from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
 from flask_jobs.compat import alembic
 from flask_jobs.decorators import Decorators
-from flask_jobs.execution import origin
+from flask_jobs.execution import origin, uncommitted
 from flask_jobs.hosts import servers, standalone
 from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
@@ -64,6 +64,7 @@ class JobScheduler(Decorators):
         for engine in self._registry.engines:
             remember_engine(app, engine)
         alembic.hide_tables_once_loaded(app)
+        uncommitted.watch()  # Now, since SQLAlchemy's listeners must not change during a request.
         self._registry.add_app(app)
         app.cli.add_command(jobs_command)
         if settings.mode is not Mode.OFF:
@@ -152,6 +153,9 @@ class JobScheduler(Decorators):
 
         The engines of Flask-SQLAlchemy need no such call.
         """
+        from flask_jobs.client.app_transaction import check_engine  # Loads SQLAlchemy.
+
+        check_engine("engine", engine)
         self._registry.engines.append(engine)
         for app in self._registry.apps:
             remember_engine(app, engine)

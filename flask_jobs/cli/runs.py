@@ -18,7 +18,7 @@ from flask_jobs.model import limits, typed_input, validators
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
 from flask_jobs.monitoring import command_results, formatting
-from flask_jobs.monitoring.command_results import PAST, why_refused
+from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules
@@ -167,9 +167,10 @@ def notify(client: Client, reference: str, topic: str, value: str | None, as_jso
     given = (
         None if value is None else validators.parse_value("value", value, typed_input.json_or_text)
     )
-    if not run.notify(topic, given):
+    is_in_time = run.notify(topic, given)
+    if run.refresh().finished and not is_in_time:
         raise Refused(f"Run {run.id} cannot be notified: it has finished.")
-    _report(client, run.refresh(), f"Notified run {run.id}.", as_json)
+    _report(client, run, notified(f"run {run.id}", is_in_time=is_in_time), as_json)
 
 
 @click.command("end-wait")

@@ -8,65 +8,71 @@ from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import NotFound, Refused
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.steps import Notification
-from flask_jobs.store import changes, fan_outs, runs, steps
+from flask_jobs.store import changes, fan_outs, runs, steps, waits
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.transaction import Transaction
 
 
 def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any) -> bool:
-    """`run` is as the caller last saw it."""
+    """Whether it has come in time. `run` is as the caller last saw it."""
     topic = validators.parse_value("topic", topic, validators.name)
     encoded = None if value is None else codec.encode(value, f"the value for {topic!r}")
     notification = Notification(new_id(), run.id, topic, 0, encoded)
     if session is not None:
         return _notify_on_commit(client, run, notification, session)
 
-    def store(db: Transaction) -> list[RunRecord] | None:
+    def store(db: Transaction) -> tuple[bool, list[RunRecord]]:
         stored = next(iter(runs.lock(db, [run.id])), None)
         if not _can_be_notified(db, stored or run):
-            return None
+            return False, []
         if stored is None:
             raise NotFound(
                 f"Run {run.id} is not in the jobs database. If it was enqueued with session=, "
                 "commit first, or pass that session to notify too."
             )
+        is_in_time = not waits.has_run_out(db, run.id, topic)
         steps.add_notification(db, notification)
-        return changes.wake(db, run.id)
+        return is_in_time, changes.wake(db, run.id)
 
-    woken = client.database.write(store)
-    after_commit(client, woken or ())
-    return woken is not None
+    is_in_time, woken = client.database.write(store)
+    after_commit(client, woken)
+    return is_in_time
 
 
 def _notify_on_commit(
-    client: Client, run: RunRecord, notification: Notification, given: Any
+    client: Client, run: RunRecord, notification: Notification, session: Any
 ) -> bool:
-    from flask_jobs.client import commit_hooks, outbox_writing  # These load SQLAlchemy.
+    from flask_jobs.client import app_transaction, outbox_writing  # These load SQLAlchemy.
     from flask_jobs.store.outbox import Entry
 
-    def can_be_notified(db: Transaction) -> bool:
-        return _can_be_notified(db, runs.get(db, run.id) or run)  # It may be in the same outbox.
+    def look(db: Transaction) -> tuple[Notification | None, bool]:
+        """What to store, with the time of this call, and whether it is in time."""
+        if not _can_be_notified(db, runs.get(db, run.id) or run):  # It may be in the same outbox.
+            return None, False
+        is_in_time = not waits.has_run_out(db, run.id, notification.topic)
+        return notification._replace(at=db.now), is_in_time
 
     def store(db: Transaction) -> bool:
-        if is_accepted := can_be_notified(db):
-            steps.add_notification(db, notification)
+        timed, is_in_time = look(db)
+        if timed:
+            steps.add_notification(db, timed)
             # The run is woken afterwards, since its lock would hold up workers until the commit.
             fan_outs.add(db, run.id, fan_outs.Action.WAKE)
-        return is_accepted
+        return is_in_time
 
     def wake() -> None:
         database.wake_workers()
         after_commit(client)
 
-    database, session = client.database, commit_hooks.unwrap(given)
-    connection = commit_hooks.connection_of(session)
-    if database.is_at(connection.engine.url):
-        commit_hooks.on_commit(session, wake)
-        return database.within(connection, store)
-    if is_accepted := database.read(can_be_notified):
-        entries = [Entry([], (), notification)]
-        outbox_writing.write(client, session, connection, database.read(database_id), entries)
-    return is_accepted
+    database, transaction = client.database, app_transaction.join(session)
+    if database.is_at(transaction.connection.engine.url):
+        transaction.on_commit(wake)
+        return database.within(transaction.connection, store)
+    timed, is_in_time = database.read(look)
+    if timed:
+        entries = [Entry([], (), timed)]
+        outbox_writing.write(client, transaction, database.read(database_id), entries)
+    return is_in_time
 
 
 def _can_be_notified(db: Transaction, run: RunRecord) -> bool:

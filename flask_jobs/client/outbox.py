@@ -6,6 +6,8 @@ has been deleted, makes no second run.
 """
 
 import math
+import os
+import threading
 import time
 import weakref
 from collections import deque
@@ -67,66 +69,78 @@ def store_without_outbox(client: Client, entries: Sequence[Entry]) -> None:
 
 
 class Sweeper:
-    """A worker's look for rows that were left behind."""
+    """A worker's look for rows that were left behind. Any of its threads may use it."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._lock = threading.Lock()
         self._own_engines: weakref.WeakKeyDictionary[sa.Engine, sa.Engine]
         self._own_engines = weakref.WeakKeyDictionary()
 
+    @classmethod
+    def of(cls, client: Client) -> "Sweeper":
+        """One for each process, since a fork must not use its parent's connections."""
+        by_process: dict[int, Sweeper] = client.app.extensions.setdefault("jobs.sweepers", {})
+        return by_process.get(os.getpid()) or by_process.setdefault(os.getpid(), cls(client))
+
     def sweep_all(self) -> None:
+        """Move all that has been committed so far, or raise `JobsError`."""
         errors = []
         for engine in engines_with_outbox(self._client):
             try:
-                self._sweep(self._own_engine(engine))
+                with self._lock:
+                    self._sweep(engine)
             except JobsError as error:  # One that is down must not hold up the others.
                 errors.append(error)
         if errors:
             raise errors[0]
 
-    def _sweep(self, engine: sa.Engine) -> None:
-        try:
-            has_table = outbox.exists(engine)
-        except sa.exc.SQLAlchemyError:
-            return  # The app may never use this database, and its own requests say if it is down.
-        is_full = has_table
-        while is_full:
-            try:
-                jobs_database = self._client.database.read(database_id)
-                with engine.connect() as connection:
-                    entries = outbox.oldest(connection, jobs_database, _ROWS_AT_A_TIME)
-                _move(self._client, engine, entries, within=None)
-            except sa.exc.SQLAlchemyError as error:
-                outbox.forget(engine)
-                cause = first_line(error)
-                raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
-            is_full = len(entries) == _ROWS_AT_A_TIME
-
     def close(self) -> None:
         for engine in list(self._own_engines.values()):
             engine.dispose()
 
-    def _own_engine(self, app_engine: sa.Engine) -> sa.Engine:
+    def _sweep(self, app_engine: sa.Engine) -> None:
         if app_engine not in self._own_engines:
             self._own_engines[app_engine] = outbox.engine_like(app_engine)
-        return self._own_engines[app_engine]
+        engine = self._own_engines[app_engine]
+        is_in_use = app_engine in _main_engines(self._client)
+        try:
+            if is_in_use := outbox.exists(engine):
+                while self._move_oldest(engine) == _ROWS_AT_A_TIME:
+                    pass
+        except sa.exc.SQLAlchemyError as error:
+            outbox.forget(engine)
+            if is_in_use:  # Any other may be a database that this host never needs, or reaches.
+                cause = first_line(error)
+                raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
+
+    def _move_oldest(self, engine: sa.Engine) -> int:
+        jobs_database = self._client.database.read(database_id)
+        with engine.connect() as connection:
+            entries = outbox.oldest(connection, jobs_database, _ROWS_AT_A_TIME)
+        _move(self._client, engine, entries, within=None)
+        return len(entries)
+
+
+def is_needed(client: Client, engine: sa.Engine) -> bool:
+    """Whether the sessions of this engine enqueue through an outbox."""
+    is_test = client.app.testing or client.under_test
+    return outbox.is_lasting(engine) and not (is_test or client.database.is_at(engine.url))
 
 
 def engines_with_outbox(client: Client) -> list[sa.Engine]:
-    """Those of the app's engines whose sessions enqueue through an outbox."""
-    return [
-        engine
-        for engine in engines_of(client.app)
-        if outbox.is_lasting(engine) and not client.database.is_at(engine.url)
-    ]
+    return [engine for engine in engines_of(client.app) if is_needed(client, engine)]
 
 
 def create_tables(client: Client) -> None:
-    """Make the outbox of the app's main database, and of each engine of `use_outbox`."""
-    wanted = [*engines_of(client.app)[:1], *client.registry.engines]
     for engine in engines_with_outbox(client):
-        if engine in wanted:
+        if engine in _main_engines(client):
             outbox.create(engine)
+
+
+def _main_engines(client: Client) -> list[sa.Engine]:
+    """That of the app's main database, and those of `use_outbox`."""
+    return [*engines_of(client.app)[:1], *client.registry.engines]
 
 
 def left_behind(client: Client, seconds: float) -> Iterator[tuple[str, int, int]]:

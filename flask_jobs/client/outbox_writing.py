@@ -1,14 +1,12 @@
-"""Puts runs and notifications into the outbox, as part of a session's transaction."""
+"""Puts runs and notifications into the outbox, as part of the app's transaction."""
 
 from collections.abc import Callable
 
-from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session
 
 from flask_jobs.client import outbox
+from flask_jobs.client.app_transaction import AppTransaction
 from flask_jobs.client.client import Client
-from flask_jobs.client.commit_hooks import before_commit, can_roll_back, on_commit
 from flask_jobs.store import outbox as table
 from flask_jobs.store.location import remember_engine
 from flask_jobs.store.outbox import Entry
@@ -16,8 +14,7 @@ from flask_jobs.store.outbox import Entry
 
 def write(
     client: Client,
-    session: Session,
-    connection: Connection,
+    transaction: AppTransaction,
     database_id: str,
     entries: list[Entry],
     *,
@@ -25,9 +22,10 @@ def write(
     on_moved: Callable[[], None] = lambda: None,
 ) -> None:
     """`check` may refuse a row. `on_moved` is called once the jobs database has them all."""
-    engine = connection.engine
-
-    def write_rows() -> None:
+    connection, engine = transaction.connection, transaction.connection.engine
+    uses_outbox = bool(entries) and outbox.is_needed(client, engine)
+    if uses_outbox:
+        remember_engine(client.app, engine)
         table.ensure_table(connection, may_create=client.settings.auto_migrate)
         try:
             for entry in entries:
@@ -44,12 +42,4 @@ def write(
             return
         on_moved()
 
-    is_test = client.app.testing or client.under_test
-    uses_outbox = bool(entries) and table.is_lasting(engine) and not is_test
-    if uses_outbox:
-        remember_engine(client.app, engine)
-        if can_roll_back(session, connection):
-            write_rows()
-        else:
-            before_commit(session, write_rows)
-    on_commit(session, committed)
+    transaction.on_commit(committed)

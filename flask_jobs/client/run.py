@@ -136,7 +136,10 @@ class Run(RunFields):
         return False
 
     def notify(self, topic: str, value: Any = None, *, session: Any = None) -> bool:
-        """Store a value for its `current_run.wait_for(topic)`. False if it has finished."""
+        """Store a value for its `current_run.wait_for(topic)`.
+
+        False if the run has finished, or its latest wait for that topic has timed out.
+        """
         return notifications.notify(self._client, self.record, topic, value, session)
 
     def end_wait(self, step: int | None = None) -> bool:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection
-from sqlalchemy.orm import Session
 
-from flask_jobs.client import outbox_writing
+from flask_jobs.client import app_transaction, outbox_writing
 from flask_jobs.client.after_commit import after_commit
+from flask_jobs.client.app_transaction import AppTransaction
 from flask_jobs.client.client import Client
-from flask_jobs.client.commit_hooks import connection_of, on_commit, unwrap
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.model.errors import DatabaseError
@@ -22,19 +21,14 @@ from flask_jobs.store.transaction import Transaction
 
 def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRecord]) -> list[Run]:
     """Store runs if, and only if, the session's transaction commits."""
-    session = unwrap(given)
-    connection = connection_of(session)
-    if client.database.is_at(connection.engine.url):
-        return _in_jobs_database(client, session, connection, make, after)
-    return _through_outbox(client, session, connection, make, after)
+    transaction = app_transaction.join(given)
+    if client.database.is_at(transaction.connection.engine.url):
+        return _in_jobs_database(client, transaction, make, after)
+    return _through_outbox(client, transaction, make, after)
 
 
 def _in_jobs_database(
-    client: Client,
-    session: Session,
-    connection: Connection,
-    make: MakeRuns,
-    after: Sequence[RunRecord],
+    client: Client, transaction: AppTransaction, make: MakeRuns, after: Sequence[RunRecord]
 ) -> list[Run]:
     def store(db: Transaction) -> Enqueued:
         made = make(db)
@@ -44,17 +38,13 @@ def _in_jobs_database(
         client.database.wake_workers()
         after_commit(client, new=enqueued.new())
 
-    enqueued = client.database.within(connection, store)
-    on_commit(session, committed)
+    enqueued = client.database.within(transaction.connection, store)
+    transaction.on_commit(committed)
     return enqueued.handles(client)
 
 
 def _through_outbox(
-    client: Client,
-    session: Session,
-    connection: Connection,
-    make: MakeRuns,
-    after: Sequence[RunRecord],
+    client: Client, transaction: AppTransaction, make: MakeRuns, after: Sequence[RunRecord]
 ) -> list[Run]:
     def preview(db: Transaction) -> tuple[str, Enqueued]:
         made = make(db)
@@ -75,10 +65,10 @@ def _through_outbox(
             with suppress(DatabaseError):  # The runs are stored. Only the handles stay as they are.
                 client.database.read(_update_handles, handles, enqueued.made)
 
+    connection = transaction.connection
     outbox_writing.write(
         client,
-        session,
-        connection,
+        transaction,
         database_id,
         table.entries_for(enqueued.made, after),
         check=lambda entry: _refuse_name_in_outbox(client, connection, database_id, entry.runs[0]),

@@ -34,7 +34,7 @@ def begin(claim: Claim) -> AppContext:
     executing.add(claim)
     current_claim.set(claim)
     claim.main_branch = current_branch()
-    uncommitted.watch(claim.client.app)
+    uncommitted.watch()
     way_to_wait.set(claim.waiting_for)
     claim.raise_if_stopped()
     return app_context(claim)
@@ -73,19 +73,19 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
     if steps and not BaseExceptionGroup("", [error]).split((Waiting, WorkflowError))[1]:
         error = steps.unwinding or error
     if isinstance(error, Waiting):
-        return claim.conclude(Ending.WAITING, at_step=error.step.number)
+        at_step = SNOOZED if error.look_again_in else error.step.number
+        return claim.conclude(Ending.WAITING, retry_in=error.look_again_in, at_step=at_step)
     if isinstance(error, Snooze):
         return claim.conclude(Ending.WAITING, retry_in=error.after.total_seconds(), at_step=SNOOZED)
     if steps is None:
         return outcome_of_error(claim, error)
-    at_step = steps.step_blamed_for(error)
-    return outcome_of_error(claim, error, at_step, is_final=steps.is_settled(error))
+    blamed = steps.step_blamed_for(error)
+    return outcome_of_error(claim, error, blamed, is_final=steps.is_settled(error))
 
 
-def warn_of_lost_writes(claim: Claim) -> None:
+def require_commit() -> None:
     """Call this once the job and its wrappers have returned, in its app context."""
-    if uncommitted.has_writes():
-        _warn(claim, "The job returned without committing its database writes. Commit them.")
+    uncommitted.require_commit("The job")
 
 
 def _encode(claim: Claim, result: Any) -> str | None:

@@ -29,9 +29,11 @@ _WAITS = (Kind.WAIT, Kind.WAIT_FOR)
 class Waiting(BaseException):
     """Unwinds a job that has reached a wait. `except Exception` lets it pass."""
 
-    def __init__(self, step: StepRecord) -> None:
+    def __init__(self, step: StepRecord, look_again_in: float | None = None) -> None:
         super().__init__(f"The run waits at {step.name!r}.")
         self.step = step
+        self.look_again_in = look_again_in
+        """Seconds, if it cannot be known yet whether the wait is over."""
 
 
 class WorkflowError(BaseException):

@@ -1,15 +1,23 @@
 """`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its place."""
 
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
+from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.journal import Journal, Waiting
 from flask_jobs.model import codec, validators
+from flask_jobs.model.errors import JobsError
 from flask_jobs.model.runs import seconds_at
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import steps
+from flask_jobs.store import steps, waits
+from flask_jobs.store.location import engines_of
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Duration
+
+_LOOK_AGAIN_IN = 5.0
+"""Seconds, while an outbox cannot be read."""
+_errors = ErrorLog("Ending waits that have timed out")
 
 
 def wait(journal: Journal, branch: object, name: str, until: Duration | datetime) -> None:
@@ -38,28 +46,46 @@ def _wait_at(
         return known
     journal.require_commit(kind, known.name)
 
-    def look(db: Transaction) -> StepRecord:
+    client, is_time_up = journal.claim.client, False
+
+    def look(db: Transaction, may_time_out: bool) -> StepRecord:
+        nonlocal is_time_up
         # Read again, since this may be a repeat of a commit that seemed to fail.
         step = steps.get(db, known.run, known.number)
         step = step or known._replace(started_at=db.now, until=seconds_at(limit, db.now))
         if step.finished_at is None:
-            step = _if_over(db, step)
+            new = _if_over(db, step)
+            is_time_up = new.state == StepState.TIMED_OUT
+            step = step if is_time_up and not may_time_out else new
             steps.save(db, step)
         return step
 
-    step = journal.advance(look)
+    step = journal.advance(partial(look, may_time_out=not engines_of(client.app)))
+    if step.finished_at is None and is_time_up:
+        _empty_outboxes(journal, step)
+        step = journal.advance(partial(look, may_time_out=True))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
     return step
 
 
 def _if_over(db: Transaction, step: StepRecord) -> StepRecord:
-    unread = steps.unread(db, step.run, 1, step.name) if step.kind == Kind.WAIT_FOR else []
-    # One that came after the timeout is late, also if no worker has looked until now.
-    if unread and (step.until is None or unread[0].at <= max(step.until, step.started_at)):
-        steps.mark_read(db, unread[0])
-        return step.finished(StepState.SUCCEEDED, db.now, unread[0].value)
+    if step.kind == Kind.WAIT_FOR and (answer := waits.answer_to(db, step)):
+        steps.mark_read(db, answer)
+        return step.finished(StepState.SUCCEEDED, db.now, answer.value)
     if step.until is not None and step.until <= db.now:
         state = StepState.SUCCEEDED if step.kind == Kind.WAIT else StepState.TIMED_OUT
         return step.finished(state, db.now)
     return step
+
+
+def _empty_outboxes(journal: Journal, step: StepRecord) -> None:
+    """A notification that was committed in time may still be in one, if its process has died."""
+    from flask_jobs.client.outbox import Sweeper  # Loads SQLAlchemy.
+
+    try:
+        Sweeper.of(journal.claim.client).sweep_all()
+    except JobsError as error:
+        _errors.report(error)
+        journal.unwind(Waiting(step, look_again_in=_LOOK_AGAIN_IN))
+    _errors.clear()

@@ -54,3 +54,9 @@ def why_refused(client: Client, command: Command, run: Run) -> str:
         if run.name:
             return f"only one unfinished run may have the name {run.name!r}"
     return f"its state is {run.state}"
+
+
+def notified(subject: str, *, is_in_time: bool) -> str:
+    if is_in_time:
+        return f"Notified {subject}."
+    return f"Too late: the wait of {subject} has timed out. The value is kept for its next wait."

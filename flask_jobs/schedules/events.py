@@ -68,7 +68,7 @@ def emit(
     if session is None:
         emitted()
         return runs
-    from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
+    from flask_jobs.client import app_transaction  # Loads SQLAlchemy.
 
     def committed() -> None:
         if unmarked:  # Not in the app's transaction, which would lock the schedules until it ends.
@@ -76,21 +76,28 @@ def emit(
                 client.database.write_within(0.1, lambda db: schedules.mark_untrimmed(db, unmarked))
         emitted()
 
-    commit_hooks.on_commit(session, committed)
+    app_transaction.join(session).on_commit(committed)
     return runs
 
 
 def is_session(value: object) -> bool:
-    return isinstance(value, loaded.classes("sqlalchemy.orm", "Session", "scoped_session"))
+    """Whether it is meant as one. Taken for data, a wrong kind would not wait for the commit."""
+    kinds = (
+        *loaded.classes("sqlalchemy", "Connection", "Engine"),
+        *loaded.classes("sqlalchemy.orm", "Session", "scoped_session", "sessionmaker"),
+        *loaded.classes("sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"),
+        *loaded.classes("flask_sqlalchemy", "SQLAlchemy"),
+    )
+    return isinstance(value[0] if isinstance(value, tuple) and value else value, kinds)
 
 
 def _way_to_read(client: Client, session: Any) -> Callable[[Callable[[Transaction], Any]], Any]:
     """Store the declared listeners if need be, and return the way to read them."""
     database = client.database
     if session is not None and database.kind == "sqlite":
-        from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
+        from flask_jobs.client import app_transaction  # Loads SQLAlchemy.
 
-        connection = commit_hooks.connection_of(session)
+        connection = app_transaction.join(session).connection
         if database.is_at(connection.engine.url):  # The session may hold the only write lock.
             within = partial(database.within, connection)
             if client.synced is not client.catalog:

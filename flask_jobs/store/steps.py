@@ -37,6 +37,11 @@ def latest(db: Transaction, run_id: str, limit: int) -> list[StepRecord]:
     return _select(db, _BRIEF, condition, run=run_id, limit=limit)[::-1]
 
 
+def last_wait_for(db: Transaction, run_id: str, topic: str) -> StepRecord | None:
+    condition = "run = :run AND kind = 'wait_for' AND name = :topic ORDER BY number DESC LIMIT 1"
+    return next(iter(_select(db, _BRIEF, condition, run=run_id, topic=topic)), None)
+
+
 def last_with_effect(db: Transaction, run_id: str) -> int | None:
     """The number of the last step that has finished or has made children."""
     number: int | None = db.value(
@@ -84,7 +89,9 @@ def delete(db: Transaction, run_id: str, number: int) -> None:
 
 
 def add_notification(db: Transaction, notification: Notification) -> None:
-    db.insert("notifications", Notification._fields, [notification._replace(at=db.now)])
+    """One that was sent with `session=` keeps the time of that call."""
+    timed = notification._replace(at=notification.at or db.now)
+    db.insert("notifications", Notification._fields, [timed])
 
 
 def unread(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord, Stage
-from flask_jobs.model.steps import Kind, StepRecord
+from flask_jobs.model.steps import Kind, Notification, StepRecord, StepState
 from flask_jobs.store import fan_outs, runs, steps
 from flask_jobs.store.transaction import Transaction
 
@@ -20,6 +20,22 @@ def is_over(db: Transaction, step: StepRecord) -> bool:
     if step.until is not None and step.until <= db.now:
         return True
     return step.kind == Kind.WAIT_FOR and bool(steps.unread(db, step.run, 1, step.name))
+
+
+def answer_to(db: Transaction, step: StepRecord) -> Notification | None:
+    """What a `wait_for` returns. One that came after the timeout is left for a later wait."""
+    for oldest in steps.unread(db, step.run, 1, step.name):
+        if step.until is None or oldest.at <= max(step.until, step.started_at):
+            return oldest
+    return None
+
+
+def has_run_out(db: Transaction, run_id: str, topic: str) -> bool:
+    """Whether the run's latest wait for this topic has timed out, or will when it is looked at."""
+    step = steps.last_wait_for(db, run_id, topic)
+    if step is None or step.finished_at is not None:
+        return step is not None and step.state == StepState.TIMED_OUT
+    return step.until is not None and step.until < db.now and not answer_to(db, step)
 
 
 def placed(db: Transaction, run: RunRecord, *, is_woken: bool = False) -> RunRecord:

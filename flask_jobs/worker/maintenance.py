@@ -91,7 +91,7 @@ class Maintenance:
         """Move the runs that the app has committed, and that their own process could not move."""
         from flask_jobs.client import outbox  # Loads SQLAlchemy.
 
-        self._sweeper = self._sweeper or outbox.Sweeper(self._client)
+        self._sweeper = outbox.Sweeper.of(self._client)
         self._sweeper.sweep_all()
 
     def close(self) -> None:

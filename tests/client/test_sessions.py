@@ -1,11 +1,16 @@
+import asyncio
 from datetime import timedelta
 
 import psycopg
 import pytest
 import sqlalchemy as sa
+from flask import current_app
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import InvalidValue, NameInUse, event_emitted, job_enqueued
+from flask_jobs.client.outbox import Sweeper
 from flask_jobs.store import key_values
 from flask_jobs.worker.inline import InlineWorker
 from tests.support.services import PostgreSQL
@@ -96,6 +101,24 @@ def test_a_released_savepoint_still_depends_on_the_outer_commit(jobs, session, e
     assert stored(jobs) == []
 
 
+def test_a_begin_block_that_ends_inside_a_savepoint_commits_its_runs(jobs, engine):
+    jobs.runs.list()
+    with Session(engine) as session, session.begin():
+        session.begin_nested()
+        jobs.job(repr).using(session=session).enqueue(1)
+    assert stored(jobs) == [1]
+
+
+def test_a_savepoint_that_began_the_transaction_does_not_commit_it(jobs, engine):
+    jobs.runs.list()
+    with Session(engine) as session:
+        with session.begin_nested():
+            jobs.job(repr).using(session=session).enqueue(1)
+        session.rollback()
+    Sweeper.of(current_app.extensions["jobs"]).sweep_all()
+    assert stored(jobs) == []
+
+
 def test_a_chain_can_be_built_inside_the_transaction(session, echo, drain):
     first = echo.enqueue(1)
     with session.begin_nested():
@@ -132,6 +155,105 @@ def test_the_very_first_enqueue_does_not_wait_for_its_own_callers_lock(jobs, eng
 def test_something_else_than_a_session_is_refused(jobs, shop):
     with pytest.raises(InvalidValue, match=r"db\.session"):
         jobs.job(repr).using(session="db").enqueue(1)
+    for wrong in (sessionmaker(), AsyncSession(), (Session(), "sales")):
+        with pytest.raises(InvalidValue, match=r"db\.session"):
+            jobs.emit("order.paid", session=wrong)
+
+
+@pytest.mark.parametrize(
+    "options", [{"isolation_level": "AUTOCOMMIT"}, {"connect_args": {"autocommit": True}}]
+)
+def test_a_session_that_has_no_transaction_is_refused(jobs, shop, engine, options):
+    if engine.name == "sqlite" and "connect_args" in options:
+        options = {"connect_args": {"isolation_level": None}}
+    with (
+        Session(sa.create_engine(engine.url, poolclass=sa.NullPool, **options)) as session,
+        pytest.raises(InvalidValue, match="AUTOCOMMIT"),
+    ):
+        jobs.job(repr).using(session=session).enqueue(1)
+    assert stored(jobs) == []
+
+
+@pytest.mark.sqlite_only
+def test_an_async_engine_is_refused_since_no_worker_could_read_its_outbox(jobs, shop, postgres_url):
+    engine = create_async_engine(postgres_url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
+    for given in (engine, engine.sync_engine):
+        with pytest.raises(InvalidValue, match="not async"):
+            jobs.use_outbox(given)
+
+    async def enqueue():
+        async with AsyncSession(engine) as session:
+            await session.run_sync(lambda sync: jobs.job(repr).using(session=sync).enqueue(1))
+
+    with pytest.raises(InvalidValue, match="not async"):
+        asyncio.run(enqueue())
+
+
+class TestTwoDatabases:
+    @pytest.fixture(autouse=True)
+    def _shop(self, jobs, make_app, tmp_path):
+        app = make_app(
+            f"sqlite:///{tmp_path}/jobs.db",
+            SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path}/shop.db",
+            SQLALCHEMY_BINDS={"sales": f"sqlite:///{tmp_path}/sales.db"},
+        )
+        self.db = db = SQLAlchemy(app)
+        self.echo = jobs.job(repr)
+
+        class User(db.Model):
+            id = sa.Column(sa.Integer, primary_key=True)
+
+        class Order(db.Model):
+            __bind_key__ = "sales"
+            id = sa.Column(sa.Integer, primary_key=True)
+
+        self.User, self.Order = User, Order
+        with app.app_context():
+            db.create_all()
+            db.session.add(Order())
+            db.session.commit()
+            yield
+
+    def outboxes(self):
+        """The binds in which a call has written, once it has committed."""
+        self.db.session.commit()
+        engines = self.db.engines.items()
+        return [key for key, engine in engines if sa.inspect(engine).has_table("flask_jobs_outbox")]
+
+    @pytest.mark.parametrize("change", ["add", "update", "delete"])
+    def test_the_run_goes_with_the_only_one_in_use(self, jobs, change):
+        session, order = self.db.session, self.Order
+        match change:
+            case "add":
+                session.add(order())
+            case "update":
+                session.execute(sa.update(order).values(id=2))
+            case "delete":
+                session.delete(session.get(order, 1))
+        self.echo.using(session=session).enqueue(1)
+        assert (self.outboxes(), stored(jobs)) == (["sales"], [1])
+
+    @pytest.mark.parametrize("kind", ["model", "table", "engine"])
+    def test_with_both_in_use_it_must_be_named(self, jobs, kind):
+        session, order = self.db.session, self.Order
+        session.add_all([self.User(), order()])
+        with pytest.raises(InvalidValue, match=r"session=\(db\.session, Order\)"):
+            self.echo.using(session=session).enqueue(1)
+        name = {"model": order, "table": order.__table__, "engine": self.db.engines["sales"]}[kind]
+        self.echo.using(session=(session, name)).enqueue(2)
+        assert (self.outboxes(), stored(jobs)) == (["sales"], [2])
+
+    def test_after_a_call_that_named_none_the_other_is_refused_until_the_end(self, jobs):
+        session = self.db.session
+        self.echo.using(session=session).enqueue(1)
+        for _ in range(2):
+            with pytest.raises(InvalidValue, match="several databases"):
+                session.execute(sa.delete(self.Order))
+        session.add(self.Order())
+        with pytest.raises(InvalidValue, match="several databases"):
+            session.commit()
+        session.rollback()
+        assert (session.query(self.Order).count(), stored(jobs)) == (1, [])
 
 
 @pytest.fixture

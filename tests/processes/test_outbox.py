@@ -3,12 +3,14 @@
 import json
 import shutil
 import sqlite3
+import time
 from collections import Counter
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
 
+from flask_jobs.worker.inline import InlineWorker
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -28,6 +30,10 @@ SOURCE = """
     @jobs.on("order.paid")
     def invoice(order_id):
         note("invoice", order=order_id)
+
+    @jobs.job
+    def await_payment():
+        return current_run.wait_for("paid", timeout="1h")
 
     def place_order(commits=True, text=""):
         with app.app_context():
@@ -255,16 +261,28 @@ with sa.orm.Session(sa.create_engine({app_url!r}, poolclass=sa.{pool})) as sessi
     assert (shop.app.orders(), len(shop.jobs.runs.list())) == ([1], 1)
 
 
-@pytest.mark.parametrize("options", [{}, {"isolation_level": "AUTOCOMMIT"}])
-def test_a_rollback_counts_where_the_driver_has_begun_no_transaction(open_shop, options):
-    shop = open_shop(SQLALCHEMY_ENGINE_OPTIONS=options)
-    session = shop.app.db.session
-    with shop.app.app.app_context():
-        for order_id, end in enumerate([session.rollback, session.commit]):
-            with nullcontext() if options else session.begin_nested():
-                shop.app.ship.using(session=session).enqueue(order_id)
-            end()
-    assert ([run.args for run in shop.jobs.runs.list()], rows_in_outbox(shop)) == ([(1,)], 0)
+def test_a_notification_that_committed_in_time_wins_although_a_crash_delays_it(open_shop):
+    shop = open_shop()
+    order = shop.app.await_payment.enqueue()
+    worker = InlineWorker(client := shop.app.app.extensions["jobs"])
+    worker.step()
+    pay = f"jobs.runs.get({order.id!r}).notify('paid', 'in time', session=db.session)"
+    run(shop, f"die_at('get'); app.app_context().push(); {pay}; db.session.commit()", -9)
+
+    # While the app's database cannot be read, nobody can know that the wait has timed out.
+    client.database.clock = lambda: time.time() + 7200
+    file = shop.folder / "shop.db"
+    whole = file.read_bytes()
+    file.write_bytes(b"not a database" * 1000)
+    while worker.step() is not None:
+        pass
+    assert order.refresh().state == "queued"
+
+    file.write_bytes(whole)
+    client.database.clock = lambda: time.time() + 7300
+    while worker.step() is not None:
+        pass
+    assert (order.refresh().result, order.attempts) == ("in time", 1)
 
 
 def test_a_table_that_was_dropped_is_made_again(open_shop, mariadb):

@@ -356,7 +356,7 @@ def test_a_forgotten_commit_is_noticed_with_plain_sqlalchemy_too(jobs, shop, tmp
         plain = jobs.job(write).enqueue()
         in_steps = jobs.job(lambda: current_run.step("write", write), name="flow").enqueue()
         drain()
-    assert "returned without committing" in plain.messages()[0].text
+    assert "The job returned with database writes" in plain.refresh().error
     assert "'write' returned with database writes" in in_steps.refresh().error
 
 

@@ -221,13 +221,40 @@ def test_a_notification_after_the_timeout_is_late_and_the_timeout_is_final(jobs,
     tester.drain()
     offer.pause()
     tester.advance("3d")
-    run.notify("accepted")
+    assert run.notify("accepted") is False
     offer.resume()
     tester.advance("1d")
     assert (run.refresh().state, run.attempts) == ("failed", 1)
     run.retry()
     tester.drain()
     assert run.refresh().state == "succeeded"
+
+
+@pytest.mark.parametrize("with_session", [False, True])
+def test_notify_says_whether_it_was_in_time_and_a_late_one_is_kept(jobs, tester, with_session):
+    @jobs.job
+    def order():
+        try:
+            return current_run.wait_for("paid", "1h")
+        except TimeoutError:
+            current_run.wait("reminder", "1d")
+            return "late", current_run.wait_for("paid", "1h")
+
+    def pay(run, value):
+        with Session(create_engine("sqlite://")) as session, session.begin():
+            return run.notify("paid", value, session=session if with_session else None)
+
+    prompt, slow = order.enqueue_many([(), ()])
+    tester.drain()
+    order.pause()
+    assert pay(prompt, 1) is True
+    tester.advance("2h")
+    assert pay(prompt, 2) is True  # Its wait has an answer, and so has not timed out.
+    order.resume()
+    tester.drain()
+    assert pay(slow, 3) is False
+    tester.advance("2d")
+    assert (prompt.refresh().result, slow.refresh().result) == (1, ("late", 3))
 
 
 def test_a_waiting_run_holds_no_place_under_concurrency(jobs, tester):

@@ -13,7 +13,7 @@ from flask_jobs.client.selection import FILTERS
 from flask_jobs.model import typed_input, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.monitoring import command_results, formatting
-from flask_jobs.monitoring.command_results import PAST, why_refused
+from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.serializers import Presenter
 
 _GROUPS_NAMED = 5
@@ -78,10 +78,10 @@ def notify(run_id: str) -> Response:
         topic = next((step.name for step in found.steps() if step.number == number), topic)
     if not request.is_json:
         value = validators.parse_value("value", value, typed_input.json_or_text) if value else None
-    if not found.notify(topic, value):
-        state = found.refresh().state
-        raise responses.not_done(f"The run cannot be notified: its state is now {state}.")
-    return changed(found.refresh(), f"Notified {_subject(found)}.")
+    is_in_time = found.notify(topic, value)
+    if found.refresh().finished and not is_in_time:
+        raise responses.not_done(f"The run cannot be notified: its state is now {found.state}.")
+    return changed(found, notified(_subject(found), is_in_time=is_in_time))
 
 
 def end_wait(run_id: str) -> Response:

@@ -1,0 +1,149 @@
+"""Finds the one database transaction that `session=` stands for, or refuses.
+
+A run is written in that transaction, at the call. The database alone then decides whether the run
+exists, whatever the app goes on to do with its session.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+import sqlalchemy as sa
+from sqlalchemy import event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from flask_jobs.client import commit_hooks
+from flask_jobs.compat.sqlalchemy import connections_of, is_autocommit
+from flask_jobs.model.errors import InvalidValue
+
+_KEY = "flask_jobs.app_transaction"
+_NAME_IT = "Name the database by one of its models, as in session=(db.session, Order)."
+
+
+class AppTransaction(NamedTuple):
+    session: Session
+    connection: sa.Connection
+
+    def on_commit(self, hook: commit_hooks.Hook) -> None:
+        commit_hooks.on_commit(self.session, hook)
+
+
+def join(given: Any) -> AppTransaction:
+    """`given` is a session, or a session and a model, table or engine that names the database."""
+    is_named = isinstance(given, tuple) and len(given) == 2
+    session = _session(given[0] if is_named else given)
+    connection = _named_connection(session, given[1]) if is_named else _only_connection(session)
+    check_engine("session", connection.engine)
+    if is_autocommit(connection):
+        raise InvalidValue(
+            "session",
+            "its database is in AUTOCOMMIT mode, so there is no commit for a run to go with. "
+            "Flush your changes, and then make this call without session=.",
+        )
+    guard: _Guard = session.info.get(_KEY) or session.info.setdefault(_KEY, _Guard(session))
+    guard.protect(session, connection, is_named=is_named)
+    return AppTransaction(session, connection)
+
+
+def check_engine(name: str, engine: object) -> None:
+    """Refuse one through which a worker could not fetch the runs that a crash has left behind."""
+    if not isinstance(engine, sa.Engine) or engine.dialect.is_async:
+        raise InvalidValue(
+            name,
+            "runs need an engine from create_engine, whose driver is not async. With an async "
+            "engine, commit first and then enqueue without session=.",
+        )
+
+
+def _session(given: object) -> Session:
+    session = given() if isinstance(given, scoped_session) else given
+    if not isinstance(session, Session):
+        problem = f"{given!r} is not a synchronous SQLAlchemy session, such as db.session."
+        raise InvalidValue("session", problem)
+    return session
+
+
+def _named_connection(session: Session, name: Any) -> sa.Connection:
+    if isinstance(name, sa.Engine):
+        return session.connection(bind_arguments={"bind": name})
+    if isinstance(name, sa.Table):
+        return session.connection(bind_arguments={"clause": name})
+    if isinstance(name, type) and sa.inspect(name, raiseerr=False):
+        return session.connection(bind_arguments={"mapper": sa.inspect(name)})
+    raise InvalidValue("session", f"{name!r} is not a model, table or engine. {_NAME_IT}")
+
+
+def _only_connection(session: Session) -> sa.Connection:
+    """That of the one database which the transaction uses, or of the default if it uses none."""
+    for model in {type(row) for row in (*session.new, *session.dirty, *session.deleted)}:
+        _named_connection(session, model)  # The next flush will use it.
+    transaction = session.get_transaction()
+    used = connections_of(transaction) if transaction else set()
+    if len(used) > 1:
+        _refuse_several_databases()
+    try:  # Asked for again, because only then does a savepoint begin on it.
+        return session.connection(bind_arguments={"bind": used.pop() if used else None})
+    except sa.exc.UnboundExecutionError:
+        raise InvalidValue("session", f"it has no default database. {_NAME_IT}") from None
+
+
+def _refuse_several_databases() -> NoReturn:
+    raise InvalidValue(
+        "session",
+        "its transaction uses several databases, which commit one by one, so it is not clear "
+        f"which of them the run should go with. {_NAME_IT}",
+    )
+
+
+class _Guard:
+    """Keeps true, until a session's transaction ends, what `join` has relied on."""
+
+    def __init__(self, session: Session) -> None:
+        self._joined: dict[sa.Connection, SessionTransaction | None] = {}
+        """The connections that runs were written on, each with the transaction of that time."""
+        self._confined: SessionTransaction | None = None
+        """The transaction in which a call has named no database."""
+        event.listen(session, "after_begin", self._on_another_database)
+
+    def protect(self, session: Session, connection: sa.Connection, *, is_named: bool) -> None:
+        transaction = session.get_transaction()
+        if not is_named:
+            self._confined = transaction
+        self._joined = {known: its for known, its in self._joined.items() if its is transaction}
+        if connection not in self._joined:
+            self._joined[connection] = transaction
+            if connection.dialect.name == "sqlite" and session.in_nested_transaction():
+                _keep_savepoints_open(session, connection)
+
+    def _on_another_database(
+        self, session: Session, begun: SessionTransaction, connection: sa.Connection
+    ) -> None:
+        """A run that went with the only database must not outlive a failed commit of another."""
+
+        def refuse(*_: Any) -> None:
+            if session.get_transaction() is begun:
+                _refuse_several_databases()
+
+        if begun is self._confined:
+            event.listen(connection, "before_cursor_execute", refuse)
+
+
+def _keep_savepoints_open(session: Session, connection: sa.Connection) -> None:
+    """Python's SQLite driver sends no BEGIN for a savepoint, and releasing that one then commits.
+
+    RELEASE ends only the latest savepoint of a name. So a second of that name takes the release,
+    and the first stays open until the session commits or rolls back.
+    """
+    open_now = set(_open_savepoints(session))
+
+    def repeat_savepoint(connection: sa.Connection, name: str, _: object) -> None:
+        if session.get_nested_transaction() in open_now:
+            connection.dialect.do_savepoint(connection, name)
+
+    event.listen(connection, "release_savepoint", repeat_savepoint)
+
+
+def _open_savepoints(session: Session) -> Iterator[SessionTransaction]:
+    transaction = session.get_nested_transaction()
+    while transaction and transaction.parent:
+        yield transaction
+        transaction = transaction.parent

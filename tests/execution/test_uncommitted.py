@@ -1,0 +1,149 @@
+"""A job whose writes are about to be rolled back has not succeeded."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import flask_sqlalchemy_lite
+import pytest
+import sqlalchemy as sa
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
+
+from flask_jobs import current_run
+
+pytestmark = pytest.mark.sqlite_only
+
+
+class Base(DeclarativeBase): ...
+
+
+class Row(Base):
+    __tablename__ = "archive"
+    id = sa.Column(sa.Integer, primary_key=True)
+
+
+@pytest.fixture
+def url(tmp_path):
+    return f"sqlite:///{tmp_path / 'app.sqlite3'}"
+
+
+@pytest.fixture
+def db(shop, url):
+    shop.config["SQLALCHEMY_DATABASE_URI"] = url
+    db = SQLAlchemy(shop)
+    Base.metadata.create_all(db.engine)
+    yield db
+    db.engine.dispose()
+
+
+@pytest.fixture
+def state_after(jobs, drain):
+    def state_after(function):
+        run = jobs.job(function, name="work").enqueue()
+        drain()
+        assert run.refresh().state == "succeeded" or "not committed" in run.error
+        return run.state
+
+    return state_after
+
+
+def sql(*statements):
+    return lambda session: [session.execute(sa.text(each)) for each in statements]
+
+
+def in_a_savepoint_that_is_released(session):
+    with session.begin_nested():
+        session.add(Row())
+
+
+def before_a_savepoint_that_is_rolled_back(session):
+    session.add(Row())
+    in_savepoints_that_are_rolled_back(session)
+
+
+def in_savepoints_that_are_rolled_back(session):
+    outer = session.begin_nested()
+    in_a_savepoint_that_is_released(session)
+    outer.rollback()
+
+
+@pytest.mark.parametrize(
+    ("work", "state"),
+    [
+        (lambda session: session.add(Row()), "failed"),
+        (lambda session: (session.add(Row()), session.flush()), "failed"),
+        (sql("-- Copy.\n/* All. */ insert INTO archive VALUES (1) RETURNING id"), "failed"),
+        (in_a_savepoint_that_is_released, "failed"),
+        (before_a_savepoint_that_is_rolled_back, "failed"),
+        (in_savepoints_that_are_rolled_back, "succeeded"),
+        (lambda session: (session.add(Row()), session.commit()), "succeeded"),
+        (lambda session: (session.add(Row()), session.flush(), session.rollback()), "succeeded"),
+        (sql("SELECT 'insert'", "DELETE FROM archive WHERE id = 7"), "succeeded"),
+    ],
+)
+def test_only_writes_that_would_be_lost_fail_the_run(db, state_after, work, state):
+    assert state_after(lambda: work(db.session) and None) == state
+
+
+def test_the_error_says_what_to_call_and_nothing_follows_or_repeats(jobs, db, drain):
+    archive = jobs.job(lambda: db.session.add(Row()), name="archive").enqueue()
+    delete_originals = jobs.job(repr).using(after=archive).enqueue(1)
+    drain()
+    assert (archive.refresh().state, archive.attempts) == ("failed", 1)
+    assert "commit()" in archive.error
+    assert "rollback()" in archive.error
+    assert delete_originals.refresh().state == "cancelled"
+
+
+def test_an_async_job_fails_too(db, state_after):
+    async def work():
+        await asyncio.sleep(0)
+        db.session.add(Row())
+
+    assert state_after(work) == "failed"
+
+
+def test_a_function_on_another_thread_fails_too(db, state_after):
+    def work():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(current_run.carry(lambda: db.session.add(Row()))).result()
+
+    assert state_after(work) == "failed"
+
+
+def test_a_wrapper_may_commit_for_the_job(jobs, db, state_after):
+    @jobs.around_run
+    def commit():
+        yield
+        db.session.commit()
+
+    assert state_after(lambda: db.session.add(Row())) == "succeeded"
+
+
+def test_a_session_of_plain_sqlalchemy_is_seen(url, state_after):
+    session = scoped_session(sessionmaker(sa.create_engine(url)))
+    assert state_after(lambda: session.add(Row())) == "failed"
+
+
+def test_a_session_of_flask_sqlalchemy_lite_is_seen(shop, url, state_after):
+    shop.config["SQLALCHEMY_ENGINES"] = {"default": url}
+    db = flask_sqlalchemy_lite.SQLAlchemy(shop)
+    assert state_after(lambda: db.session.add(Row())) == "failed"
+
+
+@pytest.mark.parametrize("mode", ["create_savepoint", "rollback_only"])
+def test_a_commit_counts_inside_the_transaction_that_a_test_rolls_back(db, state_after, mode):
+    with db.engine.connect() as connection, connection.begin():
+        session = Session(connection, join_transaction_mode=mode)
+        assert state_after(lambda: (session.add(Row()), session.commit())) == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("statement", "state"),
+    [("TRUNCATE archive", "failed"), ("SELECT * FROM archive FOR UPDATE", "succeeded")],
+)
+def test_postgresql_needs_a_commit_for_tables_too(postgres_url, state_after, statement, state):
+    engine = sa.create_engine(postgres_url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
+    Base.metadata.create_all(engine)
+    with Session(engine) as session:
+        assert state_after(lambda: sql(statement)(session) and None) == state
