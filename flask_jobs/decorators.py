@@ -175,57 +175,28 @@ class Decorators:
         aliases = options.get("aliases", ())
         if consumer_of:
             aliases += (consumer_alias(consumer_of),)
+        aliases = tuple(dict.fromkeys(aliases))
 
         def decorate(target: Any) -> Any:
-            registry, site = self._registry, self._registry.call_site()
             if isinstance(target, Job):
-                base = registry.definitions.get(target.name, target._definition)
+                part = Definition.of(target._definition.target, target.name)
             else:
-                fresh = Definition.of(target, options.get("name"))
-                base = registry.earlier(fresh) or fresh
-            declarations = base.declarations
-            if trigger:
-                plain = with_plain_arguments(base, fields)
-                new = Declaration(plain, custom, options.get("schedule_name"), site)
-                declarations = (*(d for d in declarations if not new.repeats(d)), new)
-            if base.apps_made == site.apps_made:  # A factory's next app may choose otherwise.
-                _refuse_overruling(base, job_options)
-            definition = replace(
-                base,
-                name=options.get("name", base.name),
-                aliases=tuple(dict.fromkeys(base.aliases + aliases)),
-                given=base.given | job_options,
-                declarations=declarations,
-                apps_made=site.apps_made,
+                part = Definition.of(target, options.get("name"))
+            part = replace(
+                part, name=options.get("name", part.name), aliases=aliases, given=job_options
             )
-            _check_options(definition)
-            _check_calls(definition)
-            registry.register(definition, replacing=base)
-            job: Job[..., Any] = Job(registry, definition)
-            registry.note_binding(job, "the job's decorator")
+            # Checks use a copy, or the job would remember annotations that cannot be resolved yet.
+            trial = Definition.of(part.target, part.name)
+            if trigger:
+                plain = with_plain_arguments(trial, fields)
+                check_arguments(trial, Rule.checked(plain | {"job": part.name}))
+                schedule = Declaration(plain, custom, options.get("schedule_name"))
+                part = replace(part, declarations=(schedule,))
+            if consumer_of:
+                part.parameters.check(part.name, ["a message"], {})
+            self._registry.add_job(part)
+            job: Job[..., Any] = Job(self._registry, part)
+            self._registry.skipped_decorators.watch(job, "the job's decorator")
             return job
 
         return decorate
-
-
-def _refuse_overruling(job: Definition, options: Fields) -> None:
-    for option, value in options.items():
-        if job.given.get(option, value) != value:
-            raise InvalidValue(
-                option,
-                f"it holds for all runs of {job.name}, and another decorator has given it another "
-                "value. Give it once, or make a second job with name=.",
-            )
-
-
-def _check_options(job: Definition) -> None:
-    if job.given.get("ordered") and job.given.get("concurrency", 1) > 1:
-        raise InvalidValue("concurrency", "ordered=True means one run at a time for each key.")
-
-
-def _check_calls(job: Definition) -> None:
-    """Refuse a job that its own schedules or queue could not call."""
-    for declaration in job.declarations:
-        check_arguments(job, Rule.checked(declaration.fields | {"job": job.name}))
-    if job.consumes:
-        job.parameters.check(job.name, ["a message"], {})

@@ -25,7 +25,8 @@ from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import Mode, Settings
-from flask_jobs.registry.hooks import as_enqueue_hook, as_wrapper
+from flask_jobs.registry.hooks import Hook, as_enqueue_hook, as_wrapper
+from flask_jobs.registry.skipped_decorators import refuse_any_above
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.startup_check import refuse_ciphertext
@@ -87,9 +88,9 @@ class JobScheduler(Decorators):
         `True` lets in, and "read" lets in to look only. A response is returned as it is, and
         anything else is a 403. With several guards, each of them must let in.
         """
-        binding = self._registry.note_binding(guard, "@jobs.admin_guard", is_strict=True)
-        self.blueprint.add_guard(guard, binding, self._registry.call_site())
-        return guard
+        returned: F = refuse_any_above(guard)
+        self._registry.add_hook(Hook("admin_guard", guard))
+        return returned
 
     @property
     def runs(self) -> Runs:
@@ -138,14 +139,14 @@ class JobScheduler(Decorators):
 
         It may be a generator function that yields once, may be async, and may take the `Run`.
         """
-        self._registry.wrappers.add(as_wrapper(wrapper), self._registry.call_site())
-        self._registry.note_binding(wrapper, "@jobs.around_run")
+        self._registry.add_hook(Hook("around_run", as_wrapper(wrapper)))
+        self._registry.skipped_decorators.watch(wrapper, "@jobs.around_run")
         return wrapper
 
     def before_enqueue(self, hook: F) -> F:
         """Register `hook(job, meta)`, which may add to the `meta` of each run the app makes."""
-        self._registry.enqueue_hooks.add(as_enqueue_hook(hook), self._registry.call_site())
-        self._registry.note_binding(hook, "@jobs.before_enqueue")
+        self._registry.add_hook(Hook("before_enqueue", as_enqueue_hook(hook)))
+        self._registry.skipped_decorators.watch(hook, "@jobs.before_enqueue")
         return hook
 
     def use_outbox(self, engine: "Engine") -> None:

@@ -1,9 +1,7 @@
 """Decides who gets to a view. Every request to the blueprint passes here."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
-from typing import NamedTuple
 
 from flask import current_app, request
 from werkzeug import Response
@@ -14,8 +12,7 @@ from flask_jobs.admin.errors import NotAnOperator, RequestError
 from flask_jobs.admin.tokens import Scope
 from flask_jobs.log import Logger
 from flask_jobs.model.errors import JobsError
-from flask_jobs.registry.call_site import Binding
-from flask_jobs.registry.hooks import Hooks
+from flask_jobs.registry.hooks import Guard
 
 logger = Logger("flask_jobs.admin")
 
@@ -23,11 +20,6 @@ logger = Logger("flask_jobs.admin")
 VISIT_COOKIE = "jobs_admin"
 _READ = "read"
 _ACCESS = "flask_jobs.access"
-
-
-class Guard(NamedTuple):
-    function: Callable[[], object]
-    binding: Binding
 
 
 class Access(Enum):
@@ -40,8 +32,9 @@ class Access(Enum):
     API_TOKEN = auto()
 
 
-def check(guards: Hooks[Guard]) -> Response | None:
+def check() -> Response | None:
     """Returns None to let the request in, or the guard's response, or raises a `RequestError`."""
+    guards = requests.current_client().catalog.guards
     match requests.view_name():
         case "run_status":
             return None  # The view checks the signed token in its URL.
@@ -83,7 +76,7 @@ def is_visiting() -> bool:
     return bool(cookie and tokens.is_visit(requests.current_client(), cookie))
 
 
-def _verdict(guards: Hooks[Guard]) -> object:
+def _verdict(guards: list[Guard]) -> object:
     """An `Access`, or whatever a guard has refused with."""
     is_api = requests.view_name().startswith("api_")
     if is_api and _bearer() and tokens.opens(requests.current_client(), Scope.API, _bearer()):
@@ -99,7 +92,7 @@ def _verdict(guards: Hooks[Guard]) -> object:
     return granted
 
 
-def _verdict_for_probe(guards: Hooks[Guard]) -> Access:
+def _verdict_for_probe(guards: list[Guard]) -> Access:
     """Turn any refusal into a 403. A monitor would take a sign-in page for good health."""
     try:
         verdict = _verdict(guards)
@@ -119,10 +112,7 @@ def _lets_in(verdict: object) -> bool:
 
 
 def _ask(guard: Guard) -> object:
-    if guard.binding.mistake:  # The skipped decorator may be the one that checks the login.
-        text = "A decorator is above @jobs.admin_guard, where it has no effect. Put it beneath."
-        raise NotAnOperator(text, is_guarded=True)
-    verdict = current_app.ensure_sync(guard.function)()
+    verdict = current_app.ensure_sync(guard)()
     if not (_lets_in(verdict) or isinstance(verdict, Response)):
         with suppress(TypeError, ValueError):  # A SQL expression, say, has no truth value.
             if not verdict:

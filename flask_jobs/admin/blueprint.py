@@ -20,8 +20,6 @@ from flask_jobs.admin.views import (
     workers,
 )
 from flask_jobs.model.errors import JobsError
-from flask_jobs.registry.call_site import Binding, CallSite
-from flask_jobs.registry.hooks import Hooks
 
 _RUN_COMMAND = "<any(retry, cancel, discard):command>"
 _SCHEDULE_COMMAND = "<any(pause, resume, run, reset, delete):command>"
@@ -75,7 +73,6 @@ class AdminBlueprint(Blueprint):
 
     def __init__(self) -> None:
         super().__init__("jobs", __name__, url_prefix="/admin/jobs")
-        self.guards = Hooks[auth.Guard]()
         add = partial(self.add_url_rule, provide_automatic_options=False)
         for methods, rule, view in (*_WITH_JSON, *_OTHER_ROUTES):
             add(rule, view.__name__, view, methods=methods.split())
@@ -84,14 +81,11 @@ class AdminBlueprint(Blueprint):
 
         self.url_defaults(requests.escape_names)
         self.url_value_preprocessor(self._prepare)
-        self.before_request(lambda: auth.check(self.guards))
+        self.before_request(auth.check)
         self.before_request(responses.answer_repeat)
         self.after_request(responses.finish)
         for kind in (errors.RequestError, JobsError, 413):
             self.register_error_handler(kind, errors.explain)
-
-    def add_guard(self, function: Callable[[], object], binding: Binding, site: CallSite) -> None:
-        self.guards.add(auth.Guard(function, binding), site)
 
     def _prepare(self, endpoint: str | None, arguments: dict[str, Any] | None) -> None:
         """Runs ahead of the app's `before_request` hooks, which may read the body or check it."""

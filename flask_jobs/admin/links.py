@@ -16,7 +16,7 @@ _VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"], Scope.API:
 
 def admin_link(app: Flask, base_url: str | None = None) -> str:
     """A link into the admin pages of an app with no guard, for one use within five minutes."""
-    if _mounted(app)[1].guards:
+    if app.extensions["jobs"].catalog.guards:
         raise JobsError(
             "This app's admin_guard decides who gets in, and no link bypasses it. "
             f"Sign in to the app, then open {_url(app, 'overview', base_url)}"
@@ -29,10 +29,11 @@ def opened_by(app: Flask, scope: Scope, base_url: str | None = None) -> list[str
     return [_url(app, view, base_url) for view in _VIEWS[scope]]
 
 
-def _mounted(app: Flask) -> tuple[str, AdminBlueprint]:
+def _mounted(app: Flask) -> str:
+    """The name that the blueprint is registered under."""
     for name, blueprint in app.blueprints.items():
         if isinstance(blueprint, AdminBlueprint):
-            return name, blueprint
+            return name
     raise JobsError("The admin pages are not mounted. Add: app.register_blueprint(jobs.blueprint)")
 
 
@@ -50,6 +51,6 @@ def _url(app: Flask, view: str, base_url: str | None, **arguments: str) -> str:
         adapter = app.url_map.bind(base.netloc, base.path or "/", url_scheme=base.scheme)
     except (ValueError, BadHost):
         raise InvalidValue("the base URL", f"{base_url!r} has no valid host.") from None
-    endpoint = f"{_mounted(app)[0]}.{view}"
+    endpoint = f"{_mounted(app)}.{view}"
     app.inject_url_defaults(endpoint, arguments)
     return adapter.build(endpoint, arguments, force_external=True)

@@ -56,7 +56,7 @@ class Client:
     @property
     def catalog(self) -> Catalog:
         if self._catalog is None or self._catalog.version != self.registry.version:
-            self._catalog = Catalog(self.registry, self.settings)
+            self._catalog = Catalog(self.registry, self.app, self.settings)
         return self._catalog
 
     def eligibility(

@@ -59,7 +59,7 @@ def runs_for(
     """Do now all that can be done before the transaction, the app's hooks included."""
     new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
-    hooks = client.registry.enqueue_hooks if is_from_app else ()
+    hooks = client.catalog.enqueue_hooks if is_from_app else ()
     made = ((new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls)
     drafts = list(_within_limits(made, len(options.after)))
     return lambda db: new_runs.records(job, options, site, drafts, db.now)

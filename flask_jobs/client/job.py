@@ -87,7 +87,7 @@ class Job(Generic[P, R]):
 
     def _enqueue(self, calls: Iterable[CheckedCall]) -> list[Run]:
         client = current_client(self._registry)
-        return enqueue(client, client.catalog.job(self._definition.name), self._options, calls)
+        return enqueue(client, client.catalog.counterpart(self._definition), self._options, calls)
 
 
 @dataclass(frozen=True, slots=True)

@@ -164,7 +164,7 @@ def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterat
             journal.refuse(
                 f"The children of {step.name!r} cannot have unique, debounce or session."
             )
-        job = journal.claim.client.catalog.job(call.job.name)
+        job = journal.claim.client.catalog.counterpart(call.job._definition)
         if job.options.ordered and (job.name, call.options.key) in keys_above():
             journal.refuse(
                 f"A child of {step.name!r} would wait for ever: {job.name} is ordered, and a run "

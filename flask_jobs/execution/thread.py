@@ -28,7 +28,7 @@ def _attempt(claim: Claim) -> Outcome:
 def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
-            result = _call_in_wrappers(claim) if claim.client.registry.wrappers else _call(claim)
+            result = _call_in_wrappers(claim) if claim.client.catalog.wrappers else _call(claim)
             attempt.require_commit()
         return attempt.succeeded(claim, result)
     except BaseException as error:
@@ -40,7 +40,7 @@ def _outcome(claim: Claim) -> Outcome:
 
 def _call_in_wrappers(claim: Claim) -> Any:
     with ExitStack() as stack:
-        for wrapper in claim.client.registry.wrappers:
+        for wrapper in claim.client.catalog.wrappers:
             manager = wrapper(Run(claim.client, claim.run))
             if not isinstance(manager, AbstractContextManager):
                 manager = event_loop.held_open(manager)

@@ -1,8 +1,10 @@
-"""The jobs and declared schedules of one app: the registry with that app's settings applied."""
+"""The jobs, declared schedules and hooks of one app, with that app's settings applied."""
 
 import hashlib
 from collections import defaultdict
 from dataclasses import replace
+
+from flask import Flask
 
 from flask_jobs import masking
 from flask_jobs.log import logger
@@ -23,7 +25,8 @@ from flask_jobs.model.schedules import (
 from flask_jobs.model.settings import Settings
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
-from flask_jobs.registry.definition import Declaration, Definition, numbered
+from flask_jobs.registry.definition import Declaration, Definition, merge, numbered
+from flask_jobs.registry.hooks import EnqueueHook, Guard, Hook, Wrapper
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
@@ -31,13 +34,18 @@ from flask_jobs.timing import Trigger
 
 
 class Catalog:
-    def __init__(self, registry: Registry, settings: Settings) -> None:
+    def __init__(self, registry: Registry, app: Flask, settings: Settings) -> None:
         self.version = registry.version
         self._settings = settings
-        self._definitions = [_with_defaults(d, settings) for d in registry.definitions.values()]
+        declared = registry.entries.of(app)
+        hooks = [hook for hook in declared if isinstance(hook, Hook)]
+        self.wrappers: list[Wrapper] = [f for kind, f in hooks if kind == "around_run"]
+        self.enqueue_hooks: list[EnqueueHook] = [f for kind, f in hooks if kind == "before_enqueue"]
+        self.guards: list[Guard] = [f for kind, f in hooks if kind == "admin_guard"]
+        self._definitions = [_with_defaults(job, settings) for job in merge(declared).values()]
         self.jobs = {name: job for job in self._definitions for name in job.names}
         """By every name, former ones included."""
-        self.skipped_decorators = [b.mistake for b in registry.bindings.values() if b.mistake]
+        self.skipped_decorators = registry.skipped_decorators.mistakes()
         self._declare([])
         jobs = codec.encode({n: job.outline() for n, job in sorted(self.jobs.items())}, "the jobs")
         # The id must not depend on what is stored, so it goes by the names of a new database.
@@ -61,6 +69,15 @@ class Catalog:
         except KeyError:
             hint = did_you_mean(name, self.jobs)
             raise NotFound(f"There is no job called {name!r}.{hint}") from None
+
+    def counterpart(self, declared: Definition) -> Definition:
+        """This app's form of a job that the app's code holds."""
+        if not (job := self.job(declared.name)).has_code_of(declared):
+            raise NotFound(
+                f"This {job.name} was declared for another app, and the current app would run "
+                "other code under its name. Enqueue it in its own app, or give it another name=."
+            )
+        return job
 
     def names_of(self, job: str) -> tuple[str, ...]:
         return self.jobs[job].names if job in self.jobs else (job,)

@@ -3,8 +3,8 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from flask_jobs.model import validators
@@ -14,7 +14,6 @@ from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.schedules import Fields
-from flask_jobs.registry.call_site import CallSite
 from flask_jobs.registry.signatures import signature_of, without_first
 from flask_jobs.timing import Trigger
 
@@ -27,26 +26,20 @@ class Declaration:
     custom: Trigger | None = None
     name: str | None = None
     """Its `schedule_name`."""
-    site: CallSite = field(default_factory=CallSite)
-
-    def repeats(self, earlier: "Declaration") -> bool:
-        """Whether it is made again for another app, and so takes the earlier one's place."""
-        is_same = (self.fields, self.name) == (earlier.fields, earlier.name)
-        return self.site.repeats(earlier.site) or (
-            is_same and self.site.is_same_line_for_another_app(earlier.site)
-        )
 
 
 @dataclass(frozen=True, slots=True)
 class Definition(JobInfo):
+    """Each decorator makes a part of one, and `merge` puts the parts together."""
+
     target: Callable[..., Any]
     """The function, bound method or class that was decorated."""
     is_async: bool = False
     given: Fields = field(default_factory=dict)
     """The options that the decorators set. A `Catalog` lays them over an app's defaults."""
     declarations: tuple[Declaration, ...] = ()
-    apps_made: int = 0
-    """How many apps had been set up when it was last decorated."""
+    adds_to: str = ""
+    """The name that the job had before this part."""
 
     @classmethod
     def of(cls, target: Any, name: str | None) -> Self:
@@ -68,11 +61,13 @@ class Definition(JobInfo):
         name = name or getattr(target, "__name__", None)
         if name in (None, "<lambda>"):
             raise InvalidValue("name", f"{target!r} has no name of its own. Give it one.")
+        name = validators.parse_value("name", name, validators.name)
         return cls(
-            name=validators.parse_value("name", name, validators.name),
+            name=name,
+            adds_to=name,
             aliases=(),
             parameters=Parameters(
-                without_first(signature) if takes_self else signature, _globals_of(function)
+                without_first(signature) if takes_self else signature, _globals_of(target)
             ),
             options=JobOptions(),
             target=target,
@@ -91,14 +86,9 @@ class Definition(JobInfo):
 
     @property
     def place(self) -> str:
-        function = inspect.unwrap(_function_of(self.target))
-        if code := getattr(function, "__code__", None):
-            return f"{code.co_filename}:{code.co_firstlineno}"
-        return repr(self.target)
-
-    @property
-    def module_globals(self) -> object:
-        return _globals_of(_function_of(self.target))
+        """Where its code is written."""
+        code = getattr(_innermost(self.target), "__code__", None)
+        return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self.target)
 
     @property
     def wraps_generator(self) -> bool:
@@ -119,6 +109,48 @@ class Definition(JobInfo):
         unnamed = (numbered(self.name, number) for number in itertools.count(1))
         return [declaration.name or next(unnamed) for declaration in self.declarations]
 
+    def repeats(self, other: Self, *, for_another_app: bool) -> bool:
+        """Whether the other's source was run again, by a second import or for another app."""
+        if self.name != other.name or self.place != other.place:
+            return False
+        if _globals_of(self.target) is not _globals_of(other.target):
+            return True
+        says_the_same = (self.given, self.declarations) == (other.given, other.declarations)
+        return for_another_app and (self.target != other.target or says_the_same)
+
+    def has_code_of(self, other: Self) -> bool:
+        """Whether calling it does the same. A module that is imported again makes equal jobs."""
+        if self.target == other.target:
+            return True
+        is_named = inspect.isfunction(self.target) or inspect.isclass(self.target)
+        return is_named and "<locals>" not in self.target.__qualname__ and self.place == other.place
+
+    def base_in(self, jobs: dict[str, "Definition"]) -> "Definition | None":
+        """The job that this part adds to."""
+        base = jobs.get(self.adds_to)
+        return base if base and base.target == self.target else None
+
+    def take_base(self, jobs: dict[str, "Definition"]) -> "Definition":
+        """This part with the job that it adds to, which is removed from `jobs`."""
+        if (base := self.base_in(jobs)) is None:
+            return self
+        del jobs[base.name]
+        return replace(
+            self,
+            aliases=tuple(dict.fromkeys(base.aliases + self.aliases)),
+            given=base.given | self.given,
+            declarations=base.declarations + self.declarations,
+        )
+
+
+def merge(declared: Iterable[object]) -> dict[str, Definition]:
+    """The whole jobs that the parts among these make up, by name."""
+    jobs: dict[str, Definition] = {}
+    for part in declared:
+        if isinstance(part, Definition):
+            jobs[part.name] = part.take_base(jobs)
+    return jobs
+
 
 def numbered(job: str, number: int) -> str:
     return job if number == 1 else f"{job}-{number}"
@@ -128,6 +160,11 @@ def _function_of(target: Any) -> Any:
     return getattr(target, "do_work", None) if inspect.isclass(target) else target
 
 
-def _globals_of(function: Any) -> dict[str, Any] | None:
-    inner = function.func if isinstance(function, functools.partial) else function
-    return getattr(inspect.unwrap(inner), "__globals__", None)
+def _innermost(target: Any) -> Any:
+    """The function inside a class, a partial or a wrapper."""
+    function = _function_of(target)
+    return inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+
+
+def _globals_of(target: Any) -> dict[str, Any] | None:
+    return getattr(_innermost(target), "__globals__", None)

@@ -1,7 +1,7 @@
 """The functions that an app registers beside its jobs: wrappers, enqueue hooks and guards."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -9,34 +9,20 @@ from contextlib import (
     contextmanager,
 )
 from inspect import Parameter
-from typing import Any, Generic, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from flask_jobs.model.annotations import read_signature
-from flask_jobs.registry.call_site import CallSite
-
-T = TypeVar("T")
 
 Manager = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 Wrapper = Callable[[Any], Manager]
 """Takes a `Run`."""
 EnqueueHook = Callable[[str, dict[str, Any]], object]
+Guard = Callable[[], object]
 
 
-class Hooks(Generic[T]):
-    """In the order of registration. One that an app factory registers again replaces the first."""
-
-    def __init__(self) -> None:
-        self._entries: list[tuple[CallSite, T]] = []
-
-    def add(self, hook: T, site: CallSite) -> None:
-        kept = [entry for entry in self._entries if not site.repeats(entry[0])]
-        self._entries = [*kept, (site, hook)]
-
-    def __iter__(self) -> Iterator[T]:
-        return (hook for _, hook in self._entries)
-
-    def __bool__(self) -> bool:
-        return bool(self._entries)
+class Hook(NamedTuple):
+    kind: Literal["around_run", "before_enqueue", "admin_guard"]
+    function: Callable[..., Any]
 
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

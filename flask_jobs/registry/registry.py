@@ -1,87 +1,94 @@
-"""Everything that was declared on one `JobScheduler`, which all of its apps share."""
+"""Everything that was declared on one `JobScheduler`, for all of its apps."""
 
-import weakref
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from flask import Flask
+from flask import Flask, current_app
 
+from flask_jobs.compat import call_site
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.registry.call_site import Binding, CallSite, Function, lines_of_the_app
-from flask_jobs.registry.definition import Definition
-from flask_jobs.registry.hooks import EnqueueHook, Hooks, Wrapper
+from flask_jobs.registry.definition import Definition, merge
+from flask_jobs.registry.entries import Entries
+from flask_jobs.registry.hooks import Hook, Wrapper
+from flask_jobs.registry.skipped_decorators import SkippedDecorators
 from flask_jobs.registry.tracer import Tracer
 
 
 class Registry:
     def __init__(self) -> None:
-        self.definitions: dict[str, Definition] = {}
-        self.wrappers = Hooks[Wrapper]()
-        self.enqueue_hooks = Hooks[EnqueueHook]()
+        self.entries = Entries()
+        self.skipped_decorators = SkippedDecorators()
         self.tracers: list[Tracer] = []
-        self.bindings: dict[object, Binding] = {}
         self.reserved_queues: set[str] = set()
         """Queues that a worker takes only if it names them, because Celery executes them."""
         self.celery_wakers: list[Callable[[Flask, Collection[str]], None]] = []
         """Each is called with the reserved queues that have ready runs, and returns at once."""
         self.engines: list[Any] = []
         """The SQLAlchemy engines of `use_outbox`."""
-        self.version = 0
+
+    @property
+    def version(self) -> int:
         """Goes up with every declaration."""
-        self.apps: weakref.WeakSet[Flask] = weakref.WeakSet()
-        self.apps_made = 0
-        self._factories: frozenset[Function] = frozenset()
+        return self.entries.count
+
+    @property
+    def apps(self) -> list[Flask]:
+        return list(self.entries.apps)
+
+    @property
+    def definitions(self) -> dict[str, Definition]:
+        """The jobs as they were last declared. An app's `Catalog` has its own."""
+        return merge(entry.value for entry in self.entries.shared)
+
+    @property
+    def wrappers(self) -> list[Wrapper]:
+        """Those of the current app."""
+        return list(current_app.extensions["jobs"].catalog.wrappers)
 
     def add_app(self, app: Flask) -> None:
-        self.apps.add(app)
-        self.apps_made += 1
-        self._factories |= {lines_of_the_app()[0][0]}
+        self.entries.add_app(app, call_site.lines())
 
     def add_tracer(self, tracer: Tracer) -> None:
         """It replaces one of its kind, which an app factory's last call has added."""
         self.tracers = [*(t for t in self.tracers if type(t) is not type(tracer)), tracer]
 
-    def call_site(self) -> CallSite:
-        return CallSite(lines_of_the_app(), self.apps_made, self._factories)
+    def add_hook(self, hook: Hook) -> None:
+        self.entries.add(self.entries.draft(hook, call_site.lines()))
 
-    def note_binding(
-        self, returned: Callable[..., Any], decorator: str, *, is_strict: bool = False
-    ) -> Binding:
-        """Have the catalog look for a decorator that was put above this one."""
-        line = lines_of_the_app()[0]
-        binding = Binding(returned, decorator, is_strict=is_strict)
-        self.bindings = self.bindings | {line: binding}
-        return binding
+    def add_job(self, part: Definition) -> None:
+        """Add what one decorator says of a job, unless that conflicts with what others say."""
+        new = self.entries.draft(part, call_site.lines())
+        kept = [entry for entry in self.entries.shared if not new.replaces(entry)]
+        # A factory may choose other options for its next app.
+        _refuse_overruling(part, merge(entry.value for entry in kept if entry.app == new.app))
+        others = merge(entry.value for entry in kept)
+        job = part.take_base(others)
+        if job.given.get("ordered") and job.given.get("concurrency", 1) > 1:
+            raise InvalidValue("concurrency", "ordered=True means one run at a time for each key.")
+        _refuse_clashes(job, others.values())
+        self.entries.add(new)
 
-    def earlier(self, fresh: Definition) -> Definition | None:
-        """The definition that decorating the same target once more adds to."""
-        known = self.definitions.get(fresh.name)
-        return known if known and known.target == fresh.target else None
 
-    def register(self, definition: Definition, *, replacing: Definition | None) -> None:
-        for name, count in Counter(definition.schedule_names()).most_common(1):
-            if count > 1:
-                raise InvalidValue("schedule_name", f"{definition.name} has two called {name!r}.")
-        names = {*definition.names, *definition.schedule_names()}
-        outdated = [replacing] if replacing else []
-        for known in self.definitions.values():
-            shared = names & {*known.names, *known.schedule_names()}
-            if not shared or known is replacing:
-                continue
-            if not self._is_redeclared(known, definition):
-                raise InvalidValue("name", _clash(min(shared), known, definition))
-            outdated.append(known)
-        # Replaced, not changed, since a worker's thread may be reading it.
-        kept = {n: d for n, d in self.definitions.items() if not any(d is o for o in outdated)}
-        self.definitions = kept | {definition.name: definition}
-        self.version += 1
+def _refuse_overruling(part: Definition, jobs: dict[str, Definition]) -> None:
+    if base := part.base_in(jobs):
+        for option, value in part.given.items():
+            if base.given.get(option, value) != value:
+                raise InvalidValue(
+                    option,
+                    f"it holds for all runs of {base.name}, and another decorator has given it "
+                    "another value. Give it once, or make a second job with name=.",
+                )
 
-    def _is_redeclared(self, known: Definition, fresh: Definition) -> bool:
-        """Whether the same source is being run again, by an app factory or a second import."""
-        return known.place == fresh.place and (
-            known.apps_made != fresh.apps_made or known.module_globals is not fresh.module_globals
-        )
+
+def _refuse_clashes(job: Definition, others: Iterable[Definition]) -> None:
+    for name, count in Counter(job.schedule_names()).most_common(1):
+        if count > 1:
+            raise InvalidValue("schedule_name", f"{job.name} has two called {name!r}.")
+    names = {*job.names, *job.schedule_names()}
+    for other in others:
+        if shared := names & {*other.names, *other.schedule_names()}:
+            raise InvalidValue("name", _clash(min(shared), other, job))
 
 
 def _clash(name: str, first: Definition, second: Definition) -> str:

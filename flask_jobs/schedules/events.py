@@ -50,7 +50,7 @@ def emit(
     with tracing.sending(client, event) as ids:
         listeners, drafts = read(lambda db: _drafts(db, client.catalog, event, data, sender))
         # The app's hooks may use a database, so they are called between the transactions.
-        hooks = client.registry.enqueue_hooks
+        hooks = client.catalog.enqueue_hooks
         new = [run._replace(meta=meta_for(client, run.job, None, hooks)) for run in drafts]
         unmarked = [listener.name for listener in listeners if not listener.untrimmed]
 

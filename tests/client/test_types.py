@@ -201,9 +201,9 @@ def test_schedules_events_and_messages_take_them_too(jobs, drain):
 
 def test_stored_data_that_the_new_code_cannot_take_fails_the_attempt(jobs, drain, make_app, shop):
     run = echo(jobs, str, []).enqueue("green")
-    make_app(shop.config["JOBS_DATABASE_URL"])
+    deployed = make_app(shop.config["JOBS_DATABASE_URL"])
     echo(jobs, Colour, seen := [])
-    drain()
+    drain(deployed)
     assert "Cannot rebuild argument 'value' of echo" in run.refresh().error
     assert (seen, run.args) == ([], ("green",))
 

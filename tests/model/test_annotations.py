@@ -69,6 +69,20 @@ def test_a_step_keeps_its_return_type_beside_a_parameter_that_cannot_be_resolved
     assert run.refresh().result == 4
 
 
+def test_checking_a_schedule_does_not_settle_a_type_that_is_yet_to_be_defined(load, jobs, drain):
+    late = load("""
+        @jobs.daily(args=["red"])
+        def paint(colour: Colour):
+            return colour.name
+
+        class Colour(Enum):
+            RED = "red"
+    """)
+    runs = [jobs.schedules.run_now("paint"), late.paint.enqueue(late.Colour.RED)]
+    drain()
+    assert [run.refresh().result for run in runs] == ["RED", "RED"]
+
+
 def test_hooks_guards_and_every_kind_of_job_may_have_such_annotations(load, jobs, shop, drain):
     shop.register_blueprint(jobs.blueprint)
     late = load("""

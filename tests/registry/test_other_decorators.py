@@ -5,7 +5,7 @@ from enum import Enum
 
 import pytest
 from flask import Flask
-from flask_login import LoginManager, login_required
+from flask_login import login_required
 
 from flask_jobs import InvalidArguments, InvalidValue
 from flask_jobs.monitoring.health import read_status
@@ -87,22 +87,57 @@ def test_decorators_that_only_use_a_job_are_not_reported(jobs, shop):
     assert shop.extensions["jobs"].catalog.skipped_decorators == []
 
 
+GUARDS = {
+    "in a module": "@above\n@jobs.admin_guard\ndef _(): return True",
+    "in a factory": "def f():\n @above\n @jobs.admin_guard\n def _(): return True\n _ = 0\nf()",
+    "between two": "@above\n@jobs.admin_guard\n@above\nasync def _():\n return True",
+    "by a helper": "ours = lambda f: jobs.admin_guard(f)\n@above\n@ours\ndef _(): return True",
+    "after a lambda": "@(lambda f:\n above(f))\n\n# Note\n@jobs.admin_guard\ndef _(): return True",
+}
+
+
+@pytest.mark.parametrize("source", GUARDS.values(), ids=GUARDS)
 @pytest.mark.parametrize("above", [login_required, without_wraps])
-def test_a_guard_with_a_decorator_above_it_lets_nobody_in(jobs, shop, above):
-    def set_up(app):
-        LoginManager(app).user_loader(lambda user_id: None)
-        app.register_blueprint(jobs.blueprint)
+def test_a_guard_with_a_decorator_above_it_is_refused(jobs, shop, above, source):
+    shop.register_blueprint(jobs.blueprint)
+    with pytest.raises(TypeError, match=r"above @jobs.admin_guard on _ .* on top"):
+        exec(source, {"jobs": jobs, "above": above})
+    assert shop.test_client().get("/admin/jobs/api/runs").status_code == 403
 
-        @above
-        @jobs.admin_guard
-        def _():
-            return True
 
-        def _(): ...
+def test_a_wrapper_around_a_call_of_admin_guard_is_refused(jobs):
+    returned = jobs.admin_guard(lambda: True)
+    assert returned() is True
+    with pytest.raises(TypeError, match="Put it inside"):
+        login_required(returned)
 
-    set_up(shop)
-    response = shop.test_client().get("/admin/jobs/api/runs")
-    assert (response.status_code, "above @jobs.admin_guard" in response.text) == (403, True)
+
+def test_a_guard_on_top_is_accepted_whatever_surrounds_it(jobs, shop):
+    shop.register_blueprint(jobs.blueprint)
+    source = """
+first: int = 1
+@jobs.admin_guard
+@beneath
+def is_operator() -> bool:
+    return True
+@beneath
+class Site:
+    @jobs.admin_guard
+    def is_open():
+        return "read"
+last: int = 2
+"""
+    exec(source, names := {"jobs": jobs, "beneath": without_wraps})
+    assert shop.test_client().get("/admin/jobs/api/runs").status_code == 200
+    assert names["is_operator"]() is True
+
+
+@pytest.mark.parametrize("hook", ["around_run", "before_enqueue"])
+def test_a_decorator_above_a_hook_in_a_module_is_reported(jobs, shop, hook):
+    source = f"@above\n@jobs.{hook}\ndef stamp(job=None, meta=None):\n return job"
+    exec(source, {"jobs": jobs, "above": without_wraps})
+    [mistake] = shop.extensions["jobs"].catalog.skipped_decorators
+    assert f"above @jobs.{hook} on stamp (" in mistake
 
 
 def test_a_second_guard_does_not_take_the_first_ones_place(jobs, shop):
@@ -134,7 +169,7 @@ def test_a_helper_that_is_called_before_and_after_init_app_keeps_both_schedules(
     for first, cron in [("01:00", "0 1 * * *"), ("02:00", "0 2 * * *")]:
         with (app := create_app(first)).app_context():
             assert {s.cron for s in jobs.schedules.list()} == {cron, "0 12 * * *"}
-        assert len(list(app.extensions["jobs"].registry.wrappers)) == 1
+        assert len(app.extensions["jobs"].catalog.wrappers) == 1
         app.extensions["jobs"].database.close()
 
 

@@ -1,0 +1,70 @@
+"""Where in the app's code one of our decorators is being applied.
+
+Python gives a decorator nothing but the function. Only the call stack shows whether an app factory
+has reached the same line again, and whether another decorator will wrap what ours returns.
+"""
+
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from flask_jobs.compat import stack
+
+MODULE = "<module>"
+
+
+class Line(NamedTuple):
+    file: str
+    function: str
+    """`MODULE` outside any function."""
+    number: int
+
+
+class Decorated(NamedTuple):
+    """A `def` or `class` statement whose decorators are being applied."""
+
+    name: str
+    place: str
+    is_ours_on_top: bool
+    frame: FrameType
+
+    def variable(self) -> object:
+        """What its name stands for, once the statement has finished."""
+        return self.frame.f_locals.get(self.name)
+
+
+def lines() -> tuple[Line, ...]:
+    """The lines that led to this call, outermost first."""
+    found = [Line(f.f_code.co_filename, f.f_code.co_qualname, f.f_lineno) for f in _frames()]
+    return tuple(reversed(found))
+
+
+def decorated(function: Any) -> Decorated | None:
+    """The statement that our decorator is part of. None if it is called as a plain function."""
+    own = getattr(inspect.unwrap(function), "__code__", None)
+    for depth, frame in enumerate(_frames()):
+        for code in reversed(frame.f_code.co_consts):  # Later statements are quick to rule out.
+            # Further out, a decorator of the app's may be passing its function on to ours.
+            if isinstance(code, CodeType) and (depth == 0 or code is own) and _is_at(frame, code):
+                place = f"{code.co_filename}:{code.co_firstlineno}"
+                name = code.co_name.removeprefix("<generic parameters of ").removesuffix(">")
+                return Decorated(name, place, frame.f_lineno == code.co_firstlineno, frame)
+    return None
+
+
+def _is_at(frame: FrameType, code: CodeType) -> bool:
+    """Whether the frame is between the first decorator of a statement and the end of its body."""
+    # From Python 3.14, `__annotate__` has the annotations of a whole module, and spans its lines.
+    if code.co_name == "__annotate__" or frame.f_lineno < code.co_firstlineno:
+        return False
+    return any(number and frame.f_lineno < number for _, _, number in code.co_lines())
+
+
+def _frames() -> Iterator[FrameType]:
+    """The app's frames, as far out as the module that is being executed."""
+    for frame in stack.callers():
+        if not stack.find([frame], "flask_jobs"):
+            yield frame
+            if frame.f_code.co_name == MODULE:
+                return
