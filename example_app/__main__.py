@@ -1,6 +1,7 @@
 """Serves the shop on this machine only: `python -m example_app`."""
 
 import logging
+import os
 import sys
 
 import click
@@ -18,6 +19,8 @@ def main(port: int) -> None:
     """Serve the example shop. Port 0 picks a free one."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # The pages poll.
+    # A demo need keep nothing. Without a URL, a container would be asked for a volume.
+    os.environ.setdefault("FLASK_JOBS_DATABASE_URL", "sqlite:///jobs.sqlite3")
     app = create_app()
     server = make_server(HOST, port, app, threaded=True)
     url = f"http://{HOST}:{server.port}"

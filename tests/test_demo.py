@@ -5,6 +5,8 @@ import sys
 from http.cookiejar import CookieJar
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+from tests.support.containers import stand_in
+
 WORK = [
     "Old carts purged: 5",
     "Orders archived: 4",
@@ -28,7 +30,8 @@ def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn,
         with browser.open(url, timeout=30) as response:
             return response.read().decode()
 
-    demo = spawn([sys.executable, "-m", "example_app", "--port", "0"], env=folders)
+    in_a_container = f"{stand_in(tmp_path)}; from example_app.__main__ import main; main()"
+    demo = spawn([sys.executable, "-c", in_a_container, "--port", "0"], env=folders)
     printed = demo.wait_until(lambda: re.search(r"Shop: +(\S+)\s+Admin: +(\S+)\s", demo.output))
     shop, admin = printed.groups()
 

@@ -1,9 +1,7 @@
 """The checks that only `doctor` has time for: the whole file, its disk, outboxes, waiting runs."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
@@ -11,13 +9,10 @@ from flask_jobs.model.limits import LATE_AFTER, PAGE_SIZE
 from flask_jobs.model.runs import QUEUED_STAGES, Stage
 from flask_jobs.monitoring.formatting import plural
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import lanes, pauses, schedules, search
+from flask_jobs.store import disks, lanes, pauses, schedules, search
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.transaction import Transaction
-
-_MOUNTS = Path("/proc/self/mounts")
-_NETWORK_DISKS = {"nfs": "NFS", "nfs4": "NFS", "cifs": "SMB", "smb3": "SMB"}
 
 
 class Finding(NamedTuple):
@@ -29,7 +24,7 @@ class Finding(NamedTuple):
 
 def findings(client: Client) -> Iterator[Finding]:
     database = client.database
-    if isinstance(database, SQLite) and (kind := network_disk(database.path.resolve())):
+    if isinstance(database, SQLite) and (kind := disks.network_disk(database.path.resolve())):
         yield Finding(
             "network_disk",
             f"The jobs database is on {kind}, where SQLite's locks cannot be relied on.",
@@ -75,21 +70,6 @@ def _runs_without_code(db: Transaction) -> list[Finding]:
         )
         for reason, count in counts.items()
     ]
-
-
-def network_disk(path: Path) -> str | None:
-    """The kind of network file system that a path is on, if the system says so."""
-    if path.drive.startswith("\\\\"):
-        return "SMB"
-    kinds = {}
-    for line in _MOUNTS.read_text("utf-8", "replace").splitlines() if _MOUNTS.exists() else ():
-        _, escaped, kind, *_ = line.split()
-        # The kernel writes a space in a mount point in octal, as \040.
-        kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped))] = kind
-    for folder in (path, *path.parents):
-        if folder in kinds:
-            return _NETWORK_DISKS.get(kinds[folder])
-    return None
 
 
 def _in_outboxes(client: Client) -> Iterator[Finding]:

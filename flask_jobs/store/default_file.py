@@ -11,6 +11,7 @@ from flask import Flask
 
 from flask_jobs.compat import stack
 from flask_jobs.log import logger
+from flask_jobs.store.sqlite import permissions
 
 _RELEASE_FOLDER = re.compile(r"/releases/(v?\d[^/]*|[0-9a-f]{7,40})/", re.IGNORECASE)
 _NOTE = ".location"
@@ -59,7 +60,7 @@ def note(app: Flask, path: Path) -> None:
     folder, noted = _instance_folder(app), _note_of(app, path.name)
     with suppress(OSError, ValueError):
         if not noted.exists() or last_used(app, path.name) != path:
-            folder.mkdir(parents=True, exist_ok=True)
+            permissions.make_file(noted, 0o666)
             noted.write_text(f"{path.name if path.parent == folder else path}\n", encoding="utf-8")
 
 

@@ -15,7 +15,7 @@ from flask import Flask, current_app, has_app_context
 
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.settings import Settings, read_setting
-from flask_jobs.store import default_file
+from flask_jobs.store import container, default_file
 from flask_jobs.store.database import Database
 from flask_jobs.store.sqlite import SQLite
 
@@ -69,6 +69,13 @@ def choose_database(app: Flask, settings: Settings) -> Database:
     path = default_file.choose(app, default_file.file_name(settings.namespace), app_file(app))
     if not path.exists() and (reason := default_file.why_a_new_one_is_unsafe(path)):
         raise _needs_url(reason)
+    if not path.exists() and container.would_lose(app, path):
+        raise InvalidValue(
+            _KEY,
+            f"it must be set, or a volume mounted at {path.parent}. That folder is on the "
+            f"container's own disk, so {path.name} and its runs would be lost with the container. "
+            "Give a PostgreSQL URL, or a file on a volume. For development, set FLASK_DEBUG=1.",
+        )
     database = SQLite(path, **keywords)
     database.on_created = lambda: default_file.log_creation(path)
     return database

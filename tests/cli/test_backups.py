@@ -10,8 +10,7 @@ import pytest
 from flask_jobs import JobsError
 from flask_jobs.admin import tokens
 from flask_jobs.model.steps import StepRecord
-from flask_jobs.monitoring import slow_checks
-from flask_jobs.store import claims, steps
+from flask_jobs.store import claims, disks, steps
 from flask_jobs.store.sqlite import SQLite
 from flask_jobs.store.sqlite.backups import back_up
 
@@ -80,6 +79,17 @@ def test_a_file_that_the_app_shares_is_not_restored_over(jobs, cli, file, tmp_pa
     assert "also holds other tables" in cli(f"restore {backup}", code=1).stderr
 
 
+def test_litestreams_tables_are_not_the_apps(jobs, cli, file, tmp_path):
+    with closing(sqlite3.connect(file)) as litestream:
+        litestream.execute("CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER)")
+        litestream.execute("CREATE TABLE _litestream_lock (id INTEGER)")
+    for _ in range(2):
+        jobs.backup(backup := tmp_path / "backup.db")
+    jobs.job(len).enqueue("later")
+    cli(f"restore {backup}")
+    assert len(jobs.runs.list(limit=500)) == 200
+
+
 @pytest.mark.parametrize("was_running", [True, False])
 def test_an_attempt_that_began_before_a_restore_can_store_nothing(
     jobs, shop, cli, file, tmp_path, was_running
@@ -128,7 +138,7 @@ def test_doctor_notices_corruption(cli, file):
 def test_doctor_reports_a_network_disk(cli, file, tmp_path, monkeypatch, kind, name):
     mounts = tmp_path / "mounts"
     mounts.write_text(f"files:/ / nfs rw 0 0\nfiles:/shop {tmp_path} {kind} rw 0 0\n")
-    monkeypatch.setattr(slow_checks, "_MOUNTS", mounts)
+    monkeypatch.setattr(disks, "_MOUNTS", mounts)
     problems = cli.json("doctor", code=1)["problems"]
     found = [p["text"].split()[5] for p in problems if p["fault"] == "network_disk"]
     assert found == ([f"{name},"] if name else [])

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
 from flask_jobs.store import claims, key_values
+from flask_jobs.store.sqlite import permissions
 from flask_jobs.store.sqlite.database import SQLite
 from flask_jobs.store.transaction import Row, Transaction
 
@@ -24,6 +25,7 @@ def back_up(database: SQLite, target: Path) -> None:
         database.execute_alone("VACUUM INTO ?", str(draft), writes=False)
         _check(database, draft, f"The copy of {database.path}")
         _sync(draft)
+        _give_access(draft, target)
         draft.replace(target)
 
 
@@ -48,7 +50,7 @@ def restore(database: SQLite, backup: Path) -> Path | None:
             # In this mode it is taken for no WAL's owner, whatever lies beside it.
             copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
         _sync(draft)
-        _give_access(draft, like=path if path.exists() else path.parent)
+        _give_access(draft, path)
         database.close()
         kept = _keep(path) if path.exists() else None
         draft.replace(path)
@@ -101,21 +103,12 @@ def _bring_up_to_date(db: Transaction, access: list[Row]) -> None:
     key_values.put_rows(db, access)
 
 
-def _give_access(file: Path, *, like: Path) -> None:
-    """Whoever restores, the app must be able to use the file."""
-    facts = like.stat()
-    if like.is_file():
-        file.chmod(facts.st_mode)
-    if not hasattr(os, "chown") or (like.is_dir() and facts.st_uid == 0):
-        return
-    try:
-        os.chown(file, facts.st_uid, facts.st_gid)
-    except PermissionError:
-        if like.is_file() and facts.st_uid != os.getuid():
-            raise JobsError(
-                f"{like} belongs to another user, who could not open the restored file. "
-                "Restore as that user, or as root."
-            ) from None
+def _give_access(draft: Path, file: Path) -> None:
+    """Whoever runs the command, the app must be able to use the file that the draft becomes."""
+    if file.exists():
+        permissions.give_to_users_of_file(file, draft)
+    else:
+        permissions.give_to_users_of(file.parent, draft)
 
 
 def _keep(path: Path) -> Path:
@@ -137,7 +130,7 @@ def _keep(path: Path) -> Path:
 def _draft_of(file: Path) -> Iterator[Path]:
     """An empty file that only its owner can read, on the same disk. Errors become our own."""
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        permissions.make_folder(file.parent)
         with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
             draft = Path(folder, file.name)
             draft.touch(mode=0o600)

@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +13,7 @@ from flask_jobs.log import logger
 from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.store import migrations
 from flask_jobs.store.database import Database
+from flask_jobs.store.sqlite import permissions
 from flask_jobs.store.sqlite.connections import ERRORS, Connections, identify, is_conflict
 from flask_jobs.store.sqlite.statements import SQLiteTransaction
 from flask_jobs.store.tables import TABLES
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
+_LITESTREAM_TABLES = {"_litestream_lock", "_litestream_seq"}
+"""Litestream adds them to each file that it replicates. They hold nobody's data."""
 _LEAST_TO_GIVE_BACK = 4 * 2**20
 _MOST_TO_REWRITE = 128 * 2**20
 """Bytes. Giving space back rewrites what is in use, and writers wait for that."""
@@ -80,7 +82,7 @@ class SQLite(Database):
         """Whether the file is shared, with the app or with another namespace."""
         names = db.column("SELECT name FROM sqlite_master WHERE type = 'table'")
         ours = {f"{self.schema}_{table}" for table in (*TABLES, "version")}
-        return any(name not in ours and not name.startswith("sqlite_") for name in names)
+        return any(not name.startswith("sqlite_") for name in {*names} - ours - _LITESTREAM_TABLES)
 
     def execute_alone(self, statement: str, *parameters: Any, writes: bool) -> None:
         """Run a statement that cannot be inside a transaction."""
@@ -127,10 +129,7 @@ class SQLite(Database):
         return connections
 
     def _create(self) -> None:
-        file = self.path.resolve()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError):
-            file.touch(mode=0o600, exist_ok=False)
+        if permissions.make_file(self.path.resolve(), 0o600):
             self.on_created()
 
     def _after_accepting(self) -> None:
@@ -173,6 +172,8 @@ class SQLite(Database):
         message = f"Cannot use the jobs database {self.label}: {error}."
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             message += " Put a backup in its place with `flask jobs restore FILE`."
+        elif isinstance(error, PermissionError):
+            message += " The user that runs the app must be able to write to it and to its folder."
         refused = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
         return (DataRejected if refused else DatabaseError)(message)
 
