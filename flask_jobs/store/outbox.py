@@ -92,7 +92,10 @@ def ensure_table(connection: sa.Connection, *, may_create: bool) -> None:
     engine = connection.engine
     if connection.dialect.name == "sqlite":
         # Another connection would wait for this one's write lock. And SQLite, unlike MariaDB, can
-        # make a table without committing.
+        # make a table without committing, once the driver has been made to begin.
+        driver: Any = connection.connection.driver_connection
+        if not driver.in_transaction:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
         if may_create:
             connection.execute(sa.schema.CreateTable(_table(connection), if_not_exists=True))
         elif not sa.inspect(connection).has_table(TABLE):
