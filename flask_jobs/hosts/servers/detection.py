@@ -1,14 +1,13 @@
 """Choose how to start and stop, from what loaded the app or sent it a request."""
 
 import atexit
-import functools
 import os
 import sys
 from wsgiref.types import WSGIEnvironment
 
 from flask import Flask
 
-from flask_jobs.compat import greenlets, stack
+from flask_jobs.compat import stack
 from flask_jobs.execution import child
 from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, uwsgi
 from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
@@ -29,12 +28,22 @@ def watch(app: Flask, start: Callback, stop: Callback) -> None:
     lifetime.add(waiting)
     if uwsgi.is_present():
         uwsgi.watch()
+    else:
+        _watch_this_process()
+
+
+def _watch_this_process() -> None:
+    if not lifetime.has_waiting_apps:
         return
-    _watch_in_forks()
     if gunicorn.is_present():
         gunicorn.watch()
     elif "mod_wsgi" not in sys.modules:  # It has no loop, and logs a stack for a signal handler.
         serve_loops.watch()
+
+
+# The process that loads the app may leave serving to its forks, as gunicorn's master does.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_watch_this_process)
 
 
 def first_request(environ: WSGIEnvironment, stop: Callback) -> Server | None:
@@ -75,20 +84,6 @@ def unknown_caller(stop: Callback) -> Server | None:
     server = this_process("a WSGI caller")
     atexit.register(stop, server)
     return server
-
-
-@functools.cache
-def _watch_in_forks() -> None:
-    """The process that loads the app may leave serving to its forks, as gunicorn's master does."""
-
-    def in_fork() -> None:
-        if gunicorn.is_present():
-            gunicorn.watch()
-        elif lifetime.has_waiting_apps and not greenlets.are_threads():  # Those survive a fork.
-            serve_loops.watch()
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=in_fork)
 
 
 def _identify(environ: WSGIEnvironment) -> Server | None:

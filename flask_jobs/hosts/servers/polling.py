@@ -32,4 +32,3 @@ def _poll(find_server: Callable[[], Server | None]) -> None:
         pause = min(pause * 1.05, LONGEST_PAUSE)
         if server := find_server():
             lifetime.start_all(server)
-            return

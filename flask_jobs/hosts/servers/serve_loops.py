@@ -9,15 +9,17 @@ import threading
 
 from werkzeug.serving import is_running_from_reloader
 
-from flask_jobs.compat import stack
+from flask_jobs.compat import greenlets, stack
 from flask_jobs.hosts.servers import exits, granian, polling, uvicorn, waitress, werkzeug
 from flask_jobs.hosts.servers.server import Server
 
 
 def watch() -> None:
     exits.prepare_main_thread()
-    if not _find_loop():  # A loop that is running already says nothing about this app being ready.
-        werkzeug.notice_ctrl_c()
+    werkzeug.notice_ctrl_c()
+    # A loop that is running already says nothing about this app being ready. And a greenlet cannot
+    # see the stacks of other greenlets.
+    if not (_find_loop() or greenlets.are_threads()):
         polling.start_when_found(find_server)
 
 
