@@ -157,7 +157,7 @@ def test_a_session_that_goes_by_the_app_context_is_each_runs_own(shop, engine, o
         await pause()
         await asyncio.to_thread(sessions.commit)
 
-    runs = overlap(outer, lambda: sessions.add(Order(name="never committed")))
+    runs = overlap(outer, sessions.rollback)
     assert [run.error for run in runs] == [None, None]
     assert stored(engine) == ["outer"]
 
