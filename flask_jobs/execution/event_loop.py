@@ -82,7 +82,7 @@ async def _outcome(claim: Claim) -> Outcome:
 
 async def _call_in_wrappers(claim: Claim) -> Any:
     async with AsyncExitStack() as stack:
-        for wrapper in claim.client.registry.wrappers:
+        for wrapper in claim.client.catalog.wrappers:
             manager = wrapper(Run(claim.client, claim.run))
             if isinstance(manager, AbstractAsyncContextManager):
                 await stack.enter_async_context(manager)

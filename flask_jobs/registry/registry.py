@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from flask import Flask, current_app
+from flask import Flask
 
 from flask_jobs.compat import call_site
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.registry.definition import Definition, merge
 from flask_jobs.registry.entries import Entries
-from flask_jobs.registry.hooks import Hook, Wrapper
+from flask_jobs.registry.hooks import Hook
 from flask_jobs.registry.skipped_decorators import SkippedDecorators
 from flask_jobs.registry.tracer import Tracer
 
@@ -40,11 +40,6 @@ class Registry:
     def definitions(self) -> dict[str, Definition]:
         """The jobs as they were last declared. An app's `Catalog` has its own."""
         return merge(entry.value for entry in self.entries.shared)
-
-    @property
-    def wrappers(self) -> list[Wrapper]:
-        """Those of the current app."""
-        return list(current_app.extensions["jobs"].catalog.wrappers)
 
     def add_app(self, app: Flask) -> None:
         self.entries.add_app(app, call_site.lines())
