@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs.compat import stack
+from flask_jobs.compat import app_module
 from flask_jobs.model import codec
 from flask_jobs.model.errors import WrongDatabase
 from flask_jobs.registry.registry import Registry
@@ -91,8 +91,7 @@ class DefaultDatabaseGuard:
 
 def note_maker(app: Flask) -> None:
     """Note which module is making the app. Two apps may call one factory."""
-    top = next((frame for frame in stack.callers() if frame.f_code.co_name == "<module>"), None)
-    app.extensions[_MAKER] = top.f_globals.get("__name__", "") if top else ""
+    app.extensions[_MAKER] = app_module.name_of_running_module()
 
 
 def adopt(app: Flask, registry: Registry, database: Database) -> None:

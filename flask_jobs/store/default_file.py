@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs.compat import stack
+from flask_jobs.compat import app_module
 from flask_jobs.log import logger
 from flask_jobs.store.sqlite import permissions
 
@@ -96,10 +96,9 @@ def _is_importable(name: str) -> bool:
 
 def _project_folder(app: Flask) -> Path:
     """The folder of the file that made the app or, if that is in a package, the one above it."""
-    callers = (frame.f_globals for frame in stack.callers())
-    caller = next(c for c in callers if not c.get("__name__", "").startswith("flask_jobs."))
-    module = getattr(sys.modules.get(app.import_name), "__dict__", caller)
-    if not (file := module.get("__file__")):
+    module = sys.modules.get(app.import_name)
+    names = vars(module) if module else app_module.globals_of_caller()
+    if not (file := names.get("__file__")):
         return Path.cwd()  # An interactive interpreter.
-    depth = len(package.split(".")) if (package := module.get("__package__")) else 0
+    depth = len(package.split(".")) if (package := names.get("__package__")) else 0
     return Path(file).resolve().parents[depth]
