@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from flask_jobs import instrumentation
 from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.execution import stop_signals, thread
@@ -98,6 +99,7 @@ def _execute(claim: Claim) -> Outcome:
     return outcome
 
 
+@instrumentation.suppressed()
 def _store_report(claim: Claim) -> None:
     if report := claim.pending_report():
         with suppress(DatabaseError):  # It stays pending, and the worker logs the outage.

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from flask_jobs import instrumentation
 from flask_jobs.execution import origin, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome, outcome_of_error
@@ -113,6 +114,7 @@ def _note_awaited(claim: Claim, awaited: list[str]) -> None:
         claim.on_wait()
 
 
+@instrumentation.suppressed()
 def _read_back_reports(claim: Claim) -> None:
     """The child has stored its own reports, which the outcome must not undo."""
     with suppress(DatabaseError):

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from wsgiref.types import WSGIEnvironment
 
-from flask_jobs import signals
+from flask_jobs import instrumentation, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.error_log import ErrorLog
@@ -142,6 +142,7 @@ class _WorkerThread:
             thread.start()
         self._thread = thread
 
+    @instrumentation.suppressed()
     def _serve(self) -> None:
         if not self._has_started:
             with suppress(DatabaseError):  # The worker will report it.

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from flask_jobs import signals
+from flask_jobs import instrumentation, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.execution import child, stop_signals
@@ -51,6 +51,7 @@ def run_and_block(
             worker.sign_off()
 
 
+@instrumentation.suppressed()
 def tick(
     client: Client,
     *,

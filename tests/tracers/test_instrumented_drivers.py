@@ -1,6 +1,8 @@
 """With OpenTelemetry's own instrumentation of the drivers, only the app's queries make spans."""
 
 import json
+import os
+from contextlib import closing
 
 import pytest
 
@@ -85,3 +87,34 @@ def test_a_worker_makes_spans_only_for_jobs_and_receivers(request, tmp_path, spa
     spans = json.loads(process.output)
     assert sorted(set(spans)) == [*queries, "connect", *attempts]
     assert spans.count("connect") == 5  # Two jobs and three calls of receivers. Not the outbox.
+
+
+OTHER_HOSTS = """
+    from opentelemetry.instrumentation.psycopg import PsycopgInstrumentor
+    from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+
+    class Noting(SpanProcessor):
+        def on_end(self, span):
+            note("span", name=span.name)
+
+    if os.getpid() != app.config["TEST_PROCESS"]:
+        (provider := TracerProvider()).add_span_processor(Noting())
+        PsycopgInstrumentor().instrument(tracer_provider=provider)
+
+    @jobs.job(isolated=app.config["ISOLATED"])
+    def report():
+        current_run.log("Done.")
+"""
+
+
+@pytest.mark.parametrize("host", ["gunicorn-sync", "tick"])
+def test_nor_does_a_web_process_a_tick_or_an_isolated_job(
+    tmp_path, postgres_url, spawn, serve, host
+):
+    with closing(Project(tmp_path, postgres_url, spawn, serve)) as project:
+        project.write(OTHER_HOSTS, TEST_PROCESS=os.getpid(), ISOLATED=host == "tick")
+        run = project.app.report.enqueue()
+        process = project.flask("jobs", "tick") if host == "tick" else project.serve(host)
+        assert run.wait(60).state == "succeeded"
+        assert (process.wait() if host == "tick" else process.terminate()) == 0
+        assert project.notes("span") == []

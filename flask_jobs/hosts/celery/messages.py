@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from flask_jobs import instrumentation
 from flask_jobs.error_log import ErrorLog
 
 _SEND_EVERY = 0.02
@@ -50,6 +51,7 @@ class Messenger:
                     threading.Thread(target=self._serve, name="jobs-celery", daemon=True).start()
                     self._is_running = True
 
+    @instrumentation.suppressed()
     def _serve(self) -> None:
         while queues := self._take(is_last_try=True):
             try:
