@@ -11,6 +11,7 @@ from flask import Flask, current_app, has_app_context
 
 from flask_jobs import instrumentation, shared_loop, signals
 from flask_jobs.log import logger
+from flask_jobs.model.annotations import read_signature
 from flask_jobs.model.runs import MessageRecord, RunRecord, Stage
 
 _BY_STAGE: dict[str, tuple[Signal, ...]] = {
@@ -85,7 +86,7 @@ def _wanted(receiver: Callable[..., Any], arguments: dict[str, Any]) -> dict[str
     """Where a signal has several keywords, a receiver may take only those that it needs."""
     if len(arguments) < 2:
         return arguments
-    parameters = inspect.signature(receiver).parameters
+    parameters = read_signature(receiver).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
     return {name: value for name, value in arguments.items() if name in parameters}

@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 
-from flask_jobs import InvalidArguments
+from flask_jobs import InvalidArguments, event_emitted
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -119,6 +119,18 @@ def test_hooks_guards_and_every_kind_of_job_may_have_such_annotations(load, jobs
     drain()
     assert [run.refresh().result for run in runs] == ["north"] * 4
     assert shop.test_client().get("/admin/jobs/jobs/Task").status_code == 200
+
+
+def test_a_receiver_may_have_such_annotations(load, jobs, shop):
+    late = load("""
+        heard = []
+
+        def hear(sender: Missing, event: Missing) -> Missing:
+            heard.append(event)
+    """)
+    with event_emitted.connected_to(late.hear):
+        jobs.emit("sold")
+    assert late.heard == ["sold"]
 
 
 CLASSES = """
