@@ -86,14 +86,15 @@ def test_a_filter_changes_and_drops_what_is_stored(logger, stored, set_up):
     assert stored() == ["charging [card]", "charging [card]", "kept"]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="A filter cannot yet return a record.")
 @pytest.mark.parametrize("is_on_handler", [False, True])
 def test_a_filter_may_return_another_record(logger, stored, is_on_handler):
     def replace(record):
         return redact(other := copy.copy(record)) and other
 
     logger.addHandler(handler(replace)) if is_on_handler else logger.addFilter(replace)
-    assert stored() == ["charging [card]", "charging [card]", "kept"]
+    # Before Python 3.12, logging takes the record that a filter returns for a plain yes.
+    line = "charging [card]" if sys.version_info >= (3, 12) else "charging 4242424242424242"
+    assert stored() == [line, line, "kept"]
 
 
 def test_a_filter_behind_a_queue_applies(logger, stored):

@@ -21,7 +21,8 @@ def test_a_thread_that_cannot_start_costs_no_run_or_signal_and_leaves_no_other_b
         if thread.name == f"jobs-{kind}" and refusals:
             raise refusals.pop()
         start(thread)
-        threads.append(thread)
+        if thread.name.startswith("jobs-"):  # The database keeps one for as long as it is open.
+            threads.append(thread)
 
     monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
     run = jobs.job(repr).enqueue(1)
