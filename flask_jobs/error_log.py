@@ -1,7 +1,6 @@
 """Logs a lasting fault once, not on every try."""
 
-import time
-
+from flask_jobs import clock
 from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError
 
@@ -17,7 +16,7 @@ class ErrorLog:
         self._was_logged = False
 
     def report(self, error: BaseException | str) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         self._since = self._since or now
         if now - self._logged_at >= _REMIND_AFTER:
             self._logged_at, self._was_logged = now, True
@@ -26,11 +25,11 @@ class ErrorLog:
 
     def clear(self) -> None:
         if self._since and self._was_logged:
-            seconds = time.monotonic() - self._since
+            seconds = clock.monotonic() - self._since
             logger.warning("%s works again, after %.0f s.", self._activity, seconds)
         self._since, self._was_logged = None, False
 
     def backoff(self) -> float:
         """How long to wait before trying again: longer as the fault lasts."""
-        lasted = time.monotonic() - self._since if self._since else 0
+        lasted = clock.monotonic() - self._since if self._since else 0
         return min(0.05 + lasted / 2, LONGEST_BACKOFF)

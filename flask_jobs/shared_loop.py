@@ -9,7 +9,6 @@ import asyncio
 import contextvars
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent import futures
@@ -18,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from flask_jobs import clock
 from flask_jobs.compat import greenlets, running_code
 from flask_jobs.model.text import where_raised
 
@@ -98,7 +98,7 @@ class SharedLoop:
 
     def blocker(self) -> Blocker:
         """Call this often: it times what is running by whether the loop answers in between."""
-        now, task = time.monotonic(), asyncio.current_task(self._loop)
+        now, task = clock.monotonic(), asyncio.current_task(self._loop)
         if (blocker := self._blocker) and blocker.task is task:
             blocker.seconds += min(now - blocker.seen_at, _LONGEST_GAP)
             blocker.seen_at = now

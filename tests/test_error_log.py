@@ -7,7 +7,7 @@ from flask_jobs import DatabaseError, error_log
 
 def test_ten_minutes_of_outage_back_off_and_log_once_a_minute(monkeypatch, caplog):
     now, pauses = 1000.0, []
-    monkeypatch.setattr(error_log, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(error_log, "clock", SimpleNamespace(monotonic=lambda: now))
     outage = error_log.ErrorLog("The jobs worker")
     while now < 1599:
         outage.report(DatabaseError("It is down."))

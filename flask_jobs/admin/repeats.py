@@ -3,10 +3,10 @@
 import hashlib
 import json
 import secrets
-import time
 
 from flask import request
 
+from flask_jobs import clock
 from flask_jobs.admin.requests import current_client
 from flask_jobs.client import nonces
 
@@ -31,7 +31,7 @@ def earlier_answer() -> list[str] | None:
     while not nonces.use_once(client, name, _SECONDS):
         if answer := nonces.get(client, name):
             return list(json.loads(answer))
-        time.sleep(0.05)
+        clock.sleep(0.05)
     request.environ[_OWNED] = name
     return None
 

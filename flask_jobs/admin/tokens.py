@@ -2,7 +2,6 @@
 
 import hmac
 import secrets
-import time
 from datetime import timedelta
 from enum import StrEnum
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from flask import Flask
 from itsdangerous import BadData
 
+from flask_jobs import clock
 from flask_jobs.client import nonces
 from flask_jobs.client.client import Client
 from flask_jobs.client.status_links import signer
@@ -75,13 +75,13 @@ def opens(client: Client, scope: Scope, token: str) -> bool:
 
 
 def _expiring(app: Flask, kind: str, life: timedelta) -> str:
-    payload = [secrets.token_urlsafe(12), int(time.time() + life.total_seconds())]
+    payload = [secrets.token_urlsafe(12), int(clock.now() + life.total_seconds())]
     return signer(app, _salt(kind)).dumps(payload)
 
 
 def _unexpired(app: Flask, kind: str, token: str) -> str | None:
     nonce, expires_at = _payload(app, kind, token) or (None, 0)
-    return nonce if time.time() < expires_at else None
+    return nonce if clock.now() < expires_at else None
 
 
 def _payload(app: Flask, kind: str, token: str) -> Any:

@@ -5,13 +5,13 @@ import math
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 import click
 
+from flask_jobs import clock
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit
 from flask_jobs.cli.logs import log_to_stderr
@@ -69,11 +69,11 @@ def follow(
 def _watch(
     client: Client, run: Run, display: "_Display", timeout: float, execution: ExitStack | None
 ) -> None:
-    began = ready_since = time.monotonic()
+    began = ready_since = clock.monotonic()
     is_here = False
     while True:
         display.update()
-        now = time.monotonic()
+        now = clock.monotonic()
         if run.finished or now - began > timeout:
             return
         if run.record.stage != Stage.READY:
@@ -88,7 +88,7 @@ def _watch(
                 is_here = True
         elif run.record.stage in (Stage.LATER, Stage.BLOCKED) or now - ready_since > _EXPLAIN_AFTER:
             display.explain()
-        time.sleep(_POLL)
+        clock.sleep(_POLL)
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """What follows a change to runs, once it is committed: waking workers, signals and fan-outs."""
 
-import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import message_from
 from flask_jobs.client.signals import RunSignal, send_signal, signals_for
@@ -45,10 +45,10 @@ def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> dict[str, s
     if not ids:
         return stages
     while database.read(fan_outs.any_of, ids):
-        began = time.monotonic()
+        began = clock.monotonic()
         more = database.write(fan_out_batches.work) or []
         after_commit(client, more)
         stages |= {run.id: run.stage for run in more}
         ids += [run.id for run in more if run.followed or run.claims]
-        time.sleep(max(0.002, (time.monotonic() - began) / 2))  # Let other writers in.
+        clock.sleep(max(0.002, (clock.monotonic() - began) / 2))  # Let other writers in.
     return stages

@@ -1,11 +1,11 @@
 """Retrying, cancelling and discarding all the runs of a selection."""
 
 import math
-import time
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
 
+from flask_jobs import clock
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
@@ -104,14 +104,14 @@ def apply(
     seconds: float = math.inf,
 ) -> Applied:
     """Apply a command to the selection, and stop early after about `seconds`."""
-    where, began = _subject_to(selection, command), time.monotonic()
+    where, began = _subject_to(selection, command), clock.monotonic()
     if counted:
         where = replace(where, before=counted.before, until=counted.at)
     ids: list[str] = []
     has_all = True
     for found, before in scans(selection.client, where, _BATCH) if where.stages else ():
         ids += found
-        if before and time.monotonic() > began + seconds / 2:
+        if before and clock.monotonic() > began + seconds / 2:
             has_all = False
             break
     if counted and len(ids) > counted.runs:
@@ -144,7 +144,7 @@ def _apply_in_batches(
     ids = _in_order(client, command, ids)
     tried, matched, changed, stopping = set[str](), set[str](), set[str](), set[str]()
     for start in range(0, len(ids), _BATCH):
-        if tried and time.monotonic() > deadline:
+        if tried and clock.monotonic() > deadline:
             break
         batch = ids[start : start + _BATCH]
         matching, done, saved = client.database.write(_change, command, where, batch)

@@ -1,10 +1,10 @@
 """Turns checked calls and their options into the records of new runs."""
 
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+from flask_jobs import clock
 from flask_jobs.client.run_options import RunOptions
 from flask_jobs.model import codec, uniqueness
 from flask_jobs.model.errors import InvalidValue
@@ -34,7 +34,7 @@ def check_options(job: JobInfo, given: RunOptions) -> None:
     wait = given.delay or given.debounce or given.at
     if not wait:
         return
-    now = time.time()
+    now = clock.now()
     start_by, run_at = seconds_at(given.expires, now), seconds_at(wait, now) or 0
     if start_by and start_by <= run_at:
         raise InvalidValue("expires", "the run would expire before it is due. It counts from now.")

@@ -8,7 +8,6 @@ has been deleted, makes no second run.
 import math
 import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from flask_jobs import clock
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.log import logger
@@ -47,7 +47,7 @@ _failed_at: weakref.WeakKeyDictionary[Client, float] = weakref.WeakKeyDictionary
 def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: list[str]) -> bool:
     """Move rows that this thread has just committed. False if some are left to a worker."""
     # Right after a failure it hardly waits, or one commit would wait that long for each enqueue.
-    has_just_failed = time.monotonic() - _failed_at.get(client, -math.inf) < _COMMIT_WAITS
+    has_just_failed = clock.monotonic() - _failed_at.get(client, -math.inf) < _COMMIT_WAITS
     try:
         for entry_id in ids:
             # Read back, because only the database knows whether the commit was the outermost.
@@ -55,7 +55,7 @@ def move_committed(client: Client, engine: sa.Engine, jobs_database: str, ids: l
                 entries = outbox.get(connection, jobs_database, entry_id)
             _move(client, engine, entries, within=0.01 if has_just_failed else _COMMIT_WAITS)
     except (JobsError, sa.exc.SQLAlchemyError) as error:
-        _failed_at[client] = time.monotonic()
+        _failed_at[client] = clock.monotonic()
         cause = first_line(error)
         logger.warning("A run was committed, and waits in the outbox for a worker: %s", cause)
         return False
@@ -73,7 +73,7 @@ class Sweeper:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._own_engines: weakref.WeakKeyDictionary[sa.Engine, sa.Engine]
         self._own_engines = weakref.WeakKeyDictionary()
 

@@ -1,7 +1,6 @@
 """The handle to one run."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from typing import Any, Self, cast
 from flask import current_app
 from werkzeug.local import LocalProxy
 
+from flask_jobs import clock
 from flask_jobs.client import notifications, status_links
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
@@ -25,7 +25,7 @@ from flask_jobs.timing import Duration, parse_duration
 _HISTORY_SHOWN = 100
 
 way_to_wait: ContextVar[Callable[["Run"], AbstractContextManager[Callable[[float], None]]]]
-way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(time.sleep))
+way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(clock.sleep))
 """Yields the function that `Run.wait` sleeps with. Inside a job it is `Claim.waiting_for`."""
 
 
@@ -157,11 +157,11 @@ class Run(RunFields):
     def _pauses(self, timeout: Duration | None) -> Iterator[float]:
         """The seconds between looks, for as long as it is unfinished."""
         patience = float("inf") if timeout is None else parse_duration(timeout).total_seconds()
-        deadline, pause = time.monotonic() + patience, 0.002
+        deadline, pause = clock.monotonic() + patience, 0.002
         if self._client.under_test:
             raise JobsError("Nothing runs by itself under job_tester. Call its drain() first.")
         while not self.finished:
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left := deadline - clock.monotonic()) <= 0:
                 raise TimeoutError(f"Run {self.id} of {self.job} is still {self.state}.")
             self._client.on_waiting()
             yield min(pause, left)

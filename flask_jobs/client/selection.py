@@ -1,6 +1,5 @@
 """The runs that match some filters: paging through them, counting and grouping them."""
 
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -8,6 +7,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import moments, validators
@@ -89,8 +89,8 @@ class Selection:
 
     def failures(self, limit: int) -> Failures:
         """The failed ones, grouped by job and error."""
-        database, deadline = self.client.database, time.monotonic() + _SECONDS_TO_MARK_FAILURES
-        while database.read(failures.has_unmarked) and time.monotonic() < deadline:
+        database, deadline = self.client.database, clock.monotonic() + _SECONDS_TO_MARK_FAILURES
+        while database.read(failures.has_unmarked) and clock.monotonic() < deadline:
             database.write(failures.mark_batch)
         largest, *totals = database.read(failures.groups, replace(self.where, stages=()), limit)
         latest = {run.id: run for run in self._load([group.latest for group in largest])}

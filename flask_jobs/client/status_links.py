@@ -1,12 +1,12 @@
 """Signed, expiring links to the status of one run."""
 
-import time
 from datetime import timedelta
 from typing import Any
 
 from flask import Flask, url_for
 from itsdangerous import BadData, URLSafeSerializer
 
+from flask_jobs import clock
 from flask_jobs.model.errors import JobsError
 
 _SALT = "flask-jobs.run-status"
@@ -27,7 +27,7 @@ def url(app: Flask, run_id: str, expires_in: timedelta, external: bool) -> str:
     ours = (name for name, view in views if view.__module__.startswith("flask_jobs."))
     if (endpoint := next((name for name in ours if name.endswith(f".{_VIEW}")), None)) is None:
         raise JobsError("status_url() needs app.register_blueprint(jobs.blueprint).")
-    token = signer(app, _SALT).dumps([run_id, time.time() + expires_in.total_seconds()])
+    token = signer(app, _SALT).dumps([run_id, clock.now() + expires_in.total_seconds()])
     return url_for(endpoint, token=token, _external=external or None)
 
 
@@ -37,4 +37,4 @@ def run_id_in(app: Flask, token: str) -> str | None:
         run_id, expires_at = signer(app, _SALT).loads(token)
     except (BadData, JobsError):
         return None
-    return str(run_id) if time.time() < expires_at else None
+    return str(run_id) if clock.now() < expires_at else None

@@ -3,12 +3,12 @@
 import inspect
 import os
 import sys
-import time
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from flask.ctx import AppContext
 
+from flask_jobs import clock
 from flask_jobs.client.details import LOG
 from flask_jobs.client.run import way_to_wait
 from flask_jobs.execution import journal, stop_signals, uncommitted
@@ -30,7 +30,7 @@ _logged: set[tuple[str, str]] = set()
 
 def begin(claim: Claim) -> AppContext:
     """Make the claim current. Returns the app context for the job."""
-    claim.started_at = time.monotonic()
+    claim.started_at = clock.monotonic()
     executing.add(claim)
     current_claim.set(claim)
     claim.main_branch = current_branch()

@@ -6,13 +6,12 @@ the calls need not be the same each time.
 """
 
 import itertools
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from flask_jobs import signals
+from flask_jobs import clock, signals
 from flask_jobs.client import enqueuing, tracing
 from flask_jobs.client.after_commit import after_commit, send_run_signals
 from flask_jobs.client.client import Client
@@ -98,11 +97,11 @@ def gather(
             step, is_stored = StepRecord(step.run, step.number, step.kind, step.name), False
         if not is_stored:
             try:
-                _make_children(journal, step, calls)
+                ended = _make_children(journal, step, calls)
             except Exception:  # The job may catch it and go on.
                 _delete_children(journal, step)
                 raise
-            _after_storing(journal.claim.client, step)
+            _after_storing(journal.claim.client, step, ended)
         step = journal.advance(partial(_finish_if_over, known=step))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
@@ -123,17 +122,20 @@ def _delete_children(journal: Journal, step: StepRecord) -> None:
         journal.claim.sleep(0.005)  # Let other writers in.
 
 
-def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]) -> None:
-    client = journal.claim.client
+def _make_children(
+    journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]
+) -> list[RunRecord]:
+    """Returns those that are cancelled from the start."""
+    client, ended = journal.claim.client, []
     checked, made = _read_ahead(_checked(journal, step, calls)), 0
     batches = in_batches(checked, _size_of, count=_BATCH_RUNS, size=_BATCH_CHARACTERS)
     batch: list[Prepared[Any]] | None = next(batches, [])
     while batch is not None:
         following = next(batches, None)
         new = _to_store(client, journal.claim.run, batch)
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
-            journal.write(
+            ended += journal.write(
                 partial(children.add, step=step, made=made, new=new, is_last=not following)
             )
         except children.NameTaken as taken:
@@ -142,14 +144,16 @@ def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[
             raise NameInUse(Run(client, holder)) from None
         made, batch = made + len(batch), following
         if batch:
-            journal.claim.sleep((time.monotonic() - began) / 2)  # Let other writers in.
+            journal.claim.sleep((clock.monotonic() - began) / 2)  # Let other writers in.
+    return ended
 
 
-def _after_storing(client: Client, step: StepRecord) -> None:
+def _after_storing(client: Client, step: StepRecord, ended: list[RunRecord]) -> None:
     after_commit(client)
     if signals.job_enqueued.receivers:
         for child in _stored_children(client, step):
             send_run_signals(client, signals_for([], [child])[:1])
+    send_run_signals(client, signals_for(ended))
 
 
 def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterator[Prepared[Any]]:

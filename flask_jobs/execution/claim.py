@@ -4,14 +4,13 @@ The worker, the executor and the job's own `current_run` calls all meet here.
 """
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cached_property
 
-from flask_jobs import shared_loop, signals
+from flask_jobs import clock, shared_loop, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import RunSignal
@@ -52,10 +51,10 @@ class Claim:
         """The record as last stored."""
         self.job = client.catalog.jobs[run.job]
         self.timeout: timedelta | None = run.option("timeout") or self.job.options.timeout
-        self.claimed_at = self.moved_at = time.monotonic()
+        self.claimed_at = self.moved_at = clock.monotonic()
         """`moved_at` is when the job last reported."""
         self.started_at: float | None = None
-        """When an executor began. These times are by `time.monotonic()`."""
+        """When an executor began. These times are by `clock.monotonic()`."""
         self.outcome: Outcome | None = None
         self.checkpoint = run.checkpoint
         self.stopped_as: Ending | None = None
@@ -101,13 +100,13 @@ class Claim:
 
     def confirm_report(self, report: Report) -> list[RunSignal]:
         """Note that a report has been stored, and return the signals to send for it."""
-        run, self.moved_at = report.run, time.monotonic()
+        run, self.moved_at = report.run, clock.monotonic()
         self.run = self.run._replace(progress=run.progress, message_count=run.message_count)
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
 
     def note_new_step(self) -> None:
-        self.forgiven, self.moved_at = self.run.attempt - 1, time.monotonic()
+        self.forgiven, self.moved_at = self.run.attempt - 1, clock.monotonic()
 
     def drop_reports(self) -> None:
         self._reports = None
@@ -129,7 +128,7 @@ class Claim:
                 sleeper.set()
 
     def raise_if_stopped(self) -> None:
-        if self.timeout and (self.overtime(time.monotonic()) or 0) > 0:
+        if self.timeout and (self.overtime(clock.monotonic()) or 0) > 0:
             self.stop(Ending.TIMED_OUT)
         if self.stopped_as:
             if self.on_cancelled:
@@ -139,10 +138,10 @@ class Claim:
     def sleep(self, seconds: float) -> None:
         """Raises `Cancelled` as soon as the claim is stopped."""
         self.sleepers.append(stopped := threading.Event())
-        deadline = time.monotonic() + seconds
+        deadline = clock.monotonic() + seconds
         try:
             self.raise_if_stopped()
-            while (left := deadline - (now := time.monotonic())) > 0:
+            while (left := deadline - (now := clock.monotonic())) > 0:
                 overtime = self.overtime(now)
                 stopped.wait(left if overtime is None else min(left, -overtime))
                 self.raise_if_stopped()
@@ -168,8 +167,8 @@ class Claim:
                     "Write `await run.wait_async()`."
                 )
             # A change in the awaited run counts for this job too, or it would look stalled.
-            if awaited.record != seen and time.monotonic() - self.moved_at > 1:
-                seen, self.moved_at = awaited.record, time.monotonic()
+            if awaited.record != seen and clock.monotonic() - self.moved_at > 1:
+                seen, self.moved_at = awaited.record, clock.monotonic()
                 self.client.database.write(claims.note_movement, self.run)
             self.sleep(seconds)
 
@@ -201,6 +200,6 @@ class Claim:
             self.run = self.run._replace(
                 shape=self.job.parameters.needing_format(self.run.shape, 2)
             )
-        now = time.monotonic()
+        now = clock.monotonic()
         seconds = now - (self.started_at or now)
         return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds, at_step)

@@ -1,11 +1,11 @@
 """`current_run`: what a job may know about its run, and report to it."""
 
 import math
-import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar
 
+from flask_jobs import clock
 from flask_jobs.client.details import LOG
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import job_threads
@@ -95,7 +95,7 @@ class CurrentRun(Workflow):
                 if not claim.client.database.write(claims.save_checkpoint, run):
                     claim.stop(Ending.LOST)
                 claim.run = claim.run._replace(checkpoint=run.checkpoint)
-                claim.moved_at = time.monotonic()
+                claim.moved_at = clock.monotonic()
             except DatabaseError as error:
                 _checkpoint_errors.report(error)  # It is stored with the outcome instead.
             claim.raise_if_stopped()
@@ -150,7 +150,7 @@ class CurrentRun(Workflow):
         """Like `time.sleep`, but a cancel, timeout or shutdown ends it at once."""
         seconds = parse_duration(duration).total_seconds()
         if (claim := job_threads.claim_for("sleep")) is None:
-            time.sleep(seconds)
+            clock.sleep(seconds)
         elif claim.client.under_test:
             # A test passes over the sleep, which still counts towards the timeout.
             claim.started_at = (claim.started_at or 0) - seconds

@@ -6,11 +6,10 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
-from flask_jobs import instrumentation
+from flask_jobs import clock, instrumentation
 from flask_jobs.execution import origin, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome, outcome_of_error
@@ -36,7 +35,7 @@ def execute(claim: Claim) -> Outcome:
 
 
 def _outcome(claim: Claim) -> Outcome:
-    claim.started_at = time.monotonic()
+    claim.started_at = clock.monotonic()
     try:
         claim.raise_if_stopped()
         answer, status = _run_child(claim, _request(claim))
@@ -108,7 +107,7 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
 
 
 def _note_awaited(claim: Claim, awaited: list[str]) -> None:
-    claim.moved_at = time.monotonic()
+    claim.moved_at = clock.monotonic()
     if awaited != claim.awaited:
         claim.awaited = awaited
         claim.on_wait()

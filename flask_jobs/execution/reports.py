@@ -1,9 +1,9 @@
 """Holds what a running job reports until its worker stores it."""
 
 import threading
-import time
 from collections import deque
 
+from flask_jobs import clock
 from flask_jobs.model import codec, limits
 from flask_jobs.model.runs import MessageRecord, Report, RunRecord
 
@@ -18,12 +18,12 @@ class Reports:
         self._lock = threading.RLock()  # A finalizer may log in the middle of `add`.
         self._id = run.id
         self._count = run.message_count
-        self._clock_offset = (run.started_at or 0) - time.monotonic()
+        self._clock_offset = (run.started_at or 0) - clock.monotonic()
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
         self.progress: tuple[float, float | None] | None = None
 
     def add(self, kind: str, level: str, text: str, data: str | None = None) -> None:
-        at = time.monotonic() + self._clock_offset
+        at = clock.monotonic() + self._clock_offset
         with self._lock:
             self._count = number = self._count + 1
             self._messages.append(MessageRecord(self._id, number, at, kind, level, text, data))

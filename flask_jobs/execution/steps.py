@@ -3,11 +3,11 @@
 import asyncio
 import functools
 import inspect
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from flask_jobs import clock
 from flask_jobs.execution import tracing, uncommitted
 from flask_jobs.execution.claim import Claim, current_branch
 from flask_jobs.execution.journal import Journal, inside_step
@@ -109,7 +109,7 @@ class _Step:
         self._record, _ = journal.reach(Kind.STEP, name, branch)
         self._annotation = result_of(function)
         self._what = f"the result of the step {self._record.name!r}"
-        self._began = time.monotonic()
+        self._began = clock.monotonic()
         self.is_done = self._record.state in (StepState.SUCCEEDED, StepState.CAUGHT)
 
     def replay(self) -> Any:
@@ -165,7 +165,7 @@ class _Step:
 
     def _finished(self, state: StepState, now: float, result: str | None = None) -> StepRecord:
         self._record = self._record.finished(state, now, result)._replace(
-            started_at=now - (time.monotonic() - self._began),
+            started_at=now - (clock.monotonic() - self._began),
             error=self._record.error if state is StepState.FAILED else None,
         )
         return self._record

@@ -2,11 +2,10 @@
 
 import os
 import threading
-import time
 from contextlib import suppress
 from wsgiref.types import WSGIEnvironment
 
-from flask_jobs import instrumentation, signals
+from flask_jobs import clock, instrumentation, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.error_log import ErrorLog
@@ -116,12 +115,12 @@ class _WorkerThread:
 
         With a drain alone, a job that takes longer than a process lives would never finish.
         """
-        deadline = time.monotonic() + _RECYCLING_WAITS
+        deadline = clock.monotonic() + _RECYCLING_WAITS
         present = self._worker.claims
-        while present and time.monotonic() < deadline and not self._ending.wait(0.25):
+        while present and clock.monotonic() < deadline and not self._ending.wait(0.25):
             present &= self._worker.claims
         usual = self._client.settings.shutdown_timeout.total_seconds()
-        self.end(max(usual, deadline - time.monotonic()))
+        self.end(max(usual, deadline - clock.monotonic()))
 
     def end(self, timeout: float) -> None:
         """Drain. A later call can only shorten the time."""
@@ -154,11 +153,11 @@ class _WorkerThread:
                     self._thread = None
                     return
                 self._host.is_awake = False
-            began = time.monotonic()
+            began = clock.monotonic()
             self._work()
             # Wait out the second, so that a busy site does not query for work after every request.
             if not self._worker.is_stopping:
-                self._ending.wait(max(0, began + _WAKE_EVERY - time.monotonic()))
+                self._ending.wait(max(0, began + _WAKE_EVERY - clock.monotonic()))
 
     def _work(self) -> None:
         if not self._has_started:

@@ -1,11 +1,11 @@
 """The records of a run, its attempts and its messages. Times are seconds since the epoch."""
 
 import os
-import time
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple, overload
 
+from flask_jobs import clock
 from flask_jobs.model import codec
 
 
@@ -175,7 +175,7 @@ class Outcome(NamedTuple):
     retry_in: float | None = None
     """Seconds until the next attempt, if there is to be one."""
     ended: float | None = None
-    """By `time.monotonic()`, since an outcome may wait through an outage to be stored."""
+    """By `clock.monotonic()`, since an outcome may wait through an outage to be stored."""
     seconds: float | None = None
     at_step: int | None = None
 
@@ -263,7 +263,7 @@ class _Ids:
     last = 0
 
     def __call__(self) -> str:
-        self.last = tick = max(self.last + 1, time.time_ns() // 1000)
+        self.last = tick = max(self.last + 1, int(clock.now() * 1e6))
         return f"{tick:013x}{os.urandom(6).hex()}"
 
 

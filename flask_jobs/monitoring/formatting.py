@@ -1,7 +1,6 @@
 """Puts times, counts and values into words, for the pages and the command line."""
 
 import json
-import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -35,7 +34,7 @@ def relative(moment: str | None) -> str:
     """Such as "3m ago" or "in 2h 5m"."""
     if moment is None:
         return ""
-    seconds = time.time() - datetime.fromisoformat(moment).timestamp()
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
     distance = round(abs(seconds))
     if not distance:
         return "now"

@@ -1,10 +1,10 @@
 """Turns due slots into runs. One transaction moves a schedule on and stores its runs."""
 
 import math
-import time
 from dataclasses import replace
 from datetime import timedelta
 
+from flask_jobs import clock
 from flask_jobs.log import logger
 from flask_jobs.model.runs import RunRecord, Stage, to_datetime, to_seconds
 from flask_jobs.model.schedules import Rule, ScheduleRecord
@@ -24,7 +24,7 @@ _POSTPONE_FOR = 60
 class DueSlots:
     def __init__(self) -> None:
         self._postponed_until: dict[str, float] = {}
-        """By schedule, in `time.monotonic()`."""
+        """By schedule, in `clock.monotonic()`."""
 
     @property
     def retry_at(self) -> float:
@@ -46,7 +46,7 @@ class DueSlots:
                 new = _runs_for(db, schedule, rule, plan, catalog)
             except Exception:  # A custom trigger, or a zone that this host lacks, stops no other.
                 logger.exception("The schedule %r could not make its runs.", schedule.name)
-                self._postponed_until[schedule.name] = time.monotonic() + _POSTPONE_FOR
+                self._postponed_until[schedule.name] = clock.monotonic() + _POSTPONE_FOR
                 continue
             if plan.slots:
                 firing.admit(db, rule, new, fired)
@@ -61,7 +61,7 @@ class DueSlots:
         return firing.store(db, fired)
 
     def _postponed(self) -> list[str]:
-        now = time.monotonic()
+        now = clock.monotonic()
         self._postponed_until = {k: at for k, at in self._postponed_until.items() if now < at}
         return list(self._postponed_until)
 

@@ -95,10 +95,24 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
             names.add(run.name)
             again.append(retried(run, db.now))
     again = dependencies.behind_their_prerequisites(db, again)
+    held = _held_by_their_gather(db, again)
+    again = [dependencies.blocked(run, 1) if run.id in held else run for run in again]
     _reopen(db, [found[run.id] for run in again])
     db.update("runs", ("id", "retried_at"), [(run.id, db.now) for run in again])
     db.wake_workers()
     return save(db, sooner + again)
+
+
+def _held_by_their_gather(db: Transaction, children: list[RunRecord]) -> list[str]:
+    """Those that a gather has yet to release. It takes one off `waiting_for` when it does."""
+    statement = """SELECT id FROM flask_jobs.runs AS child WHERE id = ANY(:ids) AND (
+        EXISTS (SELECT 1 FROM flask_jobs.steps
+            WHERE run = child.parent AND number = child.parent_step AND state = 'preparing')
+        OR EXISTS (SELECT 1 FROM flask_jobs.fan_outs
+            WHERE run = child.parent AND step = child.parent_step AND action = 'start children'
+            AND done_up_to < child.id))"""
+    ids = [run.id for run in children if run.parent]
+    return db.column(statement, ids=ids) if ids else []
 
 
 def withdraw_cancel(db: Transaction, ids: Sequence[str]) -> None:

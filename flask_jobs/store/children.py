@@ -22,14 +22,17 @@ class NameTaken(Exception):
     """An unfinished run, `args[0]`, has the name of a child."""
 
 
-def add(db: Transaction, step: StepRecord, made: int, new: list[Alike], *, is_last: bool) -> None:
+def add(
+    db: Transaction, step: StepRecord, made: int, new: list[Alike], *, is_last: bool
+) -> list[RunRecord]:
     """Store the next children of a gather that has `made` so far. This is safe to repeat.
 
-    Unless they all come at once, they are blocked until the last are there.
+    Unless they all come at once, they are blocked until the last are there. Returns those that
+    are cancelled from the start, because a prerequisite has failed.
     """
     step = steps.get(db, step.run, step.number) or step._replace(started_at=db.now)
     if step.children > made:
-        return
+        return []
     is_held = made > 0 or not is_last
     independent = [run for alike in new if not alike.after for run in alike.make(db)]
     followers = [(alike.make(db), alike.after) for alike in new if alike.after]
@@ -45,9 +48,11 @@ def add(db: Transaction, step: StepRecord, made: int, new: list[Alike], *, is_la
         stored += added
     state = StepState.WAITING if is_last else StepState.PREPARING
     steps.save(db, step._replace(state=state.value, children=made + len(stored)))
-    waits.count_children(db, [run for run in stored if run.finished_at], +1)
+    ended = [run for run in stored if run.finished_at]
+    waits.count_children(db, ended, +1)
     if is_held and is_last:
         fan_outs.add(db, step.run, fan_outs.Action.START_CHILDREN, step.number)
+    return ended
 
 
 def delete_some(db: Transaction, step: StepRecord) -> bool:

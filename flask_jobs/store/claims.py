@@ -3,10 +3,10 @@
 Every write about a running run passes the claim check: `_still_held`, or `steps.save_if_held`.
 """
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
+from flask_jobs import clock
 from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import (
@@ -166,7 +166,7 @@ def note_new_step(db: Transaction, run: RunRecord) -> None:
 def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
     """End the claims that stand. Returns every run that changed."""
     held = _still_held(db, [outcome.run for outcome in outcomes])
-    monotonic_now = time.monotonic()
+    monotonic_now = clock.monotonic()
     changed = []
     attempts = []
     for outcome in outcomes:

@@ -6,11 +6,11 @@ translates a statement on first use and hands it straight to its driver.
 
 import random
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeVar
 
+from flask_jobs import clock
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store import migrations
 from flask_jobs.store.transaction import Transaction
@@ -113,7 +113,7 @@ class Database(ABC):
         for version, migration in self.read(migrations.unfinished).items():
             for index in migration.indexes:
                 while not self._build_index(index):
-                    time.sleep(1)
+                    clock.sleep(1)
             self.write(migrations.mark_finished, version)
 
     def within(self, connection: "Connection", work: Callable[[Transaction], T]) -> T:
@@ -127,23 +127,23 @@ class Database(ABC):
 
     def _retry(self, attempt: Callable[[], T], patience: float | None = None) -> T:
         patience = patience or PATIENCE
-        deadline, pause = time.monotonic() + patience, 0.0002
+        deadline, pause = clock.monotonic() + patience, 0.0002
         while True:
-            began = time.monotonic()
+            began = clock.monotonic()
             try:
                 return attempt()
             except self.driver_errors as error:
                 if not self._is_conflict(error):
                     self._prepared = False  # It may come back as another database.
                     raise self._explain(error) from error
-                if time.monotonic() > deadline:
+                if clock.monotonic() > deadline:
                     raise DatabaseError(
                         f"The jobs database {self.label} stayed locked for {patience:.0f} s: "
                         "another connection is holding a transaction open."
                     ) from error
             # Waiting here, not in the driver, lets gevent switch, and gives each writer a turn.
             # A try that waited for a lock held up those behind it, so it now pauses for as long.
-            time.sleep(pause * random.random() + min(time.monotonic() - began, 0.2))
+            clock.sleep(pause * random.random() + min(clock.monotonic() - began, 0.2))
             pause = min(2 * pause, 0.008)
             self._check_location()
 

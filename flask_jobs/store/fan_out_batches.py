@@ -1,7 +1,6 @@
 """Works through fan-outs, in short transactions."""
 
-import time
-
+from flask_jobs import clock
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.store import changes, dependencies, fan_outs, pruning, runs
 from flask_jobs.store.fan_outs import Action, FanOut
@@ -15,12 +14,12 @@ def work(db: Transaction) -> list[RunRecord] | None:
     """Returns the runs that changed, or None if there was nothing for this process to do."""
     if (fan_out := fan_outs.lock_next(db)) is None:
         return None
-    deadline, changed = time.monotonic() + _SECONDS_AT_A_TIME, []
+    deadline, changed = clock.monotonic() + _SECONDS_AT_A_TIME, []
     while fan_out:
         ids = _next_runs(db, fan_out)
         if ids:
             changed += _apply(db, fan_out, ids)
-        is_time_up = time.monotonic() > deadline
+        is_time_up = clock.monotonic() > deadline
         if len(ids) < fan_outs.BATCH:
             fan_outs.remove(db, fan_out)
             changed += changes.wake(db, fan_out.run)

@@ -6,7 +6,6 @@ The app may use any database that SQLAlchemy knows, so these statements are buil
 import functools
 import hashlib
 import json
-import time
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
+from flask_jobs import clock
 from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.model.parameters import FORMAT
@@ -126,7 +126,7 @@ def add(connection: sa.Connection, database_id: str, entry: Entry) -> None:
         "id": entry.id,
         "jobs_database": database_id,
         "format": FORMAT,
-        "created_at": int(time.time()),
+        "created_at": int(clock.now()),
         "run_name": _digest(entry.runs[0].name) if entry.runs else None,
         "payload": json.dumps(
             {
@@ -169,7 +169,7 @@ def count(connection: sa.Connection, database_id: str, seconds: float) -> tuple[
     table = _table(connection)
     counting = sa.select(sa.func.count()).select_from(table)
     is_ours = table.c.jobs_database == database_id
-    is_old = table.c.created_at < time.time() - seconds
+    is_old = table.c.created_at < clock.now() - seconds
     late = connection.scalar(counting.where(is_ours, is_old))
     return late or 0, connection.scalar(counting.where(~is_ours)) or 0
 

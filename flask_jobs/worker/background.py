@@ -1,143 +1,103 @@
-"""The threads beside a worker's loop: for its heartbeat, rescue, maintenance, and to listen."""
+"""The threads beside a worker's loop. Each repeats one duty, so that none holds up another."""
 
 import threading
-import time
 from collections.abc import Callable
-from contextlib import closing, suppress
 
-from flask_jobs import instrumentation
-from flask_jobs.error_log import ErrorLog
+from flask_jobs import clock, instrumentation
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store.database import Database
+from flask_jobs.worker import duties
+from flask_jobs.worker.duties import Duty
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.rescue import Rescuer
 
-_WATCH_SIBLINGS_EVERY = 0.5
 _LISTEN_AGAIN_AFTER = 2.0
-_MIGRATE_AGAIN_AFTER = 60.0
 
 
 class BackgroundThreads:
     def __init__(
         self, heartbeat: Heartbeat, maintenance: Maintenance, rescuer: Rescuer | None
     ) -> None:
-        self._ended = threading.Event()
         self._heartbeat = heartbeat
         self._maintenance = maintenance
         self._rescuer = rescuer
-        self._stays = False
-        self._has_rescued = False
-        self._sweeping: threading.Thread | None = None
-        self._has_swept = False
-        # The heartbeat has a thread to itself, so that nothing slow can cost a worker its runs.
-        self._threads = [self._start("heartbeat", self._beat)]
-        try:
-            self._threads.append(self._start("maintenance", self._maintain))
-        except RuntimeError:  # Out of threads. The worker tries again.
-            self.end(timeout=0.5)
-            raise
+        self._ended = threading.Event()
+        self._has_rescued = threading.Event()
+        self._has_swept = threading.Event()
+        self._is_sweeping = self._stays = False
+        self._joined: list[threading.Thread] = []
+        """Those that `end` waits for."""
 
     @property
     def has_caught_up(self) -> bool:
         """Whether the first look for runs that other processes left behind is over."""
-        return self._has_rescued and (self._has_swept or not self._sweeping)
+        return self._has_rescued.is_set() and (self._has_swept.is_set() or not self._is_sweeping)
+
+    def start(self) -> None:
+        maintaining = duties.maintaining(self._maintenance, self._maintenance_tasks())
+        try:
+            for duty in (duties.beating(self._heartbeat), maintaining):
+                self._joined.append(self._start(duty))
+        except RuntimeError:  # Out of threads. The worker tries again.
+            self.end(timeout=0.5)
+            raise
 
     def stay(self, database: Database, wake: Callable[[], None]) -> None:
         """Start what only a worker that stays has time for."""
         if not self._stays:
             self._stays = True
-            self._start("listener", lambda: self._listen(database, wake))
-            self._start("migration", self._finish_migrations)
-            if rescuer := self._rescuer:
-                self._start("siblings", lambda: self._watch_siblings(rescuer))
+            self._start(Duty("listener", lambda: self._listen(database, wake)))
+            self._start(duties.migrating(self._maintenance))
+            if self._rescuer:
+                self._start(duties.watching_siblings(self._rescuer))
 
     def end(self, timeout: float) -> None:
         self._ended.set()
-        deadline = time.monotonic() + timeout
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        deadline = clock.monotonic() + timeout
+        for thread in self._joined:
+            thread.join(max(0, deadline - clock.monotonic()))
 
-    def _start(self, name: str, target: Callable[[], None]) -> threading.Thread:
-        thread = threading.Thread(target=target, name=f"jobs-{name}", daemon=True)
-        thread.start()
-        return thread
+    def _maintenance_tasks(self) -> list[Callable[[], None]]:
+        maintenance, rescuer = self._maintenance, self._rescuer
 
-    def _beat(self) -> None:
-        errors, pause = ErrorLog("The jobs heartbeat"), self._heartbeat.interval
-        while not self._ended.wait(pause):
-            went_well = _try(errors, self._heartbeat.beat)
-            pause = self._heartbeat.interval if went_well else min(pause, errors.backoff())
+        def tidy() -> None:
+            maintenance.tidy(should_go_on=lambda: not self._ended.is_set())
 
-    def _maintain(self) -> None:
-        errors, maintenance = ErrorLog("Maintenance for jobs"), self._maintenance
-        tasks: list[Callable[[], None]] = [self._note_rescued]
-        if rescuer := self._rescuer:
-            tasks = [
-                rescuer.rescue_ended,
-                rescuer.rescue_silent,
-                self._start_sweeping,
-                maintenance.settle_held_events,
-                self._note_rescued,
-                maintenance.send_health_changed,
-            ]
-        tasks.append(lambda: maintenance.tidy(lambda: not self._ended.is_set()))
-        _try(errors, *tasks)
-        while not self._ended.wait(maintenance.pause):
-            _try(errors, maintenance.sync_schedules, *tasks)
-
-    def _note_rescued(self) -> None:
-        self._has_rescued = True
-
-    def _watch_siblings(self, rescuer: Rescuer) -> None:
-        def rescue() -> None:
-            with suppress(DatabaseError):  # Maintenance reports the outage.
-                rescuer.rescue_ended()
-
-        errors = ErrorLog("Rescuing runs")
-        while not self._ended.wait(_WATCH_SIBLINGS_EVERY):
-            _try(errors, rescue)
+        if rescuer is None:
+            return [self._has_rescued.set, tidy]
+        return [
+            rescuer.rescue_ended,
+            rescuer.rescue_silent,
+            self._start_sweeping,
+            maintenance.settle_held_events,
+            self._has_rescued.set,
+            maintenance.send_health_changed,
+            tidy,
+        ]
 
     def _start_sweeping(self) -> None:
-        """On a thread of its own, since rescue must not wait for the app's database."""
-        if not self._sweeping and self._maintenance.has_outboxes():
-            self._sweeping = self._start("outbox", self._sweep)
+        """Only once the app has an engine, which may be long after the worker has started."""
+        if not self._is_sweeping and self._maintenance.has_outboxes():
+            every = self._heartbeat.interval
+            self._start(duties.sweeping(self._maintenance, every, on_swept=self._has_swept.set))
+            self._is_sweeping = True
 
-    def _sweep(self) -> None:
-        errors = ErrorLog("Moving runs from the outbox")
-        with closing(self._maintenance):
-            while True:
-                _try(errors, self._maintenance.sweep_outboxes)
-                self._has_swept = True
-                if self._ended.wait(self._heartbeat.interval):
-                    return
-
-    def _finish_migrations(self) -> None:
-        errors = ErrorLog("Upgrading the jobs database")
-        while not _try(errors, self._maintenance.finish_migrations):
-            if self._ended.wait(_MIGRATE_AGAIN_AFTER):
-                return
-
-    @instrumentation.suppressed()
-    def _listen(self, database: Database, wake: Callable[[], None]) -> None:
-        while not self._ended.is_set():
-            try:
-                database.listen(wake, self._ended)
-                return
-            except DatabaseError:  # The worker itself reports the outage.
-                self._ended.wait(_LISTEN_AGAIN_AFTER)
-
-
-@instrumentation.suppressed()
-def _try(errors: ErrorLog, *tasks: Callable[[], None]) -> bool:
-    """Whether all went well. One that fails does not keep the others from their turn."""
-    went_well = True
-    for task in tasks:
+    def _listen(self, database: Database, wake: Callable[[], None]) -> float | None:
         try:
-            task()
-        except Exception as error:  # noqa: BLE001  It is logged, and the task comes round again.
-            errors.report(error)
-            went_well = False
-    if went_well:
-        errors.clear()
-    return went_well
+            database.listen(wake, self._ended)
+        except DatabaseError:  # The worker itself reports the outage.
+            return _LISTEN_AGAIN_AFTER
+        return None
+
+    def _start(self, duty: Duty) -> threading.Thread:
+        def repeat() -> None:
+            pause: float | None = duty.first_after
+            while pause is not None and not self._ended.wait(pause):
+                with instrumentation.suppressed():
+                    pause = duty.step()
+            duty.on_end()
+
+        thread = threading.Thread(target=repeat, name=f"jobs-{duty.name}", daemon=True)
+        thread.start()
+        return thread

@@ -1,11 +1,11 @@
 """Chooses which ready runs a worker takes, and takes them."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
@@ -72,7 +72,7 @@ class Claimer:
             taken = self._take_first(db, backlogs, [self._only_run])
             return taken or self._take_needed(db, backlogs, awaited)
         suspect = self._suspect(db, list(filter(self._is_own, backlogs)), capacities)
-        if suspect and (capacities[0].is_idle or time.monotonic() >= self._holding_until):
+        if suspect and (capacities[0].is_idle or clock.monotonic() >= self._holding_until):
             self._holding_until = math.inf
             return self._take(db, *suspect, starting=1)
         claimed: list[RunRecord] = []
@@ -115,7 +115,7 @@ class Claimer:
         ]
         found = _first_startable(db, backlogs, ids)
         self._holding_until = (
-            min(self._holding_until, time.monotonic() + SETTLING) if found else math.inf
+            min(self._holding_until, clock.monotonic() + SETTLING) if found else math.inf
         )
         return found
 

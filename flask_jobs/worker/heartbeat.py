@@ -1,10 +1,10 @@
 """A worker's proof of life."""
 
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec
 from flask_jobs.model.parameters import FORMAT
@@ -51,7 +51,7 @@ class Heartbeat:
     @property
     def is_fresh(self) -> bool:
         """Whether others surely see this worker as live, so that it may claim."""
-        return time.monotonic() - self._beat_at < self.lease / 2
+        return clock.monotonic() - self._beat_at < self.lease / 2
 
     @property
     def is_new(self) -> bool:
@@ -60,7 +60,7 @@ class Heartbeat:
 
     def may_rescue_others(self, now: float) -> bool:
         """False for a lease after a gap in its beats: an outage may have stopped others' too."""
-        return not self._is_gap(now) and self.is_fresh and time.monotonic() >= self._trusted_from
+        return not self._is_gap(now) and self.is_fresh and clock.monotonic() >= self._trusted_from
 
     def publish(self, kind: str, activity: Activity, queues: Sequence[str] | None) -> None:
         """Beat now, unless other processes already see this worker as live and as described."""
@@ -72,7 +72,7 @@ class Heartbeat:
             self.beat(kind=kind, activity=activity.value, queues=listed, blocked_by=blocked_by)
 
     def beat(self, **changes: Any) -> None:
-        began = time.monotonic()
+        began = clock.monotonic()
         before = self.record
         self.record = before._replace(**changes)
         self._lock_file.hold()
@@ -84,7 +84,7 @@ class Heartbeat:
         had_gap = self._is_gap(now)
         was_beating = before.seen_at and before.activity != Activity.RESTING
         if had_gap and (was_beating or self._has_failed):
-            self._trusted_from = time.monotonic() + self.lease
+            self._trusted_from = clock.monotonic() + self.lease
         if had_gap or not was_beating:
             self._beating_since = now
         if had_gap or not was_known:
@@ -109,6 +109,6 @@ class Heartbeat:
             reserved_queues=codec.encode(sorted(self._client.registry.reserved_queues), "queues"),
         )
         if pool := self._pool:
-            moved_at = db.now - (time.monotonic() - pool.moved_at)
+            moved_at = db.now - (clock.monotonic() - pool.moved_at)
             record = record._replace(abandoned=pool.abandoned, moved_at=moved_at)
         return db.now, workers.beat(db, record)

@@ -2,11 +2,10 @@
 
 import math
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flask_jobs import shared_loop, signals
+from flask_jobs import clock, shared_loop, signals
 from flask_jobs.client.after_commit import after_commit, send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal
@@ -61,7 +60,7 @@ class InlineWorker:
         while not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
             if self._claimer.search_goes_on_at == math.inf:
                 return None
-            time.sleep(max(0, self._claimer.search_goes_on_at - time.monotonic()))
+            clock.sleep(max(0, self._claimer.search_goes_on_at - clock.monotonic()))
 
         claim = Claim(client, claimed[0])
         send_run_signals(client, [RunSignal(signals.job_started, claim.run)])

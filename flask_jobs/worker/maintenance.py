@@ -1,9 +1,9 @@
 """The upkeep that all workers share: schedules, outboxes, health, clock repair and pruning."""
 
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.log import logger
 from flask_jobs.model.limits import CLOCK_CORRECTION
@@ -109,17 +109,17 @@ class Maintenance:
         if database.write(repair_after_clock_step, catalog):
             self._client.wake()
         absences = self._heartbeat.absences
-        if time.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
+        if clock.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
             database.write(_prune_the_rest, catalog)
-            self._tidied_at, self._tidied_after = time.monotonic(), absences
-        deadline = time.monotonic() + self._heartbeat.interval
-        while (began := time.monotonic()) < deadline:
+            self._tidied_at, self._tidied_after = clock.monotonic(), absences
+        deadline = clock.monotonic() + self._heartbeat.interval
+        while (began := clock.monotonic()) < deadline:
             if not database.write(self._pruner.prune):
                 database.give_space_back()
                 return
             if not should_go_on():
                 return
-            time.sleep(time.monotonic() - began)  # Leave others at least half of the time.
+            clock.sleep(clock.monotonic() - began)  # Leave others at least half of the time.
         self.pause = 0
 
 

@@ -1,9 +1,9 @@
 """Stores the outcomes, progress and messages of attempts, through outages and lost commits."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, signals_for
 from flask_jobs.execution.claim import Claim
@@ -70,6 +70,7 @@ class Outcomes:
         self._reported_at = 0.0
         self._is_in_doubt = False
         """Whether the last transaction may have committed although it raised."""
+        self._last_batch = Batch([])
         self._reconcile_until = 0.0
 
     def store(
@@ -87,7 +88,7 @@ class Outcomes:
             batch.store(db)
             return and_claim(db) if and_claim else []
 
-        self._is_in_doubt = True
+        self._is_in_doubt, self._last_batch = True, batch
         try:
             claimed = self._client.database.write(work)
         except DataRejected:
@@ -103,7 +104,7 @@ class Outcomes:
 
     def read_held(self, db: Transaction) -> dict[ClaimId, bool] | None:
         """The claims that the database says this worker holds, or None if it can hold none."""
-        if self._pool.claims or time.monotonic() < self._reconcile_until:
+        if self._pool.claims or clock.monotonic() < self._reconcile_until:
             return claims.held_by(db, self._worker)
         return None
 
@@ -119,9 +120,9 @@ class Outcomes:
             self._client.database.write(_hand_back, unknown)
 
     def _due_to_report(self) -> list[Claim]:
-        if time.monotonic() - self._reported_at < REPORT_EVERY:
+        if clock.monotonic() - self._reported_at < REPORT_EVERY:
             return []
-        self._reported_at = time.monotonic()
+        self._reported_at = clock.monotonic()
         return [claim for claim in self._pool.claims if claim.started_at]
 
     def _resolve_doubt(self) -> None:
@@ -129,18 +130,21 @@ class Outcomes:
         stored = database.read(claims.already_stored, Batch(self.unstored).outcomes)
         ids = {run.id for run in stored}
         self.unstored = [claim for claim in self.unstored if claim.run.id not in ids]
-        self._signals.send(signals_for(stored))
+        # Whoever has changed such a run since then sends the signals for that change.
+        found = {(run.id, run.stage, run.finished_at) for run in stored}
+        ours = [r for r in self._last_batch.changed if (r.id, r.stage, r.finished_at) in found]
+        self._signals.send(signals_for(ours))
         self.reconcile(database.read(claims.held_by, self._worker))
         self._is_in_doubt = False
         # The commit may still be on its way to the server.
-        self._reconcile_until = time.monotonic() + self._client.settings.lease.total_seconds()
+        self._reconcile_until = clock.monotonic() + self._client.settings.lease.total_seconds()
 
     def _store_one_by_one(self, running: list[Claim]) -> None:
         """The database rejected a batch for something in it, which must not cost the others."""
         for claim in [*running, *self.unstored]:
             has_ended = claim in self.unstored
             for give_up in (Claim.drop_reports, _drop_outcome, None):
-                batch = Batch([claim]) if has_ended else Batch([], [claim])
+                batch = self._last_batch = Batch([claim]) if has_ended else Batch([], [claim])
                 try:
                     self._client.database.write(batch.store)
                 except DataRejected as error:

@@ -3,8 +3,7 @@
 A job that waits for another run lends its place, and a slot gets a spare one if all are taken.
 """
 
-import time
-
+from flask_jobs import clock
 from flask_jobs.execution.claim import Claim
 from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.claim_ahead import Ahead
@@ -16,7 +15,7 @@ class Places:
         self.claims: set[Claim] = set()
         self._on_spare: set[Claim] = set()
         """Runs of slots that began while every place was taken."""
-        self.moved_at = time.monotonic()
+        self.moved_at = clock.monotonic()
         """See `WorkerRecord.moved_at`. The spare place is left out: it would hide a stall."""
 
     @property
@@ -32,7 +31,7 @@ class Places:
         )
         has_spare &= not (self._on_spare and busy > self.size)
         if suspect:
-            has_settled = time.monotonic() - suspect.claimed_at > SETTLING
+            has_settled = clock.monotonic() - suspect.claimed_at > SETTLING
             return Capacity(
                 0,
                 is_spare_free=has_spare and has_settled and busy <= self.size,

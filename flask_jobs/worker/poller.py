@@ -4,9 +4,9 @@ Being woken only brings a poll forward. Polling, which slows down while idle, is
 """
 
 import math
-import time
 from collections.abc import Sequence
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import ClaimId, Lane, RunRecord
@@ -36,7 +36,7 @@ class Poller:
         self._outcomes = outcomes
         self._slots = DueSlots()
         self._interval = _SHORTEST_POLL
-        # These four are by `time.monotonic()`.
+        # These four are by `clock.monotonic()`.
         self._poll_at = self._rest_until = 0.0
         self._fire_at = self._promote_at = math.inf
         self._horizon = math.inf
@@ -54,7 +54,7 @@ class Poller:
 
     @property
     def is_slot_due(self) -> bool:
-        return time.monotonic() >= self._fire_at
+        return clock.monotonic() >= self._fire_at
 
     def expect_runs(self) -> None:
         self.expects_runs = True
@@ -63,7 +63,7 @@ class Poller:
     def poll_soon(self, within: float = _SHORTEST_POLL) -> None:
         self.is_up_to_date = False
         self._interval = _SHORTEST_POLL
-        self._poll_at = min(self._poll_at, time.monotonic() + within)
+        self._poll_at = min(self._poll_at, clock.monotonic() + within)
 
     def ignore_what_comes_due(self) -> None:
         self._horizon = -math.inf
@@ -71,7 +71,7 @@ class Poller:
 
     def poll(self, *, at_once: bool, awaited: Sequence[str]) -> None:
         """Read what is due and what is ready, if it is time to."""
-        if not at_once and time.monotonic() < self._poll_at:
+        if not at_once and clock.monotonic() < self._poll_at:
             return
         due, ready, paused, held = self._client.database.read(self._read)
         self.eligible_lanes = self._claimer.eligible(ready, paused)
@@ -97,7 +97,7 @@ class Poller:
 
     def expire_and_promote(self) -> list[RunRecord]:
         """Returns the runs that have expired, and those that changed with them."""
-        if time.monotonic() < self._promote_at:
+        if clock.monotonic() < self._promote_at:
             return []
         expired = self._client.database.write(due_runs.expire_and_promote)
         self._promote_at = math.inf
@@ -109,13 +109,13 @@ class Poller:
         """Do a moment's work on them, if there are any. Returns the runs that changed."""
         if not self._has_fan_outs:
             return []
-        if time.monotonic() < self._rest_until:
-            self.poll_soon(self._rest_until - time.monotonic())
+        if clock.monotonic() < self._rest_until:
+            self.poll_soon(self._rest_until - clock.monotonic())
             return []
-        began, self._has_fan_outs = time.monotonic(), False
+        began, self._has_fan_outs = clock.monotonic(), False
         changed = self._client.database.write(fan_out_batches.work)
-        rest = (time.monotonic() - began) / 2 if changed is not None else _SHORTEST_POLL
-        self._rest_until = time.monotonic() + rest  # Let other writers in.
+        rest = (clock.monotonic() - began) / 2 if changed is not None else _SHORTEST_POLL
+        self._rest_until = clock.monotonic() + rest  # Let other writers in.
         self.expects_runs = True
         self.poll_soon(rest)
         return changed or []
@@ -134,7 +134,7 @@ class Poller:
         return due, ready, pauses.get(db) if ready else Pauses(), self._outcomes.read_held(db)
 
     def _plan(self, due: NextDue, *, has_work: bool, is_running: bool) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         if self._options.only_what_is_due and self._horizon == math.inf:
             self._horizon = due.now
 

@@ -1,10 +1,9 @@
 """The runs that a worker is executing: how many more it can take, and when each has ended."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
-from flask_jobs import signals
+from flask_jobs import clock, signals
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome
@@ -50,7 +49,7 @@ class Pool:
         self._threads = Threads(threads, self._send_started, self._end)
         self._tasks = Tasks(self._send_started, self._end)
         self._quick_jobs = QuickJobs()
-        self._looked_at = time.monotonic()
+        self._looked_at = clock.monotonic()
 
     @property
     def moved_at(self) -> float:
@@ -97,7 +96,7 @@ class Pool:
         for capacity in capacities:
             if capacity.free and not capacity.excluded_jobs:
                 places = self._places if capacity.has_threads else self._async_places
-                places.moved_at = time.monotonic()
+                places.moved_at = clock.monotonic()
 
     def execute(self, claims: list[Claim]) -> None:
         may_wait = sum(bool(claim.awaited) for claim in self.claims) < _MOST_WAITING
@@ -113,7 +112,7 @@ class Pool:
 
     def collect(self) -> list[Claim]:
         """The claims whose attempts have ended since the last call, each with its outcome."""
-        now = time.monotonic()
+        now = clock.monotonic()
         self._tasks.watch()
         self._enforce_timeouts(now)
         if self._quick_jobs.are_held_up(self._places.claims, now):

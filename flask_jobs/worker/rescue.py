@@ -1,8 +1,8 @@
 """Takes back the runs of workers that have ended, or have fallen silent."""
 
-import time
 from collections.abc import Callable, Collection
 
+from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import LONGEST_BACKOFF
@@ -44,7 +44,7 @@ class Rescuer:
         if not (silent := database.read(_silent_workers)):
             return
         if any(silent.values()) and self._heartbeat.is_new:
-            time.sleep(_TIME_TO_RECONNECT)
+            clock.sleep(_TIME_TO_RECONNECT)
         self._log_and_signal(*database.write(rescue, self._heartbeat.may_rescue_others))
 
     def _log_and_signal(self, outcomes: list[Outcome], changed: list[RunRecord]) -> None:

@@ -3,7 +3,6 @@
 import atexit
 import os
 import threading
-import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from blinker import Signal
 
+from flask_jobs import clock
 from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, name_of, send_signal
@@ -71,7 +71,7 @@ class SignalSender:
     @property
     def is_behind(self) -> bool:
         """Whether claims should wait for receivers, which are slow but not hanging."""
-        return len(self._waiting) > _BEHIND and time.monotonic() - self._last_sent < 1
+        return len(self._waiting) > _BEHIND and clock.monotonic() - self._last_sent < 1
 
     @property
     def is_busy(self) -> bool:
@@ -115,7 +115,7 @@ class SignalSender:
     @property
     def _is_hanging(self) -> bool:
         sending = self._sending.get(self._current)
-        return sending is not None and time.monotonic() - sending.since > _HUNG_AFTER
+        return sending is not None and clock.monotonic() - sending.since > _HUNG_AFTER
 
     def _start_thread(self) -> None:
         self._current = threading.Thread(target=self._work, name="jobs-signals", daemon=True)
@@ -134,7 +134,7 @@ class SignalSender:
             except BaseException as error:  # noqa: BLE001  No receiver may end this thread.
                 text = "A receiver of %s failed.\n%s"
                 logger.error(text, name_of(one.signal), where_raised(error))
-            self._last_sent = time.monotonic()
+            self._last_sent = clock.monotonic()
 
     def _take_next(self) -> RunSignal | AppSignal | None:
         """Wait for a signal. None means that this thread is to end."""
@@ -144,7 +144,7 @@ class SignalSender:
             self._changed.wait_for(lambda: self._waiting or self._current is not thread)
             if self._current is not thread:
                 return None
-            self._sending[thread] = _Sending(self._waiting.popleft(), time.monotonic())
+            self._sending[thread] = _Sending(self._waiting.popleft(), clock.monotonic())
             return self._sending[thread].signal
 
 

@@ -1,10 +1,9 @@
 """The runs that a worker executes on the event loop, and the watch for one that blocks it."""
 
 import math
-import time
 from collections.abc import Callable
 
-from flask_jobs import shared_loop
+from flask_jobs import clock, shared_loop
 from flask_jobs.execution import event_loop
 from flask_jobs.execution.claim import Claim, current_claim, executing
 from flask_jobs.log import logger
@@ -47,8 +46,8 @@ class Tasks:
         self.is_blocked, self.culprit = True, blocker.context.get(current_claim)
         name = self.culprit.job.name if self.culprit else "a receiver or callback"
         self.blocked_by = name if blocker.seconds >= _UNHEALTHY_AFTER else None
-        if time.monotonic() - self._logged_at.get(name, -math.inf) > _REMIND_AFTER:
-            self._logged_at[name] = time.monotonic()
+        if clock.monotonic() - self._logged_at.get(name, -math.inf) > _REMIND_AFTER:
+            self._logged_at[name] = clock.monotonic()
             logger.warning(
                 "The event loop is blocked by %s, at %s, so no other async job can go on. Await "
                 "the slow call, pass it to asyncio.to_thread, or make the job a plain def.",

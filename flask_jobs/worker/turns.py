@@ -5,9 +5,9 @@ Each process keeps its own count, so turns are approximate across workers and co
 
 import itertools
 import math
-import time
 from collections.abc import Callable
 
+from flask_jobs import clock
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import lanes
 from flask_jobs.store.transaction import Transaction
@@ -71,9 +71,10 @@ class KeyRound:
         due = with_room(self._due[:wanted]) + self._due[wanted:]
         if len(due) < wanted or len(due) < len(self._due):
             due = with_room(due)
-        if len(due) < wanted and time.monotonic() >= self._rests_until:
+        if len(due) < wanted and clock.monotonic() >= self._rests_until:
             due = list(dict.fromkeys(due + self._next_page(db, its_lanes, with_room)))
-        if not due and time.monotonic() < self._rests_until:  # New keys must not wait out the rest.
+        # New keys must not wait out the rest.
+        if not due and clock.monotonic() < self._rests_until:
             newest = (
                 key for lane in its_lanes for key in lanes.newest_keys(db, lane.lane, _NEWEST)
             )
@@ -88,7 +89,7 @@ class KeyRound:
     def _next_page(
         self, db: Transaction, its_lanes: list[Lane], with_room: Callable[[list[str]], list[str]]
     ) -> list[str]:
-        began = time.monotonic()
+        began = clock.monotonic()
         firsts = [
             first
             for lane in its_lanes
@@ -108,6 +109,6 @@ class KeyRound:
         self._has_found_keys |= is_long and bool(found)
         # Most of these keys are at their limits. Searching on at once would starve other jobs.
         if is_long and len(found) < len(page) / 2:
-            now = time.monotonic()
+            now = clock.monotonic()
             self._rests_until = now + (now - began) * _REST_FOR_EACH_SECOND
         return found

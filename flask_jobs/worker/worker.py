@@ -2,14 +2,13 @@
 
 import math
 import queue
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from flask_jobs import instrumentation
+from flask_jobs import clock, instrumentation
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import ErrorLog
@@ -99,7 +98,7 @@ class Worker:
         """
         self._client.wakers.append(self.wake)
         try:
-            while time.monotonic() < self._give_up_at:
+            while clock.monotonic() < self._give_up_at:
                 self._try_turn(stays())
                 if self._is_done(stays()):
                     break
@@ -117,7 +116,7 @@ class Worker:
         """Claim no more, and interrupt running jobs after `timeout` or `JOBS_SHUTDOWN_TIMEOUT`."""
         if timeout is None:
             timeout = self._client.settings.shutdown_timeout.total_seconds()
-        self._interrupt_at = min(self._interrupt_at, time.monotonic() + timeout)
+        self._interrupt_at = min(self._interrupt_at, clock.monotonic() + timeout)
         self.wake()
 
     def change_options(self, **changes: Any) -> None:
@@ -178,8 +177,8 @@ class Worker:
             self._poller.ignore_what_comes_due()
             self._options.on_stopping()
         self._pool.hand_back()
-        if time.monotonic() >= self._interrupt_at:
-            self._give_up_at = min(self._give_up_at, time.monotonic() + STOP_GRACE)
+        if clock.monotonic() >= self._interrupt_at:
+            self._give_up_at = min(self._give_up_at, clock.monotonic() + STOP_GRACE)
             for claim in self._pool.claims:
                 claim.stop(Ending.INTERRUPTED)
 
@@ -202,7 +201,9 @@ class Worker:
             self._start_id = None
         if self._background is None:
             rescuer = Rescuer(client, self._heartbeat, self._signals) if options.rescues else None
-            self._background = BackgroundThreads(self._heartbeat, self._maintenance, rescuer)
+            background = BackgroundThreads(self._heartbeat, self._maintenance, rescuer)
+            background.start()
+            self._background = background
         if stays:
             self._background.stay(client.database, self.wake)
 
@@ -211,7 +212,7 @@ class Worker:
             # A run that has ended must not look unfinished, or its schedule would skip the slot.
             self._outcomes.store()
             fired = self._poller.fire_slots()
-            self._skipped_slots.log(fired.ended + fired.new, time.monotonic())
+            self._skipped_slots.log(fired.ended + fired.new, clock.monotonic())
             self._signals.send(signals_for(fired.ended, fired.new))
 
     def _work_on_fan_outs(self) -> None:
@@ -234,10 +235,10 @@ class Worker:
         if claimed or has_outcomes:
             self._poller.poll_soon()
         if capacities and (search_at := self._claimer.search_goes_on_at) < math.inf:
-            self._poller.poll_soon(search_at - time.monotonic())
+            self._poller.poll_soon(search_at - clock.monotonic())
 
     def _capacities(self) -> list[Capacity]:
-        now = time.monotonic()
+        now = clock.monotonic()
         self._claiming_since = min(self._claiming_since, now)
         if self.is_stopping or self._signals.is_behind:
             return []
@@ -259,7 +260,7 @@ class Worker:
         except Exception as error:  # The loop's boundary: no fault may end a worker that stays.
             if self.is_busy or (stays and not self.is_stopping):
                 self._errors.report(error)
-                time.sleep(self._errors.backoff())
+                clock.sleep(self._errors.backoff())
                 self.wake()
             elif not self.is_stopping:
                 raise
@@ -280,7 +281,7 @@ class Worker:
             seconds = _SLEEP_BEFORE_RETURNING
         else:
             longest = REPORT_EVERY if self.is_busy or self._signals.is_busy else _LONGEST_SLEEP
-            seconds = min(longest, self._poller.next_at - time.monotonic())
+            seconds = min(longest, self._poller.next_at - clock.monotonic())
         with suppress(queue.Empty):
             self._wakeups.get(timeout=max(0, seconds))
             self._poller.expect_runs()
@@ -298,9 +299,9 @@ class Worker:
 
     def _finish_signals(self) -> None:
         """Some may be left if the database ended the loop, or maintenance has just sent one."""
-        while self._signals.is_busy and time.monotonic() < self._interrupt_at + STOP_GRACE:
+        while self._signals.is_busy and clock.monotonic() < self._interrupt_at + STOP_GRACE:
             self._signals.ensure_thread()
-            time.sleep(_SLEEP_BEFORE_RETURNING)
+            clock.sleep(_SLEEP_BEFORE_RETURNING)
         if self.is_stopping:
             self._signals.give_up()
         self._signals.end_thread()

@@ -1,12 +1,11 @@
 """Wakes Celery's workers when a queue has ready runs. A message says nothing else."""
 
 import threading
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from flask_jobs import instrumentation
+from flask_jobs import clock, instrumentation
 from flask_jobs.error_log import ErrorLog
 
 _SEND_EVERY = 0.02
@@ -58,7 +57,7 @@ class Messenger:
                 self._send_while_wanted(queues)
             except Exception as error:  # noqa: BLE001  It is logged, and the next poll asks again.
                 self._errors.report(f"{type(error).__name__}: {error}")
-                time.sleep(self._errors.backoff())
+                clock.sleep(self._errors.backoff())
 
     def _take(self, *, is_last_try: bool = False) -> set[str]:
         with self._changed:
@@ -73,7 +72,7 @@ class Messenger:
                 for queue in queues:
                     self._send(connection, queue)
                 self._errors.clear()
-                time.sleep(_SEND_EVERY)
+                clock.sleep(_SEND_EVERY)
                 queues = self._take()
 
     def _send(self, connection: Any, queue: str) -> None:
