@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 INSTALL := $(BIN)/python $(PIP_INSTALL)
 VENV_3_14 ?= .venv-3.14
 
-.PHONY: demo test test-3.14 lint docs release-check chaos bench
+.PHONY: demo test test-3.14 lint docs release-check simulate chaos bench
 
 demo: $(VENV)/.demo-installed
 	$(BIN)/python -m example_app
@@ -35,6 +35,9 @@ docs: $(VENV)/.dev-installed
 
 release-check: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest tests/release/check_installs.py
+
+simulate: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 chaos: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,0 +1,130 @@
+"""The simulated app. The seed decides how long each job takes, and how it ends.
+
+A run's `label` names the call that made it, and `needs` repeats its `after=`. So the checker
+knows what was asked for, whatever the product has made of it.
+"""
+
+import functools
+from contextlib import suppress
+
+from flask import current_app
+
+from flask_jobs import Fail, JobScheduler, JobsError, Snooze, current_run
+from flask_jobs.execution.claim import current_claim
+
+CONCURRENCY = 2
+RATE, RATE_PERIOD = 2, 2
+LEASE = 4
+ATTEMPTS = 2
+
+
+class Trouble(Exception):
+    """An ordinary error in a job."""
+
+
+def _trial():
+    return current_app.extensions["trial"]
+
+
+def _watched(function):
+    """Tell the checker when the job begins and ends."""
+
+    @functools.wraps(function)
+    def watched(**keywords):
+        trial, run = _trial(), current_claim.get().run
+        with trial.checker.execution(run):
+            try:
+                return function(**keywords)
+            except (Trouble, JobsError, Fail, Snooze, TimeoutError):
+                raise
+            except Exception as error:
+                trial.scheduler.fail(error)
+                raise
+
+    return watched
+
+
+def _work():
+    trial = _trial()
+    random = trial.random
+    if random.random() < trial.plan.slow_jobs:
+        current_run.progress(1, 2)
+        current_run.sleep(random.choice([0.01, 0.3, 1.5]))
+    if not trial.is_settling and random.random() < trial.plan.failing_jobs:
+        raise random.choice([Trouble(), Trouble(), Fail("No."), Snooze(1)])
+
+
+def _step(name):
+    """Each step's result is new, so that a replay which gives another one shows."""
+    checker, run = _trial().checker, current_claim.get().run
+
+    def function():
+        checker.step_begins(run, name)
+        _work()
+        return _trial().random.randrange(10**9)
+
+    checker.step_returns(run, name, current_run.step(name, function))
+
+
+def make_release(number):
+    """Release 2 adds the job `newer`, and a parameter to `plain`."""
+    jobs = JobScheduler()
+
+    def job(name, decorator=jobs.job, **options):
+        def declare(function):
+            options.update(name=name, attempts=ATTEMPTS, retry_in=1)
+            setattr(jobs, name, decorator(**options)(_watched(function)))
+
+        return declare
+
+    def work(*, label, needs=()):
+        _work()
+
+    def work_with_more(*, label, needs=(), more=None):
+        _work()
+
+    job("plain")(work if number == 1 else work_with_more)
+    job("limited", concurrency=CONCURRENCY)(work)
+    job("rated", rate=f"{RATE}/{RATE_PERIOD}s")(work)
+    job("line", ordered=True)(work)
+    job("fragile", rerun_interrupted=False)(work)
+    job("listener", functools.partial(jobs.on, "paid"))(work)
+    if number == 2:
+        job("newer")(work)
+
+    @job("skipper", functools.partial(jobs.every, 3), keep_last=2)
+    def skipper():
+        _work()
+
+    @job("queuer", functools.partial(jobs.every, 4), overlap="queue")
+    def queuer():
+        _work()
+
+    @job("flow")
+    def flow(*, label, needs=(), timeout=None):
+        _step("first")
+        current_run.wait("pause", 0.5)
+        with suppress(TimeoutError):
+            value = current_run.wait_for("go", timeout)
+            _trial().checker.received(current_claim.get().run, value)
+        _step("last")
+
+    @job("batch")
+    def batch(*, label, needs=(), size=0, child="plain", child_needs=(), is_strict=True):
+        options = getattr(jobs, child).using(after=child_needs)
+        nested = {"size": 2} if child == "batch" else {}
+        calls = (
+            options.prepare(label=f"{label}.{number}", needs=child_needs, **nested)
+            for number in range(size)
+        )
+        gathered = current_run.gather("children", calls)
+        if is_strict:
+            gathered.results()
+        _step("last")
+
+    @job("waiter")
+    def waiter(*, label, needs=(), awaited=None):
+        if run := awaited and jobs.runs.get(awaited):
+            run.wait(timeout=3)
+
+    return jobs

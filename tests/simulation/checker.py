@@ -1,0 +1,304 @@
+"""The manual's promises, checked after every transaction and once the trial has settled."""
+
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+from tests.simulation import app, snapshot
+from tests.simulation.snapshot import Snapshot, keywords
+
+ENDED = ("succeeded", "failed", "cancelled", "skipped")
+_RETRIES = ("retry", "retry_all")
+_DISCARDS = ("discard", "discard_all")
+
+
+class Broken(AssertionError):
+    """A promise was broken. `runs` are the ids of those that it is about."""
+
+    def __init__(self, promise, runs):
+        super().__init__(promise)
+        self.promise, self.runs = promise, runs
+
+
+class Checker:
+    def __init__(self, trial):
+        self._trial = trial
+        self.stored = Snapshot({}, {})
+        self.seen = {}
+        """Every run that was ever stored, as it last was."""
+        self.counts = Counter()
+        """What has happened, so that a test can show that the trials reach it."""
+        self._heartbeats = {}
+        self._labels = []
+        self._runs_of_label = defaultdict(set)
+        self._committed, self._rolled_back = set(), set()
+        self._due = {}
+        self._paused = {}
+        self._slots = set()
+        self._starts = defaultdict(list)
+        self._ever = defaultdict(set)
+        """For each run, the stages that it has had."""
+        self._retried = set()
+        self._executed, self._returned = set(), set()
+        self._notified_at = {}
+        self._receivers = {}
+        self._endings, self._signals = Counter(), Counter()
+
+    def require(self, condition, promise, *runs):
+        if not condition:
+            self._trial.scheduler.fail(Broken(promise, runs))
+
+    # What users have been told.
+
+    def new_label(self):
+        self._labels.append(f"call-{len(self._labels) + 1}")
+        return self._labels[-1]
+
+    def due(self, label, at):
+        self._due[label] = at
+
+    def acknowledged(self, label):
+        self.require(self._runs_of_label[label], "a call that has returned has its run")
+
+    def committed(self, *labels):
+        self._committed.update(labels)
+
+    def rolled_back(self, *labels):
+        self._rolled_back.update(labels)
+
+    def started_runs(self):
+        return {run.id for run in self.seen.values() if run.started_at and not run.ahead}
+
+    def merged(self, run_id, started_before):
+        self.require(run_id not in started_before, "a merged call's work is yet to start", run_id)
+
+    def notified(self, run_id):
+        self._notified_at.setdefault(run_id, self._trial.time())
+
+    @contextmanager
+    def paused(self, scope):
+        self._paused[scope] = set(self._labels)
+        try:
+            yield
+        finally:
+            del self._paused[scope]
+
+    # What jobs and receivers see.
+
+    @contextmanager
+    def execution(self, run):
+        trial, claim = self._trial, (run.id, run.claims)
+        trial.scheduler.raise_if_dead()
+        self.require(claim not in self._executed, "a claim is executed once", run.id)
+        self._executed.add(claim)
+        yield
+        self._returned.add(claim)
+
+    def step_begins(self, run, name):
+        self._trial.scheduler.raise_if_dead()
+        step = self.stored.steps.get((run.id, name))
+        if step and self._holds(run):
+            self.require(step.state != "succeeded", "a stored step is not repeated", run.id)
+
+    def step_returns(self, run, name, result):
+        if self._holds(run):
+            stored = self.stored.steps.get((run.id, name))
+            is_same = stored and stored.result == str(result)
+            self.require(is_same, "a step returns what is stored", run.id)
+
+    def received(self, run, value):
+        self.counts["notification"] += 1
+        self.require(value not in self._rolled_back, "nothing is left of a rollback", run.id)
+        first = self._receivers.setdefault(run.id, value)
+        self.require(first == value, "a wait returns the same in every replay", run.id)
+
+    def signalled(self, run_id):
+        self._trial.scheduler.raise_if_dead()
+        self._signals[run_id] += 1
+        is_due = self._signals[run_id] <= self._endings[run_id]
+        self.require(is_due, "job_finished is sent at most once for each ending", run_id)
+
+    def _holds(self, run):
+        stored = self.stored.runs.get(run.id)
+        return stored and stored.stage == "running" and stored.claims == run.claims
+
+    # What is stored.
+
+    def after_write(self, db, move):
+        """`move` names the thread that has written. Returns the runs that have changed."""
+        before, self.stored = self.stored, Snapshot.read(db)
+        changed = self._compare(before, move) if self.stored != before else []
+        self._heartbeats |= snapshot.last_heartbeats(db)
+        return changed
+
+    def _compare(self, before, move):
+        runs = self.stored.runs
+        changed = [(before.runs.get(r.id), r) for r in runs.values() if r != before.runs.get(r.id)]
+        for old, run in changed:
+            self.seen[run.id] = run
+            self._ever[run.id].add(run.stage)
+            self._trial.trace.changed(old, run)
+        for old, run in changed:
+            self._check_stage(old, run)
+            if old is None:
+                self._check_new(run)
+            else:
+                self._check_change(old, run, move)
+            if run.claims > (old.claims if old else 0):
+                self._check_start(old or run, run)
+        for run in before.runs.values():
+            if run.id not in runs:
+                self._trial.trace.note("deleted", run.id)
+                self._check_deleted(run, before, move)
+        for key, step in self.stored.steps.items():
+            self._check_step(before.steps.get(key), step)
+        for (run_id, name), step in before.steps.items():
+            is_kept = (run_id, name) in self.stored.steps or run_id not in runs
+            self.require(is_kept or step.state != "succeeded", "a stored step stays", run_id)
+        return [run for _, run in changed]
+
+    def _check_stage(self, old, run):
+        is_ended = run.stage in ENDED
+        self.require(is_ended == bool(run.finished_at), "only an ended run has an end", run.id)
+        if is_ended and (old is None or old.finished_at != run.finished_at):
+            self._endings[run.id] += run.stage != "skipped"
+            self.counts[run.stage] += 1
+
+    def _check_new(self, run):
+        if run.slot:
+            slot = (run.schedule, run.slot)
+            self.require(slot not in self._slots, "a slot makes at most one run", run.id)
+            self._slots.add(slot)
+        if (label := keywords(run).get("label", "same")) != "same":
+            self._runs_of_label[label].add(run.id)
+            twins = self._runs_of_label[label]
+            if run.parent:  # Those of a gather that was cut off are deleted, and made again.
+                twins = [i for i in twins if i in self.stored.runs]
+            self.require(len(twins) == 1, "a call makes at most one run", *twins)
+
+    def _check_change(self, old, run, move):
+        if old.stage == "succeeded":
+            self.require(run.stage == "succeeded", "a success is final", run.id)
+        elif run.stage == "succeeded":
+            has_returned = (run.id, run.claims) in self._returned and old.stage == "running"
+            self.require(has_returned, "a run succeeds only by its present claim's job", run.id)
+        if move in _RETRIES:
+            self._due.pop(keywords(run).get("label"), None)
+        if old.stage in ENDED and old.finished_at != run.finished_at:
+            is_asked = move in _RETRIES or run.parent in self._retried
+            self.require(is_asked, "only a retry by hand revives a run", run.id)
+            self._due.pop(keywords(run).get("label"), None)
+            self._retried.add(run.id)
+            self.counts["retry"] += 1
+        if run.crashes > old.crashes:
+            self.counts["rescue"] += 1
+            silence = self._trial.time() - self._heartbeats.get(old.worker, 0)
+            is_gone = silence >= app.LEASE or self._trial.machine.has_ended(old.worker)
+            self.require(is_gone, "a run is not taken from a live worker", run.id)
+            is_over = run.job != "fragile" or run.stage in ENDED
+            self.require(is_over, "rerun_interrupted=False is not run again", run.id)
+
+    def _check_start(self, old, run):
+        now, given, require = self._trial.time(), keywords(run), self.require
+        self.counts["claimed ahead" if run.ahead else "start"] += 1
+        require(old.stage not in ENDED, "an ended run does not start", run.id)
+        require(not old.cancel_requested, "a cancelled run does not start", run.id)
+        require(now >= self._due.get(given.get("label"), 0), "a run waits for its time", run.id)
+        has_expired = old.start_by and not old.started_at and old.start_by <= now
+        require(not has_expired, "an expired run does not start", run.id)
+        needs_new_code = run.job == "newer" or "more" in given
+        has_code = not needs_new_code or self._trial.release_of_thread() == 2
+        require(has_code, "a worker takes only runs that its code accepts", run.id)
+        for scope, earlier_calls in self._paused.items():
+            # A paused listener's earlier events go on.
+            is_exempt = scope == "listener" and given.get("label") in earlier_calls
+            is_held = scope in (run.job, run.queue) and not is_exempt
+            require(not is_held, "nothing that is paused starts", run.id)
+        for needed in given.get("needs", ()):
+            endings = set(ENDED) if run.option("when") == "finished" else {"succeeded"}
+            require(self._ever[needed] & endings, "a run starts after its needs", run.id, needed)
+        self._check_limits(old, run, now)
+
+    def _check_limits(self, old, run, now):
+        others = [r for r in self.stored.runs.values() if r.job == run.job and r.id != run.id]
+        same_key = [other for other in others if other.key == run.key]
+        running = [other.id for other in same_key if other.stage == "running"]
+        if run.job == "limited":
+            self.require(len(running) < app.CONCURRENCY, "concurrency holds", run.id, *running)
+        elif run.job in ("line", "skipper", "queuer"):
+            self.require(not running, "these go one at a time", run.id, *running)
+        elif run.job == "rated":
+            self._starts[run.key].append(now)
+            recent = [at for at in self._starts[run.key] if at > now - app.RATE_PERIOD]
+            self.require(len(recent) <= app.RATE, "the rate holds", run.id)
+        if run.job == "line" and old.claims == 0:
+            passed = [
+                other.id
+                for other in same_key
+                if other.id not in self._retried
+                and not other.finished_at
+                and (other.claims or (other.stage == "ready" and other.run_at < run.run_at))
+            ]
+            self.require(not passed, "an ordered run passes no other", run.id, *passed)
+
+    def _check_deleted(self, run, before, move):
+        self.counts["deleted"] += 1
+        gather = before.steps.get((run.parent, "children"))
+        if run.parent and (gather is None or gather.state == "preparing") and not run.claims:
+            del self._endings[run.id]
+            return
+        self.require(run.stage in ENDED, "an unfinished run is not deleted", run.id)
+        if move not in _DISCARDS and not run.schedule:
+            is_old = run.stage != "failed" and run.finished_at + run.keep <= self._trial.time()
+            self.require(is_old, "a run is kept for as long as asked", run.id)
+        parent = self.stored.runs.get(run.parent)
+        is_needed = parent and parent.stage != "succeeded"
+        self.require(not is_needed, "children are kept for their parent", run.id, run.parent)
+
+    def _check_step(self, old, step):
+        if step.kind == "gather" and step.state != "preparing":
+            self._check_gather(old, step)
+        if old and old.state == "succeeded" and step.kind != "gather":
+            is_same = (step.state, step.result) == (old.state, old.result)
+            self.require(is_same, "a stored step stays", step.run)
+        if step.state == "timed out" and (old is None or old.state != step.state):
+            self.counts["wait timed out"] += 1
+            is_answered = self._notified_at.get(step.run, step.until) < step.until
+            self.require(not is_answered, "a notification that is in time counts", step.run)
+
+    def _check_gather(self, old, step):
+        parent, children = self.stored.runs[step.run], self.stored.children(step.run)
+        if parent.stage == "succeeded":
+            return
+        size, ids = keywords(parent)["size"], [child.id for child in children]
+        self.require(len(children) == size, "a gather makes each child once", step.run, *ids)
+        ended = sum(child.stage in ENDED for child in children)
+        self.require(step.ended == ended, "a gather counts its children", step.run, *ids)
+        if step.state == "succeeded" and (old is None or old.state != step.state):
+            self.counts["gather"] += 1
+            self.require(ended == size, "a gather waits for all its children", step.run, *ids)
+
+    # At the end.
+
+    def awaits_a_retry(self, run):
+        """After a retry by hand, a run waits for the runs that it needs to be retried too."""
+        needed = [self.stored.runs.get(needed) for needed in keywords(run).get("needs", ())]
+        has_failed = any(other and other.stage in ENDED[1:] for other in needed)
+        return run.id in self._retried and run.stage == "blocked" and has_failed
+
+    def unfinished(self):
+        return [run for run in self.stored.runs.values() if not run.finished_at]
+
+    def lacks_committed_runs(self):
+        return any(not self._runs_of_label[label] for label in self._committed)
+
+    def check_end(self, leftovers, *, was_calm):
+        self.require(not self.unfinished(), "nothing is stuck", *(r.id for r in self.unfinished()))
+        self.require(not self.lacks_committed_runs(), "a commit has its runs")
+        self.require(not leftovers, f"nothing is left in {leftovers}")
+        for label in sorted(self._rolled_back):
+            runs = self._runs_of_label[label]
+            self.require(not runs, "nothing is left of a rollback", *runs)
+        if was_calm:
+            unsent = self._endings - self._signals
+            self.require(not unsent, "without a fault, job_finished is sent", *unsent)
+            self.require(not self.counts["rescue"], "without a fault, nothing is rescued")

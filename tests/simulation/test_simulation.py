@@ -1,0 +1,45 @@
+"""A few seeds of the simulation. `make simulate` tries as many as there is time for."""
+
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.simulation import sabotage
+from tests.simulation.world import World
+from tests.support.processes import PROJECT_ROOT
+
+
+def test_the_promises_hold_on_sqlite():
+    with World() as world:
+        counts = sum((world.play(seed).checker.counts for seed in range(16)), Counter())
+    rare = ["claimed ahead", "rescue", "retry", "gather", "deleted", "error after a commit"]
+    assert [what for what in rare if not counts[what]] == []
+
+
+def test_the_promises_hold_on_postgresql(postgres_url):
+    with World(postgres_url) as world:
+        assert all(world.play(seed).checker.counts["succeeded"] for seed in (16, 17))
+
+
+def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
+    replay = [sys.executable, "-m", "tests.simulation", "--replay", "20"]
+    process = spawn(replay, cwd=PROJECT_ROOT, env={"PYTHONHASHSEED": "1"})
+    with World() as world:
+        *_, last = (world.play(seed) for seed in (19, 20))
+    assert (process.wait(60), process.output) == (0, f"{last.trace}\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "promise"),
+    [
+        ("nothing wakes a waiting run", "nothing is stuck"),
+        ("stored steps are not read", "a stored step is not repeated"),
+        ("a retry forgets prerequisites", "a run starts after its needs"),
+    ],
+)
+def test_a_fault_is_found_and_shown_with_a_short_trace(fault, promise):
+    with World() as world:
+        failure = sabotage.first_failure(world, fault, range(100))
+    assert failure.promise == promise
+    assert 3 < len(str(failure).splitlines()) < 40
