@@ -65,7 +65,7 @@ class JobScheduler(Decorators):
         for engine in self._registry.engines:
             remember_engine(app, engine)
         alembic.hide_tables_once_loaded(app)
-        uncommitted.watch()  # Now, since SQLAlchemy's listeners must not change during a request.
+        uncommitted.watch(app)  # Now: SQLAlchemy's listeners must not change during a request.
         self._registry.add_app(app)
         app.cli.add_command(jobs_command)
         if settings.mode is not Mode.OFF:

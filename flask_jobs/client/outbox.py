@@ -26,7 +26,7 @@ from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
 from flask_jobs.model.transitions import finished
 from flask_jobs.store import changes, enqueuing, key_values, outbox, runs, stats, steps
-from flask_jobs.store.location import engines_of
+from flask_jobs.store.location import engines_of, is_lasting
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.outbox import Entry
 from flask_jobs.store.transaction import Transaction
@@ -125,7 +125,7 @@ class Sweeper:
 def is_needed(client: Client, engine: sa.Engine) -> bool:
     """Whether the sessions of this engine enqueue through an outbox."""
     is_test = client.app.testing or client.under_test
-    return outbox.is_lasting(engine) and not (is_test or client.database.is_at(engine.url))
+    return is_lasting(engine) and not (is_test or client.database.is_at(engine.url))
 
 
 def engines_with_outbox(client: Client) -> list[sa.Engine]:

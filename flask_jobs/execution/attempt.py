@@ -34,7 +34,7 @@ def begin(claim: Claim) -> AppContext:
     executing.add(claim)
     current_claim.set(claim)
     claim.main_branch = current_branch()
-    uncommitted.watch()
+    uncommitted.watch(claim.client.app)
     way_to_wait.set(claim.waiting_for)
     claim.raise_if_stopped()
     return app_context(claim)
@@ -60,6 +60,7 @@ def succeeded(claim: Claim, result: Any) -> Outcome:
         raise steps.unwinding
     if inspect.isgenerator(result) and claim.job.wraps_generator:
         raise Fail("The job is a generator, so calling it did not run its body.")
+    uncommitted.require_commit(claim)
     executing.discard(claim)
     return claim.conclude(Ending.SUCCEEDED, result=_encode(claim, result))
 
@@ -81,11 +82,6 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
         return outcome_of_error(claim, error)
     blamed = steps.step_blamed_for(error)
     return outcome_of_error(claim, error, blamed, is_final=steps.is_settled(error))
-
-
-def require_commit() -> None:
-    """Call this once the job and its wrappers have returned, in its app context."""
-    uncommitted.require_commit("The job")
 
 
 def _encode(claim: Claim, result: Any) -> str | None:

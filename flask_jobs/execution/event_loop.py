@@ -74,7 +74,6 @@ async def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)
-            attempt.require_commit()
         return attempt.succeeded(claim, result)
     except BaseException as error:  # noqa: BLE001  It becomes the attempt's outcome.
         return attempt.failed(claim, error)

@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 
 from flask import current_app, g, has_app_context, has_request_context
 
-from flask_jobs.execution import attempt, uncommitted
+from flask_jobs.execution import attempt
 from flask_jobs.execution.claim import Claim, carried_call, current_claim, executing
 from flask_jobs.log import logger
 from flask_jobs.model.errors import Cancelled
@@ -44,9 +44,7 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
             try:
                 if claim:
                     claim.raise_if_stopped()
-                result = function(*args, **kwargs)
-                uncommitted.require_commit("A function from current_run.carry")
-                return result
+                return function(*args, **kwargs)
             except Cancelled:
                 if claim:
                     claim.has_skipped_work = True

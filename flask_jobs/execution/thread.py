@@ -29,7 +29,6 @@ def _outcome(claim: Claim) -> Outcome:
     try:
         with attempt.begin(claim):
             result = _call_in_wrappers(claim) if claim.client.catalog.wrappers else _call(claim)
-            attempt.require_commit()
         return attempt.succeeded(claim, result)
     except BaseException as error:
         is_main_thread = threading.current_thread() is threading.main_thread()

@@ -104,9 +104,17 @@ def engines_of(app: Flask) -> list["Engine"]:
         with _context_of(app):
             by_key = getattr(extension, "engines", {})
         main_first = sorted(by_key, key=lambda key: key not in (None, "default"))
-        app.extensions["jobs.app_engines"] = [by_key[key] for key in main_first]
+        # A test may have put a connection in an engine's place. Both have `.engine`.
+        app.extensions["jobs.app_engines"] = [by_key[key].engine for key in main_first]
     known = (app.extensions.get(key, ()) for key in ("jobs.app_engines", "jobs.other_engines"))
     return list(dict.fromkeys(chain(*known)))
+
+
+def is_lasting(engine: "Engine") -> bool:
+    """False for a database in memory, of which a crash leaves nothing to be consistent with."""
+    url = engine.url
+    is_memory = url.database in (None, "", ":memory:") or url.query.get("mode") == "memory"
+    return not (url.get_backend_name() == "sqlite" and is_memory)
 
 
 def remember_engine(app: Flask, engine: "Engine") -> None:

@@ -52,13 +52,6 @@ def entries_for(runs: list[RunRecord], after: Sequence[RunRecord]) -> list[Entry
     return [Entry(batch, after) for batch in batches]
 
 
-def is_lasting(engine: sa.Engine) -> bool:
-    """False for a database in memory, of which a crash leaves nothing to be consistent with."""
-    url = engine.url
-    is_memory = url.database in (None, "", ":memory:") or url.query.get("mode") == "memory"
-    return not (url.get_backend_name() == "sqlite" and is_memory)
-
-
 def exists(engine: sa.Engine) -> bool:
     if engine not in _with_table:
         url = engine.url

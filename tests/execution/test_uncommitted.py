@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import flask_sqlalchemy_lite
 import pytest
@@ -10,6 +11,7 @@ from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import current_run
+from flask_jobs.testing import JobTester
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -79,6 +81,7 @@ def in_savepoints_that_are_rolled_back(session):
         (lambda session: (session.add(Row()), session.commit()), "succeeded"),
         (lambda session: (session.add(Row()), session.flush(), session.rollback()), "succeeded"),
         (sql("SELECT 'insert'", "DELETE FROM archive WHERE id = 7"), "succeeded"),
+        (sql("INSERT INTO archive VALUES (1)", "COMMIT"), "succeeded"),
     ],
 )
 def test_only_writes_that_would_be_lost_fail_the_run(db, state_after, work, state):
@@ -111,6 +114,43 @@ def test_a_function_on_another_thread_fails_too(db, state_after):
     assert state_after(work) == "failed"
 
 
+def test_a_function_on_another_thread_may_write_in_the_jobs_transaction(db, state_after):
+    def work():
+        with db.engine.begin() as connection, ThreadPoolExecutor() as pool:
+            pool.submit(current_run.carry(connection.execute), sa.insert(Row)).result()
+
+    assert state_after(work) == "succeeded"
+
+
+@pytest.mark.parametrize("is_a_step", [False, True])
+def test_an_app_context_of_the_jobs_own_does_not_hide_them(shop, db, state_after, is_a_step):
+    def work():
+        with shop.app_context():
+            db.session.add(Row())
+
+    def workflow():
+        current_run.step("archive", work)
+        current_run.wait("a day", "1d")
+
+    assert state_after(workflow if is_a_step else work) == "failed"
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize(("ending", "state"), [("commit", "succeeded"), ("rollback", "failed")])
+def test_the_apps_teardown_may_commit_for_the_job(shop, db, state_after, flushes, ending, state):
+    shop.teardown_appcontext(lambda error: None if error else getattr(db.session, ending)())
+    assert state_after(lambda: (db.session.add(Row()), flushes and db.session.flush())) == state
+    assert db.session.query(Row).count() == (ending == "commit")
+
+
+def test_a_scratch_database_in_memory_needs_no_commit(state_after):
+    with sa.create_engine("sqlite://").connect() as scratch:
+        fill = sql("CREATE TABLE sums (n)", "INSERT INTO sums VALUES (1)")
+        assert (
+            state_after(lambda: current_run.step("sum", lambda: len(fill(scratch)))) == "succeeded"
+        )
+
+
 def test_a_wrapper_may_commit_for_the_job(jobs, db, state_after):
     @jobs.around_run
     def commit():
@@ -138,9 +178,42 @@ def test_a_commit_counts_inside_the_transaction_that_a_test_rolls_back(db, state
         assert state_after(lambda: (session.add(Row()), session.commit())) == "succeeded"
 
 
+@pytest.mark.filterwarnings("ignore:transaction already deassociated")
+def test_the_isolation_of_flask_sqlalchemy_lite_fails_only_a_job_that_forgets(shop, jobs, url):
+    shop.config["SQLALCHEMY_ENGINES"] = {"default": url}
+    db = flask_sqlalchemy_lite.SQLAlchemy(shop)
+    Base.metadata.create_all(db.engine)
+
+    @jobs.job
+    def commits():
+        with db.engine.begin() as connection:
+            connection.execute(sa.insert(Row))
+
+    @jobs.job
+    def forgets():
+        db.session.execute(sa.insert(Row))
+
+    with db.test_isolation(), closing(JobTester(shop)) as tester:
+        commits.enqueue(), forgets.enqueue()
+        states = {run.job: run.state for run in tester.drain()}
+    assert states == {"commits": "succeeded", "forgets": "failed"}
+
+
+def test_a_test_may_put_a_connection_in_the_place_of_the_engine(shop, jobs, db, monkeypatch):
+    with db.engine.connect() as connection, connection.begin(), monkeypatch.context() as patch:
+        patch.setitem(db.engines, None, connection)
+        with closing(JobTester(shop)) as tester:
+            jobs.job(lambda: (db.session.add(Row()), db.session.commit()), name="work").enqueue()
+            assert [run.state for run in tester.drain()] == ["succeeded"]
+
+
 @pytest.mark.parametrize(
     ("statement", "state"),
-    [("TRUNCATE archive", "failed"), ("SELECT * FROM archive FOR UPDATE", "succeeded")],
+    [
+        ("TRUNCATE archive", "failed"),
+        ("SELECT * FROM archive FOR UPDATE", "succeeded"),
+        ("CREATE TEMP TABLE report AS SELECT * FROM archive", "succeeded"),
+    ],
 )
 def test_postgresql_needs_a_commit_for_tables_too(postgres_url, state_after, statement, state):
     engine = sa.create_engine(postgres_url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
