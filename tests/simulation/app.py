@@ -89,6 +89,7 @@ def make_release(number):
     job("line", ordered=True)(work)
     job("fragile", rerun_interrupted=False)(work)
     job("listener", functools.partial(jobs.on, "paid"))(work)
+    job("ledger", functools.partial(jobs.on, "booked"), ordered=True)(work)
     if number == 2:
         job("newer")(work)
 
@@ -121,6 +122,7 @@ def make_release(number):
         if is_strict:
             gathered.results()
         _step("last")
+        _work()
 
     @job("waiter")
     def waiter(*, label, needs=(), awaited=None):

@@ -33,7 +33,10 @@ class Checker:
         self._committed, self._rolled_back = set(), set()
         self._due = {}
         self._paused = {}
+        self._to_cancel = {}
+        """For each thread that is in `cancel_all`, the runs that it began with."""
         self._slots = set()
+        self._failures = Counter()
         self._starts = defaultdict(list)
         self._ever = defaultdict(set)
         """For each run, the stages that it has had."""
@@ -81,6 +84,15 @@ class Checker:
             yield
         finally:
             del self._paused[scope]
+
+    @contextmanager
+    def cancelling_all(self):
+        thread = self._trial.scheduler.current()
+        self._to_cancel[thread] = {run.id for run in self.unfinished()} - self._retried
+        try:
+            yield
+        finally:
+            del self._to_cancel[thread]
 
     # What jobs and receivers see.
 
@@ -188,7 +200,12 @@ class Checker:
             self.require(is_asked, "only a retry by hand revives a run", run.id)
             self._due.pop(keywords(run).get("label"), None)
             self._retried.add(run.id)
+            del self._failures[run.id]
             self.counts["retry"] += 1
+        if run.id in self._to_cancel.get(self._trial.scheduler.current(), ()):
+            self._check_not_freed(old, run)
+        if old.stage == "running" and run.stage in ("later", "failed") and run.error:
+            self._check_attempts(run)
         if run.crashes > old.crashes:
             self.counts["rescue"] += 1
             silence = self._trial.time() - self._heartbeats.get(old.worker, 0)
@@ -196,6 +213,21 @@ class Checker:
             self.require(is_gone, "a run is not taken from a live worker", run.id)
             is_over = run.job != "fragile" or run.stage in ENDED
             self.require(is_over, "rerun_interrupted=False is not run again", run.id)
+
+    def _check_not_freed(self, old, run):
+        others = [*self.stored.children(run.id)]
+        others += filter(None, map(self.stored.runs.get, keywords(run).get("needs", ())))
+        causes = [other.id for other in others if other.finished_at == self._trial.time()]
+        is_freed = old.stage == "blocked" and run.stage == "ready" and run.id not in self._retried
+        self.require(not (is_freed and causes), "cancel_all frees no run", run.id, *causes)
+
+    def _check_attempts(self, run):
+        if run.job in ("flow", "batch") or run.schedule:  # Steps and slots change the count.
+            return
+        self._failures[run.id] += 1
+        is_last = self._failures[run.id] == app.ATTEMPTS
+        if run.stage == "later" or run.error.endswith("Trouble"):
+            self.require(is_last == (run.stage == "failed"), "a run gets its attempts", run.id)
 
     def _check_start(self, old, run):
         now, given, require = self._trial.time(), keywords(run), self.require
@@ -210,7 +242,7 @@ class Checker:
         require(has_code, "a worker takes only runs that its code accepts", run.id)
         for scope, earlier_calls in self._paused.items():
             # A paused listener's earlier events go on.
-            is_exempt = scope == "listener" and given.get("label") in earlier_calls
+            is_exempt = scope in ("listener", "ledger") and given.get("label") in earlier_calls
             is_held = scope in (run.job, run.queue) and not is_exempt
             require(not is_held, "nothing that is paused starts", run.id)
         for needed in given.get("needs", ()):
@@ -224,21 +256,21 @@ class Checker:
         running = [other.id for other in same_key if other.stage == "running"]
         if run.job == "limited":
             self.require(len(running) < app.CONCURRENCY, "concurrency holds", run.id, *running)
-        elif run.job in ("line", "skipper", "queuer"):
+        elif run.job in ("line", "ledger", "skipper", "queuer"):
             self.require(not running, "these go one at a time", run.id, *running)
         elif run.job == "rated":
             self._starts[run.key].append(now)
             recent = [at for at in self._starts[run.key] if at > now - app.RATE_PERIOD]
             self.require(len(recent) <= app.RATE, "the rate holds", run.id)
-        if run.job == "line" and old.claims == 0:
-            passed = [
-                other.id
-                for other in same_key
-                if other.id not in self._retried
-                and not other.finished_at
-                and (other.claims or (other.stage == "ready" and other.run_at < run.run_at))
-            ]
+        if run.job in ("line", "ledger") and old.claims == 0:
+            passed = [other.id for other in same_key if self._is_ahead(other, run)]
             self.require(not passed, "an ordered run passes no other", run.id, *passed)
+
+    def _is_ahead(self, other, run):
+        if other.finished_at or other.id in self._retried:
+            return False
+        is_in_line = other.stage == "ready" or other.event  # An event may be held.
+        return other.claims or (is_in_line and other.run_at < run.run_at)
 
     def _check_deleted(self, run, before, move):
         self.counts["deleted"] += 1
@@ -257,7 +289,9 @@ class Checker:
     def _check_step(self, old, step):
         if step.kind == "gather" and step.state != "preparing":
             self._check_gather(old, step)
-        if old and old.state == "succeeded" and step.kind != "gather":
+        later = self.stored.steps.get((step.run, "last"))
+        is_final = step.kind != "gather" or (later and later.state == "succeeded")
+        if old and old.state == "succeeded" and is_final:
             is_same = (step.state, step.result) == (old.state, old.result)
             self.require(is_same, "a stored step stays", step.run)
         if step.state == "timed out" and (old is None or old.state != step.state):
@@ -284,6 +318,9 @@ class Checker:
         needed = [self.stored.runs.get(needed) for needed in keywords(run).get("needs", ())]
         has_failed = any(other and other.stage in ENDED[1:] for other in needed)
         return run.id in self._retried and run.stage == "blocked" and has_failed
+
+    def has_slot_since(self, moment):
+        return any(slot >= moment for _, slot in self._slots)
 
     def unfinished(self):
         return [run for run in self.stored.runs.values() if not run.finished_at]

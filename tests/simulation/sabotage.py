@@ -3,9 +3,11 @@
 from collections import Counter
 from unittest.mock import patch
 
+from flask_jobs.client import commands
 from flask_jobs.execution import waits as job_waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.schedules import held_events
 from flask_jobs.store import (
     changes,
     claims,
@@ -54,6 +56,16 @@ FAULTS = {
     "children are discarded before their parent": lambda: patch.object(
         pruning, "_IS_GATHERED", "false"
     ),
+    "cancel_all goes oldest first": lambda: patch.object(
+        commands, "_in_order", lambda client, command, ids: sorted(ids)
+    ),
+    "cancel_all takes children before their parent": lambda: patch.object(
+        commands, "_in_order", lambda client, command, ids: sorted(ids, reverse=command == "cancel")
+    ),
+    "an event overtakes those that are held": lambda: patch.object(
+        held_events, "behind_those_held", lambda db, run: run
+    ),
+    "a retry counts a gather again after a later step": _returning(steps, "last_with_effect", 1),
     "nothing wakes a waiting run": _returning(waits, "woken", []),
     "stored steps are not read": _returning(steps, "latest", []),
     "a wait times out without reading the outbox": _returning(job_waits, "_empty_outboxes", None),

@@ -5,8 +5,9 @@ import random
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from flask import Flask
+from flask import Flask, current_app
 
+from flask_jobs.monitoring.health import read_status
 from flask_jobs.store import tables
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
@@ -19,7 +20,8 @@ from tests.simulation.users import MOVES, REACTIONS, User
 
 _MOVES_IN_A_TRIAL = 25
 _TIME_TO_SETTLE = 120
-_FAULTS = ("kill", "freeze", "stop", "deploy", "failed commits", "kills at commits")
+_SUDDEN_FAULTS = ("kill", "freeze", "stop", "deploy", "outage")
+_FAULTS = (*_SUDDEN_FAULTS, "failed commits", "kills at commits")
 
 
 class Plan(NamedTuple):
@@ -38,7 +40,7 @@ class Plan(NamedTuple):
     def draw(cls, random):
         return cls(
             moves=["enqueue", *(move for move in MOVES if random.random() < 0.6)],
-            faults=[fault for fault in _FAULTS if random.random() < 0.3],
+            faults=[fault for fault in _FAULTS if random.random() < 0.25],
             seconds=random.choice([0.1, 2, 8]),
             workers=random.randint(1, 3),
             slow_jobs=random.choice([0, 0.2, 0.7]),
@@ -63,6 +65,7 @@ class Trial:
         self._release = 1
         self._processes = []
         self._numbers = itertools.count(1)
+        self._down_until = 0.0
         self._reactions_left = 2 * _MOVES_IN_A_TRIAL
 
     def time(self):
@@ -110,6 +113,8 @@ class Trial:
             self._start_move(self.random.choice(moves), [run.id, *snapshot.relatives(run)])
 
     def _maybe_fail(self, when):
+        if self.scheduler.now < self._down_until:
+            raise self._world.database.driver_errors[0]("simulated")
         if self.is_settling:
             return
         faults, chance = self.plan.faults, self.random.random()
@@ -129,7 +134,7 @@ class Trial:
     def _use(self):
         plan, random = self.plan, self.random
         weights = [MOVES[move] for move in plan.moves]
-        faults = [fault for fault in plan.faults if fault in _FAULTS[:4]]
+        faults = [fault for fault in plan.faults if fault in _SUDDEN_FAULTS]
         for move in random.choices(plan.moves, weights, k=_MOVES_IN_A_TRIAL):
             self._replace_the_dead()
             self._start_move(move)
@@ -139,12 +144,14 @@ class Trial:
 
     def _settle(self):
         """With no more faults and nothing paused, all work must come to an end."""
-        self._wait(1)
+        self._wait(1 + max(0, self._down_until - self.scheduler.now))
         self.is_settling = True
         self._replace_the_dead()
         while any(not p.is_dead and p.kind == "web" and self._is_busy(p) for p in self._processes):
             self._wait(0.5)
         self._operate(self._lift_pauses)
+        self._see_a_slot_fire()
+        self._operate(lambda jobs: [jobs.schedules.pause(name) for name in ("skipper", "queuer")])
         for _ in range(_TIME_TO_SETTLE):
             self._replace_the_dead()
             self._wait(1)
@@ -153,15 +160,22 @@ class Trial:
                 break
             self._operate(self._answer_endless_waits)
         self._wait(1)  # For the last signals.
+        self._operate(self._check_health)
         was_calm = not self.plan.faults
         self.checker.check_end(self._world.read(snapshot.leftovers), was_calm=was_calm)
         self._wait(0)
 
     def _lift_pauses(self, jobs):
         jobs.queues.resume_all()
-        jobs.schedules.resume("listener")
-        for name in ("skipper", "queuer"):
-            jobs.schedules.pause(name)
+        for name in ("listener", "ledger"):
+            jobs.schedules.resume(name)
+
+    def _see_a_slot_fire(self):
+        began = self.time()
+        while not self.checker.has_slot_since(began):
+            self.checker.require(self.time() < began + _TIME_TO_SETTLE, "schedules go on")
+            self._replace_the_dead()
+            self._wait(0.5)
 
     def _answer_endless_waits(self, jobs):
         """Some runs rightly wait for a person."""
@@ -172,6 +186,11 @@ class Trial:
                 jobs.runs.get(run.id).cancel()
             elif wait and not (wait.until or wait.finished_at or run.id in notified):
                 jobs.runs.get(run.id).notify("go", self.checker.new_label())
+
+    def _check_health(self, jobs):
+        status = read_status(current_app.extensions["jobs"])
+        faults = [problem.fault for problem in status.problems]
+        self.checker.require(status.is_healthy, f"health passes once all is done, not {faults}")
 
     def _operate(self, work):
         web = self._live("web")[-1]
@@ -247,6 +266,11 @@ class Trial:
             self.trace.note(f"{process.name} is told to stop")
             process.is_stopping = True
             process.stop()
+
+    def _outage(self, process):
+        seconds = self.random.choice([0.1, 1, 1.5 * app.LEASE])
+        self.trace.note(f"the database is down for {seconds} s")
+        self._down_until = max(self._down_until, self.scheduler.now + seconds)
 
     def _deploy(self, process):
         """The old release's other workers go on beside the new ones."""

@@ -1,6 +1,6 @@
 """What an app and its operators do, through the public API. Each move has a thread of its own."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -14,22 +14,32 @@ MOVES = {
     "merge": 2,
     "start_flow": 2,
     "start_batch": 3,
-    "emit": 2,
+    "emit": 4,
     "order": 2,
     "notify": 2,
     "end_wait": 1,
     "cancel": 3,
     "retry": 4,
     "discard": 1,
-    "cancel_all": 0.3,
+    "cancel_all": 0.7,
     "retry_all": 0.7,
     "discard_all": 0.3,
-    "pause": 1,
+    "pause": 2,
     "run_now": 0.5,
     "tick": 0.3,
 }
 """How often each is made, in a trial that has it."""
-REACTIONS = ("cancel", "retry", "discard", "notify", "end_wait", "enqueue", "start_batch", "order")
+REACTIONS = (
+    "cancel",
+    "retry",
+    "discard",
+    "notify",
+    "end_wait",
+    "enqueue",
+    "start_batch",
+    "order",
+    "emit",
+)
 """The moves that are also made about a run that has just changed."""
 
 
@@ -58,9 +68,9 @@ class User:
 
     def enqueue_many(self):
         """Enough of one job that a worker claims ahead, or that followers need a fan-out."""
-        needs = self._needs()
+        options = {"after": self._needs(), "when": self._random.choice(["succeeded", "finished"])}
         for _ in range(self._random.randint(3, 6)):
-            self._enqueue("plain", {"after": needs})
+            self._enqueue("plain", options)
 
     def merge(self):
         options = self._random.choice([{"unique": True}, {"debounce": 0.5}])
@@ -82,7 +92,7 @@ class User:
 
     def emit(self):
         label = self._checker.new_label()
-        self._jobs.emit("paid", label=label)
+        self._jobs.emit(self._random.choice(["paid", "booked", "booked"]), label=label)
         self._checker.acknowledged(label)
 
     def order(self):
@@ -129,7 +139,9 @@ class User:
             run.discard()
 
     def cancel_all(self):
-        self._jobs.runs.cancel_all(**self._filters())
+        filters = self._filters()
+        with nullcontext() if filters else self._checker.cancelling_all():
+            self._jobs.runs.cancel_all(**filters)
 
     def retry_all(self):
         self._jobs.runs.retry_all(state=self._random.choice(["failed", "cancelled"]))
@@ -138,26 +150,18 @@ class User:
         self._jobs.runs.discard_all(**self._filters())
 
     def pause(self):
-        jobs = self._jobs
-        scope, pause, resume = self._random.choice(
-            [
-                ("plain", jobs.plain.pause, jobs.plain.resume),
-                ("line", jobs.line.pause, jobs.line.resume),
-                ("mail", lambda: jobs.queues.pause("mail"), lambda: jobs.queues.resume("mail")),
-                (
-                    "listener",
-                    lambda: jobs.schedules.pause("listener"),
-                    lambda: jobs.schedules.resume("listener"),
-                ),
-            ]
-        )
+        scope = self._random.choice(["plain", "line", "mail", "listener", "ledger"])
+        if scope in ("plain", "line"):
+            owner, name = getattr(self._jobs, scope), ()
+        else:
+            owner, name = self._jobs.queues if scope == "mail" else self._jobs.schedules, (scope,)
         if scope in self._trial.pausing:  # Two operators at once would leave it unknown.
             return
         self._trial.pausing.add(scope)
-        pause()
+        owner.pause(*name)
         with self._checker.paused(scope):
-            self._trial.scheduler.sleep(self._random.uniform(0.2, 3))
-        resume()
+            self._trial.scheduler.sleep(self._random.choice([0.05, 0.5, 3]))
+        owner.resume(*name)
         self._trial.pausing.remove(scope)
 
     def run_now(self):
