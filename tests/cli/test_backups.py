@@ -24,7 +24,7 @@ def file(jobs, shop, tmp_path):
 
 def damage(file):
     """Change a value in the table and not in its index, which no ordinary query notices."""
-    file.write_bytes(file.read_bytes().replace(b"repr1defaultready", b"rep?1defaultready", 1))
+    file.write_bytes(file.read_bytes().replace(b"repr1defaultready", b"rep?1defaultready"))
 
 
 def test_a_backup_is_private_and_replaces_the_last_one(jobs, cli, file, tmp_path):

@@ -44,7 +44,7 @@ def test_what_the_commands_print_is_read_back(zone):
         ("Fri 2030-01-31 18:00", "is a Thursday"),
         ("0001-01-01", "is not a time such as"),
         ("9", "not a time of day"),
-        ("2030-02-30", "out of range"),
+        ("2030-02-30", "day .*range"),
         ("2030-01-31 09:00 PST", "is not on PST"),
         ("2030-10-27 02:30", "change at that time"),
     ],
