@@ -223,7 +223,11 @@ def test_unnamed_sql_parameters_are_masked_by_their_columns(jobs, drain, shown, 
 def test_a_log_handler_that_fails_does_not_print_the_error(jobs, shop, drain, capsys, sensitive):
     @jobs.job(attempts=1, sensitive=sensitive)
     def login(password):
-        int(password)
+        try:
+            int(password)
+        except ValueError:
+            shop.logger.exception("No luck.")
+            raise
 
     (closed := io.StringIO()).close()
     shop.logger.addHandler(handler := logging.StreamHandler(closed))
@@ -232,7 +236,7 @@ def test_a_log_handler_that_fails_does_not_print_the_error(jobs, shop, drain, ca
     shop.logger.removeHandler(handler)
 
     printed = capsys.readouterr().err
-    assert printed.count("--- Logging error ---") == 1
+    assert printed.count("--- Logging error ---") == 2
     assert HUSH not in printed
 
 

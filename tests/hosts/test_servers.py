@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
@@ -256,11 +255,28 @@ def test_sigterm_drains_a_server_on_a_second_thread_while_the_main_one_is_busy(p
     assert probe.pids("stop") == [server.pid]
 
 
+def test_gevent_may_patch_after_the_app_has_loaded(probe, serve):
+    """A server that never yields keeps its loop on the stack, where the search would find it."""
+    script = (
+        "import gevent.monkey, socketserver; gevent.monkey.patch_all(); "
+        'sleep = gevent.monkey.get_original("time", "sleep"); '
+        'socketserver.BaseServer.service_actions = lambda _: (sleep(0.2), record("idle")); '
+        "app.run(port={port})"
+    )
+    server = serve(python("werkzeug", script))
+    probe.wait("idle")
+    server.get()
+    server.terminate()
+    assert [start["by"] for start in probe.events("start")] == ["request"]
+    assert probe.pids("stop") == [server.pid]
+    assert "Traceback" not in server.output
+
+
 def test_the_search_for_a_server_ends_in_a_script(probe, spawn):
     script = (
         "from flask_jobs.hosts.servers import polling; polling.PATIENCE = 0.5\n"
         "from app import *\n"
-        "while threading.active_count() > 1: time.sleep(0.01)"
+        "while len(os.listdir('/proc/self/task')) > 1: time.sleep(0.01)"
     )
     assert spawn([sys.executable, "-c", script]).wait() == 0
 
@@ -274,9 +290,9 @@ def test_sigterm_ends_a_script_at_once_even_inside_a_call_that_does_not_return(p
 
 
 def test_no_thread_starts_under_pytest():
-    before = set(threading.enumerate())
+    before = set(os.listdir("/proc/self/task"))
     servers.watch(Flask(__name__), print, print)
-    assert set(threading.enumerate()) <= before
+    assert set(os.listdir("/proc/self/task")) <= before
 
 
 def test_nothing_starts_in_the_live_server_of_pytest_flask(probe, spawn, tmp_path):

@@ -20,7 +20,12 @@ def watch() -> None:
     # A loop that is running already says nothing about this app being ready. And a greenlet cannot
     # see the stacks of other greenlets.
     if not (_find_loop() or greenlets.are_threads()):
-        polling.start_when_found(find_server)
+        polling.start_when_found(_find_unless_patched)
+
+
+def _find_unless_patched() -> Server | None:
+    """If gevent has patched since, a worker would be a greenlet of this thread, and end with it."""
+    return None if greenlets.are_threads() else find_server()
 
 
 def find_server() -> Server | None:
