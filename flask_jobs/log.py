@@ -110,7 +110,11 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
 
     `msg` and `args` are merged only if they must be, because the app's filters may rely on them.
     """
-    line = record.getMessage()
+    try:
+        line = record.getMessage()
+    except Exception:  # Each handler will fail too, and print these two to stderr.
+        record.msg, record.args = _masked_part(masker, "", "", (record.msg, record.args))
+        raise
     if (masked_line := masker(line)) != line:
         masked = partial(_masked_part, masker, line, masked_line)
         record.args = masked(record.args) if record.args else record.args

@@ -10,6 +10,7 @@ on the stack, as loguru's `InterceptHandler` does, meets no frame of ours.
 """
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from logging.handlers import QueueHandler, QueueListener
@@ -28,6 +29,23 @@ def watch_filters(watcher: Callable[[logging.Filterer, logging.LogRecord, Verdic
         return verdict
 
     logging.Filterer.filter = filter  # type: ignore[assignment,method-assign]
+
+
+def report_errors_alone(handler: logging.Handler, applies: Callable[[], bool]) -> None:
+    """Keep this one handler, if it fails, from printing the exception that its caller is handling.
+
+    Python chains that exception to the handler's own, and prints both to stderr. Only `handleError`
+    comes in between, and it is there for handlers to override.
+    """
+    if "handleError" in vars(handler):
+        return
+
+    def handle_error(record: logging.LogRecord) -> None:
+        if applies() and (error := sys.exception()):
+            error.__cause__ = error.__context__ = None
+        type(handler).handleError(handler, record)
+
+    handler.handleError = handle_error  # type: ignore[method-assign]
 
 
 def handlers_behind(handler: QueueHandler) -> Iterator[logging.Handler]:

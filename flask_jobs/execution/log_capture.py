@@ -3,11 +3,12 @@
 import copy
 import functools
 import logging
+import sys
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from flask_jobs.client.details import LOG
-from flask_jobs.compat.logging_hook import Verdict, watch_filters
+from flask_jobs.compat.logging_hook import Verdict, report_errors_alone, watch_filters
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.execution.log_filters import Verdicts
 from flask_jobs.log import handlers_of, mask_record
@@ -29,6 +30,8 @@ def _after_filters(filterer: logging.Filterer, record: logging.LogRecord, verdic
     claim = current_claim.get()
     if not claim or _is_ours(record):
         return
+    if isinstance(filterer, logging.Handler) and sys.exception():  # Its text may hold a secret.
+        report_errors_alone(filterer, applies=lambda: current_claim.get() is not None)
     with suppress(Exception):  # A record that cannot be formatted is reported by logging.
         if isinstance(filterer, logging.Logger) and verdict:
             record = verdict if isinstance(verdict, logging.LogRecord) else record

@@ -240,6 +240,21 @@ def test_a_log_handler_that_fails_does_not_print_the_error(jobs, shop, drain, ca
     assert HUSH not in printed
 
 
+def test_a_line_that_cannot_be_formatted_is_reported_with_masks(jobs, drain, capsys):
+    logger = logging.Logger("shop")  # With no parent, since pytest's handler would raise the error.
+    logger.addHandler(logging.StreamHandler())
+
+    @jobs.job
+    def login(password):
+        logger.error("No luck with ", password)
+
+    login.enqueue(HUSH)
+    drain()
+    printed = capsys.readouterr().err
+    assert f"Arguments: ('{MASK}',)" in printed
+    assert HUSH not in printed
+
+
 def test_a_secret_that_a_child_returns_is_masked_in_its_parent(jobs, drain, shown):
     login = jobs.job(lambda: {"access_token": HUSH}, name="login")
 
