@@ -46,7 +46,7 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
 
 
 def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
-    """`given`, with each part that is still as and where it was `shown` replaced by the `real` one.
+    """`given`, with each part that is still as it was `shown` replaced by the `real` one.
 
     A hidden value never moves, since under another name or position it might not be masked.
     """
@@ -64,14 +64,28 @@ def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
             for name, item in given.items()
         }
     if isinstance(given, list) and isinstance(shown, list):
-        is_in_place = is_in_place and len(given) == len(shown)
-        kept = list(map(_is_same, given, shown))
-        # Where several have changed they may have been reordered, and must not swap secrets.
-        return [
-            _restored(*item, is_in_place=is_in_place and (is_kept or kept.count(False) == 1))
-            for is_kept, *item in zip(kept, given, shown, in_order(real), strict=False)
-        ] + given[len(shown) :]
+        return _restored_items(given, shown, in_order(real), is_in_place=is_in_place)
     return given
+
+
+def _restored_items(
+    given: list[Any], shown: list[Any], real: list[Any], *, is_in_place: bool
+) -> list[Any]:
+    is_in_place = is_in_place and len(given) == len(shown)
+    kept = list(map(_is_same, given, shown))
+    # An item with no mask, such as a date, keeps its type when the operator deletes one before it.
+    movable = {repr(s): r for s, r in zip(shown, real, strict=True) if not _has_mask(s)}
+    items = []
+    for n, item in enumerate(given):
+        is_kept = n < len(shown) and kept[n]
+        if not is_kept and repr(item) in movable:
+            item = movable[repr(item)]
+        elif n < len(shown):
+            # Where several have changed they may have been reordered, and must not swap secrets.
+            stays = is_in_place and (is_kept or kept.count(False) == 1)
+            item = _restored(item, shown[n], real[n], is_in_place=stays)
+        items.append(item)
+    return items
 
 
 def _is_same(one: Any, other: Any) -> bool:

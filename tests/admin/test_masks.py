@@ -68,6 +68,8 @@ def test_a_waiting_run_has_a_page_when_an_ordinary_word_was_encrypted(admin, wor
     ("typed", "job", "saved"),
     [
         (["2030-01-01", "(3 bytes)", 1, 2], "echo", [DAY, b"abc", 1, 2]),
+        (["(3 bytes)", 1], "echo", [b"abc", 1]),
+        ([1, "(3 bytes)", "2030-01-01"], "echo", [1, b"abc", DAY]),
         (["2030-01-01", "(3 bytes)", 2], "other", [DAY, b"abc", 2]),
     ],
 )
@@ -79,9 +81,9 @@ def test_untouched_arguments_keep_their_types(admin, jobs, typed, job, saved):
     assert jobs.schedules.get("daily").args == saved
 
 
-def test_an_argument_that_has_moved_is_read_as_typed(admin, jobs):
+def test_a_date_stays_one_when_the_item_before_it_is_deleted(admin, jobs):
     @jobs.job
-    def close(days: list[date]): ...
+    def close(days): ...
 
     jobs.schedules.save("daily", job=close, every="1d", args=[[date(2029, 1, 1), DAY]])
     admin.press(admin.open("/schedules/daily"), "Save changes", args='[["2030-01-01"]]')
