@@ -290,9 +290,9 @@ def test_sigterm_ends_a_script_at_once_even_inside_a_call_that_does_not_return(p
 
 
 def test_no_thread_starts_under_pytest():
-    before = set(os.listdir("/proc/self/task"))
+    before = set(Path("/proc/self/task").iterdir())
     servers.watch(Flask(__name__), print, print)
-    assert set(os.listdir("/proc/self/task")) <= before
+    assert set(Path("/proc/self/task").iterdir()) <= before
 
 
 def test_nothing_starts_in_the_live_server_of_pytest_flask(probe, spawn, tmp_path):
