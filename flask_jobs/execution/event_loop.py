@@ -114,9 +114,7 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     claim.on_stop, claim.on_cancelled = cancel, note_cancelled
     try:
         claim.raise_if_stopped()
-        result = await _with_our_exception(coroutine, claim)
-        task_sessions.raise_if_refused(claim)
-        return result
+        return await _with_our_exception(coroutine, claim)
     finally:
         claim.on_stop = None
         coroutine.close()

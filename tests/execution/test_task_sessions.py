@@ -1,8 +1,7 @@
-"""No async run commits or discards another's writes without a failure that says so."""
+"""No async run can commit or discard another's writes through a session of the thread."""
 
 import asyncio
-import contextvars
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +9,11 @@ from flask import g
 from sqlalchemy import create_engine, insert, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, scoped_session, sessionmaker
 
-from flask_jobs import job_finished
+from flask_jobs import Fail, job_finished
 
 pytestmark = pytest.mark.sqlite_only
 
-REFUSAL = "have shared a SQLAlchemy session"
+REFUSAL = "cannot use a scoped_session that goes by the thread"
 
 
 class Base(DeclarativeBase):
@@ -39,13 +38,6 @@ def engine(tmp_path):
 def sessions(engine):
     """One that goes by the thread."""
     return scoped_session(sessionmaker(engine))
-
-
-@pytest.fixture
-def one_thread():
-    """Like `asyncio.to_thread`, when it gives every call to the same thread."""
-    with ThreadPoolExecutor(1) as pool:
-        yield lambda *call: asyncio.wrap_future(pool.submit(contextvars.copy_context().run, *call))
 
 
 def stored(engine):
@@ -84,68 +76,67 @@ def overlap(jobs, start_worker):
 
 
 USES = {
-    "add": lambda sessions: sessions.add(Order(name="inner")),
-    "execute": lambda sessions: sessions.execute(insert(Order).values(name="inner")),
-    "bulk insert": lambda sessions: sessions.bulk_insert_mappings(Order, [{"name": "inner"}]),
+    "add": lambda sessions: sessions.add(Order(name="placed")),
+    "add to its session": lambda sessions: sessions().add(Order(name="placed")),
+    "execute": lambda sessions: sessions.execute(insert(Order).values(name="placed")),
+    "bulk insert": lambda sessions: sessions.bulk_insert_mappings(Order, [{"name": "placed"}]),
     "connection": lambda sessions: sessions.connection().execute(select(Order)),
-    "flush": lambda sessions: sessions.flush(),
-    "commit": lambda sessions: sessions.commit(),
+    "read": lambda sessions: sessions.get(Order, 1),
+    "begin": lambda sessions: sessions.begin(),
 }
 
 
 @pytest.mark.parametrize("use", USES)
-def test_runs_that_use_one_session_both_fail_and_commit_nothing(engine, sessions, overlap, use):
-    async def outer(pause):
-        sessions.add(Order(name="outer"))
-        await pause()
-        sessions.commit()
+def test_each_use_is_refused_even_with_no_other_run_about(jobs, drain, engine, sessions, use):
+    @jobs.job
+    async def save():
+        with suppress(Fail):
+            USES[use](sessions)
+        USES[use](sessions)
 
-    for run in overlap(outer, lambda: USES[use](sessions)):
-        assert (run.state, run.attempts) == ("failed", 1)
+    runs = save.enqueue_many([(), ()])
+    drain()
+    for run in runs:
+        assert (run.refresh().state, run.attempts) == ("failed", 1)
         assert REFUSAL in run.error
     assert stored(engine) == []
 
 
-@pytest.mark.parametrize("discard", ["rollback", "remove"])
-def test_a_run_whose_writes_another_discards_cannot_commit_the_rest(
-    engine, sessions, overlap, discard
-):
-    async def outer(pause):
-        sessions.add(Order(name="first half"))
-        await pause()
-        sessions.add(Order(name="second half"))
+def test_a_scope_that_a_later_job_makes_is_refused_too(jobs, drain, engine, sessions):
+    @jobs.job
+    async def first():
+        with sessions.session_factory.begin() as session:
+            session.add(Order(name="first"))
+
+    @jobs.job
+    async def later():
+        scoped_session(sessions.session_factory).add(Order(name="later"))
+
+    first.enqueue()
+    run = later.enqueue()
+    drain()
+    assert REFUSAL in run.refresh().error
+    assert stored(engine) == ["first"]
+
+
+def test_it_may_be_used_on_a_thread_or_in_an_isolated_job(jobs, drain, engine, sessions):
+    def save(name):
+        sessions.add(Order(name=name))
         sessions.commit()
 
-    run, _ = overlap(outer, getattr(sessions, discard))
-    assert REFUSAL in run.error
-    assert stored(engine) == []
+    @jobs.job
+    async def passes_it_on():
+        await asyncio.to_thread(save, "to_thread")
 
+    @jobs.job(isolated=True)
+    async def isolated():
+        save("isolated")
 
-def test_it_fails_even_if_it_never_uses_the_session_again(shop, sessions, overlap):
-    remove_at_teardown(shop, sessions)
-
-    async def outer(pause):
-        with sessions.begin():
-            sessions.add(Order(name="outer"))
-            await pause()
-
-    run, bystander = overlap(outer, lambda: None)
-    assert REFUSAL in run.error
-    assert bystander.state == "succeeded"
-
-
-def test_a_run_whose_objects_another_detaches_fails(shop, sessions, overlap):
-    remove_at_teardown(shop, sessions)
-
-    async def outer(pause):
-        sessions.add(order := Order(name="placed"))
-        sessions.commit()
-        await pause()
-        order.name = "paid"
-        sessions.commit()
-
-    run, _ = overlap(outer, lambda: None)
-    assert REFUSAL in run.error
+    jobs.job(save).enqueue("plain")
+    passes_it_on.enqueue()
+    isolated.enqueue()
+    drain()
+    assert stored(engine) == ["isolated", "plain", "to_thread"]
 
 
 def test_a_session_that_goes_by_the_app_context_is_each_runs_own(shop, engine, overlap):
@@ -162,65 +153,18 @@ def test_a_session_that_goes_by_the_app_context_is_each_runs_own(shop, engine, o
     assert stored(engine) == ["outer"]
 
 
-@pytest.mark.parametrize("use", ["add", "execute"])
-def test_what_an_earlier_run_left_uncommitted_is_not_committed(jobs, drain, engine, sessions, use):
-    @jobs.job(attempts=1)
-    async def gives_up():
-        sessions.add(Order(name="half done"))
-        sessions.flush()
-        raise ConnectionError
-
-    @jobs.job
-    async def saves():
-        USES[use](sessions)
-        sessions.commit()
-
-    gives_up.enqueue()
-    run = saves.enqueue()
-    drain()
-    assert (run.refresh().error, stored(engine)) == (None, ["inner"])
-
-
-def test_runs_may_take_turns_on_a_thread_but_not_leave_a_transaction_to_each_other(
-    jobs, start_worker, engine, sessions, one_thread
+def test_a_receiver_is_refused_since_a_runs_teardown_would_discard_its_writes(
+    jobs, shop, drain, engine, sessions, caplog
 ):
-    def save(name):
-        sessions.add(Order(name=name))
-        sessions.commit()
-
-    @jobs.job
-    async def inner(name):
-        await one_thread(save, name)
-
-    @jobs.job
-    async def outer():
-        await one_thread(save, "outer")
-        in_turn = await (await inner.enqueue_async("in turn")).wait_async()
-        await one_thread(sessions.add, Order(name="uncommitted"))
-        refused = await (await inner.enqueue_async("refused")).wait_async()
-        errors.extend([in_turn.error, refused.error])
-
-    errors, run = [], outer.enqueue()
-    start_worker()
-    assert REFUSAL in run.wait(30).error
-    assert errors == [None, run.error]
-    assert stored(engine) == ["in turn", "outer"]
-
-
-def test_a_receiver_cannot_commit_a_runs_writes(shop, engine, sessions, overlap):
-    tried = []
-
     async def receive(app, run):
-        tried.append(run)
+        sessions.add(Order(name="received"))
         sessions.commit()
 
-    async def outer(pause):
-        sessions.add(Order(name="outer"))
-        await pause()
-        while not tried:
-            await asyncio.sleep(0.01)
+    @jobs.job
+    async def idle(): ...
 
     with job_finished.connected_to(receive, shop):
-        run, _ = overlap(outer, lambda: None)
-    assert REFUSAL in run.error
+        idle.enqueue()
+        drain()
+    assert REFUSAL in caplog.text
     assert stored(engine) == []
