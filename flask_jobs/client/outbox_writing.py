@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
+from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError
 
 from flask_jobs.client import outbox
 from flask_jobs.client.app_transaction import AppTransaction
 from flask_jobs.client.client import Client
+from flask_jobs.log import logger
 from flask_jobs.store import outbox as table
-from flask_jobs.store.location import remember_engine
+from flask_jobs.store.location import engines_of, remember_engine
 from flask_jobs.store.outbox import Entry
 
 
@@ -25,7 +27,7 @@ def write(
     connection, engine = transaction.connection, transaction.connection.engine
     uses_outbox = bool(entries) and outbox.is_needed(client, engine)
     if uses_outbox:
-        remember_engine(client.app, engine)
+        _look_after(client, engine)
         table.ensure_table(connection, may_create=client.settings.auto_migrate)
         try:
             for entry in entries:
@@ -43,3 +45,14 @@ def write(
         on_moved()
 
     transaction.on_commit(committed)
+
+
+def _look_after(client: Client, engine: Engine) -> None:
+    """Only this process can learn of an engine in this way, so a crash would leave rows behind."""
+    if all(known.url != engine.url for known in engines_of(client.app)):
+        logger.warning(
+            "Workers do not know the outbox in %s, so a crash just after a commit would leave its "
+            "runs there. Call jobs.use_outbox(engine) where you make that engine.",
+            table.label_of(engine),
+        )
+    remember_engine(client.app, engine)

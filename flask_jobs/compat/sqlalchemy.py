@@ -21,6 +21,7 @@ def is_autocommit(connection: "Connection") -> bool:
     if getattr(driver, "autocommit", None) is True:
         return True
     if connection.dialect.name == "sqlite":  # An app may turn the driver's BEGIN off, and send it.
+        driver = connection.connection.driver_connection  # With aiosqlite, the other is an adapter.
         return driver.isolation_level is None and not driver.in_transaction
     with suppress(AttributeError, NotImplementedError):  # It is from 2.0.43, for most drivers.
         return connection.dialect.detect_autocommit_setting(driver)

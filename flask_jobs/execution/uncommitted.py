@@ -157,10 +157,8 @@ def _is_write(dialect: str, cursor: Any, statement: str) -> bool:
 
 def _needs_commit(connection: Any) -> bool:
     """A database in memory keeps nothing anyway, unless it stands in for the app's in a test."""
-    engine = connection.engine
-    return (is_lasting(engine) or engine in engines_of(current_app)) and not is_autocommit(
-        connection
-    )
+    matters = is_lasting(connection.engine) or connection.engine in engines_of(current_app)
+    return matters and not is_autocommit(connection)
 
 
 def _on_savepoint(connection: Any, *_: Any) -> None:

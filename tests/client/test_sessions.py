@@ -17,9 +17,10 @@ from tests.support.services import PostgreSQL
 
 
 @pytest.fixture(params=["the jobs database", "another database"])
-def engine(request, shop, database_url, tmp_path):
+def engine(request, jobs, shop, database_url, tmp_path):
     url = database_url if request.param == "the jobs database" else f"sqlite:///{tmp_path}/app.db"
     engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    jobs.use_outbox(engine)
     with engine.begin() as connection:
         connection.exec_driver_sql("CREATE TABLE orders (id integer)")
     yield engine
@@ -150,6 +151,20 @@ def test_the_very_first_enqueue_does_not_wait_for_its_own_callers_lock(jobs, eng
         session.execute(sa.text("INSERT INTO orders VALUES (1)"))
         jobs.job(repr).using(session=session).enqueue(1)
     assert stored(jobs) == [1]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("is_registered", [True, False])
+def test_an_engine_that_workers_do_not_know_is_warned_of(
+    jobs, shop, tmp_path, caplog, is_registered
+):
+    engine, echo = sa.create_engine(f"sqlite:///{tmp_path}/plain.db"), jobs.job(repr)
+    if is_registered:
+        jobs.use_outbox(engine)
+    for number in (1, 2):
+        with Session(engine.execution_options(logging_token="x")) as session, session.begin():
+            echo.using(session=session).enqueue(number)
+    assert (stored(jobs), caplog.text.count("use_outbox(engine)")) == ([1, 2], not is_registered)
 
 
 def test_something_else_than_a_session_is_refused(jobs, shop):

@@ -8,6 +8,7 @@ import flask_sqlalchemy_lite
 import pytest
 import sqlalchemy as sa
 from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import current_run
@@ -104,6 +105,23 @@ def test_an_async_job_fails_too(db, state_after):
         db.session.add(Row())
 
     assert state_after(work) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("level", "state"), [("SERIALIZABLE", "failed"), ("AUTOCOMMIT", "succeeded")]
+)
+def test_an_async_session_needs_a_commit_unless_it_autocommits(db, url, state_after, level, state):
+    engine = create_async_engine(url.replace(":", "+aiosqlite:", 1), isolation_level=level)
+    session = AsyncSession(engine)
+
+    async def work():
+        await session.execute(sa.insert(Row))
+
+    try:
+        assert state_after(work) == state
+    finally:
+        asyncio.run(session.close())
+        asyncio.run(engine.dispose())
 
 
 def test_a_function_on_another_thread_fails_too(db, state_after):
