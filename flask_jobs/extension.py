@@ -26,7 +26,6 @@ from flask_jobs.hosts.middleware import JobsMiddleware
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import Mode, Settings
 from flask_jobs.registry.hooks import Hook, as_enqueue_hook, as_wrapper
-from flask_jobs.registry.skipped_decorators import refuse_any_above
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.startup_check import refuse_ciphertext
@@ -88,9 +87,11 @@ class JobScheduler(Decorators):
         `True` lets in, and "read" lets in to look only. A response is returned as it is, and
         anything else is a 403. With several guards, each of them must let in.
         """
-        returned: F = refuse_any_above(guard)
-        self._registry.add_hook(Hook("admin_guard", guard))
-        return returned
+        from flask_jobs.admin.auth import refuse_everyone
+
+        is_wrapped = self._registry.skipped_decorators.is_guard_wrapped(guard)
+        self._registry.add_hook(Hook("admin_guard", refuse_everyone if is_wrapped else guard))
+        return guard
 
     @property
     def runs(self) -> Runs:

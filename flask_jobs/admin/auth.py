@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from enum import Enum, auto
+from typing import NoReturn
 
 from flask import current_app, request
 from werkzeug import Response
@@ -74,6 +75,12 @@ def is_visiting() -> bool:
     """Whether this browser came in by an admin link."""
     cookie = request.cookies.get(VISIT_COOKIE)
     return bool(cookie and tokens.is_visit(requests.current_client(), cookie))
+
+
+def refuse_everyone() -> NoReturn:
+    """Takes the place of a guard whose wrapper would be skipped."""
+    text = "A decorator is above @jobs.admin_guard, where it has no effect. Put it beneath."
+    raise NotAnOperator(text, is_guarded=True)
 
 
 def _verdict(guards: list[Guard]) -> object:

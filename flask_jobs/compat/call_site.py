@@ -1,7 +1,8 @@
 """Where in the app's code one of our decorators is being applied.
 
 Python gives a decorator nothing but the function. Only the call stack shows whether an app factory
-has reached the same line again, and whether another decorator will wrap what ours returns.
+has reached the same line again, for which app, and whether another decorator will wrap
+what ours returns.
 """
 
 import inspect
@@ -9,7 +10,9 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from flask_jobs.compat import stack
+from flask import Flask
+
+from flask_jobs.compat import source, stack
 
 MODULE = "<module>"
 
@@ -19,6 +22,21 @@ class Line(NamedTuple):
     function: str
     """`MODULE` outside any function."""
     number: int
+
+
+class CallSite(NamedTuple):
+    """The calls that led here, outermost first, and the line that each has reached."""
+
+    calls: tuple[FrameType, ...]
+    lines: tuple[Line, ...]
+
+    def functions_with(self, app: Flask) -> list[int]:
+        """The depths of the functions that have this app in a variable."""
+        return [depth for depth, call in enumerate(self.calls) if app in _apps_in(call)]
+
+    def nearest_apps(self) -> list[Flask]:
+        """The apps in the variables of the innermost function that has any."""
+        return next(filter(None, map(_apps_in, reversed(self.calls))), [])
 
 
 class Decorated(NamedTuple):
@@ -34,10 +52,16 @@ class Decorated(NamedTuple):
         return self.frame.f_locals.get(self.name)
 
 
-def lines() -> tuple[Line, ...]:
-    """The lines that led to this call, outermost first."""
-    found = [Line(f.f_code.co_filename, f.f_code.co_qualname, f.f_lineno) for f in _frames()]
-    return tuple(reversed(found))
+def here() -> CallSite:
+    calls = tuple(_frames())[::-1]
+    lines = (Line(f.f_code.co_filename, f.f_code.co_qualname, f.f_lineno) for f in calls)
+    return CallSite(calls, tuple(lines))
+
+
+def may_be_an_argument() -> bool:
+    """Whether the app's call of us is written as `wrapper(ours(...))`, or has no source to read."""
+    written = source.call_at(next(_frames()))
+    return written is None or written.is_argument
 
 
 def decorated(function: Any) -> Decorated | None:
@@ -51,6 +75,12 @@ def decorated(function: Any) -> Decorated | None:
                 name = code.co_name.removeprefix("<generic parameters of ").removesuffix(">")
                 return Decorated(name, place, frame.f_lineno == code.co_firstlineno, frame)
     return None
+
+
+def _apps_in(frame: FrameType) -> list[Flask]:
+    values = () if frame.f_code.co_name == MODULE else frame.f_locals.values()
+    # Not `isinstance`, which would have a proxy such as `current_app` look for its object.
+    return [value for value in values if issubclass(type(value), Flask)]
 
 
 def _is_at(frame: FrameType, code: CodeType) -> bool:

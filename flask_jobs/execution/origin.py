@@ -16,7 +16,7 @@ import click
 from flask import Flask
 from flask.cli import ScriptInfo, find_app_by_string
 
-from flask_jobs.compat import loaded, running_code
+from flask_jobs.compat import factory_call, loaded, running_code
 
 HINT = "Set JOBS_APP as you would `flask --app`, such as 'shop:create_app()'."
 _SCRIPT_NAMES = ("__main__", "__mp_main__", "uwsgi_file_", "_mod_wsgi_")
@@ -45,12 +45,16 @@ class _Origin(NamedTuple):
 
     callers: list[tuple[str, str]]
     flask_command: ScriptInfo | None
+    gunicorn_target: str
+    call: factory_call.FactoryCall | None
 
 
 def remember(app: Flask) -> None:
     context = click.get_current_context(silent=True)
     command = context.find_object(ScriptInfo) if context else None
-    app.extensions["jobs.origin"] = _Origin(running_code.callers(), command)
+    app.extensions["jobs.origin"] = _Origin(
+        running_code.callers(), command, factory_call.gunicorn_target(), factory_call.find(app)
+    )
 
 
 def find_address(app: Flask, setting: str | None, job_module: str) -> Address | None:
@@ -61,6 +65,7 @@ def find_address(app: Flask, setting: str | None, job_module: str) -> Address | 
         _from_variable(app, origin, job_module)
         or _from_flask_command(app, origin)
         or _from_server_command(origin)
+        or _from_call(origin)
     )
 
 
@@ -90,13 +95,19 @@ def _from_flask_command(app: Flask, origin: _Origin) -> Address | None:
 def _from_server_command(origin: _Origin) -> Address | None:
     """A factory that the server was told to call, and that did set up this app."""
     uwsgi_options = loaded.attribute("uwsgi", "opt") or {}
-    for argument in [*sys.argv[1:], os.fsdecode(uwsgi_options.get("module", ""))]:
+    uwsgi_target = os.fsdecode(uwsgi_options.get("module", ""))
+    for argument in [origin.gunicorn_target, uwsgi_target, *sys.argv[1:]]:
         if target := _SERVER_TARGET.fullmatch(argument):
             factory = loaded.attribute(target["module"], target["name"])
             defined_as = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
             if defined_as in origin.callers:
                 return Address(target["call"], target["module"])
     return None
+
+
+def _from_call(origin: _Origin) -> Address | None:
+    call = origin.call
+    return _in_module(call.module, call.expression) if call and call.has_returned() else None
 
 
 def _in_module(module: str, expression: str) -> Address | None:

@@ -1,22 +1,24 @@
 """Keeps what was declared on a `JobScheduler`, and works out what of it each app gets.
 
 All apps share each job and hook, until an app factory declares it again. The app that it was first
-declared for then keeps its own, and the others get the new one.
+declared for then keeps its own, and the others get the new one. A factory's guard is never shared.
 """
 
-import weakref
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary, WeakSet
 
 from flask import Flask
 
-from flask_jobs.compat.call_site import MODULE, Line
+from flask_jobs.compat.call_site import MODULE, CallSite, Line
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.hooks import Hook
 
 Lines = tuple[Line, ...]
 
+# An app holds these itself, since they may keep it alive.
 _REPLACED = "jobs.replaced"
-"""An app holds its replaced entries itself, since their closures may keep it alive."""
+_CALLS = "jobs.calls"
+"""The calls that declared something for the app and then went on to `init_app`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -28,9 +30,23 @@ class Entry:
     """The call stack at the time."""
     route: Lines
     """The end of `lines` that is the same each time that a factory declares it."""
+    order: int
+    apps_before: int
     app: int
     """The number of the app that it was declared for."""
-    order: int
+    only_for: WeakSet[Flask] | None = None
+
+    @property
+    def precedes_its_app(self) -> bool:
+        return self.app > self.apps_before
+
+    def belongs_to(self, app: Flask, number: int) -> bool:
+        return self.app == number if self.only_for is None else app in self.only_for
+
+    def confine_guard(self, apps: list[Flask]) -> None:
+        """A guard that one app has for debugging must not open the pages of another."""
+        if apps and isinstance(self.value, Hook) and self.value.kind == "admin_guard":
+            self.only_for = WeakSet(apps)
 
     def replaces(self, other: "Entry") -> bool:
         new, old, for_another_app = self.value, other.value, self.app != other.app
@@ -44,48 +60,63 @@ class Entry:
 class Entries:
     def __init__(self) -> None:
         self.shared: list[Entry] = []
-        self.apps: weakref.WeakKeyDictionary[Flask, int] = weakref.WeakKeyDictionary()
-        self.count = 0
-        """How many were ever added."""
+        self.apps: WeakKeyDictionary[Flask, int] = WeakKeyDictionary()
+        self.version = 0
+        """Goes up whenever an app may get something else."""
         self._last_app = 0
         self._last_init: Lines = ()
-        self._routes_before_init: set[Lines] = set()
 
     def of(self, app: Flask) -> list[Definition | Hook]:
         """What this app gets, in the order of declaration."""
         shared, own = self.shared, app.extensions[_REPLACED]
         found = {*own, *(entry for entry in shared if not any(map(entry.replaces, own)))}
-        return [entry.value for entry in sorted(found, key=lambda entry: entry.order)]
+        in_order = sorted(found, key=lambda entry: entry.order)
+        return [e.value for e in in_order if e.only_for is None or app in e.only_for]
 
-    def draft(self, value: Definition | Hook, lines: Lines) -> Entry:
-        """An entry is for the latest app, unless its route is known to come before `init_app`."""
-        for start in range(len(lines)):
-            if lines[start:] in self._routes_before_init:
-                return Entry(value, lines, lines[start:], self._last_app + 1, self.count)
+    def draft(self, value: Definition | Hook, site: CallSite) -> Entry:
+        """An entry is for the latest app, unless a new call repeats what led up to that app."""
+        lines, latest = site.lines, self._last_app
         route = _apart_from(self._last_init, lines)
         # An import is not repeated. A function may be, by other callers, as a test's fixture is.
         route = route if route[0].function == MODULE else route[-1:]
-        return Entry(value, lines, route, self._last_app, self.count)
+        new = Entry(value, lines, route, self.version, latest, latest)
+        new.confine_guard(site.nearest_apps() if isinstance(value, Hook) else [])
+        for old in self.shared:
+            if old.precedes_its_app and lines[-len(old.route) :] == old.route:
+                call = site.calls[-len(old.route)]
+                is_same_call = any(call in app.extensions[_CALLS] for app in list(self.apps))
+                new.route = old.route
+                new.app = latest + 1 if old.app >= latest and not is_same_call else latest
+        return new
 
     def add(self, new: Entry) -> None:
         replaced = list(filter(new.replaces, self.shared))
         for app, number in list(self.apps.items()) if replaced else ():
             if number != new.app:
-                app.extensions[_REPLACED] += [entry for entry in replaced if entry.app == number]
+                app.extensions[_REPLACED] += [e for e in replaced if e.belongs_to(app, number)]
         # A new list, since a worker's thread may be reading the old one.
         self.shared = [*(entry for entry in self.shared if entry not in replaced), new]
-        self.count += 1
+        self.version += 1
 
-    def add_app(self, app: Flask, lines: Lines) -> None:
-        """It gets what was declared before any app, or above the line that calls `init_app`."""
-        for entry in self.shared:
-            is_open = entry.app == self._last_app and entry.route not in self._routes_before_init
-            if is_open and (entry.app == 0 or _is_above(entry.lines, lines)):
-                entry.app, entry.route = entry.app + 1, _apart_from(lines, entry.lines)
-                self._routes_before_init.add(entry.route)
-        app.extensions[_REPLACED] = []
-        self.apps[app] = self._last_app = self._last_app + 1
-        self._last_init = lines
+    def add_app(self, app: Flask, site: CallSite) -> None:
+        """It gets what was declared before any app, and what its factory has just declared."""
+        number = self._last_app + 1
+        factories = {*site.functions_with(app), len(site.lines) - 1}
+        app.extensions[_REPLACED], app.extensions[_CALLS] = [], set()
+        for entry in [entry for entry in self.shared if entry.apps_before == self._last_app]:
+            route = _apart_from(site.lines, entry.lines)
+            depth = len(entry.lines) - len(route)
+            is_above = _is_above(route[0], site.lines[depth])
+            if is_above and depth in factories:
+                entry.confine_guard([app] if route[0].function != MODULE else [])
+            elif number > 1 and not entry.precedes_its_app:
+                continue
+            entry.app, entry.route = number, route
+            if is_above:
+                app.extensions[_CALLS].add(site.calls[depth])
+        self.apps[app] = self._last_app = number
+        self._last_init = site.lines
+        self.version += 1
 
 
 def _apart_from(other: Lines, lines: Lines) -> Lines:
@@ -94,8 +125,5 @@ def _apart_from(other: Lines, lines: Lines) -> Lines:
     return lines[next((n for n, (ours, theirs) in pairs if ours != theirs), 0) :]
 
 
-def _is_above(lines: Lines, init: Lines) -> bool:
-    """Whether `lines` go through the function that calls `init_app`, at an earlier line."""
-    fork = _apart_from(init, lines)[0]
-    is_same_function = (fork.file, fork.function) == (init[-1].file, init[-1].function)
-    return is_same_function and fork.number < init[-1].number
+def _is_above(line: Line, other: Line) -> bool:
+    return (line.file, line.function) == (other.file, other.function) and line.number < other.number

@@ -29,8 +29,7 @@ class Registry:
 
     @property
     def version(self) -> int:
-        """Goes up with every declaration."""
-        return self.entries.count
+        return self.entries.version
 
     @property
     def apps(self) -> list[Flask]:
@@ -42,21 +41,21 @@ class Registry:
         return merge(entry.value for entry in self.entries.shared)
 
     def add_app(self, app: Flask) -> None:
-        self.entries.add_app(app, call_site.lines())
+        self.entries.add_app(app, call_site.here())
 
     def add_tracer(self, tracer: Tracer) -> None:
         """It replaces one of its kind, which an app factory's last call has added."""
         self.tracers = [*(t for t in self.tracers if type(t) is not type(tracer)), tracer]
 
     def add_hook(self, hook: Hook) -> None:
-        self.entries.add(self.entries.draft(hook, call_site.lines()))
+        self.entries.add(self.entries.draft(hook, call_site.here()))
 
     def add_job(self, part: Definition) -> None:
         """Add what one decorator says of a job, unless that conflicts with what others say."""
-        new = self.entries.draft(part, call_site.lines())
+        new = self.entries.draft(part, call_site.here())
         kept = [entry for entry in self.entries.shared if not new.replaces(entry)]
-        # A factory may choose other options for its next app.
-        _refuse_overruling(part, merge(entry.value for entry in kept if entry.app == new.app))
+        # A factory may choose other options for each app.
+        _refuse_overruling(part, merge(e.value for e in kept if e.apps_before == new.apps_before))
         others = merge(entry.value for entry in kept)
         job = part.take_base(others)
         if job.given.get("ordered") and job.given.get("concurrency", 1) > 1:

@@ -10,52 +10,47 @@ from flask_jobs.log import logger
 
 
 class SkippedDecorators:
-    """For jobs and hooks, above which a decorator such as `@app.route` is harmless."""
-
     def __init__(self) -> None:
         self._unchecked: dict[str, tuple[call_site.Decorated, object, str]] = {}
-        self._mistakes: dict[str, str] = {}
+        self._mistakes: list[str] = []
 
     def watch(self, returned: Callable[..., Any], decorator: str) -> None:
-        """Call this from a decorator, with what it is about to return."""
+        """Call this from a decorator, with what it is about to return.
+
+        What is above it may be harmless, as `@app.route` is. That shows once it has been applied.
+        """
         if statement := call_site.decorated(returned):
             self._unchecked.pop(statement.place, None)  # Of several of ours, the highest counts.
             if not statement.is_ours_on_top:
                 self._unchecked[statement.place] = (statement, returned, decorator)
 
+    def is_guard_wrapped(self, guard: Callable[..., Any]) -> bool:
+        """Anything around a guard counts, since it may be what checks the login."""
+        if statement := call_site.decorated(guard):
+            if statement.is_ours_on_top:
+                return False
+            self._report(_describe(statement, "@jobs.admin_guard"))
+        elif call_site.may_be_an_argument():
+            file, _, number = call_site.here().lines[-1]
+            text = f"A wrapper around jobs.admin_guard(...) at {file}:{number} would be skipped."
+            self._report(f"{text} Write it as a decorator, on top.")
+        else:
+            return False
+        return True
+
     def mistakes(self) -> list[str]:
-        """Call this once the app has loaded. Each mistake is logged once."""
+        """Call this once the app has loaded."""
         unchecked, self._unchecked = self._unchecked, {}
-        for place, (statement, returned, decorator) in unchecked.items():
+        for statement, returned, decorator in unchecked.values():
             found = statement.variable()
             if not (found is returned or found is None or isinstance(found, click.Command)):
-                self._mistakes[place] = _describe(statement, decorator)
-                logger.error(self._mistakes[place])
-        return list(self._mistakes.values())
+                self._report(_describe(statement, decorator))
+        return list(self._mistakes)
 
-
-def refuse_any_above(guard: Callable[..., Any]) -> Any:
-    """What `admin_guard` returns. A skipped decorator may be the one that checks the login."""
-    if (statement := call_site.decorated(guard)) is None:
-        return _Unwrappable(guard)
-    if not statement.is_ours_on_top:
-        raise TypeError(_describe(statement, "@jobs.admin_guard"))
-    return guard
-
-
-class _Unwrappable:
-    """Calls a guard, but makes `login_required(jobs.admin_guard(f))` fail in `functools.wraps`."""
-
-    def __init__(self, guard: Callable[..., Any]) -> None:
-        self._guard = guard
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._guard(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "__qualname__":
-            raise TypeError("A wrapper around jobs.admin_guard(...) is skipped. Put it inside.")
-        raise AttributeError(name)
+    def _report(self, mistake: str) -> None:
+        if mistake not in self._mistakes:
+            self._mistakes.append(mistake)
+            logger.error(mistake)
 
 
 def _describe(statement: call_site.Decorated, decorator: str) -> str:

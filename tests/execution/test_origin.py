@@ -1,5 +1,6 @@
 """What an isolated job's process is told to load. `test_isolation.py` has the real servers."""
 
+import functools
 import sys
 
 import pytest
@@ -44,7 +45,28 @@ def test_a_factory_is_called_as_the_servers_command_line_says(monkeypatch, argum
 @pytest.mark.parametrize("arguments", [[], [f"{__name__}:drop_tables"]])
 def test_a_call_that_the_command_line_does_not_name_is_not_made_up(monkeypatch, arguments):
     monkeypatch.setattr(sys, "argv", ["script.py", *arguments])
-    assert address_of(create_app("us")) is None
+    assert address_of(create_app("US".lower())) is None
+
+
+def create_plain_app():
+    JobScheduler(app := Flask("shop"))
+    return app
+
+
+def test_a_call_with_literal_arguments_is_repeated_as_it_is_written():
+    module, hidden = sys.modules[__name__], functools.partial(create_plain_app)
+    apps = [create_app(), create_app("us"), module.create_app(region="as"), hidden()]
+    assert [address_of(app).expression for app in apps] == [
+        "create_app()",
+        "create_app('us')",
+        "create_app(region='as')",
+        "create_plain_app()",
+    ]
+
+
+def test_a_call_that_looks_as_if_it_had_no_arguments_is_not_repeated_without_them():
+    create_app = functools.partial(globals()["create_app"], "us")
+    assert address_of(create_app()) is None
 
 
 def test_a_flask_group_says_how_it_made_its_app_and_nothing_of_another(monkeypatch):
@@ -53,7 +75,7 @@ def test_a_flask_group_says_how_it_made_its_app_and_nothing_of_another(monkeypat
 
     @group.command()
     def work():
-        found.extend(map(address_of, [current_app._get_current_object(), create_app("us")]))
+        found.extend(map(address_of, [current_app._get_current_object(), create_app("US".lower())]))
 
     CliRunner().invoke(group, ["work"], catch_exceptions=False)
     own, other = found

@@ -166,6 +166,12 @@ def served(name, target):
             id="main script",
         ),
         pytest.param(
+            Launch("werkzeug", "python app.py {port}"),
+            "__name__ == '__main__' and create_app('e').run(port=sys.argv[1])",
+            "e",
+            id="a call in a script",
+        ),
+        pytest.param(
             Launch("werkzeug", "python -m app {port}"),
             "app = create_app('c'); __name__ == '__main__' and app.run(port=sys.argv[1])",
             "c",
@@ -189,6 +195,13 @@ def test_the_child_finds_the_app_however_it_was_made(project, launch, more, shop
     assert finished.error is None
     [where] = project.notes("where")
     assert (where.shop, where.parent) == (shop, finished.pid)
+
+
+def test_the_child_calls_the_factory_that_gunicorns_configuration_names(project):
+    project.write(WHERE, with_app=False)
+    (project.folder / "shop.conf.py").write_text("""wsgi_app = 'app:create_app("f")'""")
+    project.serve(served("gunicorn-sync", "--config shop.conf.py"))
+    assert project.wait("where")[0].shop == "f"
 
 
 def test_a_factorys_annotations_may_name_what_only_a_type_checker_imports(project):
@@ -239,11 +252,11 @@ def test_the_child_imports_the_jobs_module_and_not_a_script_that_serves(project)
 @pytest.mark.parametrize(
     "start",
     [
-        "jobs.run_and_block(create_app('a'))",
+        "jobs.run_and_block(create_app(sys.argv[0]))",
         "def main():\n        app = configured(Flask(__name__)); jobs.init_app(app)\n"
         "        jobs.run_and_block(app)\n    main()",
     ],
-    ids=["a call in a script", "a function that goes on to work"],
+    ids=["an argument that is no literal", "a function that goes on to work"],
 )
 def test_an_app_that_cannot_be_found_fails_the_run_and_names_the_setting(project, start):
     project.write(f"{WHERE}    {start}", with_app=False)

@@ -98,6 +98,32 @@ def test_it_is_refused_too_if_the_scheduler_already_has_another_app(jobs):
         create_app()
 
 
+def test_it_is_refused_in_a_loop_that_sets_up_only_one_app(jobs):
+    def set_up():
+        for who in ("north", "south"):
+            closure(jobs, who)
+            if who == "north":
+                jobs.init_app(apps[0])
+
+    apps = [Flask("shop")]
+    with pytest.raises(InvalidValue, match="two jobs are called"):
+        set_up()
+
+
+def test_fixtures_may_declare_a_job_before_the_app_in_one_test_and_after_it_in_the_next(jobs):
+    for who, order in enumerate([("job", "app")] * 2 + [("app", "job")] * 2, start=1):
+        fixtures = {"job": functools.partial(closure, who=who), "app": new_app}
+        made = {name: fixtures[name](jobs) for name in order}
+        assert result_in(made["app"], made["job"]) == who
+
+
+def test_a_factory_may_give_an_option_another_value_than_a_module_did(jobs):
+    feed = jobs.job(lambda: None, name="feed", attempts=3)
+    app = new_app(jobs)
+    jobs.hourly(feed, attempts=5)
+    assert app.extensions["jobs"].catalog.job("feed").options.attempts == 5
+
+
 @each_side
 @each_kind
 def test_each_app_of_a_factory_runs_its_own_code(jobs, declare, side):
@@ -138,9 +164,50 @@ def test_each_app_of_a_factory_has_its_own_hooks_and_guards_and_those_of_imports
 
     for who, app in apps.items():
         assert result_in(app, look) == [["all", who]] * 2
-        with closing(JobTester(app)):
-            status = app.test_client().get("/admin/jobs/api/runs").status_code
-        assert status == (403 if who == "south" else 200)
+        assert is_open(app) == (who != "south")
+
+
+def is_open(app):
+    with closing(JobTester(app)):
+        return {200: True, 403: False}[app.test_client().get("/admin/jobs/api/runs").status_code]
+
+
+@pytest.mark.parametrize("debugs", [(True, False, True), (False, True, False)])
+@pytest.mark.parametrize("place", ["before the app", "before init_app", "after init_app"])
+def test_a_guard_that_a_factory_adds_for_one_app_opens_no_other(jobs, place, debugs):
+    def open_up(is_wanted):
+        if is_wanted:
+            jobs.admin_guard(lambda: True)
+
+    def add_extensions(app):
+        jobs.init_app(app)
+        app.register_blueprint(jobs.blueprint)
+
+    def create_app(debug):
+        open_up(debug and place == "before the app")
+        app = Flask("shop")
+        open_up(debug and place == "before init_app")
+        add_extensions(app)
+        open_up(debug and place == "after init_app")
+        return app
+
+    first = create_app(debugs[0])
+    second = create_app(debugs[1])
+    third = create_app(debugs[2])
+    assert tuple(map(is_open, [first, second, third])) == debugs
+
+
+def test_a_guard_is_for_the_app_that_its_function_was_given_or_else_for_all(jobs):
+    def open_up(app=None):
+        jobs.admin_guard(lambda: True)
+
+    apps = [new_app(jobs), new_app(jobs)]
+    open_up(apps[0])
+    apps.append(new_app(jobs))
+    open_up(apps[2])
+    assert list(map(is_open, apps)) == [True, False, True]
+    open_up()
+    assert list(map(is_open, [*apps, new_app(jobs)])) == [True] * 4
 
 
 def test_hooks_from_one_helper_on_both_sides_of_init_app_all_apply(jobs):

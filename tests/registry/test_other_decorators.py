@@ -98,18 +98,32 @@ GUARDS = {
 
 @pytest.mark.parametrize("source", GUARDS.values(), ids=GUARDS)
 @pytest.mark.parametrize("above", [login_required, without_wraps])
-def test_a_guard_with_a_decorator_above_it_is_refused(jobs, shop, above, source):
+def test_a_guard_with_a_decorator_above_it_lets_nobody_in(jobs, shop, caplog, above, source):
+    exec(source, {"jobs": jobs, "above": above})
+    assert_closed_because_of_a_wrapper(jobs, shop)
+    assert "above @jobs.admin_guard on _ (" in caplog.text
+
+
+@pytest.mark.parametrize("wrapper", [login_required, without_wraps])
+def test_a_wrapper_around_a_call_of_admin_guard_lets_nobody_in(jobs, shop, wrapper):
+    wrapper(
+        jobs.admin_guard(lambda: True),
+    )
+    assert_closed_because_of_a_wrapper(jobs, shop)
+
+
+def test_so_does_a_call_whose_source_cannot_be_read(jobs, shop):
+    exec(
+        "guard = wrapper(jobs.admin_guard(lambda: True))", {"jobs": jobs, "wrapper": without_wraps}
+    )
+    assert_closed_because_of_a_wrapper(jobs, shop)
+
+
+def assert_closed_because_of_a_wrapper(jobs, shop):
     shop.register_blueprint(jobs.blueprint)
-    with pytest.raises(TypeError, match=r"above @jobs.admin_guard on _ .* on top"):
-        exec(source, {"jobs": jobs, "above": above})
-    assert shop.test_client().get("/admin/jobs/api/runs").status_code == 403
-
-
-def test_a_wrapper_around_a_call_of_admin_guard_is_refused(jobs):
-    returned = jobs.admin_guard(lambda: True)
-    assert returned() is True
-    with pytest.raises(TypeError, match="Put it inside"):
-        login_required(returned)
+    response = shop.test_client().get("/admin/jobs/api/runs")
+    assert (response.status_code, "above @jobs.admin_guard" in response.text) == (403, True)
+    assert "skipped_decorator" in [p.fault for p in read_status(shop.extensions["jobs"]).problems]
 
 
 def test_a_guard_on_top_is_accepted_whatever_surrounds_it(jobs, shop):
