@@ -68,12 +68,13 @@ def decorated(function: Any) -> Decorated | None:
     """The statement that our decorator is part of. None if it is called as a plain function."""
     own = getattr(inspect.unwrap(function), "__code__", None)
     for depth, frame in enumerate(_frames()):
+        line = frame.f_lineno  # Read once, since Python searches the whole module for it.
         for code in reversed(frame.f_code.co_consts):  # Later statements are quick to rule out.
             # Further out, a decorator of the app's may be passing its function on to ours.
-            if isinstance(code, CodeType) and (depth == 0 or code is own) and _is_at(frame, code):
+            if isinstance(code, CodeType) and (depth == 0 or code is own) and _is_at(line, code):
                 place = f"{code.co_filename}:{code.co_firstlineno}"
                 name = code.co_name.removeprefix("<generic parameters of ").removesuffix(">")
-                return Decorated(name, place, frame.f_lineno == code.co_firstlineno, frame)
+                return Decorated(name, place, line == code.co_firstlineno, frame)
     return None
 
 
@@ -83,12 +84,12 @@ def _apps_in(frame: FrameType) -> list[Flask]:
     return [value for value in values if issubclass(type(value), Flask)]
 
 
-def _is_at(frame: FrameType, code: CodeType) -> bool:
-    """Whether the frame is between the first decorator of a statement and the end of its body."""
+def _is_at(line: int, code: CodeType) -> bool:
+    """Whether the line is between the first decorator of a statement and the end of its body."""
     # From Python 3.14, `__annotate__` has the annotations of a whole module, and spans its lines.
-    if code.co_name == "__annotate__" or frame.f_lineno < code.co_firstlineno:
+    if code.co_name == "__annotate__" or line < code.co_firstlineno:
         return False
-    return any(number and frame.f_lineno < number for _, _, number in code.co_lines())
+    return any(number and line < number for _, _, number in code.co_lines())
 
 
 def _frames() -> Iterator[FrameType]:

@@ -10,6 +10,9 @@ from typing import Annotated, Any, NotRequired, Required
 from flask_jobs.model import hints, kinds
 from flask_jobs.model.text import first_line
 
+_STRICT = "flask_jobs.strict"
+"""pydantic does not tell a validator whether it is to be strict, so its context does."""
+
 
 class UnsupportedType(ValueError):
     """pydantic cannot build values of the type."""
@@ -26,7 +29,9 @@ def converter(hint: Any, **config: Any) -> Callable[..., Any]:
 
     def convert(plain: Any, *, strict: bool = False) -> Any:
         try:
-            return adapter.validate_python([plain], strict=strict, by_name=True)[0]
+            return adapter.validate_python(
+                [plain], strict=strict, by_name=True, context={_STRICT: strict}
+            )[0]
         except pydantic.ValidationError as error:
             raise ValueError("; ".join(map(_describe, error.errors()[:3]))) from None
 
@@ -89,8 +94,12 @@ def _with_stand_ins(hint: Any, config: dict[str, Any], outer: tuple[Any, ...] = 
         if kinds.is_typed_dict(kind):
             return described
 
-        def build(value: Any, read_fields: Callable[[Any], Any]) -> Any:
-            return value if isinstance(value, kind) else kind(**read_fields(value))
+        def build(value: Any, read_fields: Callable[[Any], Any], info: Any) -> Any:
+            if isinstance(value, kind):
+                return value
+            if info.context[_STRICT]:
+                raise ValueError(f"it is no {kind.__name__}")
+            return kind(**read_fields(value))
 
         return Annotated[described, WrapValidator(build)]
 

@@ -30,7 +30,7 @@ def resolve(written: Any, namespace: dict[str, Any], *, in_part: bool = False) -
 
 def of_fields(kind: type) -> dict[str, Any]:
     """The type of each field of a dataclass, named tuple or `TypedDict`, inherited ones too."""
-    found: dict[str, Any] = {}
+    found = dict.fromkeys(getattr(kind, "_fields", ()), Any)  # `namedtuple` annotates none.
     for base in reversed(kind.__mro__):
         module = getattr(sys.modules.get(base.__module__), "__dict__", {})
         namespace = {**vars(base), **module, base.__name__: base}

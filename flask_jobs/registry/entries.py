@@ -32,9 +32,11 @@ class Entry:
     """The end of `lines` that is the same each time that a factory declares it."""
     order: int
     apps_before: int
+    """How many apps had been set up at the time."""
     app: int
     """The number of the app that it was declared for."""
     only_for: WeakSet[Flask] | None = None
+    """The apps of a guard that is not shared."""
 
     @property
     def precedes_its_app(self) -> bool:
@@ -83,6 +85,7 @@ class Entries:
         new.confine_guard(site.nearest_apps() if isinstance(value, Hook) else [])
         for old in self.shared:
             if old.precedes_its_app and lines[-len(old.route) :] == old.route:
+                # A loop that has already set up its app may never make another.
                 call = site.calls[-len(old.route)]
                 is_same_call = any(call in app.extensions[_CALLS] for app in list(self.apps))
                 new.route = old.route

@@ -11,6 +11,7 @@ from flask_jobs import InvalidArguments, event_emitted
 pytestmark = pytest.mark.sqlite_only
 
 IMPORTS = """
+import collections
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Generic, NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
@@ -166,6 +167,13 @@ CLASSES = """
         paint: Paint
         litres: int = 1
 
+    Point = collections.namedtuple("Point", "x y")
+
+    @dataclass
+    class Post:
+        at: Point
+        paint: Paint
+
     class Colour(Enum):
         RED = "red"
 
@@ -202,6 +210,7 @@ def echo(load, hint, value):
         ("Gate | str", "Gate({}, RED, maker='Bo')"),
         ("Page[Door]", "Page([Door({}, RED)], {'width': 2})"),
         ("Tin", "Tin(RED)"),
+        ("Post", "Post(Point(1, 2), RED)"),
     ],
 )
 def test_a_typed_dict_comes_back_with_what_it_holds_and_what_holds_it(load, drain, hint, value):
@@ -225,6 +234,13 @@ def test_what_cannot_be_rebuilt_is_refused_as_an_argument(load, shop, hint, valu
     job, value = echo(load, hint, value)
     with pytest.raises(InvalidArguments, match=f"argument 'value' of echo: .*{cause}"):
         job.enqueue(value)
+
+
+def test_plain_data_may_stand_for_a_dataclass_that_holds_a_typed_dict(load, drain):
+    job, value = echo(load, "Door", "Door({'width': 2})")
+    run = job.enqueue({"size": {"width": 2}})
+    drain()
+    assert run.refresh().result == value
 
 
 def test_the_command_line_reads_a_typed_dict_inside_a_dataclass(load, jobs, shop):
