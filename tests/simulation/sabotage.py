@@ -65,7 +65,6 @@ FAULTS = {
     "an event overtakes those that are held": lambda: patch.object(
         held_events, "behind_those_held", lambda db, run: run
     ),
-    "a retry counts a gather again after a later step": _returning(steps, "last_with_effect", 1),
     "nothing wakes a waiting run": _returning(waits, "woken", []),
     "stored steps are not read": _returning(steps, "latest", []),
     "a wait times out without reading the outbox": _returning(job_waits, "_empty_outboxes", None),

@@ -65,11 +65,18 @@ class Trial:
         self._release = 1
         self._processes = []
         self._numbers = itertools.count(1)
+        self._favourites = {}
         self._down_until = 0.0
         self._reactions_left = 2 * _MOVES_IN_A_TRIAL
 
     def time(self):
         return EPOCH + self.scheduler.now
+
+    def choose(self, options):
+        """Each trial keeps to some of the options, so that its moves meet each other more often."""
+        if (key := repr(options)) not in self._favourites:
+            self._favourites[key] = self.random.choices(options, k=2)
+        return self.random.choice(self._favourites[key] if self.random.random() < 0.8 else options)
 
     def release_of_thread(self):
         return self.scheduler.current().process.release
@@ -100,7 +107,8 @@ class Trial:
 
     def after_the_apps_commit(self):
         """Its runs are in the outbox, and its process has yet to move them."""
-        if "kills at commits" in self.plan.faults and self.random.random() < 0.3:
+        may_die = "kills at commits" in self.plan.faults and not self.is_settling
+        if may_die and self.random.random() < 0.3:
             self._die("before it empties the outbox")
 
     def _maybe_react(self, changed):
@@ -110,7 +118,7 @@ class Trial:
         if changed and may_react and self.random.random() < self.plan.reactions:
             self._reactions_left -= 1
             run = self.random.choice(changed)
-            self._start_move(self.random.choice(moves), [run.id, *snapshot.relatives(run)])
+            self._start_move(self.choose(moves), [run.id, *snapshot.relatives(run)])
 
     def _maybe_fail(self, when):
         if self.scheduler.now < self._down_until:
@@ -133,7 +141,7 @@ class Trial:
 
     def _use(self):
         plan, random = self.plan, self.random
-        weights = [MOVES[move] for move in plan.moves]
+        weights = [MOVES[move] * random.choice([1, 1, 5]) for move in plan.moves]
         faults = [fault for fault in plan.faults if fault in _SUDDEN_FAULTS]
         for move in random.choices(plan.moves, weights, k=_MOVES_IN_A_TRIAL):
             self._replace_the_dead()

@@ -60,7 +60,7 @@ class User:
 
     def enqueue(self):
         names = ["plain", "plain", "limited", "rated", "line", "fragile", "waiter", "newer"]
-        name = self._random.choice([name for name in names if hasattr(self._jobs, name)])
+        name = self._trial.choose([name for name in names if hasattr(self._jobs, name)])
         keywords = {"awaited": self._pick_id()} if name == "waiter" else {}
         if name == "plain" and hasattr(self._jobs, "newer") and self._sometimes():
             keywords["more"] = 1
@@ -68,31 +68,31 @@ class User:
 
     def enqueue_many(self):
         """Enough of one job that a worker claims ahead, or that followers need a fan-out."""
-        options = {"after": self._needs(), "when": self._random.choice(["succeeded", "finished"])}
+        options = {"after": self._needs(), "when": self._trial.choose(["succeeded", "finished"])}
         for _ in range(self._random.randint(3, 6)):
             self._enqueue("plain", options)
 
     def merge(self):
-        options = self._random.choice([{"unique": True}, {"debounce": 0.5}])
+        options = self._trial.choose([{"unique": True}, {"debounce": 0.5}])
         started = self._checker.started_runs()
         run = self._jobs.plain.using(**options).enqueue(label="same")
         self._checker.merged(run.id, started)
 
     def start_flow(self):
-        self._enqueue("flow", timeout=self._random.choice([None, 0, 0.3, 1]))
+        self._enqueue("flow", timeout=self._trial.choose([None, 0, 0.3, 1]))
 
     def start_batch(self):
         self._enqueue(
             "batch",
-            size=self._random.choice([0, 1, 2, 3, 5]),
-            child=self._random.choice(["plain", "plain", "limited", "line", "batch"]),
+            size=self._trial.choose([0, 1, 2, 3, 5]),
+            child=self._trial.choose(["plain", "plain", "limited", "line", "batch"]),
             child_needs=self._needs(),
             is_strict=self._sometimes(0.7),
         )
 
     def emit(self):
         label = self._checker.new_label()
-        self._jobs.emit(self._random.choice(["paid", "booked", "booked"]), label=label)
+        self._jobs.emit(self._trial.choose(["paid", "booked", "booked"]), label=label)
         self._checker.acknowledged(label)
 
     def order(self):
@@ -103,7 +103,7 @@ class User:
             self._jobs.plain.using(session=session).enqueue(label=labels[0])
             self._jobs.emit("paid", label=labels[1], session=session)
             is_in_time = flow and flow.notify("go", value, session=session)
-            self._trial.scheduler.sleep(self._random.choice([0, 0, 0.2]))
+            self._trial.scheduler.sleep(self._trial.choose([0, 0, 0.2]))
             if self._sometimes():
                 session.rollback()
                 self._checker.rolled_back(*labels, value)
@@ -144,13 +144,13 @@ class User:
             self._jobs.runs.cancel_all(**filters)
 
     def retry_all(self):
-        self._jobs.runs.retry_all(state=self._random.choice(["failed", "cancelled"]))
+        self._jobs.runs.retry_all(state=self._trial.choose(["failed", "cancelled"]))
 
     def discard_all(self):
         self._jobs.runs.discard_all(**self._filters())
 
     def pause(self):
-        scope = self._random.choice(["plain", "line", "mail", "listener", "ledger"])
+        scope = self._trial.choose(["plain", "line", "mail", "listener", "ledger"])
         if scope in ("plain", "line"):
             owner, name = getattr(self._jobs, scope), ()
         else:
@@ -160,12 +160,12 @@ class User:
         self._trial.pausing.add(scope)
         owner.pause(*name)
         with self._checker.paused(scope):
-            self._trial.scheduler.sleep(self._random.choice([0.05, 0.5, 3]))
+            self._trial.scheduler.sleep(self._trial.choose([0.05, 0.5, 3]))
         owner.resume(*name)
         self._trial.pausing.remove(scope)
 
     def run_now(self):
-        self._jobs.schedules.run_now(self._random.choice(["skipper", "queuer"]))
+        self._jobs.schedules.run_now(self._trial.choose(["skipper", "queuer"]))
 
     def tick(self):
         standalone.tick(self._client, claim_for=2)
@@ -204,7 +204,7 @@ class User:
         return sorted(set(filter(None, picked)))
 
     def _filters(self):
-        return self._random.choice([{}, {"job": "plain"}, {"job": "batch"}])
+        return self._trial.choose([{}, {"job": "plain"}, {"job": "batch"}])
 
     def _pick_id(self, condition=lambda run: True):
         """Mostly a recent one, since those are the ones that other moves are also about."""
