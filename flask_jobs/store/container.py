@@ -1,8 +1,6 @@
 """Whether an app is deployed in a container whose own disk would hold its jobs."""
 
-import linecache
 import os
-import re
 import stat
 import sys
 from pathlib import Path
@@ -18,21 +16,15 @@ def would_lose(app: Flask, file: Path) -> bool:
     """False for someone who develops or tests in a container, and expects to keep nothing."""
     if app.debug or "PYTEST_VERSION" in os.environ:
         return False
-    # These pass `init_app`, and are asked again when they first use the file.
-    if "jobs" not in app.extensions and (_is_other_flask_command() or _may_turn_debug_on()):
+    # `init_app` lets a command such as `RUN flask assets build` pass. It may never use the file.
+    if "jobs" not in app.extensions and _is_other_flask_command():
         return False
     return disks.is_on_overlay(file.resolve()) and _is_containers_command()
 
 
 def _is_other_flask_command() -> bool:
-    """Such as `RUN flask assets build`. Flask loads the app before it picks the command."""
+    """Other than `flask run` and `flask jobs`. Flask loads the app before it picks the command."""
     return "FLASK_RUN_FROM_CLI" in os.environ and {"run", "jobs"}.isdisjoint(sys.argv)
-
-
-def _may_turn_debug_on() -> bool:
-    """A script's `app.run(debug=True)` comes after `init_app`."""
-    source = "".join(linecache.getlines(getattr(sys.modules["__main__"], "__file__", "")))
-    return bool(re.search(r"\bdebug\s*=(?!\s*False)", source))
 
 
 def _is_containers_command() -> bool:

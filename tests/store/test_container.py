@@ -49,21 +49,6 @@ def test_process_1_on_an_overlay_is_refused_and_told_where_to_mount_a_volume(spa
     assert f"{REFUSAL} {tmp_path}/app/instance." in process.output
 
 
-@pytest.mark.parametrize(("debug", "said"), [("True", "It ran."), ("bool(0)", REFUSAL)])
-def test_a_script_may_turn_debug_mode_on_as_it_serves(spawn, tmp_path, debug, said):
-    (tmp_path / "app.py").write_text(f"""
-{stand_in(tmp_path)}
-from flask import Flask
-from flask_jobs import JobScheduler
-jobs = JobScheduler(app := Flask(__name__))
-jobs.every("1h", name="greet")(lambda: print("It ran.", flush=True))
-app.run(port=0, debug={debug}, use_reloader=False)
-""")
-    process = spawn([sys.executable, "app.py"])
-    process.wait_until(lambda: said in process.output, 30, "it said so")
-    assert (tmp_path / "instance" / "jobs.sqlite3").exists() == (said != REFUSAL)
-
-
 @pytest.mark.parametrize(
     ("log", "shares_log", "shares_group", "is_refused"),
     [
