@@ -15,8 +15,10 @@ from flask_jobs import JobsError, clock, job_finished
 from flask_jobs.client import commands
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import children
+from flask_jobs.execution.claim import Claim
+from flask_jobs.lifecycle import fan_out_batches, fan_outs, held_events, pruning
 from flask_jobs.model.runs import new_id
-from flask_jobs.store import fan_out_batches, fan_outs, held_events, outbox, pruning
+from flask_jobs.store import outbox
 from flask_jobs.store.location import choose_test_database
 from flask_jobs.worker import heartbeat, lock_files
 from tests.simulation import app, snapshot
@@ -124,6 +126,7 @@ class World:
             (self.database, "_transact", transact),
             (os, "urandom", trial.random.randbytes),
             (new_id, "last", 0),
+            (Claim, "__hash__", lambda claim: int(claim.run.id, 16)),  # The order of their sets.
             (ErrorLog, "report", report),
             (heartbeat, "LockFile", trial.machine.lock_file),
             (lock_files, "ended_workers", trial.machine.ended_workers),
