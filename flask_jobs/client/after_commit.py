@@ -7,11 +7,11 @@ from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import message_from
 from flask_jobs.client.signals import RunSignal, send_signal, signals_for
+from flask_jobs.lifecycle import fan_out_batches, fan_outs
 from flask_jobs.log import about_run
 from flask_jobs.masking import Masker
 from flask_jobs.model.masks import masker_of
 from flask_jobs.model.runs import RunRecord, Stage
-from flask_jobs.store import fan_out_batches, fan_outs
 
 
 def after_commit(

@@ -10,9 +10,10 @@ from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection, scans
+from flask_jobs.lifecycle import pruning, steering
 from flask_jobs.model.errors import Refused
-from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, new_id
-from flask_jobs.store import changes, pruning, runs, search
+from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, RunRecord, Stage, new_id
+from flask_jobs.store import runs, search
 from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
 
@@ -28,9 +29,9 @@ class Command(StrEnum):
     def stages(self) -> tuple[Stage, ...]:
         """The stages at which it applies to a run."""
         return {
-            Command.RETRY: (*changes.RETRYABLE, Stage.LATER),
+            Command.RETRY: (*RETRYABLE_STAGES, Stage.LATER),
             Command.CANCEL: (*QUEUED_STAGES, Stage.RUNNING),
-            Command.DISCARD: (*changes.RETRYABLE, Stage.SUCCEEDED),
+            Command.DISCARD: (*RETRYABLE_STAGES, Stage.SUCCEEDED),
         }[self]
 
     @property
@@ -186,5 +187,5 @@ def _change(
     # Workers help to carry an earlier batch's change on to its children and followers.
     others = list(set(ids).difference(matching))
     done = others and search.lock_matching(db, RunFilter(stages=command.results), others)
-    change = changes.retry if command is Command.RETRY else changes.cancel
+    change = steering.retry if command is Command.RETRY else steering.cancel
     return matching, done, change(db, matching)

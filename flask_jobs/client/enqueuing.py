@@ -14,6 +14,7 @@ from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.new_runs import CheckedCall, Draft
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.lifecycle import enqueuing
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.jobs import JobInfo, consumer_alias
@@ -21,7 +22,6 @@ from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.registry.hooks import EnqueueHook
-from flask_jobs.store import enqueuing
 from flask_jobs.store.transaction import Transaction
 
 _ONE_MESSAGE = Parameters(Signature([Parameter("message", Parameter.POSITIONAL_ONLY)]))

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from flask_jobs import clock
 from flask_jobs.client.run_options import RunOptions
+from flask_jobs.lifecycle.events import Delay
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model import codec, uniqueness
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo, consumer_alias
 from flask_jobs.model.runs import RunRecord, seconds_at
-from flask_jobs.model.transitions import waiting_stage
 
 
 class CheckedCall(NamedTuple):
@@ -45,8 +46,7 @@ def records(
 ) -> list[RunRecord]:
     """The runs as they are to be stored. `now` is the database's time."""
     options, further = job.options, _further_options(job, given)
-    run_at = max(now, seconds_at(given.at or given.delay or given.debounce, now) or now)
-    stage, start_by = waiting_stage(run_at, now), seconds_at(given.expires, now)
+    start_by = seconds_at(given.expires, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
     needs_format_2 = bool(given.timeout or start_by)
@@ -58,9 +58,8 @@ def records(
             job.stored_shape(call.shape, given.host, needs_format_2=needs_format_2),
             queue=given.queue or options.queue,
             priority=options.priority if given.priority is None else given.priority,
-            stage=stage,
             enqueued_at=now,
-            run_at=run_at,
+            run_at=now,
             keep=keep,
             name=given.name,
             category=given.category or options.category,
@@ -74,6 +73,8 @@ def records(
         )
         for run_id, call, meta in drafts
     ]
+    if due := seconds_at(given.at or given.delay or given.debounce, now):
+        made = [decide(run, Delay(due), now) for run in made]
     # A merge would move a run of an ordered job ahead of others.
     if not (given.debounce or (given.unique and not options.ordered)):
         return made

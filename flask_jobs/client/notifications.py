@@ -4,11 +4,12 @@ from typing import Any
 
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import changes, fan_outs, waits
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import NotFound, Refused
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.steps import Notification
-from flask_jobs.store import changes, fan_outs, runs, steps, waits
+from flask_jobs.store import runs, steps
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.transaction import Transaction
 

@@ -18,14 +18,16 @@ import sqlalchemy as sa
 from flask_jobs import clock
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import changes, enqueuing
+from flask_jobs.lifecycle.events import Cancel
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
 from flask_jobs.model import uniqueness
 from flask_jobs.model.errors import JobsError, NotFound
-from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
-from flask_jobs.model.transitions import finished
-from flask_jobs.store import changes, enqueuing, key_values, outbox, runs, stats, steps
+from flask_jobs.store import key_values, outbox, runs, stats, steps
 from flask_jobs.store.location import engines_of, is_lasting
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.outbox import Entry
@@ -229,7 +231,7 @@ def _deliver(db: Transaction, notification: Notification, *, is_last_resort: boo
 
 def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> list[RunRecord]:
     logger.error("Run %s of %s is cancelled. %s", given[0].id, given[0].job, reason)
-    cancelled = [finished(run, Stage.CANCELLED, db.now, reason) for run in given]
+    cancelled = [decide(run, Cancel(reason), db.now) for run in given]
     enqueuing.insert(db, cancelled)
     stats.add(db, cancelled)
     return cancelled

@@ -15,11 +15,12 @@ from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Step, message_from
 from flask_jobs.client.run_fields import RunFields
+from flask_jobs.lifecycle import dependencies, pruning, steering
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import JobsError, NotFound, Refused
-from flask_jobs.model.runs import Ending, RunRecord, Stage, to_datetime
+from flask_jobs.model.runs import RETRYABLE_STAGES, Ending, RunRecord, Stage, to_datetime
 from flask_jobs.shared_loop import off_the_loop
-from flask_jobs.store import changes, dependencies, pruning, runs, steps
+from flask_jobs.store import runs, steps
 from flask_jobs.timing import Duration, parse_duration
 
 _HISTORY_SHOWN = 100
@@ -125,13 +126,13 @@ class Run(RunFields):
 
     def cancel(self) -> bool:
         """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
-        return self._take_change(self._client.database.write(changes.cancel, [self.id]))
+        return self._take_change(self._client.database.write(steering.cancel, [self.id]))
 
     def retry(self) -> bool:
         """Queue it again if it ended without success, or now if it waits for later."""
-        if self._take_change(self._client.database.write(changes.retry, [self.id])):
+        if self._take_change(self._client.database.write(steering.retry, [self.id])):
             return True
-        if self.record.stage in changes.RETRYABLE:
+        if self.record.stage in RETRYABLE_STAGES:
             self._explain_refused_retry()
         return False
 
@@ -144,7 +145,7 @@ class Run(RunFields):
 
     def end_wait(self, step: int | None = None) -> bool:
         """Have the time of its `wait` or `wait_for` be up now, if it is at one, or at this one."""
-        return self._take_change(self._client.database.write(changes.end_wait, self.id, step))
+        return self._take_change(self._client.database.write(steering.end_wait, self.id, step))
 
     def discard(self) -> bool:
         """Delete it, with its history. False if it is unfinished, or another run still needs it."""

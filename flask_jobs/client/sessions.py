@@ -12,9 +12,12 @@ from flask_jobs.client.app_transaction import AppTransaction
 from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.lifecycle import enqueuing
+from flask_jobs.lifecycle.events import Hold
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.model.runs import RunRecord, Stage
-from flask_jobs.store import enqueuing, migrations, runs
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.store import migrations, runs
 from flask_jobs.store import outbox as table
 from flask_jobs.store.transaction import Transaction
 
@@ -48,7 +51,7 @@ def _through_outbox(
 ) -> list[Run]:
     def preview(db: Transaction) -> tuple[str, Enqueued]:
         made = make(db)
-        as_due = [run._replace(stage=Stage.BLOCKED.value) for run in made] if after else made
+        as_due = [decide(run, Hold(len(after)), db.now) for run in made]
         others = (
             runs.duplicate_of(db, r) or (r.name and runs.holder_of(db, r.name)) for r in as_due
         )

@@ -19,12 +19,13 @@ from flask_jobs.client.job import Prepared
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.client.signals import signals_for
 from flask_jobs.execution.journal import Journal, Waiting
+from flask_jobs.lifecycle import children, waits
 from flask_jobs.model import codec, limits, masks
 from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import RunFailed
 from flask_jobs.model.runs import DROPPED_RESULT, RunRecord, State
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import children, runs, steps, waits
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 R = TypeVar("R")

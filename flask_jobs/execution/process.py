@@ -13,9 +13,9 @@ from flask_jobs import clock, instrumentation
 from flask_jobs.execution import origin, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome, outcome_of_error
+from flask_jobs.lifecycle.transitions import NOT_RUN_AGAIN
 from flask_jobs.model.errors import DatabaseError, Fail
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.model.transitions import NOT_RUN_AGAIN
 from flask_jobs.store import runs
 
 _BOOT = (

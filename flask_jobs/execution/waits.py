@@ -6,11 +6,12 @@ from typing import Any
 
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.journal import Journal, Waiting
+from flask_jobs.lifecycle import waits
 from flask_jobs.model import codec, validators
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.runs import seconds_at
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import steps, waits
+from flask_jobs.store import steps
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Duration

@@ -29,6 +29,10 @@ STEPS = 20_000
 CHILDREN = 200_000
 """Runs in one gather."""
 
+CRASHES_BEFORE_ALONE = 2
+CRASHES_BEFORE_FAILURE = 5
+"""Crashes of its worker after which a run executes by itself, and after which it fails."""
+
 PLAIN_CALLS_COMPARED = 200
 """A `unique` call is compared with all other `unique` ones, and with its job's latest runs."""
 

@@ -36,6 +36,7 @@ class Stage(StrEnum):
 
 
 QUEUED_STAGES = (Stage.READY, Stage.LATER, Stage.BLOCKED)
+RETRYABLE_STAGES = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
 
 _STATES = {state.value: state for state in State}
 

@@ -7,9 +7,9 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.model.runs import Stage, State
+from flask_jobs.lifecycle import dependencies
+from flask_jobs.model.runs import RETRYABLE_STAGES, Stage, State
 from flask_jobs.monitoring.formatting import plural
-from flask_jobs.store import changes, dependencies
 
 PAST = {Command.RETRY: "retried", Command.CANCEL: "cancelled", Command.DISCARD: "discarded"}
 
@@ -48,7 +48,7 @@ def why_refused(client: Client, command: Command, run: Run) -> str:
         return "its parent, or a run that is to start after it, still needs it"
     if command is Command.RETRY and run.record.is_waiting:
         return "it is at a wait. End the wait to let it go on"
-    if command is Command.RETRY and run.record.stage in changes.RETRYABLE:
+    if command is Command.RETRY and run.record.stage in RETRYABLE_STAGES:
         if deleted := client.database.read(dependencies.discarded_prerequisite, run.id):
             return f"it is to start after run {deleted}, which has been deleted"
         if run.name:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import Queue, measure
+from flask_jobs.lifecycle import due_runs, fan_outs, held_events
 from flask_jobs.model.limits import LATE_AFTER
 from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.pauses import Pauses
@@ -19,18 +20,7 @@ from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet, Obstacle
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import (
-    claims,
-    due_runs,
-    fan_outs,
-    held_events,
-    key_values,
-    lanes,
-    pauses,
-    runs,
-    schedules,
-    workers,
-)
+from flask_jobs.store import claims, key_values, lanes, pauses, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 

@@ -10,6 +10,7 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
+from flask_jobs.lifecycle import dependencies
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec, masks
 from flask_jobs.model.masks import HIDDEN
@@ -21,7 +22,7 @@ from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.monitoring.safe_values import iso, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.store import dependencies, search, steps, workers
+from flask_jobs.store import search, steps, workers
 
 _LONG = "(too long to show here)"
 _STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import due_runs
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, RunRecord
 from flask_jobs.model.workers import WorkerRecord
@@ -11,7 +12,7 @@ from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.monitoring.why_waiting import held_back
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import claims, due_runs, lanes, runs, schedules, workers
+from flask_jobs.store import claims, lanes, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 _MOST_EXPECTED = 1000

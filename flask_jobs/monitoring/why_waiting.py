@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import dependencies
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
 from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
-from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
-from flask_jobs.store import dependencies, limits, pauses, runs, schedules, search, steps
+from flask_jobs.store import limits, pauses, runs, schedules, search, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 

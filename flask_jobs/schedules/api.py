@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
+from flask_jobs.lifecycle import pruning
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
@@ -24,7 +25,7 @@ from flask_jobs.schedules import firing, held_events
 from flask_jobs.schedules.next_slot import with_next_slot
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import pruning, schedules
+from flask_jobs.store import schedules
 from flask_jobs.store.transaction import Transaction
 
 

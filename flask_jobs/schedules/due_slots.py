@@ -5,10 +5,11 @@ from dataclasses import replace
 from datetime import timedelta
 
 from flask_jobs import clock
+from flask_jobs.lifecycle.events import Skip
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
-from flask_jobs.model.runs import RunRecord, Stage, to_datetime, to_seconds
+from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
 from flask_jobs.model.schedules import Rule, ScheduleRecord
-from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules import firing
 from flask_jobs.store import schedules
@@ -97,7 +98,7 @@ def _runs_for(
             missed=plan.dropped - 1,
         )
         reason = f"No worker saw this slot within {format_duration(rule.grace)} of its time."
-        return [finished(run, Stage.SKIPPED, db.now, reason)]
+        return [decide(run, Skip(reason), db.now)]
     return [
         firing.draft(schedule, rule, job, db.now)._replace(
             slot=slot.at.timestamp(),

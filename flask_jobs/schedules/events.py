@@ -16,14 +16,15 @@ from flask_jobs.client.enqueuing import meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
 from flask_jobs.compat import loaded
+from flask_jobs.lifecycle.events import GiveUp, ListenerAway
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
 from flask_jobs.model.parameters import ANY_SHAPE
-from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
 from flask_jobs.model.text import storable
-from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.registry import Registry
 from flask_jobs.schedules import firing, held_events
@@ -124,7 +125,8 @@ def _run_for(
     sender: object,
 ) -> RunRecord | None:
     """Each event gets its run, whatever `overlap` says: an event never comes round again."""
-    if (stage := held_events.stage_for_event(db, catalog, listener)) is None:
+    is_listening = listener.event and not listener.retired
+    if not (is_listening or held_events.is_kept_for(db, catalog, listener)):
         return None
     if not (rule := listener.rule()).is_open_at(db.now):
         return None
@@ -140,17 +142,18 @@ def _run_for(
         shape=job.stored_shape(ANY_SHAPE, rule.host),
         event=rule.on,
         serial=False,
-        stage=stage.value,
     )
     try:
         run = run._replace(arguments=job.encode_call(rule.args, kwargs))
         job.parameters.check(job.name, rule.args, kwargs)
     except InvalidArguments as error:
-        if stage is Stage.READY and catalog.is_as_decorated(listener.name, rule):
+        if is_listening and catalog.is_as_decorated(listener.name, rule):
             raise  # The app's own code disagrees with itself, which its tests should show.
         reason = storable(f"The event does not fit its listener: {error}", limits.ERROR_LENGTH)
         logger.error("Run %s of the schedule %r has failed. %s", run.id, listener.name, reason)
-        return finished(run, Stage.FAILED, db.now, reason)
+        return decide(run, GiveUp(reason), db.now)
+    if not is_listening:
+        return decide(run, ListenerAway(), db.now)
     return held_events.behind_those_held(db, run) if job.options.ordered else run
 
 

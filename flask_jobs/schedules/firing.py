@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, field
 
+from flask_jobs.lifecycle import changes, enqueuing
+from flask_jobs.lifecycle.events import Event, GiveUp, Skip
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model import codec
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord, Stage, new_id
 from flask_jobs.model.schedule_fields import Overlap
 from flask_jobs.model.schedules import Rule, ScheduleRecord
-from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import changes, enqueuing, runs, steps
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
 
@@ -57,12 +59,13 @@ def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> No
     """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
     unfinished = [r for r in runs.lock_unfinished(db, new[0].schedule or "") if not r.event]
     if rule.catch_up != CatchUp.ALL:
-        ended = {r.id: gone for r in unfinished if (gone := _superseded(db, r, new[0]))}
-        fired.ended += changes.save(db, list(ended.values()))
+        ends = [(run, end) for run in unfinished if (end := _end_if_superseded(db, run, new[0]))]
+        fired.ended += changes.apply(db, ends)
+        ended = {run.id for run, _ in ends}
         unfinished = [run for run in unfinished if run.id not in ended]
     for run in new:
         if reason := _reason_to_skip(rule, run, unfinished):
-            run = finished(run, Stage.SKIPPED, db.now, reason)
+            run = decide(run, Skip(reason), db.now)
         else:
             unfinished.append(run)
         fired.new.append(run)
@@ -74,17 +77,17 @@ def store(db: Transaction, fired: Fired) -> Fired:
     return fired
 
 
-def _superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> RunRecord | None:
-    """`earlier` as ended, if it is a waiting retry or would hold up its schedule for good."""
+def _end_if_superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> Event | None:
+    """How `earlier` ends, if it is a waiting retry or would hold up its schedule for good."""
     if earlier.stage not in (Stage.READY, Stage.LATER):
         return None
     if earlier.claims and steps.latest(db, earlier.id, 1):
         return None  # It is partly done, and a new run would not know which part.
     if earlier.error:
-        return finished(earlier, Stage.FAILED, db.now, earlier.error)
+        return GiveUp(earlier.error)
     is_same_lane = (earlier.job, earlier.queue, earlier.shape) == (new.job, new.queue, new.shape)
     if earlier.serial and not is_same_lane and (reason := Fleet(db).why_none_is_eligible(earlier)):
-        return finished(earlier, Stage.SKIPPED, db.now, f"Its schedule has changed since. {reason}")
+        return Skip(f"Its schedule has changed since. {reason}")
     return None
 
 

@@ -3,12 +3,14 @@
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import changes, held_events
+from flask_jobs.lifecycle.events import Event, ListenerAway, ListenerBack, Skip
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model import codec
-from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import ScheduleRecord
-from flask_jobs.model.transitions import finished
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.store import changes, held_events, pauses, schedules, workers
+from flask_jobs.store import pauses, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 KEPT_WHILE_AWAY = timedelta(days=7)
@@ -16,20 +18,18 @@ _REMOVED_AFTER = timedelta(days=30)
 """A job that no worker has had for this long has been removed, and gets no more events."""
 
 
-def stage_for_event(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> Stage | None:
-    """The stage at which an event's run begins, or None if this listener is to get none."""
+def is_kept_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
+    """Whether a listener that is not listening now gets its events later."""
     if listener.retired and not _is_away(db, catalog, listener):
-        return None
-    if listener.event:
-        return Stage.BLOCKED if listener.retired else Stage.READY
+        return False
     # Code or config switch a listener off for good, as on staging. An operator does it for a while.
-    return Stage.BLOCKED if codec.decode(listener.edits).get("enabled") is False else None
+    return bool(listener.event) or codec.decode(listener.edits).get("enabled") is False
 
 
 def behind_those_held(db: Transaction, run: RunRecord) -> RunRecord:
     """Held runs are released in batches, which the new run of an ordered job must not overtake."""
     is_behind = held_events.count(db, run.schedule or "", 1)
-    return run._replace(stage=Stage.BLOCKED.value) if is_behind else run
+    return decide(run, ListenerAway(), db.now) if is_behind else run
 
 
 def settle(client: Client) -> None:
@@ -49,18 +49,16 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
     if listener and not listener.retired and not listener.rule().enabled:
         return []
     held = held_events.lock_oldest(db, name, held_events.BATCH)
+    event: Event = ListenerBack()
     if listener is None:
-        reason = "Its schedule was deleted."
-        changed = [finished(run, Stage.SKIPPED, db.now, reason) for run in held]
+        event = Skip("Its schedule was deleted.")
     elif listener.retired:
-        reason = f"No worker had its job for {KEPT_WHILE_AWAY.days} days."
-        too_old = db.now - KEPT_WHILE_AWAY.total_seconds()
-        changed = [finished(r, Stage.SKIPPED, db.now, reason) for r in held if r.run_at < too_old]
-        schedules.mark_untrimmed(db, [name] if changed else [])
+        event = Skip(f"No worker had its job for {KEPT_WHILE_AWAY.days} days.")
+        held = [run for run in held if run.run_at < db.now - KEPT_WHILE_AWAY.total_seconds()]
+        schedules.mark_untrimmed(db, [name] if held else [])
     else:
-        changed = [run._replace(stage=Stage.READY.value) for run in held]
         pauses.note_resumed(db, listener.job)
-    return changes.save(db, changed)
+    return changes.apply(db, [(run, event) for run in held])
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:

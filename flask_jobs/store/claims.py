@@ -1,59 +1,24 @@
-"""Taking runs and letting go of them.
+"""The claims that workers hold, and what they write under them.
 
-Every write about a running run passes the claim check: `_still_held`, or `steps.save_if_held`.
+Every write about a running run passes the claim check: `still_held`, or `steps.save_if_held`.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from flask_jobs import clock
 from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import (
-    AttemptRecord,
     ClaimId,
-    Ending,
     MessageRecord,
-    Outcome,
     Report,
     RunRecord,
 )
-from flask_jobs.model.transitions import after_attempt
-from flask_jobs.store import changes, runs, waits
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
 """Stands for the worker of a run that is running in a backup."""
 _CHANGING = ("followed", "cancel_requested", "keep", "forgiven", "crashes")
-_NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED, Ending.WAITING)
-"""A success is described by its run's row, and a wait by its step."""
-
-
-def take(
-    db: Transaction,
-    ids: list[str],
-    worker: str,
-    *,
-    starting: list[str],
-    at_most_once: bool,
-    sensitive: bool,
-) -> list[RunRecord]:
-    """Claim runs that this transaction has locked. Those not `starting` are claimed ahead."""
-    rows = db.rows(
-        f"""UPDATE flask_jobs.runs SET
-            stage = 'running', worker = :worker, started_at = :now, fingerprint = NULL,
-            at_step = NULL, start_by = CASE WHEN id = ANY(:starting) THEN NULL ELSE start_by END,
-            claims = claims + 1, attempt = attempt + 1, ahead = NOT (id = ANY(:starting)),
-            at_most_once = :at_most_once, sensitive = sensitive OR :sensitive
-        WHERE id = ANY(:ids) RETURNING {runs.COLUMNS}""",
-        ids=ids,
-        worker=worker,
-        now=db.now,
-        starting=starting,
-        at_most_once=at_most_once,
-        sensitive=sensitive,
-    )
-    return [RunRecord._make(row) for row in rows]
 
 
 def assign_consumer(
@@ -102,7 +67,7 @@ def last_reports(db: Transaction) -> dict[str, float | None]:
     return dict(db.rows("SELECT id, reported_at FROM flask_jobs.runs WHERE stage = 'running'"))
 
 
-def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
+def still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
     """Lock these runs, and find the claims that stand, with what may have changed since."""
     rows = db.rows(
         f"""SELECT id, claims, started_at, stage, {", ".join(_CHANGING)}
@@ -117,14 +82,14 @@ def _still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, 
 
 
 def confirm_started(db: Transaction, claimed: Sequence[RunRecord]) -> None:
-    held = _still_held(db, claimed)
+    held = still_held(db, claimed)
     rows = [(run.id, False) for run in claimed if run.claim_id in held]
     db.update("runs", ("id", "ahead"), rows)
 
 
 def save_reports(db: Transaction, reports: Sequence[Report]) -> None:
     """Store the reports of claims that stand. Safe to repeat."""
-    held = _still_held(db, [report.run for report in reports])
+    held = still_held(db, [report.run for report in reports])
     reports = [report for report in reports if report.run.claim_id in held]
     reported = [report.run for report in reports]
     db.update(
@@ -154,62 +119,11 @@ def save_checkpoint(db: Transaction, run: RunRecord) -> bool:
 
 def holds(db: Transaction, run: RunRecord) -> bool:
     """Lock the run, and say whether this claim on it stands."""
-    return run.claim_id in _still_held(db, [run])
+    return run.claim_id in still_held(db, [run])
 
 
 def note_new_step(db: Transaction, run: RunRecord) -> None:
     """The run has got further, so its earlier failures and crashes no longer count."""
-    columns = ("id", "forgiven", "crashes", "reported_at")
-    db.update("runs", columns, [(run.id, run.attempt - 1, 0, db.now)])
 
-
-def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
-    """End the claims that stand. Returns every run that changed."""
-    held = _still_held(db, [outcome.run for outcome in outcomes])
-    monotonic_now = clock.monotonic()
-    changed = []
-    attempts = []
-    for outcome in outcomes:
-        run = outcome.run
-        if (current := held.get(run.claim_id)) is None:
-            continue
-        started_at, ended_at = min(run.started_at or db.now, db.now), db.now
-        if outcome.ended is not None and outcome.seconds is not None:
-            ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
-            started_at = max(started_at, ended_at - outcome.seconds)
-        run = run._replace(started_at=started_at, **current)
-        run = after_attempt(run, outcome, ended_at)
-        if outcome.ending is Ending.WAITING and run.at_step:
-            db.update("runs", ("id", "shape"), [(run.id, run.shape)])
-            run = waits.placed(db, run)
-        changed.append(run)
-        if outcome.ending not in _NOT_IN_HISTORY:
-            attempts.append(_attempt_record(outcome, started_at, ended_at))
-    if attempts:
-        db.insert("attempts", AttemptRecord._fields, attempts)
-    if any(run.finished_at is None for run in changed):
-        db.wake_workers()
-    return changes.save(db, changed)
-
-
-def already_stored(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunRecord]:
-    """The runs whose outcome went in with a commit that seemed to fail."""
-    # Not by `claim_id`, because storing an outcome changes `started_at`.
-    ours = {(o.run.id, o.run.claims, o.run.worker) for o in outcomes}
-    found = runs.select(db, "id = ANY(:ids)", ids=[outcome.run.id for outcome in outcomes])
-    return [r for r in found if r.stage != "running" and (r.id, r.claims, r.worker) in ours]
-
-
-def _attempt_record(outcome: Outcome, started_at: float, ended_at: float) -> AttemptRecord:
-    run = outcome.run
-    return AttemptRecord(
-        run=run.id,
-        claim=run.claims,
-        number=run.attempt,
-        worker=run.worker,
-        started_at=started_at,
-        finished_at=ended_at,
-        ending=outcome.ending.value,
-        error=outcome.error,
-        traceback=outcome.traceback,
-    )
+    row = (run.id, run.attempt - 1, 0, db.now)
+    db.update("runs", ("id", "forgiven", "crashes", "reported_at"), [row])

@@ -4,9 +4,9 @@ The index is entered lane by lane, so a backlog that this worker cannot take, ho
 it one step.
 """
 
+from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import Candidate, Lane
-from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
-from flask_jobs.store.held_events import IS_HELD
+from flask_jobs.store.runs import IS_HELD
 from flask_jobs.store.transaction import Transaction
 
 _ORDER = "priority DESC, run_at, id"

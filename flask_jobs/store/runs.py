@@ -11,6 +11,8 @@ from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
+IS_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
+"""True of the run of an event that is kept for its listener."""
 _MERGED_ID_LASTS = 7 * 86400
 """Seconds beyond the time at which its run would be pruned, if that ran when it was due."""
 

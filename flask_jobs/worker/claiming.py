@@ -7,12 +7,13 @@ from itertools import takewhile
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import attempts, children, dependencies
+from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
-from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.store import children, claims, dependencies, lanes, limits, pauses
+from flask_jobs.store import claims, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
 from flask_jobs.worker.capacity import SETTLING, Capacity
@@ -206,7 +207,7 @@ class Claimer:
             keys = [candidate.key or "" for candidate in chosen]
             period = options.rate.period.total_seconds()
             limits.record_starts(db, job.name, keys, period + min(self._rate_margin, period / 20))
-        taken = claims.take(
+        taken = attempts.take(
             db,
             ids,
             self._worker,

@@ -12,11 +12,11 @@ from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution import thread
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
+from flask_jobs.lifecycle import due_runs, fan_out_batches
 from flask_jobs.model.runs import Ending, RunRecord
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
-from flask_jobs.store import due_runs, fan_out_batches
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claiming import Claimer

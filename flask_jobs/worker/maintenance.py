@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
+from flask_jobs.lifecycle import due_runs, pruning
 from flask_jobs.log import logger
 from flask_jobs.model.limits import CLOCK_CORRECTION
 from flask_jobs.model.runs import to_datetime
@@ -14,15 +15,7 @@ from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import owners_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
-from flask_jobs.store import (
-    due_runs,
-    key_values,
-    limits,
-    pruning,
-    schedules,
-    stats,
-    workers,
-)
+from flask_jobs.store import key_values, limits, schedules, stats, workers
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.schedules import Owner
 from flask_jobs.store.transaction import Transaction

@@ -8,6 +8,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, signals_for
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.reports import REPORT_EVERY
+from flask_jobs.lifecycle import attempts
 from flask_jobs.log import logger
 from flask_jobs.model.errors import DataRejected
 from flask_jobs.model.runs import ClaimId, Ending, Outcome, Report, RunRecord, Stage
@@ -49,7 +50,7 @@ class Batch:
         for run in self._checkpoints:
             claims.save_checkpoint(db, run)
         if self.outcomes:
-            self.changed = claims.store_outcomes(db, self.outcomes)
+            self.changed = attempts.store_outcomes(db, self.outcomes)
 
     def confirm(self) -> list[RunSignal]:
         """Note that `store` was committed. Returns the signals to send, such as `job_finished`."""
@@ -127,7 +128,7 @@ class Outcomes:
 
     def _resolve_doubt(self) -> None:
         database = self._client.database
-        stored = database.read(claims.already_stored, Batch(self.unstored).outcomes)
+        stored = database.read(attempts.already_stored, Batch(self.unstored).outcomes)
         ids = {run.id for run in stored}
         self.unstored = [claim for claim in self.unstored if claim.run.id not in ids]
         # Whoever has changed such a run since then sends the signals for that change.
@@ -178,6 +179,6 @@ def _drop_outcome(claim: Claim) -> None:
 
 def _hand_back(db: Transaction, unknown: set[ClaimId]) -> None:
     found = runs.lock(db, [run_id for run_id, *_ in unknown])
-    claims.store_outcomes(
+    attempts.store_outcomes(
         db, [Outcome(r, Ending.UNSTARTED) for r in found if r.claim_id in unknown]
     )

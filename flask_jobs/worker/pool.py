@@ -7,8 +7,8 @@ from flask_jobs import clock, signals
 from flask_jobs.client.signals import RunSignal
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_outcome
+from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.model.transitions import CRASHES_BEFORE_ALONE
 from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
 from flask_jobs.worker.places import Places

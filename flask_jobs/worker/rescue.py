@@ -7,6 +7,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import LONGEST_BACKOFF
 from flask_jobs.execution.failures import log_failure, log_outcome
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.model.workers import Activity
 from flask_jobs.store import claims, runs, workers
@@ -79,7 +80,7 @@ def rescue(
         elif worker.activity == Activity.STOPPING:
             stopping.add(worker.id)
     outcomes = [_outcome(run, run.worker in stopping) for run in running if run.worker not in live]
-    return outcomes, claims.store_outcomes(db, outcomes) if outcomes else []
+    return outcomes, attempts.store_outcomes(db, outcomes) if outcomes else []
 
 
 def _silent_workers(db: Transaction) -> dict[str, bool]:

@@ -7,7 +7,7 @@ import pytest
 from flask_jobs import Fail, current_run
 from flask_jobs.admin.views import commands as views
 from flask_jobs.client import commands
-from flask_jobs.store import changes
+from flask_jobs.lifecycle import steering
 from flask_jobs.worker.inline import InlineWorker
 
 
@@ -101,7 +101,7 @@ def test_a_run_that_changes_during_a_command_is_spared(jobs, fail, monkeypatch):
 
     def scan_and_then_cancel(client, *arguments):
         yield from scans(client, *arguments)
-        client.database.write(changes.retry, [run.id])
+        client.database.write(steering.retry, [run.id])
         run.cancel()
 
     monkeypatch.setattr(commands, "scans", scan_and_then_cancel)

@@ -9,9 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from flask_jobs import JobScheduler
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.stats import BOUNDS, Histogram
-from flask_jobs.store import claims
 from flask_jobs.worker.maintenance import Pruner
 from tests.admin.visitor import ROOT
 
@@ -39,7 +39,7 @@ def finish(shop, clock, claim):
         clock.now += timedelta(seconds=wait)
         [run] = claim(1)
         clock.now += timedelta(seconds=seconds)
-        shop.extensions["jobs"].database.write(claims.store_outcomes, [Outcome(run, ending)])
+        shop.extensions["jobs"].database.write(attempts.store_outcomes, [Outcome(run, ending)])
 
     return finish
 

@@ -21,7 +21,7 @@ _ORDERS = "an order and its runs commit together"
 
 def _claim_check():
     """Let a worker write about runs that it no longer holds."""
-    still_held = claims._still_held
+    still_held = claims.still_held
 
     def always_held(db, claimed):
         # For an instant each run is made to look as it did when claimed, so the real check passes.
@@ -36,7 +36,7 @@ def _claim_check():
         db.update("runs", columns, truth)
         return held
 
-    claims._still_held = always_held
+    claims.still_held = always_held
 
 
 def _file_locks():

@@ -9,6 +9,7 @@ import pytest
 
 from flask_jobs import JobsError
 from flask_jobs.admin import tokens
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.steps import StepRecord
 from flask_jobs.store import claims, disks, steps
 from flask_jobs.store.sqlite import SQLite
@@ -98,12 +99,12 @@ def test_an_attempt_that_began_before_a_restore_can_store_nothing(
     options = {"starting": ids, "at_most_once": False, "sensitive": False}
     if not was_running:
         cli(f"backup {tmp_path}/jobs.db")
-    [before] = database.write(claims.take, ids, "worker", **options)
+    [before] = database.write(attempts.take, ids, "worker", **options)
     if was_running:
         cli(f"backup {tmp_path}/jobs.db")
     cli(f"restore {tmp_path}/jobs.db")
     if not was_running:
-        [again] = database.write(claims.take, ids, "worker", **options)
+        [again] = database.write(attempts.take, ids, "worker", **options)
         assert again.claims == before.claims
 
     assert not database.write(claims.holds, before)

@@ -5,9 +5,9 @@ import pytest
 
 from flask_jobs import JobScheduler
 from flask_jobs.hosts.standalone import tick
+from flask_jobs.lifecycle import fan_outs
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.slow_checks import aliases_in_use
-from flask_jobs.store import fan_outs
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Pruner
 

@@ -5,20 +5,11 @@ from unittest.mock import patch
 
 from flask_jobs.client import commands
 from flask_jobs.execution import waits as job_waits
+from flask_jobs.lifecycle import dependencies, pruning, steering, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules import held_events
-from flask_jobs.store import (
-    changes,
-    claims,
-    dependencies,
-    key_values,
-    limits,
-    pruning,
-    runs,
-    steps,
-    waits,
-)
+from flask_jobs.store import claims, key_values, limits, runs, steps
 from tests.simulation.world import Failure
 
 
@@ -27,7 +18,7 @@ def _any_claim_stands():
         running = {run.id for run in runs.running(db)}
         return {run.claim_id: {} for run in claimed if run.id in running}
 
-    return patch.object(claims, "_still_held", still_held)
+    return patch.object(claims, "still_held", still_held)
 
 
 def _receipts_are_not_kept():
@@ -50,9 +41,9 @@ FAULTS = {
     "running runs are not counted": _returning(limits, "running", Counter()),
     "an ordered run does not hold its key": _returning(limits, "hold_keys", None),
     "a retry forgets prerequisites": lambda: patch.object(
-        dependencies, "behind_their_prerequisites", lambda db, retried: retried
+        dependencies, "count_unmet", lambda db, retried: {run.id: 0 for run in retried}
     ),
-    "a retry drops the hold of a gather": _returning(changes, "_held_by_their_gather", []),
+    "a retry drops the hold of a gather": _returning(steering, "_held_by_their_gather", []),
     "children are discarded before their parent": lambda: patch.object(
         pruning, "_IS_GATHERED", "false"
     ),
@@ -65,7 +56,7 @@ FAULTS = {
     "an event overtakes those that are held": lambda: patch.object(
         held_events, "behind_those_held", lambda db, run: run
     ),
-    "nothing wakes a waiting run": _returning(waits, "woken", []),
+    "nothing wakes a waiting run": _returning(waits, "ended", []),
     "stored steps are not read": _returning(steps, "latest", []),
     "a wait times out without reading the outbox": _returning(job_waits, "_empty_outboxes", None),
     "an outbox row leaves no receipt": _receipts_are_not_kept,

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flask_jobs import current_run
-from flask_jobs.store import fan_outs
+from flask_jobs.lifecycle import fan_outs
 from flask_jobs.worker.inline import InlineWorker
 
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import JobScheduler
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.monitoring.why_waiting import why_waiting
-from flask_jobs.store import claims
 from flask_jobs.worker import claiming
 from flask_jobs.worker.claim_ahead import Ahead
 from flask_jobs.worker.heartbeat import Heartbeat
@@ -21,7 +21,7 @@ def database(shop):
 @pytest.fixture
 def succeed(database):
     return lambda *runs: database.write(
-        claims.store_outcomes, [Outcome(r, Ending.SUCCEEDED) for r in runs]
+        attempts.store_outcomes, [Outcome(r, Ending.SUCCEEDED) for r in runs]
     )
 
 

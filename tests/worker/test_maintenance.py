@@ -3,10 +3,11 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, current_run
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.stats import PERIODS, Period
 from flask_jobs.schedules.due_slots import DueSlots
-from flask_jobs.store import claims, stats, tables
+from flask_jobs.store import stats, tables
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.signal_sender import SignalSender
@@ -102,10 +103,10 @@ def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
     [first] = claim(1)
     clock.now += timedelta(seconds=5)
     client.database.write(
-        claims.store_outcomes, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)]
+        attempts.store_outcomes, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)]
     )
     for _ in range(2):
-        client.database.write(claims.store_outcomes, [Outcome(*claim(1), Ending.LOST)])
+        client.database.write(attempts.store_outcomes, [Outcome(*claim(1), Ending.LOST)])
     drain()
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
 
@@ -122,6 +123,6 @@ def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
         clock.now += timedelta(minutes=1)
         drain()
     clock.now += timedelta(seconds=1)
-    client.database.write(claims.store_outcomes, [Outcome(long, Ending.SUCCEEDED)])
+    client.database.write(attempts.store_outcomes, [Outcome(long, Ending.SUCCEEDED)])
     tidy()
     assert [run.state for run in jobs.runs.list()] == ["skipped", "succeeded"]

@@ -6,9 +6,11 @@
 import os
 import time
 
-from flask_jobs.model.runs import RunRecord, Stage, new_id
-from flask_jobs.model.transitions import finished
-from flask_jobs.store import enqueuing, pruning, runs, schedules
+from flask_jobs.lifecycle import enqueuing, pruning
+from flask_jobs.lifecycle.events import AttemptEnded
+from flask_jobs.lifecycle.transitions import decide
+from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage, new_id
+from flask_jobs.store import runs, schedules
 from tests.support.waiting import wait_until
 
 OLD_RUNS = int(os.environ.get("HISTORY_RUNS", 12_000))
@@ -19,7 +21,8 @@ def seed(db, count, stage, days_ago, **fields):
     then = time.time() - days_ago * DAY
     draft = RunRecord("", "absent", "[[],{}]", "0", enqueued_at=then, run_at=then, **fields)
     if stage is not Stage.READY:
-        draft = finished(draft, stage, then)
+        ending = AttemptEnded(Outcome(draft, Ending(stage.value)), then)
+        draft = decide(draft._replace(stage="running"), ending, then)
     enqueuing.insert(db, [draft._replace(id=new_id()) for _ in range(count)])
     if draft.schedule:
         schedules.mark_untrimmed(db, [draft.schedule])  # As firing its slots would have.

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.store import claims
 from flask_jobs.worker import turns
 from flask_jobs.worker.claim_ahead import Ahead
 
@@ -18,7 +18,7 @@ def work_through(shop, claim):
         started = []
         while len(started) < count and (taken := claim(at_a_time, **capacity)):
             outcomes = [Outcome(run, Ending.SUCCEEDED) for run in taken]
-            shop.extensions["jobs"].database.write(claims.store_outcomes, outcomes)
+            shop.extensions["jobs"].database.write(attempts.store_outcomes, outcomes)
             started += taken
         return started
 

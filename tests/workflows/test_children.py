@@ -12,10 +12,10 @@ from flask_jobs.client.selection import Selection
 from flask_jobs.execution import children
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.hosts import standalone
+from flask_jobs.lifecycle import children as stored_children
+from flask_jobs.lifecycle import fan_outs, pruning, steering
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.store import changes, fan_outs, pruning
-from flask_jobs.store import children as stored_children
 from flask_jobs.worker.rescue import rescue
 
 
@@ -196,7 +196,7 @@ def test_many_followers_are_settled_in_batches_by_whoever_comes(jobs, shop, bill
     followers = bill.using(after=first).enqueue_many([(n,) for n in range(9)])
     last = bill.using(after=followers).enqueue(10)
     if ending == "cancelled":  # By a process that ends straight after its commit.
-        assert len(shop.extensions["jobs"].database.write(changes.cancel, [first.id])) == 1
+        assert len(shop.extensions["jobs"].database.write(steering.cancel, [first.id])) == 1
     drain()
     assert {run.refresh().state for run in (*followers, last)} == {ending}
 

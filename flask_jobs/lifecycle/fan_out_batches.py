@@ -1,9 +1,11 @@
 """Works through fan-outs, in short transactions."""
 
 from flask_jobs import clock
-from flask_jobs.model.runs import RunRecord, Stage
-from flask_jobs.store import changes, dependencies, fan_outs, pruning, runs
-from flask_jobs.store.fan_outs import Action, FanOut
+from flask_jobs.lifecycle import changes, dependencies, fan_outs, pruning, steering
+from flask_jobs.lifecycle.events import Release
+from flask_jobs.lifecycle.fan_outs import Action, FanOut
+from flask_jobs.model.runs import RunRecord
+from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 _SECONDS_AT_A_TIME = 0.03
@@ -44,16 +46,14 @@ def _apply(db: Transaction, fan_out: FanOut, ids: list[str]) -> list[RunRecord]:
         # If the run has been retried meanwhile, its followers go on waiting for it.
         case Action.SETTLE_FOLLOWERS if stage := runs.lock_ending(db, fan_out.run):
             links = [(fan_out.run, follower) for follower in ids]
-            return changes.save(db, dependencies.settle(db, links, {fan_out.run: stage}))
+            return changes.apply(db, dependencies.settle(db, links, {fan_out.run: stage}))
         case Action.START_CHILDREN:
-            held = [run for run in runs.lock(db, ids) if run.stage == Stage.BLOCKED]
-            db.wake_workers()
-            return changes.save(db, [dependencies.unblocked(db, run, 1) for run in held])
+            return changes.apply(db, [(run, Release(1)) for run in runs.lock(db, ids)])
         case Action.CANCEL_CHILDREN:
-            return changes.cancel(db, ids)
+            return steering.cancel(db, ids)
         case Action.DELETE_CHILDREN:
             pruning.remove(db, ids)
         case Action.RETRY_CHILDREN:
-            changes.withdraw_cancel(db, ids)
-            return changes.retry(db, ids, ended_only=True)
+            steering.withdraw_cancel(db, ids)
+            return steering.retry(db, ids, ended_only=True)
     return []

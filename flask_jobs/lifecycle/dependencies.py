@@ -6,9 +6,10 @@ The table's columns for these are `child` and `parent`. They have nothing to do 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from flask_jobs.lifecycle.events import Cancel, Change, Event, Hold, Release
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.runs import RunRecord, Stage, State, state_at
-from flask_jobs.model.transitions import finished, waiting_stage
 from flask_jobs.store import runs
 from flask_jobs.store.transaction import Row, Transaction
 
@@ -33,24 +34,9 @@ def make_wait(
     ended = [run_id for run_id in states if states[run_id] not in (State.QUEUED, State.RUNNING)]
     met = {run_id for run_id in ended if new and _is_met(new[0], states[run_id])}
     unmet = [run_id for run_id in states if run_id not in met]
-    if lost := next((run_id for run_id in ended if run_id not in met), None):
-        return [_cancelled(db, run, lost, states[lost]) for run in new], unmet
-    return [blocked(run, len(unmet)) for run in new], unmet
-
-
-def blocked(run: RunRecord, count: int) -> RunRecord:
-    """`run`, waiting for so many more things."""
-    if not count:
-        return run
-    return run._replace(stage=Stage.BLOCKED.value, waiting_for=run.waiting_for + count)
-
-
-def unblocked(db: Transaction, run: RunRecord, count: int) -> RunRecord:
-    """`run`, waiting for so many fewer."""
-    if left := run.waiting_for - count:
-        return run._replace(waiting_for=left)
-    run_at = max(run.run_at, db.now)
-    return run._replace(stage=waiting_stage(run_at, db.now), run_at=run_at, waiting_for=0)
+    lost = next((run_id for run_id in ended if run_id not in met), None)
+    event = _cancel_for(lost, states[lost]) if lost else Hold(len(unmet))
+    return [decide(run, event, db.now) for run in new], unmet
 
 
 def links_from(db: Transaction, prerequisites: list[str], limit: int, after: str = "") -> list[Row]:
@@ -63,34 +49,33 @@ def links_from(db: Transaction, prerequisites: list[str], limit: int, after: str
     )
 
 
-def settle(db: Transaction, links: Sequence[Row], stages: dict[str, str]) -> list[RunRecord]:
-    """The followers of runs that have ended at these stages, as they must now be saved.
+def settle(db: Transaction, links: Sequence[Row], stages: dict[str, str]) -> list[Change]:
+    """What happens to the followers of runs that have ended at these stages.
 
     A link is removed only once it is met, so a pair that is retried keeps its order.
     """
     by_follower = defaultdict(list)
     for prerequisite, follower_id in links:
         by_follower[follower_id].append(prerequisite)
-    changed, met = [], []
+    changes: list[Change] = []
+    met = []
     for follower in runs.lock(db, list(by_follower)):
         ended = by_follower[follower.id]
         lost = [run_id for run_id in ended if not _is_met(follower, stages[run_id])]
         met += [(run_id, follower.id) for run_id in ended if run_id not in lost]
-        if follower.stage == Stage.BLOCKED and lost:
-            changed.append(_cancelled(db, follower, lost[0], stages[lost[0]]))
-        elif follower.stage == Stage.BLOCKED:
-            changed.append(unblocked(db, follower, len(ended)))
+        if follower.stage == Stage.BLOCKED:
+            event = _cancel_for(lost[0], stages[lost[0]]) if lost else Release(len(ended))
+            changes.append((follower, event))
     db.delete("dependencies", ("parent", "child"), met)
-    db.wake_workers()
-    return changed
+    return changes
 
 
-def behind_their_prerequisites(db: Transaction, retried: list[RunRecord]) -> list[RunRecord]:
-    """Block those with a prerequisite that has not succeeded. Leave out those that never could."""
-    links = _links_to(db, [run.id for run in retried])
-    waiting_for = Counter(follower for _, follower, _ in links)
+def count_unmet(db: Transaction, followers: list[RunRecord]) -> dict[str, int]:
+    """How many prerequisites each still needs. One that needs a deleted run is left out."""
+    links = _links_to(db, [run.id for run in followers])
+    unmet = Counter(follower for _, follower, _ in links)
     orphans = {follower for _, follower, exists in links if not exists}
-    return [blocked(run, waiting_for[run.id]) for run in retried if run.id not in orphans]
+    return {run.id: unmet[run.id] for run in followers if run.id not in orphans}
 
 
 def discarded_prerequisite(db: Transaction, run_id: str) -> str | None:
@@ -117,9 +102,8 @@ def _is_met(follower: RunRecord, ending: str) -> bool:
     return ending == Stage.SUCCEEDED or follower.option("when") == "finished"
 
 
-def _cancelled(db: Transaction, run: RunRecord, prerequisite: str, stage: str) -> RunRecord:
-    reason = f"It was to start after run {prerequisite}, which ended as {stage}."
-    return finished(run, Stage.CANCELLED, db.now, reason)
+def _cancel_for(prerequisite: str, stage: str) -> Event:
+    return Cancel(f"It was to start after run {prerequisite}, which ended as {stage}.")
 
 
 def _links_to(db: Transaction, ids: list[str]) -> list[Row]:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from flask_jobs.lifecycle import dependencies, enqueuing, fan_outs, pruning, waits
+from flask_jobs.lifecycle.events import Hold
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import StepRecord, StepState
-from flask_jobs.store import dependencies, enqueuing, fan_outs, pruning, runs, steps, waits
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 _MOST_NEEDED, _NEEDED_PER_LEVEL = 2000, 100
@@ -40,7 +43,7 @@ def add(
     for drafts, after in [(independent, ()), *followers]:
         children = [run._replace(parent=step.run, parent_step=step.number) for run in drafts]
         if is_held:
-            children = [dependencies.blocked(child, 1) for child in children]
+            children = [decide(child, Hold(1), db.now) for child in children]
         added = enqueuing.add(db, children, after)
         for child, run in zip(children, added, strict=True):
             if run.id != child.id:

@@ -4,13 +4,16 @@ Whatever can end a wait first locks the run, and so does the worker that puts th
 Whichever comes second sees what the first has done, so no wake-up is lost.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from flask_jobs.lifecycle import fan_outs
+from flask_jobs.lifecycle.events import Change, WaitOver
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.steps import Kind, Notification, StepRecord, StepState
-from flask_jobs.store import fan_outs, runs, steps
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 
@@ -38,28 +41,27 @@ def has_run_out(db: Transaction, run_id: str, topic: str) -> bool:
     return step.until is not None and step.until < db.now and not answer_to(db, step)
 
 
-def placed(db: Transaction, run: RunRecord, *, is_woken: bool = False) -> RunRecord:
-    """A locked run that is at a wait, with the stage that the wait now calls for.
+def end_of(db: Transaction, run_id: str, number: int, *, is_notified: bool = False) -> float | None:
+    """When a locked run's wait at this step ends: infinity if no time is set, None if it is over.
 
-    Any notification wakes a `wait_for`, since the code may wait for another topic by now.
+    Any notification ends a `wait_for`, since the code may wait for another topic by now.
     """
-    step = steps.get(db, run.id, run.at_step or 0)
-    if step and not ((is_woken and step.kind == Kind.WAIT_FOR) or is_over(db, step)):
-        stage = Stage.BLOCKED if step.until is None else Stage.LATER
-        return run._replace(stage=stage.value, run_at=step.until or db.now)
+    step = steps.get(db, run_id, number)
+    if step and not ((is_notified and step.kind == Kind.WAIT_FOR) or is_over(db, step)):
+        return step.until or math.inf
     if step and step.kind == Kind.GATHER:
         progress = codec.encode([step.children, step.children], "progress")
-        db.update("runs", ("id", "progress"), [(run.id, progress)])
-    return run._replace(stage=Stage.READY.value, run_at=db.now)
+        db.update("runs", ("id", "progress"), [(run_id, progress)])
+    return None
 
 
-def woken(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
-    """Lock these runs, and return those whose wait is over, as they must be saved."""
-    locked = runs.lock(db, ids) if ids else []
-    found = (placed(db, run, is_woken=True) for run in locked if run.is_waiting)
-    if ready := [run for run in found if run.stage == Stage.READY]:
-        db.wake_workers()
-    return ready
+def ended(db: Transaction, ids: Sequence[str]) -> list[Change]:
+    """Lock these runs, and find those whose wait is over."""
+    return [
+        (run, WaitOver())
+        for run in (runs.lock(db, ids) if ids else ())
+        if run.is_waiting and not end_of(db, run.id, run.at_step or 0, is_notified=True)
+    ]
 
 
 def count_children(db: Transaction, children: Sequence[RunRecord], change: int) -> list[str]:

@@ -1,9 +1,9 @@
 """Runs whose time has come: to start, or to expire."""
 
-from flask_jobs.model.runs import Lane, RunRecord, Stage
-from flask_jobs.model.transitions import finished
-from flask_jobs.store import fan_outs, runs
-from flask_jobs.store.changes import save
+from flask_jobs.lifecycle import changes, fan_outs
+from flask_jobs.lifecycle.events import Skip
+from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 _PROMOTED_AT_A_TIME = 1000
@@ -24,10 +24,7 @@ def expire(db: Transaction, limit: int) -> list[RunRecord]:
         now=db.now,
         limit=limit,
     )
-    return save(
-        db,
-        [finished(run, Stage.SKIPPED, db.now, "It expired before it could start.") for run in late],
-    )
+    return changes.apply(db, [(run, Skip("It expired before it could start.")) for run in late])
 
 
 def promote(db: Transaction, limit: int) -> None:

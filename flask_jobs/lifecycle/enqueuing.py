@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
+from flask_jobs.lifecycle import dependencies
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.store import dependencies, runs, stats
+from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
 
 # Most runs set only these columns. Sending all of them would take longer than storing such a run.

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs
+from flask_jobs.store.runs import IS_HELD
 from flask_jobs.store.transaction import Transaction
 
 BATCH = 1000
-
-IS_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
 
 
 def listeners(db: Transaction) -> Iterator[str]:

@@ -14,18 +14,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from flask_jobs.lifecycle import attempts, due_runs, enqueuing, pruning, steering
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
-from flask_jobs.store import (
-    changes,
-    claims,
-    due_runs,
-    enqueuing,
-    lanes,
-    pruning,
-    runs,
-    stats,
-    tables,
-)
+from flask_jobs.store import claims, lanes, runs, stats, tables
 from flask_jobs.store.sqlite import SQLite
 
 DAY = 86_400
@@ -143,7 +134,7 @@ class Store(RuleBasedStateMachine):
             [lane] = lanes.lanes(db)
             alone = lanes.among(db, [lane.first_id], even_alone=True) if lane.crashes >= 2 else []
             ids = [candidate.id for candidate in alone or lanes.front(db, lane.lane, count)]
-            return claims.take(db, ids, worker, starting=ids, at_most_once=False, sensitive=False)
+            return attempts.take(db, ids, worker, starting=ids, at_most_once=False, sensitive=False)
 
         taken = self.write(take)
 
@@ -171,7 +162,7 @@ class Store(RuleBasedStateMachine):
         result = f'"{claim.id} {claim.claims}"'
 
         changed = self.write(
-            claims.store_outcomes, [Outcome(claim, ending, result, "why", None, retry_in)]
+            attempts.store_outcomes, [Outcome(claim, ending, result, "why", None, retry_in)]
         )
 
         run = self.held(claim)
@@ -206,7 +197,7 @@ class Store(RuleBasedStateMachine):
     def lose_a_worker(self, worker):
         lost = self.find(lambda run: run.claim and run.claim.worker == worker)
         self.write(
-            claims.store_outcomes, [Outcome(run.claim, Ending.LOST, error="gone") for run in lost]
+            attempts.store_outcomes, [Outcome(run.claim, Ending.LOST, error="gone") for run in lost]
         )
         for run in lost:
             run.claim = None
@@ -226,7 +217,7 @@ class Store(RuleBasedStateMachine):
     @rule(number=PICK)
     def cancel(self, number):
         run = self.pick(self.model.values(), number)
-        self.write(changes.cancel, [run.id])
+        self.write(steering.cancel, [run.id])
         if run.stage == "running":
             run.asked_to_stop = True
         elif run.stage not in ENDED:
@@ -236,7 +227,7 @@ class Store(RuleBasedStateMachine):
     @rule(number=PICK)
     def retry(self, number):
         run = self.pick(self.model.values(), number)
-        self.write(changes.retry, [run.id])
+        self.write(steering.retry, [run.id])
         if run.stage == "later":
             self.wait(run, self.now)
         elif run.stage in ("failed", "cancelled") and not self.holder(run.name):

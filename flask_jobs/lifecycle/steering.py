@@ -1,0 +1,106 @@
+"""What an app or an operator can do to runs: cancel them, retry them, and end their waits."""
+
+from collections.abc import Sequence
+
+from flask_jobs.lifecycle import changes, dependencies, fan_outs, waits
+from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, WithdrawCancel
+from flask_jobs.lifecycle.fan_outs import Action
+from flask_jobs.model import codec
+from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
+from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.store import runs, steps
+from flask_jobs.store.transaction import Transaction
+
+
+def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
+    """Cancel those that wait, and ask those that run to stop."""
+    db.wake_workers()  # The next run of an ordered job may be free to start.
+    return changes.apply(db, [(run, Cancel()) for run in runs.lock(db, ids)])
+
+
+def withdraw_cancel(db: Transaction, ids: Sequence[str]) -> None:
+    """Those that have been asked to stop, and have not yet, go on or begin again."""
+    changes.apply(db, [(run, WithdrawCancel()) for run in runs.lock(db, ids)])
+
+
+def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> list[RunRecord]:
+    """Queue again those that did not succeed, and bring forward those that are due later.
+
+    One that follows others waits again, also for those that have failed and may yet be retried.
+    """
+    found = runs.lock(db, ids)
+    for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
+        runs.lock_unfinished(db, schedule)  # Lets a claim that is under way be seen first.
+    ended = _with_free_names(db, [run for run in found if run.stage in RETRYABLE_STAGES])
+    unmet, unreleased = dependencies.count_unmet(db, ended), _held_by_their_gather(db, ended)
+    ended = [run for run in ended if run.id in unmet]
+    _reopen(db, ended)
+    sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]
+    again = [(run, Revive(holds=unmet[run.id] + (run.id in unreleased))) for run in ended]
+    return changes.apply(db, [*sooner, *again])
+
+
+def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]:
+    """Leave out those whose name is now another run's."""
+    free, names = [], set()
+    for run in ended:
+        if not (run.name and (run.name in names or runs.holder_of(db, run.name))):
+            names.add(run.name)
+            free.append(run)
+    return free
+
+
+def _held_by_their_gather(db: Transaction, children: list[RunRecord]) -> list[str]:
+    """Those that a gather has yet to release. It takes one off `waiting_for` when it does."""
+    statement = """SELECT id FROM flask_jobs.runs AS child WHERE id = ANY(:ids) AND (
+        EXISTS (SELECT 1 FROM flask_jobs.steps
+            WHERE run = child.parent AND number = child.parent_step AND state = 'preparing')
+        OR EXISTS (SELECT 1 FROM flask_jobs.fan_outs
+            WHERE run = child.parent AND step = child.parent_step AND action = 'start children'
+            AND done_up_to < child.id))"""
+    ids = [run.id for run in children if run.parent]
+    return db.column(statement, ids=ids) if ids else []
+
+
+def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
+    """For runs that are retried by hand: their expiry, the step that failed, and the children."""
+    waits.count_children(db, ended, -1)
+    db.update("runs", ("id", "start_by", "retried_at"), [(run.id, None, db.now) for run in ended])
+    for run in ended:
+        for last in steps.latest(db, run.id, 1) if run.claims else ():
+            _reopen_steps(db, run, last)
+
+
+def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
+    """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones."""
+    if last.number == run.at_step and last.state == StepState.TIMED_OUT:
+        steps.delete(db, run.id, last.number)
+    last_with_effect = steps.last_with_effect(db, run.id)
+    for gather in steps.gathers(db, [run.id]):
+        if gather.state == StepState.PREPARING:
+            continue
+        given_to_job = codec.decode(gather.result)
+        ended_here = (
+            gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
+        )
+        # Children that were retried by hand change the counts, unless a step has acted on those.
+        may_change = ended_here or gather.number == last_with_effect
+        if ended_here and (not given_to_job or gather.succeeded < gather.children):
+            _count_again(db, gather)
+            fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)
+        elif may_change and given_to_job != [gather.succeeded, gather.failed, gather.cancelled]:
+            _count_again(db, gather)
+
+
+def _count_again(db: Transaction, gather: StepRecord) -> None:
+    steps.save(db, gather._replace(state=StepState.WAITING.value, finished_at=None, result=None))
+
+
+def end_wait(db: Transaction, run_id: str, number: int | None) -> list[RunRecord]:
+    """Have the time of a run's `wait` or `wait_for` be up now."""
+    for run in runs.lock(db, [run_id]):
+        step = steps.get(db, run.id, run.at_step or 0) if run.is_waiting else None
+        if step and step.kind != Kind.GATHER and number in (None, step.number):
+            steps.save(db, step._replace(until=db.now))
+            return changes.wake(db, run_id)
+    return []

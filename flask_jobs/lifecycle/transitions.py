@@ -1,0 +1,171 @@
+"""What each event makes of a run. These are pure functions from a record to a record."""
+
+import math
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from typing import Any
+
+from flask_jobs.lifecycle import events
+from flask_jobs.model import limits
+from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, Ending, Outcome, RunRecord, Stage
+
+KEEP_FAILED = timedelta(days=90)
+NOT_RUN_AGAIN = "It is not run again, since its job has rerun_interrupted=False."
+
+
+def decide(run: RunRecord, event: events.Event, now: float) -> RunRecord:
+    """The run after the event. If the event does not apply to it, this very record."""
+    stages, transition = _TABLE[type(event)]
+    return transition(run, event, now) if run.stage in stages else run
+
+
+def _delay(run: RunRecord, event: events.Delay, now: float) -> RunRecord:
+    return _due(run, max(event.until, now), now)
+
+
+def _bring_forward(run: RunRecord, event: events.BringForward, now: float) -> RunRecord:
+    # A wait is not cut short. And the run no longer stands for other calls that are due later.
+    return run if run.is_waiting else _due(run, now, now)._replace(fingerprint=None)
+
+
+def _hold(run: RunRecord, event: events.Hold, now: float) -> RunRecord:
+    if not event.count:
+        return run
+    return run._replace(stage=Stage.BLOCKED.value, waiting_for=run.waiting_for + event.count)
+
+
+def _release(run: RunRecord, event: events.Release, now: float) -> RunRecord:
+    run = run._replace(waiting_for=run.waiting_for - event.count)
+    return run if run.waiting_for else _due(run, max(run.run_at, now), now)
+
+
+def _listener_away(run: RunRecord, event: events.ListenerAway, now: float) -> RunRecord:
+    return run._replace(stage=Stage.BLOCKED.value)
+
+
+def _listener_back(run: RunRecord, event: events.ListenerBack, now: float) -> RunRecord:
+    return run._replace(stage=Stage.READY.value)  # Its time stays, and so its place in the order.
+
+
+def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:
+    outcome, ended_at = event.outcome, event.at
+    ending = outcome.ending
+    if ending is Ending.SUCCEEDED:
+        return _finished(run, Stage.SUCCEEDED, ended_at, result=outcome.result)
+    if ending is Ending.UNSTARTED:
+        run = run._replace(started_at=None)
+    if run.cancel_requested:
+        return _finished(run, Stage.CANCELLED, ended_at, outcome.error)
+    # A cancel that is no longer requested was withdrawn, by a retry of the run's parent.
+    if ending in (Ending.UNSTARTED, Ending.INTERRUPTED, Ending.LOST, Ending.CANCELLED):
+        return _after_interruption(run, outcome, ended_at)
+    if ending is Ending.WAITING:
+        return _at_wait(run, event, now)
+    if outcome.retry_in is None:
+        failed = _finished(run, Stage.FAILED, ended_at, outcome.error)
+        return failed._replace(at_step=outcome.at_step)
+    return _due(run, ended_at + outcome.retry_in, ended_at)._replace(error=outcome.error)
+
+
+def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunRecord:
+    crashes = run.crashes + 1 if outcome.ending is Ending.LOST else run.crashes
+    run = run._replace(crashes=crashes, worker=None)
+    if run.at_most_once and outcome.ending is not Ending.UNSTARTED:
+        return _finished(run, Stage.FAILED, now, f"{outcome.error} {NOT_RUN_AGAIN}")
+    if run.crashes >= limits.CRASHES_BEFORE_FAILURE:
+        reason = (
+            f"Its worker crashed {run.crashes} times while it ran. It may be ending its own "
+            "process, or running out of memory."
+        )
+        return _finished(run, Stage.FAILED, now, reason)
+    # A run that has crashed twice is claimed only from the front of its lane. A serial one goes
+    # back there, or it would be stuck behind later runs of its schedule, which wait for it.
+    run_at = run.enqueued_at if run.serial else run.run_at
+    return run._replace(stage=Stage.READY.value, run_at=run_at, attempt=run.attempt - 1)
+
+
+def _at_wait(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:
+    """Waiting uses up no attempt."""
+    outcome = event.outcome
+    run = run._replace(at_step=outcome.at_step, attempt=run.attempt - 1, crashes=0, error=None)
+    if outcome.retry_in is not None:  # It has snoozed.
+        return _due(run, event.at + outcome.retry_in, event.at)
+    if event.waits_until == math.inf:
+        return run._replace(stage=Stage.BLOCKED.value, run_at=now)
+    return _due(run, event.waits_until or now, now)
+
+
+def _wait_over(run: RunRecord, event: events.WaitOver, now: float) -> RunRecord:
+    return _due(run, now, now) if run.is_waiting else run
+
+
+def _cancel(run: RunRecord, event: events.Cancel, now: float) -> RunRecord:
+    if run.stage == Stage.RUNNING:  # It ends when its attempt does.
+        return run._replace(cancel_requested=True)
+    return _finished(run, Stage.CANCELLED, now, event.reason or run.error)
+
+
+def _withdraw_cancel(run: RunRecord, event: events.WithdrawCancel, now: float) -> RunRecord:
+    return run._replace(cancel_requested=False) if run.cancel_requested else run
+
+
+def _skip(run: RunRecord, event: events.Skip, now: float) -> RunRecord:
+    return _finished(run, Stage.SKIPPED, now, event.reason)
+
+
+def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
+    return _finished(run, Stage.FAILED, now, event.error)
+
+
+def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
+    """It gets a fresh allowance of attempts and crashes, and no longer expires."""
+    run = _due(run, now, now)._replace(
+        finished_at=None,
+        expires_at=None,
+        error=None,
+        forgiven=run.attempt,
+        crashes=0,
+        cancel_requested=False,
+        start_by=None,
+        at_step=None,
+    )
+    return _hold(run, events.Hold(event.holds), now)
+
+
+def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
+    return run._replace(stage=(Stage.READY if run_at <= now else Stage.LATER).value, run_at=run_at)
+
+
+def _finished(
+    run: RunRecord, stage: Stage, now: float, error: str | None = None, result: str | None = None
+) -> RunRecord:
+    keep = max(run.keep or 0, KEEP_FAILED.total_seconds()) if stage is Stage.FAILED else run.keep
+    return run._replace(
+        stage=stage.value,
+        finished_at=now,
+        expires_at=None if keep is None else now + keep,  # None leaves that to its schedule.
+        error=error,
+        result=result,
+        fingerprint=None,
+        waiting_for=0,
+        at_step=None,
+    )
+
+
+_Transition = Callable[[RunRecord, Any, float], RunRecord]
+_TABLE: dict[type[events.Event], tuple[Collection[str], _Transition]] = {
+    events.Delay: ([Stage.READY], _delay),
+    events.BringForward: ([Stage.LATER], _bring_forward),
+    events.Hold: (QUEUED_STAGES, _hold),
+    events.Release: ([Stage.BLOCKED], _release),
+    events.ListenerAway: ([Stage.READY], _listener_away),
+    events.ListenerBack: ([Stage.BLOCKED], _listener_back),
+    events.AttemptEnded: ([Stage.RUNNING], _attempt_ended),
+    events.WaitOver: ([Stage.LATER, Stage.BLOCKED], _wait_over),
+    events.Cancel: ([*QUEUED_STAGES, Stage.RUNNING], _cancel),
+    events.WithdrawCancel: ([Stage.RUNNING], _withdraw_cancel),
+    events.Skip: (QUEUED_STAGES, _skip),
+    events.GiveUp: (QUEUED_STAGES, _give_up),
+    events.Revive: (RETRYABLE_STAGES, _revive),
+}
+"""For each kind of event: the stages at which it applies, and what it does."""
