@@ -97,3 +97,4 @@ class Revive(Event):
     """It is retried by hand, and has so many things to wait for."""
 
     holds: int
+    is_listener_away: bool = False

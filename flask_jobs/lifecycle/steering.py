@@ -8,7 +8,7 @@ from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import runs, steps
+from flask_jobs.store import runs, schedules, steps
 from flask_jobs.store.transaction import Transaction
 
 
@@ -36,7 +36,10 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     ended = [run for run in ended if run.id in unmet]
     _reopen(db, ended)
     sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]
-    again = [(run, Revive(holds=unmet[run.id] + (run.id in unreleased))) for run in ended]
+    again = [
+        (run, Revive(unmet[run.id] + (run.id in unreleased), _is_event_to_hold(db, run)))
+        for run in ended
+    ]
     return changes.apply(db, [*sooner, *again])
 
 
@@ -60,6 +63,12 @@ def _held_by_their_gather(db: Transaction, children: list[RunRecord]) -> list[st
             AND done_up_to < child.id))"""
     ids = [run.id for run in children if run.parent]
     return db.column(statement, ids=ids) if ids else []
+
+
+def _is_event_to_hold(db: Transaction, run: RunRecord) -> bool:
+    """An event that has never started waits for its listener, as it did before it was cancelled."""
+    listener = schedules.get(db, run.schedule) if run.event and run.schedule else None
+    return bool(listener and not run.claims and not listener.rule().enabled)
 
 
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:

@@ -129,7 +129,8 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
         start_by=None,
         at_step=None,
     )
-    return _hold(run, events.Hold(event.holds), now)
+    hold = events.ListenerAway() if event.is_listener_away else events.Hold(event.holds)
+    return decide(run, hold, now)
 
 
 def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:

@@ -55,6 +55,7 @@ MOVES = [  # An event, facts of the run, and the stage that it leads to from eac
     (events.Skip("Too late."), {}, dict.fromkeys(QUEUED, "skipped")),
     (events.GiveUp("No."), {}, dict.fromkeys(QUEUED, "failed")),
     (events.Revive(holds=0), {}, dict.fromkeys(ENDED, "ready")),
+    (events.Revive(holds=0, is_listener_away=True), {}, dict.fromkeys(ENDED, "blocked")),
     (events.Revive(holds=2), {}, dict.fromkeys(ENDED, "blocked")),
 ]
 

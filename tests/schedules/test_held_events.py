@@ -170,3 +170,15 @@ def test_an_event_makes_one_run_although_its_listener_changes_meanwhile(
         (jobs.schedules.pause if change == "resume" else jobs.schedules.resume)("listen")
         monkeypatch.setattr(PostgresTransaction, "rows", change_after_the_first_look)
         assert (len(jobs.emit("ping")), to_do) == (1, [])
+
+
+def test_an_event_that_is_cancelled_and_retried_waits_for_its_listener_again(jobs, shop, drain):
+    jobs.on("ping", name="listen")(lambda: None)
+    jobs.schedules.pause("listen")
+    [run] = jobs.emit("ping")
+    assert (run.cancel(), run.retry()) == (True, True)
+    drain()
+    assert run.refresh().state == "queued"
+    jobs.schedules.resume("listen")
+    drain()
+    assert run.refresh().state == "succeeded"

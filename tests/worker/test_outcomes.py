@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from flask_jobs import current_run, job_finished
+from flask_jobs.lifecycle import attempts
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.worker.pool import Pool
 from tests.chaos.relay import Relay
@@ -83,6 +84,29 @@ def test_a_run_executes_once_and_is_announced_once_though_an_answer_is_lost(
     stop()
     assert was_lost.is_set()
     assert (calls, finished) == ([1], {run.id: 1})
+
+
+@pytest.mark.sqlite_only
+def test_a_change_that_follows_a_lost_answer_is_announced_only_by_whoever_made_it(
+    jobs, losing, start_worker, finished, monkeypatch
+):
+    app, lose = losing
+    already_stored, has_looked = attempts.already_stored, threading.Event()
+
+    def cancel_first(db, outcomes):
+        if outcomes:
+            run.cancel()
+            has_looked.set()
+        return already_stored(db, outcomes)
+
+    monkeypatch.setattr(attempts, "already_stored", cancel_first)
+    with app.app_context():
+        run = jobs.job(lambda: 1 / 0, name="divide", retry_in="1h").enqueue()
+    lose("INSERT INTO flask_jobs.attempts")
+    stop = start_worker(app)
+    assert has_looked.wait(30)
+    stop()
+    assert finished == {run.id: 1}
 
 
 def test_a_slot_makes_one_run_though_the_answer_is_lost(jobs, losing, start_worker):

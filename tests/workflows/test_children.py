@@ -16,6 +16,7 @@ from flask_jobs.lifecycle import children as stored_children
 from flask_jobs.lifecycle import fan_outs, pruning, steering
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.worker.inline import InlineWorker
 from flask_jobs.worker.rescue import rescue
 
 
@@ -485,3 +486,32 @@ def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, dr
     (last := jobs.runs.list(parent=parent)[0]).notify("go")
     monkeypatch.setattr(stored_children, "_NEEDED_PER_LEVEL", 1)
     assert [run.id for run in claim(0, awaited=[parent.id])] == [last.id]
+
+
+def test_a_child_that_is_retried_before_all_are_released_waits_for_its_prerequisite(
+    jobs, shop, drain
+):
+    echo = jobs.job(repr)
+    first = echo.using(delay="1h").enqueue(0)
+    calls = [echo.using(after=first).prepare(number) for number in range(4)]
+    parent = jobs.job(lambda: len(current_run.gather("all", calls)), name="parent").enqueue()
+    client = shop.extensions["jobs"]
+    InlineWorker(client).step()
+    child = jobs.runs.list(parent=parent)[0]
+    for command in (steering.cancel, steering.retry):
+        client.database.write(command, [child.id])
+    drain()
+    assert child.refresh().state == "queued"
+    first.retry()
+    drain()
+    assert (child.refresh().state, parent.refresh().result) == ("succeeded", 4)
+
+
+def test_children_that_are_cancelled_from_the_start_are_announced_as_finished(jobs, drain):
+    echo, finished = jobs.job(repr), []
+    (first := echo.enqueue(0)).cancel()
+    calls = [echo.using(after=first).prepare(number) for number in range(4)]
+    jobs.job(lambda: len(current_run.gather("all", calls)), name="parent").enqueue()
+    with job_finished.connected_to(lambda sender, run: finished.append(run.state)):
+        drain()
+    assert finished == ["cancelled"] * 4 + ["succeeded"]
