@@ -107,6 +107,7 @@ def test_the_lowest_declared_versions_pass_the_tests(wheel, tmp_path):
         *(programs / "python", "-m", "pytest", "-q", "-n2", "-p", "no:cacheprovider"),
         *(f"tests/{suite}" for suite in suites),
         *("-k", "not test_a_pool_that_spawns"),  # Only a later Celery can be asked to.
+        "--ignore=tests/tracers/test_instrumented_drivers.py",  # They need a later OpenTelemetry.
         cwd=PROJECT_ROOT,
         env=child_environment({"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}),
     )
