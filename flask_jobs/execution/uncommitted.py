@@ -68,7 +68,9 @@ _begun_by_jobs: weakref.WeakSet[Any] = weakref.WeakSet()
 def watch(app: Flask) -> None:
     """Listen to all engines and sessions from now on, if the app has loaded SQLAlchemy."""
     if loaded.attribute("sqlalchemy", "Engine"):
-        _listen()
+        _listen_to_engines()
+        if loaded.attribute("sqlalchemy.orm", "Session"):
+            _listen_to_sessions()
         # Flask calls the last one first. This must come before any that closes a session.
         if current_claim.get() and app.teardown_appcontext_funcs[-1:] != [_before_teardown]:
             app.teardown_appcontext_funcs.append(_before_teardown)
@@ -101,9 +103,8 @@ def _holds_changes(session: Any) -> bool:
 
 
 @functools.cache
-def _listen() -> None:
+def _listen_to_engines() -> None:
     from sqlalchemy import Engine, event
-    from sqlalchemy.orm import Session
 
     event.listen(Engine, "begin", _on_begin)
     event.listen(Engine, "after_cursor_execute", _on_statement)
@@ -111,6 +112,13 @@ def _listen() -> None:
     event.listen(Engine, "release_savepoint", functools.partial(_on_savepoint_end, is_kept=True))
     event.listen(Engine, "rollback_savepoint", functools.partial(_on_savepoint_end, is_kept=False))
     event.listen(Engine, "commit", _on_commit)
+
+
+@functools.cache
+def _listen_to_sessions() -> None:
+    from sqlalchemy import event
+    from sqlalchemy.orm import Session
+
     event.listen(Session, "after_transaction_create", _on_session_begin)
     event.listen(Session, "after_commit", _on_session_commit)
     event.listen(Session, "after_transaction_end", _on_session_end)

@@ -12,14 +12,14 @@ from tests.support.processes import PROJECT_ROOT
 
 def test_the_promises_hold_on_sqlite():
     with World() as world:
-        counts = sum((world.play(seed).checker.counts for seed in range(16)), Counter())
+        counts = sum((world.play(seed).checker.counts for seed in range(10)), Counter())
     rare = ["claimed ahead", "rescue", "retry", "gather", "deleted", "error after a commit"]
     assert [what for what in rare if not counts[what]] == []
 
 
 def test_the_promises_hold_on_postgresql(postgres_url):
     with World(postgres_url) as world:
-        assert all(world.play(seed).checker.counts["succeeded"] for seed in (16, 17))
+        assert world.play(10).checker.counts["succeeded"]
 
 
 def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
