@@ -21,7 +21,7 @@ _saved_values = attrgetter(*_SAVED_COLUMNS)
 
 
 def apply(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:
-    """For runs that the caller has locked. Returns those that changed, and others that they did.
+    """For runs that the caller has locked. Returns every run that has changed.
 
     The end of a run is an event for its followers and its parent, so this goes on in rounds.
     """

@@ -8,12 +8,7 @@ from typing import Any
 
 from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.runs import (
-    ClaimId,
-    MessageRecord,
-    Report,
-    RunRecord,
-)
+from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"

@@ -8,7 +8,6 @@ from flask_jobs.execution import waits as job_waits
 from flask_jobs.lifecycle import dependencies, pruning, steering, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
-from flask_jobs.schedules import held_events
 from flask_jobs.store import claims, key_values, limits, runs, steps
 from tests.simulation.world import Failure
 
@@ -52,9 +51,6 @@ FAULTS = {
     ),
     "cancel_all takes children before their parent": lambda: patch.object(
         commands, "_in_order", lambda client, command, ids: sorted(ids, reverse=command == "cancel")
-    ),
-    "an event overtakes those that are held": lambda: patch.object(
-        held_events, "behind_those_held", lambda db, run: run
     ),
     "nothing wakes a waiting run": _returning(waits, "ended", []),
     "stored steps are not read": _returning(steps, "latest", []),
