@@ -4,12 +4,15 @@ import selectors
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
+import psycopg
 import pytest
 
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.monitoring.health import read_status
+from flask_jobs.store.postgres import watchdog
+from flask_jobs.store.postgres.connecting import is_behind_pooler
 from tests.support.waiting import wait_until
 
 APP = """
@@ -122,3 +125,13 @@ def test_a_silent_link_cannot_hang_a_worker(make_project, postgres, postgres_url
         # Within the default lease, whatever number of dead connections the pool holds.
         assert [run.wait(55).result for run in runs] == ["gate", "gate"]
         assert len(project.notes("began")) == 2
+
+
+def test_a_link_that_falls_silent_just_after_connecting_is_cut_too(postgres, monkeypatch):
+    monkeypatch.setattr(watchdog, "SILENCE", 0)
+    with Link(postgres.port) as link:
+        url = postgres.url().replace(f":{postgres.port}/", f":{link.port}/")
+        with closing(psycopg.connect(url, autocommit=True)) as connection:
+            link.fall_silent()
+            with pytest.raises(watchdog.NoAnswer):
+                is_behind_pooler(connection)

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import sqlalchemy as sa
 
 from flask_jobs.model.errors import DatabaseError, InvalidValue
+from flask_jobs.store.postgres.watchdog import WatchedCursor
 
 _DRIVERS = ("psycopg", "psycopg2")
 _TIMEOUTS = {
@@ -143,7 +144,7 @@ def is_usable(url: sa.URL) -> bool:
 
 def is_behind_pooler(connection: Any) -> bool:
     """A pooler introduces itself with a process id of its own making."""
-    cursor = connection.cursor()
+    cursor = WatchedCursor(connection)
     cursor.execute("SELECT pg_backend_pid()")
     return bool(cursor.fetchone()[0] != connection.info.backend_pid)
 
