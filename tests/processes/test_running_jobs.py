@@ -145,17 +145,23 @@ FORKING = """
     def follow_up(maker):
         note("follow up", maker=maker)
 
+    def hide_forks_from_gunicorn():
+        # Under gevent a fork inherits gunicorn's own loop, which exits once it sees a new parent.
+        os.getppid = lambda master=os.getppid(): master
+
     def enqueue_and_linger(maker):
         follow_up.enqueue(maker)
         time.sleep(0.3)  # Long enough for a copy of the worker to show itself.
 
     def fork(target, *args):
+        hide_forks_from_gunicorn()
         child = multiprocessing.get_context("fork").Process(target=target, args=args)
         child.start()
         return child
 
     @app.get("/fork")
     def from_view():
+        hide_forks_from_gunicorn()
         if not (pid := os.fork()):
             enqueue_and_linger("view")
             os._exit(0)
