@@ -105,14 +105,15 @@ class Sweeper:
         if app_engine not in self._own_engines:
             self._own_engines[app_engine] = outbox.engine_like(app_engine)
         engine = self._own_engines[app_engine]
-        is_in_use = app_engine in _main_engines(self._client)
+        has_table = False
         try:
-            if is_in_use := outbox.exists(engine):
+            if has_table := outbox.exists(engine):
                 while self._move_oldest(engine) == _ROWS_AT_A_TIME:
                     pass
         except sa.exc.SQLAlchemyError as error:
             outbox.forget(engine)
-            if is_in_use:  # Any other may be a database that this host never needs, or reaches.
+            # Any other may be a database that this host never needs, or reaches.
+            if has_table or app_engine in _main_engines(self._client):
                 cause = first_line(error)
                 raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
 

@@ -67,8 +67,10 @@ def _held_by_their_gather(db: Transaction, children: list[RunRecord]) -> list[st
 
 def _is_event_to_hold(db: Transaction, run: RunRecord) -> bool:
     """An event that has never started waits for its listener, as it did before it was cancelled."""
-    listener = schedules.get(db, run.schedule) if run.event and run.schedule else None
-    return bool(listener and not run.claims and not listener.rule().enabled)
+    if run.claims or not (run.event and run.schedule):
+        return False
+    listener = schedules.get(db, run.schedule)
+    return bool(listener and not listener.rule().enabled)
 
 
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:

@@ -1,7 +1,5 @@
 """What happened in a trial, in the order in which it did."""
 
-import hashlib
-
 from tests.simulation.snapshot import keywords
 
 _LINES_SHOWN = 30
@@ -31,9 +29,6 @@ class Trace:
             self.note(f"{old.stage} -> {run.stage}{' ahead' * run.ahead}", run.id)
         elif old.cancel_requested != run.cancel_requested:
             self.note("is to stop" if run.cancel_requested else "is to go on", run.id)
-
-    def digest(self):
-        return hashlib.sha256("".join(line for _, line in self._lines).encode()).hexdigest()[:12]
 
     def about(self, run_ids):
         """The last lines about these runs, with the faults that came just before each."""
