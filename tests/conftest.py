@@ -2,10 +2,12 @@
 
 import gc
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
+from flask import Flask
 
+from flask_jobs import JobScheduler
 from flask_jobs.masking import masker
 from tests.support.processes import PROJECT_ROOT, PYTHON_PATH, Process
 from tests.support.servers import ServerProcess
@@ -75,12 +77,31 @@ def redis_url():
         yield server.url()
 
 
+@pytest.fixture(scope="session")
+def _postgres_with_tables(postgres):
+    app = Flask("template")
+    app.config["JOBS_DATABASE_URL"] = url = postgres.create_database()
+    JobScheduler(app)
+    with closing(app.extensions["jobs"].database) as database:
+        database.prepare()
+    return url
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
-    """An empty database of each kind."""
+    """A database of each kind, with no jobs in it.
+
+    Making PostgreSQL's tables takes longer than most tests, so they are there already, unless the
+    test has the mark `without_tables`.
+    """
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
-    return request.getfixturevalue("postgres_url")
+    if request.node.get_closest_marker("without_tables"):
+        return request.getfixturevalue("postgres_url")
+    server = request.getfixturevalue("postgres")
+    url = server.create_database(like=request.getfixturevalue("_postgres_with_tables"))
+    request.addfinalizer(lambda: server.drop_database(url))
+    return url
 
 
 @pytest.fixture

@@ -42,13 +42,11 @@ def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> dict[str, s
     """
     database, ids = client.database, [run.id for run in changed]
     stages: dict[str, str] = {}
-    if not ids:
-        return stages
-    while database.read(fan_outs.any_of, ids):
+    while ids := ids and database.read(fan_outs.owners_among, ids):
         began = clock.monotonic()
         more = database.write(fan_out_batches.work) or []
         after_commit(client, more)
         stages |= {run.id: run.stage for run in more}
-        ids += [run.id for run in more if run.followed or run.claims]
+        ids += [run.id for run in more]
         clock.sleep(max(0.002, (clock.monotonic() - began) / 2))  # Let other writers in.
     return stages

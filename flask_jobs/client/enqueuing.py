@@ -1,9 +1,9 @@
 """Turns calls into stored runs."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, NoReturn
 
 from flask import has_request_context, request
 
@@ -25,6 +25,30 @@ from flask_jobs.registry.hooks import EnqueueHook
 from flask_jobs.store.transaction import Transaction
 
 _ONE_MESSAGE = Parameters(Signature([Parameter("message", Parameter.POSITIONAL_ONLY)]))
+
+
+def _refuse_batch(limit: str) -> NoReturn:
+    raise InvalidArguments(f"enqueue_many {limit} Call it for each part.")
+
+
+class Allowance:
+    """What may go into one transaction, for which every other writer on SQLite has to wait."""
+
+    def __init__(self, refuse: Callable[[str], NoReturn] = _refuse_batch) -> None:
+        self._refuse = refuse
+        self._calls = self._size = 0
+
+    def spend(self, drafts: Iterable[Draft], prerequisites: int) -> Iterator[Draft]:
+        for run_id, call, meta in drafts:
+            self._calls += 1
+            self._size += len(call.arguments) + len(meta or "") + prerequisites * 2 * len(run_id)
+            if self._calls > limits.BATCH_RUNS or self._size > limits.BATCH_BYTES:
+                self._refuse(
+                    f"takes up to {limits.BATCH_RUNS:,} calls and {limits.BATCH_BYTES // 2**20} "
+                    "MiB at once, so none was stored. Each call counts with its arguments, its "
+                    "meta and its after=."
+                )
+            yield run_id, call, meta
 
 
 def check_call(job: JobInfo, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CheckedCall:
@@ -55,29 +79,15 @@ def runs_for(
     calls: Iterable[CheckedCall],
     *,
     is_from_app: bool = True,
+    allowance: Allowance | None = None,
 ) -> MakeRuns:
     """Do now all that can be done before the transaction, the app's hooks included."""
     new_runs.check_options(job, options)
     site = options.site or _site_of_request(client)
     hooks = client.catalog.enqueue_hooks if is_from_app else ()
     made = ((new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls)
-    drafts = list(_within_limits(made, len(options.after)))
+    drafts = list((allowance or Allowance()).spend(made, len(options.after)))
     return lambda db: new_runs.records(job, options, site, drafts, db.now)
-
-
-def _within_limits(drafts: Iterable[Draft], prerequisites: int) -> Iterator[Draft]:
-    """All go into one transaction, for which every other writer on SQLite has to wait."""
-    size = 0
-    for count, (run_id, call, meta) in enumerate(drafts, start=1):
-        links = prerequisites * 2 * len(run_id)
-        size += len(call.arguments) + len(meta or "") + links
-        if count > limits.BATCH_RUNS or size > limits.BATCH_BYTES:
-            raise InvalidArguments(
-                f"enqueue_many takes up to {limits.BATCH_RUNS:,} calls and "
-                f"{limits.BATCH_BYTES // 2**20} MiB at once, so none was stored. Each call counts "
-                "with its arguments, its meta and its after=. Call it for each part."
-            )
-        yield run_id, call, meta
 
 
 def meta_for(

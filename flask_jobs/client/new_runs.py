@@ -11,6 +11,7 @@ from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model import codec, uniqueness
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo, consumer_alias
+from flask_jobs.model.parameters import with_hosts
 from flask_jobs.model.runs import RunRecord, seconds_at
 
 
@@ -49,18 +50,17 @@ def records(
     start_by = seconds_at(given.expires, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
-    needs_format_2 = bool(given.timeout or start_by)
     made = [
         RunRecord(
             run_id,
             job.name,
             call.arguments,
-            job.stored_shape(call.shape, given.host, needs_format_2=needs_format_2),
+            with_hosts(call.shape, given.host),
             queue=given.queue or options.queue,
             priority=options.priority if given.priority is None else given.priority,
             enqueued_at=now,
             run_at=now,
-            keep=keep,
+            kept_for=keep,
             name=given.name,
             category=given.category or options.category,
             key=given.key,

@@ -58,7 +58,7 @@ def _notify_on_commit(
         if timed:
             steps.add_notification(db, timed)
             # The run is woken afterwards, since its lock would hold up workers until the commit.
-            fan_outs.add(db, run.id, fan_outs.Action.WAKE)
+            fan_outs.add(db, [run.id], fan_outs.Action.WAKE)
         return is_in_time
 
     def wake() -> None:

@@ -19,7 +19,6 @@ def upgrade(client: Client) -> None:
         from flask_jobs.client import outbox  # Loads SQLAlchemy.
 
         outbox.create_tables(client)
-    client.database.finish_migrations()
 
 
 def adopt(client: Client) -> None:
@@ -49,7 +48,7 @@ def transfer_from(client: Client, path: Path) -> dict[str, int] | None:
     # The app may have been given its namespace only for the database that it is moving to.
     with closing(SQLite(path, namespace=client.settings.namespace)) as source:
         namespace = source.namespace if source.stored_format() else None
-    with closing(SQLite(path, namespace=namespace)) as source:
+    with closing(backups.before_upgrades(SQLite(path, namespace=namespace))) as source:
         return transfer(source, client.database)
 
 

@@ -15,7 +15,7 @@ from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Step, message_from
 from flask_jobs.client.run_fields import RunFields
-from flask_jobs.lifecycle import dependencies, pruning, steering
+from flask_jobs.lifecycle import joins, pruning, steering
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import JobsError, NotFound, Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Ending, RunRecord, Stage, to_datetime
@@ -71,7 +71,7 @@ class Run(RunFields):
                 worker=attempt.worker,
                 started_at=to_datetime(attempt.started_at),
                 finished_at=to_datetime(attempt.finished_at),
-                ending=Ending.stored(attempt.ending),
+                ending=Ending(attempt.ending),
                 error=attempt.error,
                 traceback=attempt.traceback,
             )
@@ -170,7 +170,7 @@ class Run(RunFields):
 
     def _explain_refused_retry(self) -> None:
         database = self._client.database
-        if deleted := database.read(dependencies.discarded_prerequisite, self.id):
+        if deleted := database.read(joins.deleted_prerequisites, [self.id]).get(self.id):
             raise Refused(
                 f"Run {self.id} is to start after run {deleted}, which did not succeed and has "
                 "been deleted. Enqueue both again."

@@ -69,9 +69,9 @@ class RunFields:
         """While it gathers, that of its children, read afresh."""
         run = self.record
         if run.at_step and run.stage == Stage.BLOCKED:
-            step = self._client.database.read(steps.get, run.id, run.at_step)
-            if step and step.children:
-                return Progress(step.ended, step.children)
+            read = self._client.database.read
+            if (step := read(steps.get, run.id, run.at_step)) and step.children:
+                return Progress(sum(read(steps.endings, step)), step.children)
         return Progress(*codec.decode(run.progress)) if run.progress else None
 
     @property

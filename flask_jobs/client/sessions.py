@@ -13,7 +13,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.lifecycle import enqueuing
-from flask_jobs.lifecycle.events import Hold
+from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import RunRecord
@@ -35,7 +35,7 @@ def _in_jobs_database(
 ) -> list[Run]:
     def store(db: Transaction) -> Enqueued:
         made = make(db)
-        return Enqueued(made, enqueuing.add(db, made, after, lock_duplicate=True))
+        return Enqueued(made, enqueuing.add(db, made, after, in_session=True))
 
     def committed() -> None:
         client.database.wake_workers()
@@ -51,7 +51,7 @@ def _through_outbox(
 ) -> list[Run]:
     def preview(db: Transaction) -> tuple[str, Enqueued]:
         made = make(db)
-        as_due = [decide(run, Hold(len(after)), db.now) for run in made]
+        as_due = [decide(run, Block(), db.now) for run in made] if after else made
         others = (
             runs.duplicate_of(db, r) or (r.name and runs.holder_of(db, r.name)) for r in as_due
         )

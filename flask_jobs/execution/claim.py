@@ -196,10 +196,6 @@ class Claim:
         at_step: int | None = None,
     ) -> Outcome:
         """The outcome of an attempt that ends now."""
-        if ending is Ending.WAITING:  # A worker of format 1 would run the job from the top.
-            self.run = self.run._replace(
-                shape=self.job.parameters.needing_format(self.run.shape, 2)
-            )
         now = clock.monotonic()
         seconds = now - (self.started_at or now)
         return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds, at_step)

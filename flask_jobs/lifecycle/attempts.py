@@ -56,8 +56,7 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
             started_at = max(started_at, ended_at - outcome.seconds)
         event = AttemptEnded(outcome, ended_at)
         if outcome.ending is Ending.WAITING and outcome.at_step:
-            db.update("runs", ("id", "shape"), [(run.id, run.shape)])
-            event.waits_until = waits.end_of(db, run.id, outcome.at_step)
+            event.waits_until = waits.begin(db, run.id, outcome.at_step)
         ended.append((run._replace(started_at=started_at, **current), event))
         if outcome.ending not in _NOT_IN_HISTORY:
             history.append(_attempt_record(outcome, started_at, ended_at))

@@ -1,12 +1,16 @@
 """Runs whose time has come: to start, or to expire."""
 
-from flask_jobs.lifecycle import changes, fan_outs
+from collections.abc import Sequence
+
+from flask_jobs.lifecycle import changes, fan_outs, joins
 from flask_jobs.lifecycle.events import Skip
-from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.model.runs import Lane, RunRecord, Stage
 from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 _PROMOTED_AT_A_TIME = 1000
+_PROMOTE = """UPDATE flask_jobs.runs SET stage = 'ready'
+    WHERE id IN (SELECT id FROM flask_jobs.runs WHERE {} FOR NO KEY UPDATE SKIP LOCKED)"""
 
 
 def expire_and_promote(db: Transaction) -> list[RunRecord]:
@@ -20,7 +24,7 @@ def expire(db: Transaction, limit: int) -> list[RunRecord]:
     condition = f"{runs.UNSTARTED_WITH_EXPIRY} AND start_by <= :now"
     late = runs.select(
         db,
-        f"{condition} ORDER BY start_by LIMIT :limit FOR UPDATE SKIP LOCKED",
+        f"{condition} ORDER BY start_by LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED",
         now=db.now,
         limit=limit,
     )
@@ -29,22 +33,16 @@ def expire(db: Transaction, limit: int) -> list[RunRecord]:
 
 def promote(db: Transaction, limit: int) -> None:
     """Make ready the runs whose time has come."""
-    db.rows(
-        """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
-            SELECT id FROM flask_jobs.runs WHERE stage = 'later' AND run_at <= :now
-            ORDER BY run_at LIMIT :limit FOR UPDATE SKIP LOCKED)""",
-        now=db.now,
-        limit=limit,
-    )
+    condition = "stage = 'later' AND run_at <= :now ORDER BY run_at LIMIT :limit"
+    db.rows(_PROMOTE.format(condition), now=db.now, limit=limit)
     db.wake_workers()
 
 
-def promote_among(db: Transaction, ids: list[str]) -> bool:
-    """Like `promote`, for only these runs. Returns whether any was due."""
-    statement = """UPDATE flask_jobs.runs SET stage = 'ready' WHERE id IN (
-        SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) AND stage || '' = 'later'
-        AND run_at <= :now FOR UPDATE SKIP LOCKED) RETURNING 1"""
-    return bool(db.rows(statement, ids=ids, now=db.now))
+def promote_needed(db: Transaction, awaited: Sequence[str]) -> None:
+    """Like `promote`, for only these runs and those that they wait for."""
+    ids = joins.needed_by(db, awaited, [Stage.LATER.value])
+    condition = "id = ANY(:ids) AND stage || '' = 'later' AND run_at <= :now"
+    db.rows(_PROMOTE.format(condition), ids=ids, now=db.now)
 
 
 def unpromoted(db: Transaction, due_by: float) -> list[Lane]:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from flask_jobs.lifecycle import dependencies
+from flask_jobs.lifecycle import holds
+from flask_jobs.lifecycle.holds import Awaited, Hold
+from flask_jobs.lifecycle.joins import Prerequisites
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
@@ -11,7 +13,7 @@ from flask_jobs.store.transaction import Transaction
 # Most runs set only these columns. Sending all of them would take longer than storing such a run.
 _COMMON = (
     *("id", "job", "arguments", "shape", "queue", "priority", "stage"),
-    *("enqueued_at", "run_at", "keep"),
+    *("enqueued_at", "run_at", "kept_for"),
 )
 _RARE = [column for column in RunRecord._fields if column not in _COMMON]
 _common_values, _rare_values = attrgetter(*_COMMON), attrgetter(*_RARE)
@@ -31,40 +33,49 @@ def add(
     new: list[RunRecord],
     after: Sequence[RunRecord] = (),
     *,
-    lock_duplicate: bool = False,
+    in_session: bool = False,
 ) -> list[RunRecord]:
     """Store runs that wait for those in `after`, and return them as stored.
 
     A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
-    With `lock_duplicate`, one that has the fingerprint cannot start until this transaction ends.
+    `in_session` says that the transaction is the app's. Such a run then waits for its commit.
     """
-    prerequisites: list[str] = []
+    # Only the run of an event comes here blocked.
+    held = [
+        Hold(r.id, Awaited.LISTENER.value, r.schedule or "") for r in new if r.stage == "blocked"
+    ]
     if after:
-        new, prerequisites = dependencies.make_wait(db, new, runs.with_stored_ids(db, after))
+        new, held = Prerequisites(db, after, in_session=in_session).hold(new, after)
     if any(run.name or run.fingerprint for run in new):
-        stored = [_add_unless_taken(db, run, lock_duplicate) for run in new]
+        stored = [_add_unless_taken(db, run, in_session) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
+        ids = {run.id for run in new}
+        held = [hold for hold in held if hold.run in ids]
     else:
         stored = new
         insert(db, new)
-    if prerequisites:
-        links = [(prerequisite, run.id) for prerequisite in prerequisites for run in new]
-        db.insert("dependencies", ("parent", "child"), links)
-    if ended := [run for run in new if run.finished_at]:
-        stats.add(db, ended)
-    db.wake_workers()
+    complete(db, new, held)
     return stored
 
 
-def _add_unless_taken(db: Transaction, run: RunRecord, lock_duplicate: bool) -> RunRecord:
+def complete(db: Transaction, inserted: list[RunRecord], held: list[Hold]) -> None:
+    """Store what goes with new runs."""
+    holds.add(db, held)
+    if ended := [run for run in inserted if run.finished_at]:
+        stats.add(db, ended)
+    db.wake_workers()
+
+
+def _add_unless_taken(db: Transaction, run: RunRecord, in_session: bool) -> RunRecord:
     # Another process may take or let go between the look and the insert: then look again.
     while True:
         if run.option("debounce"):
             duplicate = _debounce(db, run)
-        else:
-            duplicate = runs.duplicate_of(db, run, lock_duplicate=lock_duplicate)
-            if duplicate and run.option("expires"):
+        elif run.option("expires"):
+            if duplicate := runs.duplicate_of(db, run, "FOR NO KEY UPDATE"):
                 db.update("runs", ("id", "start_by"), [(duplicate.id, run.start_by)])
+        else:
+            duplicate = runs.duplicate_of(db, run, "FOR SHARE" if in_session else "")
         if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):

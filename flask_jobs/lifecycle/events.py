@@ -28,27 +28,16 @@ class BringForward(Event):
 
 
 @dataclass(slots=True)
-class Hold(Event):
-    """It has so many more things to wait for: prerequisites, or its gather's other children."""
-
-    count: int
+class Block(Event):
+    """It has been given a hold."""
 
 
 @dataclass(slots=True)
-class Release(Event):
-    """So many of those are out of its way."""
+class Unblock(Event):
+    """Its last hold has been released."""
 
-    count: int
-
-
-@dataclass(slots=True)
-class ListenerAway(Event):
-    """The listener whose event made it is paused, or has no worker."""
-
-
-@dataclass(slots=True)
-class ListenerBack(Event):
-    pass
+    keeps_place: bool = False
+    """Whether it stays ahead of the runs that became ready while it was blocked."""
 
 
 # Its attempts.
@@ -59,7 +48,7 @@ class AttemptEnded(Event):
     outcome: Outcome
     at: float
     waits_until: float | None = None
-    """If it ended at a wait that is not over: the end of that wait, which may be infinity."""
+    """If it ended at a wait that is not over: the end of that wait, or infinity if it has holds."""
 
 
 @dataclass(slots=True)
@@ -94,7 +83,6 @@ class GiveUp(Event):
 
 @dataclass(slots=True)
 class Revive(Event):
-    """It is retried by hand, and has so many things to wait for."""
+    """It is retried by hand."""
 
-    holds: int
-    is_listener_away: bool = False
+    is_held: bool

@@ -16,12 +16,10 @@ BATCH = 20
 
 class Action(StrEnum):
     SETTLE_FOLLOWERS = "settle followers"
-    START_CHILDREN = "start children"
     CANCEL_CHILDREN = "cancel children"
-    DELETE_CHILDREN = "delete children"
     RETRY_CHILDREN = "retry children"
     WAKE = "wake"
-    """Only look whether the run's wait is over, as is done after each of the others too."""
+    """Look whether the run's wait is over."""
 
 
 class FanOut(NamedTuple):
@@ -38,10 +36,11 @@ class FanOut(NamedTuple):
 _IS_THIS_ONE = "run = :run AND id = :id"
 
 
-def add(db: Transaction, run_id: str, action: Action, step: int = 0) -> None:
-    row = FanOut(new_id(), run_id, action.value, step, "", db.now, db.now)
-    db.insert("fan_outs", FanOut._fields, [row])
-    db.wake_workers()
+def add(db: Transaction, run_ids: list[str], action: Action, step: int = 0) -> None:
+    rows = [FanOut(new_id(), run_id, action.value, step, "", db.now, db.now) for run_id in run_ids]
+    if rows:
+        db.insert("fan_outs", FanOut._fields, rows)
+        db.wake_workers()
 
 
 def lock_next(db: Transaction) -> FanOut | None:
@@ -67,14 +66,16 @@ def remove(db: Transaction, fan_out: FanOut) -> None:
     db.rows(f"DELETE FROM flask_jobs.fan_outs WHERE {_IS_THIS_ONE}", **fan_out._asdict())
 
 
-def remove_all(db: Transaction, run_id: str, step: int) -> None:
-    statement = "DELETE FROM flask_jobs.fan_outs WHERE run = :run AND step = :step"
-    db.rows(statement, run=run_id, step=step)
+def owners_among(db: Transaction, run_ids: list[str]) -> list[str]:
+    """Those of these runs that have a fan-out."""
+    statement = "SELECT DISTINCT run FROM flask_jobs.fan_outs WHERE run = ANY(:runs)"
+    return db.column(statement, runs=run_ids)
 
 
-def any_of(db: Transaction, run_ids: list[str]) -> bool:
-    statement = "SELECT 1 FROM flask_jobs.fan_outs WHERE run = ANY(:runs) LIMIT 1"
-    return bool(db.rows(statement, runs=run_ids))
+def retries_of(db: Transaction, run_id: str) -> list[str]:
+    """The ids of the fan-outs that have children of this run to retry."""
+    statement = "SELECT id FROM flask_jobs.fan_outs WHERE run = :run AND action = :action"
+    return db.column(statement, run=run_id, action=Action.RETRY_CHILDREN.value)
 
 
 def any_left_since(db: Transaction, at: float) -> bool:

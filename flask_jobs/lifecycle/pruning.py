@@ -7,42 +7,31 @@ from flask_jobs.store.transaction import Transaction
 BATCH = 500
 _LOOK_AGAIN_AFTER = 86400
 # A run that was retried may be waiting for one that has failed.
-_IS_FOLLOWED = """followed AND EXISTS (
-    SELECT 1 FROM flask_jobs.dependencies AS link
-    JOIN flask_jobs.runs AS follower ON follower.id = link.child
-    WHERE link.parent = run.id AND follower.finished_at IS NULL)"""
+_IS_FOLLOWED = """EXISTS (
+    SELECT 1 FROM flask_jobs.holds AS hold
+    JOIN flask_jobs.runs AS follower ON follower.id = hold.run
+    WHERE hold.ref = run.id AND follower.finished_at IS NULL)"""
 # A parent that has failed may be retried, and then reads all of its children again.
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
     SELECT 1 FROM flask_jobs.runs AS above
     WHERE above.id = run.parent AND above.stage <> 'succeeded')"""
-_RUN_ID_COLUMNS = {
-    "runs": "id",
-    "dependencies": "child",
-    **dict.fromkeys(["attempts", "messages", "steps", "notifications"], "run"),
-}
-"""For each table that has rows of a run, the column with that run's id."""
+_TABLES_BY_RUN = ("attempts", "messages", "holds", "steps", "notifications")
 
 
 def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
     """Delete those that are finished and no longer needed, and return their ids."""
-    unneeded = db.column(
-        f"""SELECT id FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
+    # By a statement of its own, so that the next sees a follower whose commit this has waited for.
+    db.rows("SELECT 1 FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE", ids=[*ids])
+    deleted = db.column(
+        f"""DELETE FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
         AND NOT ({_IS_FOLLOWED}) AND NOT ({_IS_GATHERED}) AND NOT EXISTS
-        (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id)
-        ORDER BY id FOR UPDATE""",
+        (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id) RETURNING id""",
         ids=list(ids),
     )
-    remove(db, unneeded)
-    left = list(set(ids).difference(unneeded))  # Those that went may have been their parents.
-    return unneeded + (delete(db, left) if unneeded and left else [])
-
-
-def remove(db: Transaction, ids: list[str]) -> None:
-    """Delete runs, with all that belongs to them."""
-    if not ids:
-        return
-    for table, column in _RUN_ID_COLUMNS.items():
-        db.rows(f"DELETE FROM flask_jobs.{table} WHERE {column} = ANY(:ids)", ids=ids)
+    for table in _TABLES_BY_RUN if deleted else ():
+        db.rows(f"DELETE FROM flask_jobs.{table} WHERE run = ANY(:ids)", ids=deleted)
+    left = list(set(ids).difference(deleted))  # Those that went may have been their parents.
+    return deleted + (delete(db, left) if deleted and left else [])
 
 
 def delete_expired(db: Transaction) -> bool:
@@ -50,8 +39,8 @@ def delete_expired(db: Transaction) -> bool:
     rows = db.rows(
         """SELECT id, message_count
             + coalesce((SELECT max(number) FROM flask_jobs.steps WHERE run = runs.id), 0)
-        FROM flask_jobs.runs AS runs WHERE expires_at <= :now
-        ORDER BY expires_at LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        FROM flask_jobs.runs AS runs WHERE kept_until <= :now
+        ORDER BY kept_until LIMIT :limit FOR UPDATE SKIP LOCKED""",
         now=db.now,
         limit=BATCH,
     )
@@ -61,8 +50,8 @@ def delete_expired(db: Transaction) -> bool:
         other_rows += messages_and_steps
         if other_rows > 20 * BATCH:  # Deleting more at once would hold up other writers.
             break
-    if len(delete(db, ids)) < len(ids):
-        statement = "UPDATE flask_jobs.runs SET expires_at = :later WHERE id = ANY(:ids)"
+    if ids and len(delete(db, ids)) < len(ids):
+        statement = "UPDATE flask_jobs.runs SET kept_until = :later WHERE id = ANY(:ids)"
         db.rows(statement, ids=ids, later=db.now + _LOOK_AGAIN_AFTER)
     return len(ids) == BATCH or len(ids) < len(rows)
 
@@ -74,10 +63,10 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
     """
     return len(
         db.rows(
-            """UPDATE flask_jobs.runs SET expires_at = :now
+            """UPDATE flask_jobs.runs SET kept_until = :now
             WHERE finished_at IS NOT NULL AND id IN (
                 SELECT id FROM flask_jobs.runs
-                WHERE schedule = :schedule AND expires_at IS NULL AND finished_at IS NOT NULL
+                WHERE schedule = :schedule AND kept_until IS NULL AND finished_at IS NOT NULL
                 ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)
             RETURNING 1""",
             now=db.now,
@@ -91,8 +80,8 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
 def expire_by_age(db: Transaction, schedule: str, keep: float) -> None:
     """Let the runs of a deleted schedule age like any others."""
     db.rows(
-        """UPDATE flask_jobs.runs SET keep = :keep, expires_at = finished_at + :keep
-        WHERE schedule = :schedule AND expires_at IS NULL""",
+        """UPDATE flask_jobs.runs SET kept_for = :keep, kept_until = finished_at + :keep
+        WHERE schedule = :schedule AND kept_until IS NULL""",
         schedule=schedule,
         keep=keep,
     )

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from flask_jobs.lifecycle import changes, dependencies, fan_outs, waits
+from flask_jobs.lifecycle import changes, fan_outs, holds, joins
 from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, WithdrawCancel
 from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
-from flask_jobs.store import runs, schedules, steps
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 
@@ -32,15 +32,12 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
         runs.lock_unfinished(db, schedule)  # Lets a claim that is under way be seen first.
     ended = _with_free_names(db, [run for run in found if run.stage in RETRYABLE_STAGES])
-    unmet, unreleased = dependencies.count_unmet(db, ended), _held_by_their_gather(db, ended)
-    ended = [run for run in ended if run.id in unmet]
+    stranded = joins.deleted_prerequisites(db, [run.id for run in ended])
+    ended = [run for run in ended if run.id not in stranded]
     _reopen(db, ended)
+    held = holds.held(db, [run.id for run in ended])
     sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]
-    again = [
-        (run, Revive(unmet[run.id] + (run.id in unreleased), _is_event_to_hold(db, run)))
-        for run in ended
-    ]
-    return changes.apply(db, [*sooner, *again])
+    return changes.apply(db, [*sooner, *((run, Revive(run.id in held)) for run in ended)])
 
 
 def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]:
@@ -53,29 +50,8 @@ def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]
     return free
 
 
-def _held_by_their_gather(db: Transaction, children: list[RunRecord]) -> list[str]:
-    """Those that a gather has yet to release. It takes one off `waiting_for` when it does."""
-    statement = """SELECT id FROM flask_jobs.runs AS child WHERE id = ANY(:ids) AND (
-        EXISTS (SELECT 1 FROM flask_jobs.steps
-            WHERE run = child.parent AND number = child.parent_step AND state = 'preparing')
-        OR EXISTS (SELECT 1 FROM flask_jobs.fan_outs
-            WHERE run = child.parent AND step = child.parent_step AND action = 'start children'
-            AND done_up_to < child.id))"""
-    ids = [run.id for run in children if run.parent]
-    return db.column(statement, ids=ids) if ids else []
-
-
-def _is_event_to_hold(db: Transaction, run: RunRecord) -> bool:
-    """An event that has never started waits for its listener, as it did before it was cancelled."""
-    if run.claims or not (run.event and run.schedule):
-        return False
-    listener = schedules.get(db, run.schedule)
-    return bool(listener and not listener.rule().enabled)
-
-
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
     """For runs that are retried by hand: their expiry, the step that failed, and the children."""
-    waits.count_children(db, ended, -1)
     db.update("runs", ("id", "start_by", "retried_at"), [(run.id, None, db.now) for run in ended])
     for run in ended:
         for last in steps.latest(db, run.id, 1) if run.claims else ():
@@ -88,18 +64,15 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
         steps.delete(db, run.id, last.number)
     last_with_effect = steps.last_with_effect(db, run.id)
     for gather in steps.gathers(db, [run.id]):
-        if gather.state == StepState.PREPARING:
-            continue
-        given_to_job = codec.decode(gather.result)
-        ended_here = (
-            gather.number in (last.number, run.at_step) or gather.state == StepState.WAITING
-        )
+        ended_here = gather.number in (last.number, run.at_step) or gather.finished_at is None
         # Children that were retried by hand change the counts, unless a step has acted on those.
-        may_change = ended_here or gather.number == last_with_effect
-        if ended_here and (not given_to_job or gather.succeeded < gather.children):
+        if not (ended_here or gather.number == last_with_effect):
+            continue
+        given_to_job, endings = codec.decode(gather.result), steps.endings(db, gather)
+        if ended_here and (not given_to_job or endings.succeeded < gather.children):
             _count_again(db, gather)
-            fan_outs.add(db, gather.run, Action.RETRY_CHILDREN, gather.number)
-        elif may_change and given_to_job != [gather.succeeded, gather.failed, gather.cancelled]:
+            fan_outs.add(db, [gather.run], Action.RETRY_CHILDREN, gather.number)
+        elif given_to_job != list(endings):
             _count_again(db, gather)
 
 

@@ -28,23 +28,12 @@ def _bring_forward(run: RunRecord, event: events.BringForward, now: float) -> Ru
     return run if run.is_waiting else _due(run, now, now)._replace(fingerprint=None)
 
 
-def _hold(run: RunRecord, event: events.Hold, now: float) -> RunRecord:
-    if not event.count:
-        return run
-    return run._replace(stage=Stage.BLOCKED.value, waiting_for=run.waiting_for + event.count)
-
-
-def _release(run: RunRecord, event: events.Release, now: float) -> RunRecord:
-    run = run._replace(waiting_for=run.waiting_for - event.count)
-    return run if run.waiting_for else _due(run, max(run.run_at, now), now)
-
-
-def _listener_away(run: RunRecord, event: events.ListenerAway, now: float) -> RunRecord:
+def _block(run: RunRecord, event: events.Block, now: float) -> RunRecord:
     return run._replace(stage=Stage.BLOCKED.value)
 
 
-def _listener_back(run: RunRecord, event: events.ListenerBack, now: float) -> RunRecord:
-    return run._replace(stage=Stage.READY.value)  # Its time stays, and so its place in the order.
+def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
+    return _due(run, run.run_at if event.keeps_place else max(run.run_at, now), now)
 
 
 def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:
@@ -121,7 +110,7 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
     """It gets a fresh allowance of attempts and crashes, and no longer expires."""
     run = _due(run, now, now)._replace(
         finished_at=None,
-        expires_at=None,
+        kept_until=None,
         error=None,
         forgiven=run.attempt,
         crashes=0,
@@ -129,8 +118,7 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
         start_by=None,
         at_step=None,
     )
-    hold = events.ListenerAway() if event.is_listener_away else events.Hold(event.holds)
-    return decide(run, hold, now)
+    return decide(run, events.Block(), now) if event.is_held else run
 
 
 def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
@@ -140,15 +128,16 @@ def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
 def _finished(
     run: RunRecord, stage: Stage, now: float, error: str | None = None, result: str | None = None
 ) -> RunRecord:
-    keep = max(run.keep or 0, KEEP_FAILED.total_seconds()) if stage is Stage.FAILED else run.keep
+    keep = run.kept_for
+    if stage is Stage.FAILED:
+        keep = max(keep or 0, KEEP_FAILED.total_seconds())
     return run._replace(
         stage=stage.value,
         finished_at=now,
-        expires_at=None if keep is None else now + keep,  # None leaves that to its schedule.
+        kept_until=None if keep is None else now + keep,  # None leaves that to its schedule.
         error=error,
         result=result,
         fingerprint=None,
-        waiting_for=0,
         at_step=None,
     )
 
@@ -157,10 +146,8 @@ _Transition = Callable[[RunRecord, Any, float], RunRecord]
 _TABLE: dict[type[events.Event], tuple[Collection[str], _Transition]] = {
     events.Delay: ([Stage.READY], _delay),
     events.BringForward: ([Stage.LATER], _bring_forward),
-    events.Hold: (QUEUED_STAGES, _hold),
-    events.Release: ([Stage.BLOCKED], _release),
-    events.ListenerAway: ([Stage.READY], _listener_away),
-    events.ListenerBack: ([Stage.BLOCKED], _listener_back),
+    events.Block: ([Stage.READY, Stage.LATER], _block),
+    events.Unblock: ([Stage.BLOCKED], _unblock),
     events.AttemptEnded: ([Stage.RUNNING], _attempt_ended),
     events.WaitOver: ([Stage.LATER, Stage.BLOCKED], _wait_over),
     events.Cancel: ([*QUEUED_STAGES, Stage.RUNNING], _cancel),

@@ -5,24 +5,59 @@ Whichever comes second sees what the first has done, so no wake-up is lost.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 
-from flask_jobs.lifecycle import fan_outs
+from flask_jobs.lifecycle import fan_outs, holds
 from flask_jobs.lifecycle.events import Change, WaitOver
+from flask_jobs.lifecycle.holds import Awaited, Hold
 from flask_jobs.model import codec
-from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.steps import Kind, Notification, StepRecord, StepState
 from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 
-def is_over(db: Transaction, step: StepRecord) -> bool:
-    if step.kind == Kind.GATHER:  # Children that are about to be retried still count as ended.
-        return step.ended >= step.children and not fan_outs.any_of(db, [step.run])
-    if step.until is not None and step.until <= db.now:
-        return True
-    return step.kind == Kind.WAIT_FOR and bool(steps.unread(db, step.run, 1, step.name))
+def begin(db: Transaction, run_id: str, number: int) -> float | None:
+    """Have a locked run wait at this step. Returns until when, or None if the wait is over.
+
+    Where no time is set, the run gets its holds, and the answer is infinity.
+    """
+    if (step := steps.get(db, run_id, number)) is None:
+        return None
+    if step.kind == Kind.GATHER:
+        held = _holds_of_gather(db, step)
+        if not held:
+            progress = codec.encode([step.children, step.children], "progress")
+            db.update("runs", ("id", "progress"), [(run_id, progress)])
+            return None
+    elif _is_time_up(db, step) or (step.kind == Kind.WAIT_FOR and answer_to(db, step)):
+        return None
+    elif step.until is not None:
+        return step.until
+    else:
+        held = [Hold(run_id, Awaited.TOPIC.value, step.name)]
+    holds.add(db, held)
+    return math.inf
+
+
+def woken(db: Transaction, run_id: str) -> list[Change]:
+    """Lock a run that has been notified, or whose time is up, and end its `wait` or `wait_for`.
+
+    Any notification ends a `wait_for`, since the code may wait for another topic by now.
+    """
+    for run in runs.lock(db, [run_id]):
+        step = steps.get(db, run.id, run.at_step or 0) if run.is_waiting else None
+        if step and (step.kind == Kind.WAIT_FOR or _is_time_up(db, step)):
+            holds.remove_all(db, [run.id])
+            return [(run, WaitOver())]
+    return []
+
+
+def finish_gather(db: Transaction, step: StepRecord) -> StepRecord:
+    """Store the counts of a gather whose children have all ended. Another stays as it is."""
+    if step.finished_at is None and not _holds_of_gather(db, step):
+        counts = codec.encode(list(steps.endings(db, step)), "the counts")
+        step = step.finished(StepState.SUCCEEDED, db.now, counts)
+        steps.save(db, step)
+    return step
 
 
 def answer_to(db: Transaction, step: StepRecord) -> Notification | None:
@@ -41,50 +76,13 @@ def has_run_out(db: Transaction, run_id: str, topic: str) -> bool:
     return step.until is not None and step.until < db.now and not answer_to(db, step)
 
 
-def end_of(db: Transaction, run_id: str, number: int, *, is_notified: bool = False) -> float | None:
-    """When a locked run's wait at this step ends: infinity if no time is set, None if it is over.
-
-    Any notification ends a `wait_for`, since the code may wait for another topic by now.
-    """
-    step = steps.get(db, run_id, number)
-    if step and not ((is_notified and step.kind == Kind.WAIT_FOR) or is_over(db, step)):
-        return step.until or math.inf
-    if step and step.kind == Kind.GATHER:
-        progress = codec.encode([step.children, step.children], "progress")
-        db.update("runs", ("id", "progress"), [(run_id, progress)])
-    return None
+def _is_time_up(db: Transaction, step: StepRecord) -> bool:
+    return step.until is not None and step.until <= db.now
 
 
-def ended(db: Transaction, ids: Sequence[str]) -> list[Change]:
-    """Lock these runs, and find those whose wait is over."""
-    return [
-        (run, WaitOver())
-        for run in (runs.lock(db, ids) if ids else ())
-        if run.is_waiting and not end_of(db, run.id, run.at_step or 0, is_notified=True)
-    ]
-
-
-def count_children(db: Transaction, children: Sequence[RunRecord], change: int) -> list[str]:
-    """Count finished children in (+1) or out (-1). Returns the parents that have none left."""
-    counts: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
-    for child in children:
-        if child.parent and child.parent_step:
-            counts[child.parent, child.parent_step][child.stage] += change
-    if not counts:
-        return []
-    # Not the whole rows, whose arguments may be large.
-    statement = "SELECT 1 FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE"
-    db.rows(statement, ids=[parent for parent, _ in counts])
-    done = []
-    for (parent, number), count in counts.items():
-        step = steps.count_children(
-            db,
-            parent,
-            number,
-            succeeded=count[Stage.SUCCEEDED],
-            failed=count[Stage.FAILED],
-            cancelled=count[Stage.CANCELLED] + count[Stage.SKIPPED],
-        )
-        if step and step.ended >= step.children:
-            done.append(parent)
-    return done
+def _holds_of_gather(db: Transaction, step: StepRecord) -> list[Hold]:
+    # Children that a fan-out is about to retry still look as if they had ended.
+    if retries := fan_outs.retries_of(db, step.run):
+        return [Hold(step.run, Awaited.FAN_OUT.value, fan_out) for fan_out in retries]
+    unfinished = runs.unfinished_children(db, step.run, step.number)
+    return [Hold(step.run, Awaited.END.value, child) for child in unfinished]

@@ -9,7 +9,7 @@ from flask_jobs.model import codec
 from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.options import JOB_OPTIONS, JobOptions
-from flask_jobs.model.parameters import Parameters, with_hosts
+from flask_jobs.model.parameters import Parameters
 from flask_jobs.timing import parse_rate
 
 _PUBLISHED = [name for name, option in JOB_OPTIONS.items() if option.is_published]
@@ -46,18 +46,6 @@ class JobInfo:
     def decode_call(self, text: str) -> Call:
         """Stored arguments, as the types that the job's annotations name."""
         return self.parameters.annotations.rebuild(self.name, *codec.decode(text))
-
-    def stored_shape(
-        self, shape: str, hosts: Sequence[str] | None = None, *, needs_format_2: bool = False
-    ) -> str:
-        """A run's shape, marked if workers of format 1 would execute the run wrongly.
-
-        They would also overlook structured arguments and hosts, so those get the mark too.
-        """
-        if self.parameters.annotations.has_structured or hosts or self.options.host:
-            needs_format_2 = True
-        shape = with_hosts(shape, hosts) if hosts else shape
-        return self.parameters.needing_format(shape, 2) if needs_format_2 else shape
 
     def outline(self) -> dict[str, Any]:
         """What a release publishes about this job."""

@@ -21,13 +21,10 @@ DEPENDENCIES = 10_000
 
 BATCH_RUNS = 100_000
 BATCH_BYTES = 64 * VALUE_BYTES
-"""The calls of one `enqueue_many`, and their arguments."""
+"""The calls of one `enqueue_many` or gather, and their arguments."""
 
 STEPS = 20_000
 """Steps, waits and gathers of one run, and its unread notifications."""
-
-CHILDREN = 200_000
-"""Runs in one gather."""
 
 CRASHES_BEFORE_ALONE = 2
 CRASHES_BEFORE_FAILURE = 5

@@ -14,14 +14,10 @@ from flask_jobs.model import simple_types
 from flask_jobs.model.annotations import Annotations
 from flask_jobs.model.errors import InvalidArguments
 
-FORMAT = 2
-"""The format of the jobs database that this release writes."""
-
 ANY_SHAPE = "*"
 """The shape of an event's run, whose keywords the worker narrows to those its code names."""
 
 _OTHER_KEYWORDS = "**"
-_FORMAT_MARK = "255,format "
 _HOSTS_MARK = ";on "
 _KINDS = {
     kind.name: kind
@@ -80,15 +76,6 @@ class Parameters:
         names = {name if name in self._named else _OTHER_KEYWORDS for name in keywords}
         return ",".join([shape, *sorted(names)])
 
-    def needing_format(self, shape: str, version: int) -> str:
-        """The shape for a run that workers of an earlier format must leave alone.
-
-        Format 1 knows no such mark. It reads this as a call with too many arguments, an unknown
-        keyword and the first parameter twice, which fits no job but a bare `(*args, **kwargs)`.
-        """
-        needed, call = _split_format(shape)
-        return f"{_FORMAT_MARK}{max(needed, version)},{''.join(self.positional[:1])},{call}"
-
     def accepts(self, shape: str) -> bool:
         if shape not in self._accepted:
             count, *keywords = shape.split(",")
@@ -130,8 +117,6 @@ class Parameters:
 
 
 class Shape(NamedTuple):
-    format: int
-    """The format that a run needs its worker to know."""
     call: str
     hosts: tuple[str, ...]
     """Those that the run itself is for."""
@@ -139,18 +124,10 @@ class Shape(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def split_shape(shape: str) -> Shape:
-    version, rest = _split_format(shape)
-    call, _, hosts = rest.partition(_HOSTS_MARK)
-    return Shape(version, call, tuple(hosts.split()))
+    call, _, hosts = shape.partition(_HOSTS_MARK)
+    return Shape(call, tuple(hosts.split()))
 
 
-def with_hosts(shape: str, hosts: Sequence[str]) -> str:
+def with_hosts(shape: str, hosts: Sequence[str] | None) -> str:
     """Hosts are part of the shape, so that the runs for each have lanes of their own."""
-    return f"{shape}{_HOSTS_MARK}{' '.join(hosts)}"
-
-
-def _split_format(shape: str) -> tuple[int, str]:
-    if not shape.startswith(_FORMAT_MARK):
-        return 1, shape
-    version, _, rest = shape.removeprefix(_FORMAT_MARK).split(",", maxsplit=2)
-    return int(version), rest
+    return f"{shape}{_HOSTS_MARK}{' '.join(hosts)}" if hosts else shape

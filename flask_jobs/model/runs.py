@@ -27,7 +27,7 @@ class Stage(StrEnum):
     LATER = "later"
     """Its time has not come."""
     BLOCKED = "blocked"
-    """It waits for other runs, for a notification, or for its event's listener to be back."""
+    """It has holds: it waits for other runs, for a notification, or for its event's listener."""
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -37,13 +37,9 @@ class Stage(StrEnum):
 
 QUEUED_STAGES = (Stage.READY, Stage.LATER, Stage.BLOCKED)
 RETRYABLE_STAGES = (Stage.FAILED, Stage.CANCELLED, Stage.SKIPPED)
+ENDED_STAGES = (Stage.SUCCEEDED, *RETRYABLE_STAGES)
 
-_STATES = {state.value: state for state in State}
-
-
-def state_at(stage: str, finished_at: float | None) -> State:
-    """A stage that only a later release knows counts as queued or, once finished, as cancelled."""
-    return _STATES.get(stage) or (State.QUEUED if finished_at is None else State.CANCELLED)
+_STATES = {state.value: state for state in State} | dict.fromkeys(QUEUED_STAGES, State.QUEUED)
 
 
 class Ending(StrEnum):
@@ -61,12 +57,6 @@ class Ending(StrEnum):
     """It was claimed and handed back."""
     WAITING = "waiting"
     """It reached a wait, or raised `Snooze`."""
-    UNKNOWN = "unknown"
-    """A later release stored an ending that this one does not have."""
-
-    @classmethod
-    def stored(cls, word: str) -> "Ending":
-        return next((ending for ending in cls if ending == word), cls.UNKNOWN)
 
 
 DROPPED_RESULT = "null"
@@ -85,7 +75,7 @@ class RunRecord(NamedTuple):
     stage: str = "ready"
     enqueued_at: float = 0.0
     run_at: float = 0.0
-    keep: float | None = None
+    kept_for: float | None = None
     """Seconds to keep it once finished. None leaves that to its schedule's `keep_last`."""
 
     name: str | None = None
@@ -96,9 +86,6 @@ class RunRecord(NamedTuple):
     sensitive: bool = False
     fingerprint: str | None = None
     """Identifies a `unique` call until it is first claimed."""
-    waiting_for: int = 0
-    followed: bool = False
-    """Whether another run was enqueued `after` this one."""
 
     schedule: str | None = None
     event: str | None = None
@@ -124,7 +111,7 @@ class RunRecord(NamedTuple):
 
     started_at: float | None = None
     finished_at: float | None = None
-    expires_at: float | None = None
+    kept_until: float | None = None
     result: str | None = None
     error: str | None = None
     progress: str | None = None
@@ -146,7 +133,7 @@ class RunRecord(NamedTuple):
 
     @property
     def state(self) -> State:
-        return state_at(self.stage, self.finished_at)
+        return _STATES[self.stage]
 
     @property
     def is_waiting(self) -> bool:
@@ -255,7 +242,7 @@ class RunSummary(NamedTuple):
 
     @property
     def state(self) -> str:
-        return state_at(self.stage, self.finished_at).value
+        return _STATES[self.stage].value
 
 
 class _Ids:

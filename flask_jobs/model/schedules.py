@@ -77,9 +77,7 @@ class Rule(ScheduleFields):
 
     @classmethod
     def of(cls, fields: Fields) -> Self:
-        # Fields that a later release added are ignored, so that this one works beside it.
-        known = cls.__dataclass_fields__
-        return cls(**{k: v for k, v in fields.items() if v is not None and k in known})
+        return cls(**{name: value for name, value in fields.items() if value is not None})
 
     @classmethod
     def checked(cls, fields: Fields) -> Self:
@@ -111,11 +109,6 @@ class Rule(ScheduleFields):
 
     def is_open_at(self, moment: float) -> bool:
         return self.window[0] <= moment <= self.window[1]
-
-    @property
-    def is_new_to_format_1(self) -> bool:
-        """Whether a worker of that format would overlook one of its fields, and fire it wrongly."""
-        return any(getattr(self, name) is not None for name in ("start", "end", *PLACEMENT))
 
     @property
     def is_timed(self) -> bool:
@@ -188,8 +181,10 @@ class ScheduleRecord(NamedTuple):
     # Copies of what the fields say, for queries.
     job: str = ""
     title: str | None = None
-    event: str | None = None
+    listens_to: str | None = None
     on_start: bool = False
+    is_expected: bool = False
+    """Whether it has `expect_within`."""
     needs: str = ""
     """What a process must have to fire it: this very declaration, or else the job. Empty
     once its declaration is known to have been removed or renamed."""

@@ -25,8 +25,8 @@ class Mode(StrEnum):
 
     @classmethod
     def stored(cls, word: str | None) -> Self | None:
-        """An operator's choice as it is stored. One that only a later release knows is ignored."""
-        return next((mode for mode in cls if mode == word), None)
+        """An operator's choice as it is stored."""
+        return cls(word) if word else None
 
 
 MODE_CHOICES = {"timer": Mode.TIMER, "request": Mode.REQUEST, "config": None}

@@ -23,7 +23,7 @@ def names_of(hint: Any) -> list[str]:
 
 
 def hint_of(names: list[str]) -> Any:
-    if not names or not _BY_NAME.keys() >= set(names):  # A later release may know more.
+    if not names:
         return Any
     choices: list[Any] = [_BY_NAME[name] for name in names]
     return reduce(operator.or_, choices)

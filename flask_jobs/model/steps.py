@@ -17,8 +17,6 @@ class Kind(StrEnum):
 
 
 class StepState(StrEnum):
-    PREPARING = "preparing"
-    """A gather whose children are still being stored. None of them can start yet."""
     WAITING = "waiting"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -42,19 +40,19 @@ class StepRecord(NamedTuple):
     finished_at: float | None = None
     until: float | None = None
     children: int = 0
-    succeeded: int = 0
-    failed: int = 0
-    cancelled: int = 0
-    """These three count a gather's children as they are now, also after a retry by hand."""
     error: str | None = None
     result: str | None = None
 
-    @property
-    def ended(self) -> int:
-        return self.succeeded + self.failed + self.cancelled
-
     def finished(self, state: StepState, now: float, result: str | None = None) -> "StepRecord":
         return self._replace(state=state.value, finished_at=now, result=result)
+
+
+class Endings(NamedTuple):
+    """How many of a gather's children have ended in each way. A skipped one counts as cancelled."""
+
+    succeeded: int
+    failed: int
+    cancelled: int
 
 
 class Notification(NamedTuple):

@@ -46,5 +46,5 @@ def _circumstances(run: RunRecord) -> list[object]:
         None if run.option("debounce") else times,  # A debounce moves them with each call.
         *(split_shape(run.shape).hosts, run.retry),
         codec.canonical(codec.encode(meta, "meta")),
-        *(run.queue, run.key, run.priority, run.category, run.keep, run.site, run.options),
+        *(run.queue, run.key, run.priority, run.category, run.kept_for, run.site, run.options),
     ]

@@ -37,8 +37,6 @@ class WorkerRecord(NamedTuple):
     seen_at: float
     reserved_queues: str = "[]"
     """The queues that its app leaves to Celery, encoded."""
-    format: int = 1
-    """The newest format of the database that its release of Flask-Jobs knows."""
     moved_at: float | None = None
     """When it last had room for a run, or one of its runs began, ended or reported."""
     blocked_by: str | None = None

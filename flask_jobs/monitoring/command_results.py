@@ -7,7 +7,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.lifecycle import dependencies
+from flask_jobs.lifecycle import joins
 from flask_jobs.model.runs import RETRYABLE_STAGES, Stage, State
 from flask_jobs.monitoring.formatting import plural
 
@@ -49,7 +49,7 @@ def why_refused(client: Client, command: Command, run: Run) -> str:
     if command is Command.RETRY and run.record.is_waiting:
         return "it is at a wait. End the wait to let it go on"
     if command is Command.RETRY and run.record.stage in RETRYABLE_STAGES:
-        if deleted := client.database.read(dependencies.discarded_prerequisite, run.id):
+        if deleted := client.database.read(joins.deleted_prerequisites, [run.id]).get(run.id):
             return f"it is to start after run {deleted}, which has been deleted"
         if run.name:
             return f"only one unfinished run may have the name {run.name!r}"

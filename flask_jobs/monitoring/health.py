@@ -1,26 +1,28 @@
 """How the whole system stands, and what is wrong with it. Every query here is bounded."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import Queue, measure
-from flask_jobs.lifecycle import due_runs, fan_outs, held_events
+from flask_jobs.lifecycle import due_runs, fan_outs, holds
 from flask_jobs.model.limits import LATE_AFTER
-from flask_jobs.model.parameters import FORMAT
+from flask_jobs.model.obstacles import Obstacle
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.settings import Mode
-from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.model.workers import WorkerRecord, heartbeat_interval
 from flask_jobs.monitoring import stalls
-from flask_jobs.monitoring.formatting import capped, plural
+from flask_jobs.monitoring.formatting import capped, plural, span
 from flask_jobs.monitoring.problems import Fault, Problem
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.registry.eligibility import Fleet, Obstacle
+from flask_jobs.registry.eligibility import Fleet
+from flask_jobs.registry.gate import Obstacles
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import claims, key_values, lanes, pauses, runs, schedules, workers
+from flask_jobs.store import claims, failing_duties, key_values, lanes, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -64,12 +66,13 @@ def note_problems(db: Transaction, problems: list[Problem]) -> bool:
 
 
 def _status(db: Transaction, client: Client, cap: int) -> Status:
-    fleet = Fleet(db)
+    obstacles = Obstacles(db, client.catalog)
+    fleet, paused = obstacles.fleet, obstacles.paused
     is_off = client.settings.mode is Mode.OFF  # It stays off, whatever an operator switches to.
     switched = None if is_off else Mode.stored(key_values.get(db, key_values.MODE))
     mode = switched or client.settings.mode
     counts = runs.counts(db, cap)
-    all_ready, paused = lanes.lanes(db), pauses.get(db)
+    all_ready = lanes.lanes(db)
     ready = client.catalog.unpaused(all_ready, paused)
     late = _late_schedules(db, client.catalog)
     is_unattended = not fleet.available and (
@@ -81,8 +84,9 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
         *([_no_worker(mode)] if is_unattended else []),
         *_worker_problems(fleet),
         *(_late(db, schedule) for schedule in late),
-        *stalls.problems(db, client, fleet, ready, paused),
-        *(_held_events(db, listener, cap) for listener in held_events.listeners(db)),
+        *stalls.problems(db, client, obstacles, ready),
+        *_failing_duties(db, fleet, client.settings.lease.total_seconds()),
+        *(found for listener in holds.listeners(db) for found in _held_events(db, listener, cap)),
         *(_lanes_without_code(fleet, ready) if fleet.available else ()),
         *(
             Problem(Fault.BAD_CONFIG, text, "Correct the entry.")
@@ -169,17 +173,27 @@ def _worker_problems(fleet: Fleet) -> list[Problem]:
         for worker in fleet.workers
         if worker.blocked_by
     ]
-    problems += [
-        Problem(
-            Fault.OLD_WORKER,
-            f"Worker {worker.id} runs an older Flask-Jobs. It leaves runs that use newer features "
-            "to other workers, and cannot honour a pause that a newer release has added.",
-            "Restart it with the new release.",
-        )
-        for worker in fleet.available
-        if worker.format < FORMAT
-    ]
     return problems
+
+
+def _failing_duties(db: Transaction, fleet: Fleet, lease: float) -> Iterator[Problem]:
+    # A worker that cannot write, as on a full disk, cannot store that either.
+    if fleet.available and all(worker.is_late(db.now) for worker in fleet.available):
+        silence = db.now - max(worker.seen_at for worker in fleet.available)
+        yield Problem(
+            Fault.FAILING_DUTY,
+            f"No worker has stored a heartbeat for {span(silence)}.",
+            "If one is still running, its log says why. The database's disk may be full.",
+        )
+    releases = {worker.release for worker in fleet.workers}
+    for failing in failing_duties.current(db):
+        lasted = failing.last_at - failing.since
+        if lasted >= heartbeat_interval(lease) and (failing.release in releases or not releases):
+            yield Problem(
+                Fault.FAILING_DUTY,
+                f"{failing.duty} has kept failing for {span(lasted)}: {failing.error}",
+                "Remove the cause, which a worker's log has in full. It is tried again by itself.",
+            )
 
 
 def _late(db: Transaction, schedule: ScheduleRecord) -> Problem:
@@ -193,15 +207,17 @@ def _late(db: Transaction, schedule: ScheduleRecord) -> Problem:
     )
 
 
-def _held_events(db: Transaction, name: str, cap: int) -> Problem:
-    count, listener = held_events.count(db, name, cap), schedules.get(db, name)
+def _held_events(db: Transaction, name: str, cap: int) -> list[Problem]:
+    if not (count := holds.count_blocked_by(db, name, cap)):
+        return []
+    listener = schedules.get(db, name)
     events = f"{capped(count, cap)} {'event is' if count == 1 else 'events are'} kept"
     if listener and listener.retired:
         text = f"{events} for {name!r}, whose job no live worker has."
         advice = "Start a worker that has it. If the job was removed, delete the schedule."
     else:
         text, advice = f"{events} for {name!r}, which is paused.", "Resume it to run them."
-    return Problem(Fault.HELD_EVENTS, text, advice, schedule=name)
+    return [Problem(Fault.HELD_EVENTS, text, advice, schedule=name)]
 
 
 def _lanes_without_code(fleet: Fleet, ready: list[Lane]) -> list[Problem]:

@@ -14,7 +14,7 @@ class Fault(StrEnum):
     NO_JOBS = "no_jobs"
     BAD_CONFIG = "bad_config"
     FAILED_RUNS = "failed_runs"
-    OLD_WORKER = "old_worker"
+    FAILING_DUTY = "failing_duty"
     HELD_EVENTS = "held_events"
     BLOCKED_LOOP = "blocked_loop"
     SKIPPED_DECORATOR = "skipped_decorator"
@@ -23,7 +23,6 @@ class Fault(StrEnum):
 _NOT_OUTAGES = (
     Fault.FAILED_RUNS,
     Fault.NO_JOBS,
-    Fault.OLD_WORKER,
     Fault.HELD_EVENTS,
     Fault.SKIPPED_DECORATOR,
 )

@@ -10,7 +10,7 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
-from flask_jobs.lifecycle import dependencies
+from flask_jobs.lifecycle import joins
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec, masks
 from flask_jobs.model.masks import HIDDEN
@@ -49,10 +49,6 @@ def figures_data(figures: Figures) -> dict[str, Any]:
 
 def series_data(series: Mapping[float, Figures]) -> list[dict[str, Any]]:
     return [{"at": iso(start)} | figures_data(figures) for start, figures in series.items()]
-
-
-def _counts(gather: StepRecord) -> dict[str, Any]:
-    return {"total": gather.children} | own_fields(gather, "succeeded", "failed", "cancelled")
 
 
 class Presenter:
@@ -98,7 +94,7 @@ class Presenter:
         }
 
     def run_in_full(self, run: Run) -> dict[str, Any]:
-        awaited = self._client.database.read(dependencies.prerequisites_of, run.id, _LINKS_SHOWN)
+        awaited = self._client.database.read(joins.prerequisites_of, run.record, _LINKS_SHOWN)
         latest = self._latest_steps(run)  # First, so that their secrets are masked in what follows.
         return self.run(run) | {
             **self.arguments(run),
@@ -132,7 +128,7 @@ class Presenter:
     def children(self, run: Run) -> dict[str, Any] | None:
         """The counts of its latest gather."""
         gathers = self._client.database.read(steps.gathers, [run.id])
-        return _counts(max(gathers, key=lambda gather: gather.number)) if gathers else None
+        return self._counts(max(gathers, key=lambda gather: gather.number)) if gathers else None
 
     def arguments(self, run: Run) -> dict[str, Any]:
         args, kwargs = codec.decode(run.record.arguments)
@@ -207,6 +203,10 @@ class Presenter:
             self._maskers[run.id] = masks.masker_of(run.record, self._job(run.record.job))
         return self._maskers[run.id]
 
+    def _counts(self, gather: StepRecord) -> dict[str, Any]:
+        endings = self._client.database.read(steps.endings, gather)
+        return {"total": gather.children} | endings._asdict()
+
     def _latest_steps(self, run: Run) -> list[Step]:
         """The run's masker learns their secrets, which may be in its errors and messages too."""
         if run.id not in self._steps:
@@ -235,7 +235,7 @@ class Presenter:
             "seconds": record.finished_at and record.finished_at - record.started_at,
             "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
-            "children": _counts(record) if step.kind == Kind.GATHER else None,
+            "children": self._counts(record) if step.kind == Kind.GATHER else None,
         }
 
     def _notifications(self, run: Run) -> list[dict[str, Any]]:

@@ -1,40 +1,41 @@
-"""Finds work that is not getting done, although workers are live."""
+"""Finds what is due and has not moved for `JOBS_MAX_WAIT`, although workers are live."""
 
 from collections.abc import Iterator
 
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import due_runs
+from flask_jobs.lifecycle import due_runs, fan_outs, joins
 from flask_jobs.model.pauses import Pauses
-from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.model.runs import Lane, RunRecord, Stage
+from flask_jobs.model.schedules import Rule, ScheduleRecord
+from flask_jobs.model.steps import Kind
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.monitoring.formatting import span
 from flask_jobs.monitoring.problems import Fault, Problem
-from flask_jobs.monitoring.why_waiting import held_back
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import claims, lanes, runs, schedules, workers
+from flask_jobs.registry.gate import Obstacles
+from flask_jobs.schedules.next_slot import next_slot
+from flask_jobs.store import claims, lanes, runs, schedules, steps, workers
 from flask_jobs.store.transaction import Transaction
 
+_MOST_HOLDING_UP = 100
 _MOST_EXPECTED = 1000
 _SPARE_KEYS = 20
 """Each running run can keep one key at its limit. So many more are checked, to find a free one."""
 
 
 def problems(
-    db: Transaction, client: Client, fleet: Fleet, ready: list[Lane], paused: Pauses
+    db: Transaction, client: Client, obstacles: Obstacles, ready: list[Lane]
 ) -> list[Problem]:
     """`ready` are the lanes that are not paused."""
-    running, reported = runs.running(db), claims.last_reports(db)
-    moved_at = {run.id: max(run.started_at or 0, reported.get(run.id) or 0) for run in running}
+    catalog, paused = client.catalog, obstacles.paused
     max_wait = client.settings.max_wait.total_seconds()
-    overdue = [
-        lane for lane in ready if db.now - free_since(lane, client.catalog, paused) > max_wait
-    ]
+    overdue = [lane for lane in ready if db.now - free_since(lane, catalog, paused) > max_wait]
     return [
-        *_stalled_queues(db, fleet, overdue, running, moved_at, max_wait),
-        *(_overlooked_runs(db, client.catalog, paused, max_wait) if fleet.available else ()),
-        *_stalled_schedules(db, fleet, running, moved_at, max_wait),
-        *_overdue_schedules(db, client.catalog, paused, max_wait),
+        *_stalled_queues(db, obstacles, overdue, max_wait),
+        *(_overlooked(db, catalog, paused, max_wait) if obstacles.fleet.available else ()),
+        *_stalled_schedules(db, catalog, paused, max_wait),
+        *_overdue_schedules(db, catalog, paused, max_wait),
     ]
 
 
@@ -44,26 +45,20 @@ def free_since(lane: Lane, catalog: Catalog, paused: Pauses) -> float:
 
 
 def _stalled_queues(
-    db: Transaction,
-    fleet: Fleet,
-    overdue: list[Lane],
-    running: list[RunRecord],
-    moved_at: dict[str, float],
-    max_wait: float,
+    db: Transaction, obstacles: Obstacles, overdue: list[Lane], max_wait: float
 ) -> Iterator[Problem]:
-    found = set()
+    fleet, running, found = obstacles.fleet, runs.running(db) if overdue else [], set()
     for lane in sorted(overdue, key=lambda lane: lane.run_at):
         if lane.queue in found or not (eligible := fleet.eligible(lane)):
             continue  # Without a worker, it is a problem of another kind.
         # Where JOBS_QUEUE_THREADS is used up, the workers' other threads are no help.
         if holders := fleet.filling_queue(lane, running):
-            last_moved = max(moved_at[run.id] for run in holders)
+            last_moved = claims.last_moved(db, [run.id for run in holders])
         else:
             last_moved = _last_moved(db, [*eligible, *_tasks_of(eligible, fleet)], lane.queue)
         still = db.now - max(lane.run_at, last_moved)
-        job = fleet.available[eligible[0]].jobs[lane.job]
         if still > max_wait and any(
-            db.now - run.run_at > max_wait and not held_back(db, run, job, running)
+            db.now - run.run_at > max_wait and not obstacles.of(run)
             for run in _first_runs(db, lane, len(running) + _SPARE_KEYS)
         ):
             found.add(lane.queue)
@@ -94,15 +89,14 @@ def _tasks_of(eligible: list[WorkerRecord], fleet: Fleet) -> Iterator[WorkerReco
 def _last_moved(db: Transaction, eligible: list[WorkerRecord], queue: str) -> float:
     """When a run last started, ended or reported on one of these workers.
 
-    Idle time counts only up to each worker's last heartbeat. A worker of format 1 does not store
-    `moved_at`, so it never counts as idle.
+    Idle time counts only up to each worker's last heartbeat.
     """
     still = min(worker.seen_at - (worker.moved_at or worker.seen_at) for worker in eligible)
     left = (workers.last_left(db, queue, host) for host in {worker.host for worker in eligible})
     return max(db.now - still, *left)
 
 
-def _overlooked_runs(
+def _overlooked(
     db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
 ) -> Iterator[Problem]:
     """A tick that is held up by a job leaves what comes due to the next, which may never begin."""
@@ -114,31 +108,58 @@ def _overlooked_runs(
             "A tick takes only what was due when it began. Cancel what holds it up, or let the "
             "next tick start beside it.",
         )
+    if fan_outs.any_left_since(db, db.now - max_wait):
+        yield Problem(
+            Fault.STALLED,
+            f"A change to a run has not been passed on to its followers or children for "
+            f"{span(max_wait)}.",
+            "The workers' logs say what holds them up.",
+        )
 
 
 def _stalled_schedules(
-    db: Transaction,
-    fleet: Fleet,
-    running: list[RunRecord],
-    moved_at: dict[str, float],
-    max_wait: float,
+    db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
 ) -> Iterator[Problem]:
-    # A worker of format 1 does not store when a run reports, so its runs would all look stalled.
-    noting_reports = {worker.id for worker in fleet.workers if worker.moved_at}
-    for run in running:
-        if not (run.serial and run.schedule and run.next_slot and run.worker in noting_reports):
+    """A slot is due, and the schedule's last run neither ends nor moves."""
+    for run in runs.holding_up_slots(db, db.now - max_wait, _MOST_HOLDING_UP):
+        schedule = schedules.get(db, run.schedule or "")
+        is_paused = paused.holding(run.queue, catalog.names_of(run.job))
+        if is_paused or not (schedule and schedule.next_at):
             continue
-        still = db.now - max(run.next_slot, moved_at[run.id])
-        if still > max_wait and (schedule := schedules.get(db, run.schedule)) and schedule.next_at:
-            yield Problem(
-                Fault.STALLED,
-                f"Run {run.id} has held up the schedule {run.schedule!r} for {span(still)} "
-                "without reporting.",
+        still = db.now - max(run.next_slot or 0, _run_moved_at(db, run))
+        if still <= max_wait:
+            continue
+        how, advice = (
+            "without reporting",
+            (
                 "Cancel it, and give the job a timeout. A long job can report with "
-                "current_run.progress.",
-                job=run.job,
-                schedule=run.schedule,
+                "current_run.progress."
+            ),
+        )
+        if run.is_waiting:
+            how, advice = (
+                "while it waits",
+                (
+                    "Notify or cancel it, and give the wait a timeout. With overlap='allow', "
+                    "later slots do not wait for it."
+                ),
             )
+        text = f"Run {run.id} has held up the schedule {run.schedule!r} for {span(still)} {how}."
+        yield Problem(Fault.STALLED, text, advice, job=run.job, schedule=run.schedule)
+
+
+def _run_moved_at(db: Transaction, run: RunRecord) -> float:
+    """When it last started or reported, or a run did that it waits for.
+
+    One that only waits for a thread, or for a time that it has chosen, counts as moving.
+    """
+    needed = joins.needed_by(db, [run.id], [Stage.READY, Stage.LATER, Stage.RUNNING])
+    for other in runs.select(db, "id = ANY(:ids)", ids=needed):
+        step = steps.get(db, other.id, other.at_step) if other.at_step else None
+        awaits_answer = step and step.kind == Kind.WAIT_FOR
+        if other.stage == Stage.READY or (other.stage == Stage.LATER and not awaits_answer):
+            return db.now
+    return claims.last_moved(db, needed)
 
 
 def _overdue_schedules(
@@ -156,9 +177,13 @@ def _overdue_schedules(
         if paused.holding(queue, names) or not rule.is_open_at(db.now):
             continue
         # Until its first success, it has that long from when it was set up.
-        age = db.now - (successes.get(schedule.name) or max(schedule.anchor, rule.window[0]))
-        expected = rule.expect_within.total_seconds()
-        if age > expected and db.now - paused.resumed_at(queue, names) > min(expected, max_wait):
+        since = successes.get(schedule.name) or max(schedule.anchor, rule.window[0])
+        age, expected = db.now - since, rule.expect_within.total_seconds()
+        if (
+            age > expected
+            and db.now - paused.resumed_at(queue, names) > min(expected, max_wait)
+            and _has_had_its_chance(schedule, rule, catalog, since, db.now)
+        ):
             yield Problem(
                 Fault.OVERDUE,
                 f"The schedule {schedule.name!r} has not succeeded for {span(age)}, and is "
@@ -167,3 +192,18 @@ def _overdue_schedules(
                 job=schedule.job,
                 schedule=schedule.name,
             )
+
+
+def _has_had_its_chance(
+    schedule: ScheduleRecord, rule: Rule, catalog: Catalog, since: float, now: float
+) -> bool:
+    """Whether a slot has passed since then, with the time that `expect_within` leaves its run.
+
+    That is what it has beyond the gap to the next slot: 2 hours, for 26 on a daily schedule.
+    """
+    if not (rule.expect_within and catalog.trigger(schedule, rule)):
+        return True  # It has no slots, or none that this process can work out.
+    if (slot := next_slot(schedule, rule, catalog, since)) is None:
+        return False
+    gap = (next_slot(schedule, rule, catalog, slot) or slot) - slot
+    return now > slot + max(0, rule.expect_within.total_seconds() - gap)

@@ -1,19 +1,20 @@
 """Says in words why a queued run has not started."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import dependencies
-from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
-from flask_jobs.model.runs import QUEUED_STAGES, RunRecord, Stage, State
+from flask_jobs.lifecycle import holds, joins
+from flask_jobs.lifecycle.holds import Awaited
+from flask_jobs.model import limits
+from flask_jobs.model.obstacles import Obstacle
+from flask_jobs.model.runs import RunRecord, State
 from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
 from flask_jobs.model.workers import Activity
+from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.schedules.held_events import KEPT_WHILE_AWAY
-from flask_jobs.store import limits, pauses, runs, schedules, search, steps
+from flask_jobs.registry.gate import Gate, Obstacles
+from flask_jobs.store import lanes, runs, schedules, search, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -29,9 +30,7 @@ class Reason:
 
 def why_waiting(client: Client, run: RunRecord) -> Reason | None:
     """None for a run that is not queued."""
-    if run.state != State.QUEUED:
-        return None
-    return client.database.read(_reason, run, client.catalog.names_of(run.job))
+    return client.database.read(_reason, run, client.catalog) if run.state == State.QUEUED else None
 
 
 def has_worker(client: Client, run: RunRecord) -> bool:
@@ -46,62 +45,53 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
     return not here.obstacle(run)
 
 
-def _reason(db: Transaction, run: RunRecord, job_names: Collection[str]) -> Reason:
-    if run.stage not in QUEUED_STAGES:
-        return Reason(f"It is at the stage {run.stage!r}, which only a newer Flask-Jobs knows.")
-    pause = pauses.get(db).holding(run.queue, job_names)
-    if reason := _why_not_ready(db, run):
-        further = filter(None, [pause, _why_not_later(db, run)])
-        return replace(reason, text=" ".join([reason.text, *further]))
-    return Reason(pause) if pause else _why_not_taken(db, run)
+def _reason(db: Transaction, run: RunRecord, catalog: Catalog) -> Reason:
+    obstacles = Obstacles(db, catalog)
+    fleet, pause = obstacles.fleet, obstacles.paused.holding(run.queue, catalog.names_of(run.job))
+    match obstacle := obstacles.of(run):
+        case None:
+            return _why_not_taken(db, run, fleet)
+        case Obstacle.HELD if run.event and not run.claims:
+            return _followed_by(_listener(db, run), pause)
+        case Obstacle.HELD | Obstacle.NOT_DUE:
+            # With what would keep it from starting once it is ready, although workers are live.
+            stranded = fleet.why_none_is_eligible(run) if fleet.available else None
+            return _followed_by(_why_not_ready(db, run, obstacle), pause, stranded)
+        case Obstacle.SCHEDULE:
+            text = f"The runs of the schedule {run.schedule!r} go one at a time, in order."
+            return Reason(text, lanes.ahead_of(db, run.id, _RUNS_NAMED))
+        case Obstacle.ORDERED | Obstacle.CONCURRENCY | Obstacle.RATE:
+            return _limit(db, run, obstacle, obstacles.gate(run))
+    return Reason(pause or fleet.why_none_is_eligible(run) or "")
 
 
-def _why_not_ready(db: Transaction, run: RunRecord) -> Reason | None:
+def _followed_by(reason: Reason, *sentences: str | None) -> Reason:
+    return replace(reason, text=" ".join([reason.text, *filter(None, sentences)]))
+
+
+def _why_not_ready(db: Transaction, run: RunRecord, obstacle: Obstacle) -> Reason:
     if run.is_waiting and (step := steps.get(db, run.id, run.at_step or 0)):
-        return Reason(_wait(step, db.now))
-    if (
-        run.parent
-        and run.stage == Stage.BLOCKED
-        and not dependencies.prerequisites_of(db, run.id, 1)
-    ):
-        return Reason("It starts once all the children of its parent are stored.", [run.parent])
-    if run.stage == Stage.BLOCKED and run.event:
-        listener = schedules.get(db, run.schedule or "")
-        if listener and listener.retired:
-            days = KEPT_WHILE_AWAY.days
-            return Reason(f"No live worker has its job, {run.job!r}. It is kept for {days} days.")
-        return Reason(f"Its listener, {run.schedule!r}, is paused. It starts when that is resumed.")
-    if run.stage == Stage.BLOCKED:
-        return _prerequisites(db, run)
-    if run.run_at > db.now and run.stage == Stage.LATER:
-        return Reason(_due(run, db.now))
-    return None
+        return Reason(_wait(db, step))
+    return _prerequisites(db, run) if obstacle is Obstacle.HELD else Reason(_due(run, db.now))
 
 
-def _why_not_later(db: Transaction, run: RunRecord) -> str | None:
-    """What would keep the run from starting once it is ready, although workers are live."""
-    if run.stage == Stage.BLOCKED and run.event and not run.claims:
-        return None  # A held event's own reason says what it lacks.
-    fleet = Fleet(db)
-    return fleet.why_none_is_eligible(run) if fleet.available else None
+def _listener(db: Transaction, run: RunRecord) -> Reason:
+    listener = schedules.get(db, run.schedule or "")
+    if listener and listener.retired:
+        return Reason(f"No live worker has its job, {run.job!r}. It is kept until one has.")
+    return Reason(f"Its listener, {run.schedule!r}, is paused. It starts when that is resumed.")
 
 
-def _why_not_taken(db: Transaction, run: RunRecord) -> Reason:
-    fleet = Fleet(db)
-    if text := fleet.why_none_is_eligible(run):
-        return Reason(text)
-    eligible = fleet.eligible(run)
+def _why_not_taken(db: Transaction, run: RunRecord, fleet: Fleet) -> Reason:
     running = runs.running(db)
-    job = fleet.available[eligible[0]].jobs[run.job]
-    if reason := held_back(db, run, job, running):
-        return reason
     if holders := fleet.filling_queue(run, running):
         text = f"The queue {run.queue!r} has all the threads that JOBS_QUEUE_THREADS gives it."
         return Reason(text, [holder.id for holder in holders[:_RUNS_NAMED]])
-    if run.crashes >= CRASHES_BEFORE_ALONE:
+    if run.crashes >= limits.CRASHES_BEFORE_ALONE:
         return Reason(
             f"Its worker crashed {run.crashes} times, so it waits until it can run alone."
         )
+    eligible = fleet.eligible(run)
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")
@@ -117,10 +107,10 @@ def _due(run: RunRecord, now: float) -> str:
     return f"{subject} is due in {_time_left(run.run_at, now)}{unless}."
 
 
-def _wait(step: StepRecord, now: float) -> str:
-    left = step.until and _time_left(step.until, now)
+def _wait(db: Transaction, step: StepRecord) -> str:
+    left = step.until and _time_left(step.until, db.now)
     if step.kind == Kind.GATHER:
-        counts = f"{step.ended:,} of {step.children:,} have ended"
+        counts = f"{sum(steps.endings(db, step)):,} of {step.children:,} have ended"
         return f"It waits for the children of {step.name!r}: {counts}."
     if step.kind == Kind.WAIT:
         return f"It waits at {step.name!r} for another {left}."
@@ -133,50 +123,24 @@ def _time_left(until: float, now: float) -> str:
 
 
 def _prerequisites(db: Transaction, run: RunRecord) -> Reason:
-    others = "another run has" if run.waiting_for == 1 else f"{run.waiting_for:,} other runs have"
-    ending = "finished" if run.option("when") == "finished" else "succeeded"
+    held = holds.of(db, run.id, limits.DEPENDENCIES)
+    others = "another run has" if len(held) == 1 else f"{len(held):,} other runs have"
+    ending = "finished" if any(hold.kind == Awaited.END for hold in held) else "succeeded"
     text = f"It starts once {others} {ending}."
-    ids = dependencies.prerequisites_of(db, run.id, _RUNS_NAMED)
+    ids = joins.prerequisites_of(db, run, _RUNS_NAMED)
     if ended := next((p for p in search.in_full(db, ids) if p.finished_at), None):
         text += f" Run {ended.id} is {ended.state}, so retry that one too."
     return Reason(text, ids)
 
 
-def held_back(
-    db: Transaction, run: RunRecord, job: JobInfo, running: list[RunRecord]
-) -> Reason | None:
-    """Why a ready run is not free to start, even on a free thread."""
-    return _turn(db, run) or _limit(db, run, job, running)
-
-
-def _turn(db: Transaction, run: RunRecord) -> Reason | None:
-    if not (run.serial and run.schedule):
-        return None
-    ahead = [
-        other.id
-        for other in runs.unfinished(db, run.schedule)
-        if other.serial and (other.id < run.id or other.stage == Stage.RUNNING)
-    ]
-    text = f"The runs of the schedule {run.schedule!r} go one at a time, in order."
-    return Reason(text, sorted(ahead)[:_RUNS_NAMED]) if ahead else None
-
-
-def _limit(
-    db: Transaction, run: RunRecord, job: JobInfo, running: list[RunRecord]
-) -> Reason | None:
-    scope = f"{job.name!r}" + (f" with the key {run.key!r}" if run.key else "")
-    rivals = [other.id for other in running if other.job in job.names and other.key == run.key]
-    key = run.key or ""
-    if job.options.ordered:
-        holder, _ = limits.key_holders(db, job, [key]).get(key, (run.id, ""))
-        if holder != run.id:
-            return Reason(
-                f"The job {scope} is ordered, and an earlier run has not finished.", [holder]
-            )
-    if (limit := job.options.concurrency) and len(rivals) >= limit:
-        return Reason(
-            f"The job {scope} is at its concurrency limit of {limit}.", rivals[:_RUNS_NAMED]
-        )
-    if (rate := job.options.rate) and limits.recent_starts(db, job, [key])[key] >= rate.count:
-        return Reason(f"The job {scope} is at its rate limit of {rate}.")
-    return None
+def _limit(db: Transaction, run: RunRecord, obstacle: Obstacle, gate: Gate) -> Reason:
+    job = gate.job
+    subject = f"The job {job.name!r}" + (f" with the key {run.key!r}" if run.key else "")
+    if obstacle is Obstacle.ORDERED:
+        owner, _ = gate.owners[run.key or ""]
+        return Reason(f"{subject} is ordered, and an earlier run has not finished.", [owner])
+    if obstacle is Obstacle.RATE:
+        return Reason(f"{subject} is at its rate limit of {job.options.rate}.")
+    rivals = [r.id for r in runs.running(db) if r.job in job.names and r.key == run.key]
+    text = f"{subject} is at its concurrency limit of {job.options.concurrency}."
+    return Reason(text, rivals[:_RUNS_NAMED])

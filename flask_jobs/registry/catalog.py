@@ -160,8 +160,7 @@ class Catalog:
             name: codec.encode(dict(sorted(declaration.fields.items())), f"the schedule {name}")
             for name, declaration in declarations.items()
         }
-        needs = [*self.jobs, *(needs_for(name, text) for name, text in self.declared.items())]
-        self.fireable = needs + list(map(needs_format_2, needs))
+        self.fireable = [*self.jobs, *(needs_for(*declared) for declared in self.declared.items())]
         """The values of `ScheduleRecord.needs` that this process can fire."""
 
     def _present_name(self, key: str, layer: Fields) -> str:
@@ -229,10 +228,6 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
 
 def needs_for(schedule: str, declared: str) -> str:
     return f"#{_digest(schedule, declared)}"
-
-
-def needs_format_2(needs: str) -> str:
-    return f"#2 {needs}"
 
 
 def _digest(*texts: str) -> str:

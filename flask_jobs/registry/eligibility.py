@@ -1,32 +1,17 @@
-"""Which workers may take a run and, if none may, why.
-
-This is the only place that decides it. A worker asks before it claims. The health check, "why is it
-waiting" and a schedule whose run is stranded ask about all live workers.
-"""
+"""Which workers may take a run and, if none may, why."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.parameters import FORMAT, split_shape
+from flask_jobs.model.obstacles import Obstacle
+from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.runs import Lane, RunRecord
 from flask_jobs.model.workers import Activity, WorkerRecord
 from flask_jobs.store import workers
 from flask_jobs.store.transaction import Transaction
-
-
-class Obstacle(IntEnum):
-    """What keeps a worker from a run. The higher it is, the more checks the worker passed."""
-
-    NO_WORKER = 1
-    NO_JOB = 2
-    OLD_RELEASE = 3
-    OTHER_PARAMETERS = 4
-    OTHER_HOST = 5
-    OTHER_QUEUE = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +25,11 @@ class Eligibility:
     host: str | None = None
     """None stands for every host, in tests."""
     queue_threads: Mapping[str, int] = field(default_factory=dict)
-    format: int = FORMAT
 
     def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
         if (job := self.jobs.get(run.job)) is None:
             return Obstacle.NO_JOB
-        needed_format, call, hosts = split_shape(run.shape)
-        if needed_format > self.format:
-            return Obstacle.OLD_RELEASE
+        call, hosts = split_shape(run.shape)
         if not job.parameters.accepts(call):
             return Obstacle.OTHER_PARAMETERS
         if self.host is not None and self.host not in (hosts or job.options.host or [self.host]):
@@ -74,7 +56,6 @@ class Fleet:
                 codec.decode(worker.reserved_queues),
                 worker.host,
                 codec.decode(worker.queue_threads),
-                worker.format,
             )
             for worker in self.workers
             # The worker of `flask jobs run` takes only that run and what it waits for.
@@ -107,8 +88,6 @@ class Fleet:
     def why_none_is_eligible(self, run: RunRecord | Lane) -> str | None:
         """In words, or None if some worker may take the run."""
         match self.obstacle(run):
-            case None:
-                return None
             case Obstacle.NO_WORKER:
                 return "No worker is live."
             case Obstacle.NO_JOB if run.job.startswith("@"):
@@ -117,10 +96,9 @@ class Fleet:
                 return f"No live worker has code for the job {run.job!r}."
             case Obstacle.OTHER_PARAMETERS:
                 return f"No live worker has a version of {run.job!r} that takes these arguments."
-            case Obstacle.OLD_RELEASE:
-                return f"Every live worker that has {run.job!r} runs too old a Flask-Jobs for this."
             case Obstacle.OTHER_HOST:
                 hosts = split_shape(run.shape).hosts or self.job(run.job).options.host or ()
                 return f"No live worker that has {run.job!r} is on the host {' or '.join(hosts)}."
             case Obstacle.OTHER_QUEUE:
                 return f"No live worker that has {run.job!r} works the queue {run.queue!r}."
+        return None

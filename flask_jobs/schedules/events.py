@@ -16,12 +16,13 @@ from flask_jobs.client.enqueuing import meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
 from flask_jobs.compat import loaded
-from flask_jobs.lifecycle.events import GiveUp, ListenerAway
+from flask_jobs.lifecycle import holds
+from flask_jobs.lifecycle.events import Block, GiveUp
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
-from flask_jobs.model.parameters import ANY_SHAPE
+from flask_jobs.model.parameters import ANY_SHAPE, with_hosts
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
 from flask_jobs.model.text import storable
@@ -125,10 +126,11 @@ def _run_for(
     sender: object,
 ) -> RunRecord | None:
     """Each event gets its run, whatever `overlap` says: an event never comes round again."""
-    is_listening = listener.event and not listener.retired
+    rule = listener.rule()
+    is_listening = rule.enabled and not listener.retired
     if not (is_listening or held_events.is_kept_for(db, catalog, listener)):
         return None
-    if not (rule := listener.rule()).is_open_at(db.now):
+    if not rule.is_open_at(db.now):
         return None
     if (job := catalog.find(db, rule.job)) is None:
         text = "The schedule %r made no run for %r: there is no job called %r."
@@ -139,7 +141,7 @@ def _run_for(
         {"sender": sender, **data} if takes_sender else data
     )
     run = firing.draft(listener, rule, job, db.now)._replace(
-        shape=job.stored_shape(ANY_SHAPE, rule.host),
+        shape=with_hosts(ANY_SHAPE, rule.host),
         event=rule.on,
         serial=False,
     )
@@ -152,9 +154,10 @@ def _run_for(
         reason = storable(f"The event does not fit its listener: {error}", limits.ERROR_LENGTH)
         logger.error("Run %s of the schedule %r has failed. %s", run.id, listener.name, reason)
         return decide(run, GiveUp(reason), db.now)
-    if not is_listening:
-        return decide(run, ListenerAway(), db.now)
-    return held_events.behind_those_held(db, run) if job.options.ordered else run
+    # Held runs are released in batches, which the new run of an ordered job must not overtake.
+    if not is_listening or (job.options.ordered and holds.count_blocked_by(db, listener.name, 1)):
+        return decide(run, Block(), db.now)
+    return run
 
 
 def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:

@@ -8,6 +8,7 @@ from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model import codec
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.parameters import with_hosts
 from flask_jobs.model.runs import RunRecord, Stage, new_id
 from flask_jobs.model.schedule_fields import Overlap
 from flask_jobs.model.schedules import Rule, ScheduleRecord
@@ -40,7 +41,7 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         new_id(),
         job.name,
         arguments=codec.encode_call(job.name, rule.args, rule.kwargs),
-        shape=job.stored_shape(job.parameters.shape(len(rule.args), rule.kwargs), rule.host),
+        shape=with_hosts(job.parameters.shape(len(rule.args), rule.kwargs), rule.host),
         queue=rule.queue or job.options.queue,
         priority=job.options.priority if rule.priority is None else rule.priority,
         enqueued_at=now,
@@ -57,7 +58,7 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
 
 def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> None:
     """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
-    unfinished = [r for r in runs.lock_unfinished(db, new[0].schedule or "") if not r.event]
+    unfinished = runs.lock_unfinished(db, new[0].schedule or "")
     if rule.catch_up != CatchUp.ALL:
         ends = [(run, end) for run in unfinished if (end := _end_if_superseded(db, run, new[0]))]
         fired.ended += changes.apply(db, ends)

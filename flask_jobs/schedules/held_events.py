@@ -3,17 +3,17 @@
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import changes, held_events
-from flask_jobs.lifecycle.events import Event, ListenerAway, ListenerBack, Skip
-from flask_jobs.lifecycle.transitions import decide
+from flask_jobs.lifecycle import changes, holds, joins
+from flask_jobs.lifecycle.events import Skip
+from flask_jobs.lifecycle.holds import Awaited
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.store import pauses, schedules, workers
+from flask_jobs.store import pauses, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
-KEPT_WHILE_AWAY = timedelta(days=7)
+_BATCH = 1000
 _REMOVED_AFTER = timedelta(days=30)
 """A job that no worker has had for this long has been removed, and gets no more events."""
 
@@ -23,42 +23,33 @@ def is_kept_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> 
     if listener.retired and not _is_away(db, catalog, listener):
         return False
     # Code or config switch a listener off for good, as on staging. An operator does it for a while.
-    return bool(listener.event) or codec.decode(listener.edits).get("enabled") is False
-
-
-def behind_those_held(db: Transaction, run: RunRecord) -> RunRecord:
-    """Held runs are released in batches, which the new run of an ordered job must not overtake."""
-    is_behind = held_events.count(db, run.schedule or "", 1)
-    return decide(run, ListenerAway(), db.now) if is_behind else run
+    return listener.rule().enabled or codec.decode(listener.edits).get("enabled") is False
 
 
 def settle(client: Client) -> None:
-    """Release the held runs of listeners that are back, and skip those that are kept no longer.
+    """Release the held runs of listeners that are back, and skip those of deleted ones.
 
     This goes by what is stored, so it also finds a run that was committed just after a resume.
     """
     database = client.database
-    for name in database.read(lambda db: list(held_events.listeners(db))):
-        while changed := database.write(_settle_batch, name):
+    for name in database.read(lambda db: list(holds.listeners(db))):
+        while (changed := database.write(_settle_batch, name)) is not None:
             client.wake()
             client.wake_celery({run.queue for run in changed})
 
 
-def _settle_batch(db: Transaction, name: str) -> list[RunRecord]:
+def _settle_batch(db: Transaction, name: str) -> list[RunRecord] | None:
     listener = schedules.get(db, name)
-    if listener and not listener.retired and not listener.rule().enabled:
-        return []
-    held = held_events.lock_oldest(db, name, held_events.BATCH)
-    event: Event = ListenerBack()
+    if listener and (listener.retired or not listener.rule().enabled):
+        return None
+    if not (found := holds.naming(db, [Awaited.LISTENER], [name], _BATCH)):
+        return None
+    held = runs.lock(db, [hold.run for hold in found])
     if listener is None:
-        event = Skip("Its schedule was deleted.")
-    elif listener.retired:
-        event = Skip(f"No worker had its job for {KEPT_WHILE_AWAY.days} days.")
-        held = [run for run in held if run.run_at < db.now - KEPT_WHILE_AWAY.total_seconds()]
-        schedules.mark_untrimmed(db, [name] if held else [])
-    else:
-        pauses.note_resumed(db, listener.job)
-    return changes.apply(db, [(run, event) for run in held])
+        holds.remove(db, found)
+        return changes.apply(db, [(run, Skip("Its schedule was deleted.")) for run in held])
+    pauses.note_resumed(db, listener.job)
+    return changes.apply(db, joins.release(db, found, keeps_place=True))
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:

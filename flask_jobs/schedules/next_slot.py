@@ -4,7 +4,7 @@ from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import APPLICATION_START, Rule, ScheduleRecord
-from flask_jobs.registry.catalog import Catalog, needs_for, needs_format_2
+from flask_jobs.registry.catalog import Catalog, needs_for
 from flask_jobs.timing import upcoming
 
 
@@ -39,9 +39,10 @@ def with_next_slot(
     return schedule._replace(
         job=rule.job,
         title=rule.title,
-        event=rule.on if rule.enabled else None,
+        listens_to=rule.on,
         on_start=rule.enabled and (rule.run_on_start or rule.on == APPLICATION_START),
-        needs=_needs(schedule, rule),
+        is_expected=bool(rule.expect_within),
+        needs=needs_for(schedule.name, schedule.declared) if schedule.declared else rule.job,
         untrimmed=before is not None,
     )
 
@@ -55,11 +56,6 @@ def next_slot(schedule: ScheduleRecord, rule: Rule, catalog: Catalog, after: flo
     after = max(after, start - 1e-3)  # Just before it, or a slot at the very start would be lost.
     slots = upcoming(trigger, to_datetime(after), 1)
     return slots[0].timestamp() if slots and slots[0].timestamp() <= end else None
-
-
-def _needs(schedule: ScheduleRecord, rule: Rule) -> str:
-    needs = needs_for(schedule.name, schedule.declared) if schedule.declared else rule.job
-    return needs_format_2(needs) if rule.is_new_to_format_1 else needs
 
 
 def _keeps_anchor(before: Rule, rule: Rule, *, has_begun: bool) -> bool:

@@ -5,7 +5,7 @@ So the new side wins a rolling deploy, and after a rollback the old side takes o
 """
 
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import held_events
+from flask_jobs.lifecycle import holds
 from flask_jobs.log import logger
 from flask_jobs.model import codec
 from flask_jobs.model.schedules import ScheduleRecord
@@ -118,10 +118,7 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
     schedules.save(db, schedule)
     if former:
         schedules.move_history(db, former.name, name)
-        if name in catalog.former_names:  # 0.1.0 knows no `schedule_name`, and would begin anew.
-            schedules.save(db, former._replace(retired=True, next_at=None, needs=""))
-        else:
-            schedules.delete(db, former.name)
+        schedules.delete(db, former.name)
     return True
 
 
@@ -149,12 +146,13 @@ def _retire(
     # Without the job, this process cannot tell a removed schedule from one whose workers are down.
     is_removed = schedule.job in catalog.jobs
     owner = releases.get(schedule.release or "")
-    may_return = schedule.event and owner and db.now - owner.seen_at < _EVENT_GRACE
+    is_listening = schedule.listens_to and schedule.rule().enabled
+    may_return = is_listening and owner and db.now - owner.seen_at < _EVENT_GRACE
     if not is_removed and (may_return or not is_worker):
         return False
     if locked := schedules.lock(db, schedule.name):
         retired = locked._replace(retired=True)
         schedules.save(db, retired._replace(next_at=None, needs="") if is_removed else retired)
         if not is_removed:
-            held_events.hold_ready(db, schedule.name)
+            holds.block_ready_events(db, schedule.name)
     return True

@@ -13,7 +13,7 @@ from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
 """Stands for the worker of a run that is running in a backup."""
-_CHANGING = ("followed", "cancel_requested", "keep", "forgiven", "crashes")
+_CHANGING = ("cancel_requested", "kept_for", "forgiven", "crashes")
 
 
 def assign_consumer(
@@ -23,8 +23,8 @@ def assign_consumer(
     db.rows(
         """UPDATE flask_jobs.runs SET
             job = :job, category = coalesce(category, :category), sensitive = false,
-            keep = CASE WHEN keep = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
-                THEN :keep ELSE keep END
+            kept_for = CASE WHEN kept_for = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
+                THEN :keep ELSE kept_for END
         WHERE id = ANY(:ids)""",
         ids=ids,
         job=job,
@@ -57,16 +57,18 @@ def revoke_all(db: Transaction) -> None:
     )
 
 
-def last_reports(db: Transaction) -> dict[str, float | None]:
-    """When each running run last reported."""
-    return dict(db.rows("SELECT id, reported_at FROM flask_jobs.runs WHERE stage = 'running'"))
+def last_moved(db: Transaction, ids: list[str]) -> float:
+    """When one of these runs last started or reported."""
+    statement = "SELECT max(started_at), max(reported_at) FROM flask_jobs.runs WHERE id = ANY(:ids)"
+    [times] = db.rows(statement, ids=ids)
+    return max(filter(None, times), default=0.0)
 
 
 def still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
     """Lock these runs, and find the claims that stand, with what may have changed since."""
     rows = db.rows(
         f"""SELECT id, claims, started_at, stage, {", ".join(_CHANGING)}
-        FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE""",
+        FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE""",
         ids=[run.id for run in claimed],
     )
     return {
@@ -119,6 +121,5 @@ def holds(db: Transaction, run: RunRecord) -> bool:
 
 def note_new_step(db: Transaction, run: RunRecord) -> None:
     """The run has got further, so its earlier failures and crashes no longer count."""
-
     row = (run.id, run.attempt - 1, 0, db.now)
     db.update("runs", ("id", "forgiven", "crashes", "reported_at"), [row])

@@ -55,6 +55,7 @@ class Database(ABC):
         self.guard: Guard | None = None
         self.on_prepared: Callable[[], None] = lambda: None
         """Called on first use, and again whenever the database may have been replaced."""
+        self.before_upgrade: Callable[[int], None] = lambda stored_format: None
         self._prepared = False
 
     def read(
@@ -91,7 +92,7 @@ class Database(ABC):
         is_due = self.peek(lambda db: migrations.is_due(db, label, may_migrate))
         self._after_accepting()
         if is_due:
-            self.write_unguarded(lambda db: migrations.apply(db, label))
+            self.write_unguarded(lambda db: migrations.apply(db, label, self.before_upgrade))
         if self.guard:
             self.guard.forget()
         self.on_prepared()
@@ -107,14 +108,6 @@ class Database(ABC):
     def stored_format(self) -> int:
         """The format of the tables, or 0 if there are none."""
         return self.peek(lambda db: migrations.stored_version(db, self.label))
-
-    def finish_migrations(self) -> None:
-        """Do their slow parts, or wait for another process that is doing them."""
-        for version, migration in self.read(migrations.unfinished).items():
-            for index in migration.indexes:
-                while not self._build_index(index):
-                    clock.sleep(1)
-            self.write(migrations.mark_finished, version)
 
     def within(self, connection: "Connection", work: Callable[[Transaction], T]) -> T:
         """`work` inside the transaction that the app has open on this same database."""
@@ -183,10 +176,6 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close idle connections. A later call opens new ones."""
-
-    @abstractmethod
-    def _build_index(self, index: migrations.Index) -> bool:
-        """False if another process is building one."""
 
     @abstractmethod
     def _transact(

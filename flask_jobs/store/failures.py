@@ -24,12 +24,12 @@ def mark(db: Transaction, failed: Sequence[RunRecord]) -> None:
 
 
 def has_unmarked(db: Transaction) -> bool:
-    """Whether a failed run has no digest: format 1 failed it, or it was inserted as failed."""
+    """Whether a failed run has no digest: it was inserted as failed, or is from format 1."""
     return bool(db.rows(f"SELECT 1 FROM flask_jobs.runs WHERE {_UNMARKED} LIMIT 1"))
 
 
 def mark_batch(db: Transaction) -> None:
-    mark(db, runs.select(db, f"{_UNMARKED} LIMIT {_BATCH} FOR UPDATE SKIP LOCKED"))
+    mark(db, runs.select(db, f"{_UNMARKED} LIMIT {_BATCH} FOR NO KEY UPDATE SKIP LOCKED"))
 
 
 def groups(db: Transaction, where: RunFilter, limit: int) -> tuple[list[FailureCount], int, int]:

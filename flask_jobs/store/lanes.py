@@ -6,7 +6,6 @@ it one step.
 
 from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import Candidate, Lane
-from flask_jobs.store.runs import IS_HELD
 from flask_jobs.store.transaction import Transaction
 
 _ORDER = "priority DESC, run_at, id"
@@ -25,11 +24,11 @@ SELECT lane, job, queue, shape, id, key, run_at, crashes, priority FROM flask_jo
 WHERE id IN (SELECT id FROM firsts)"""
 
 # A schedule's serial run waits while another of its runs is older or running.
-_HAS_ITS_TURN = """(NOT serial OR NOT EXISTS (
-    SELECT 1 FROM flask_jobs.runs AS other
-    WHERE other.schedule = run.schedule AND other.finished_at IS NULL AND other.serial
-    AND (other.started_at IS NOT NULL AND other.stage || '' = 'running'
-        OR other.id || '' < run.id)))"""
+_IS_AHEAD = """other.schedule = run.schedule AND other.kept_until IS NULL
+    AND other.finished_at IS NULL AND other.serial
+    AND (other.stage || '' = 'running' OR other.id || '' < run.id)"""
+_HAS_ITS_TURN = f"""(NOT serial OR NOT EXISTS
+    (SELECT 1 FROM flask_jobs.runs AS other WHERE {_IS_AHEAD}))"""
 
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
 WHERE {_HAS_ITS_TURN} AND crashes < :crashes
@@ -57,8 +56,9 @@ def to_come(db: Transaction) -> list[tuple[Lane, int]]:
     Events that are held for a listener are left out.
     """
     rows = db.rows(
-        f"""SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs
-        WHERE stage IN ('later', 'blocked') AND NOT ({IS_HELD})
+        """SELECT job, queue, shape, min(id), min(run_at), count(*) FROM flask_jobs.runs AS waiting
+        WHERE stage IN ('later', 'blocked') AND NOT EXISTS
+        (SELECT 1 FROM flask_jobs.holds WHERE run = waiting.id AND kind = 'listener')
         GROUP BY job, queue, shape"""
     )
     return [
@@ -89,7 +89,7 @@ def front(
     up_to_priority = "" if from_rank is None else "AND priority <= :top"
     rows = db.rows(
         f"""{_CANDIDATES} AND lane = :lane {up_to_priority}
-        {_in_order(key)} LIMIT :limit FOR UPDATE SKIP LOCKED""",
+        {_in_order(key)} LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED""",
         now=db.now,
         crashes=CRASHES_BEFORE_ALONE,
         lane=lane,
@@ -100,7 +100,7 @@ def front(
     return [Candidate._make(row) for row in rows]
 
 
-def first_of(db: Transaction, in_lanes: list[Lane], key: str | None) -> str | None:
+def first_of(db: Transaction, in_lanes: list[Lane], key: str) -> str | None:
     """The first run of a key in any of these lanes, even if somebody else has it locked."""
     statement = f"""SELECT -priority, run_at, id FROM flask_jobs.runs
         WHERE lane = :lane {_in_order(key)} LIMIT 1"""
@@ -112,12 +112,19 @@ def first_of(db: Transaction, in_lanes: list[Lane], key: str | None) -> str | No
 def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[Candidate]:
     """Lock those of these runs that are still ready, and that nobody else has."""
     rows = db.rows(
-        f"{_CANDIDATES} AND id = ANY(:ids) AND stage || '' = 'ready' FOR UPDATE SKIP LOCKED",
+        f"{_CANDIDATES} AND id = ANY(:ids) AND stage || '' = 'ready' FOR NO KEY UPDATE SKIP LOCKED",
         crashes=2**31 - 1 if even_alone else CRASHES_BEFORE_ALONE,
         now=db.now,
         ids=ids,
     )
     return [Candidate._make(row) for row in rows]
+
+
+def ahead_of(db: Transaction, run_id: str, limit: int) -> list[str]:
+    """The runs of its schedule that a serial run has to wait for."""
+    statement = f"""SELECT other.id FROM flask_jobs.runs AS run
+        JOIN flask_jobs.runs AS other ON {_IS_AHEAD} WHERE run.id = :id LIMIT :limit"""
+    return sorted(db.column(statement, id=run_id, limit=limit))
 
 
 def ready_slots(db: Transaction, in_lanes: list[str]) -> list[str]:

@@ -19,7 +19,7 @@ def recent_starts(db: Transaction, job: JobInfo, keys: Collection[str]) -> Count
     # One that would count for over twice the period was made before the clock was put back.
     latest = db.now + 2 * job.options.rate.period.total_seconds() + 1
     # A subquery for each key, since PostgreSQL would read all of the job's rows to match a list.
-    statement = """SELECT given.value, (SELECT count(*) FROM flask_jobs.rate_uses
+    statement = """SELECT given.value, (SELECT coalesce(sum(starts), 0) FROM flask_jobs.rate_uses
         WHERE job = :job AND key = given.value AND expires_at > :now AND expires_at < :latest)
     FROM unnest(CAST(:keys AS text[])) AS given (value)"""
     starts = Counter[str]()
@@ -30,8 +30,8 @@ def recent_starts(db: Transaction, job: JobInfo, keys: Collection[str]) -> Count
 
 
 def record_starts(db: Transaction, job: str, keys: Sequence[str], period: float) -> None:
-    rows = [(job, key, db.now + period) for key in keys]
-    db.insert("rate_uses", ("job", "key", "expires_at"), rows)
+    rows = [(job, key, db.now + period, starts) for key, starts in Counter(keys).items()]
+    db.insert("rate_uses", ("job", "key", "expires_at", "starts"), rows, or_add=("starts",))
 
 
 def prune(db: Transaction) -> None:
@@ -39,17 +39,17 @@ def prune(db: Transaction) -> None:
         db.rows("DELETE FROM flask_jobs.rate_uses WHERE expires_at <= :now", now=db.now)
 
 
-def hold_keys(db: Transaction, ids: list[str]) -> None:
+def take_keys(db: Transaction, ids: list[str]) -> None:
     """From their first attempt until they finish, no other run of an `ordered` job passes these."""
-    db.rows("UPDATE flask_jobs.runs SET holds_key = true WHERE id = ANY(:ids)", ids=ids)
+    db.rows("UPDATE flask_jobs.runs SET owns_key = true WHERE id = ANY(:ids)", ids=ids)
 
 
-def key_holders(db: Transaction, job: JobInfo, keys: Collection[str]) -> dict[str, tuple[str, str]]:
-    """The id and stage of the run that holds each key. After a retry by hand it is the oldest."""
-    holding = """SELECT coalesce(key, ''), id, stage FROM flask_jobs.runs
-        WHERE holds_key AND finished_at IS NULL AND job || '' = ANY(:jobs)"""
+def key_owners(db: Transaction, job: JobInfo, keys: Collection[str]) -> dict[str, tuple[str, str]]:
+    """The id and stage of the run that owns each key. After a retry by hand it is the oldest."""
+    owning = """SELECT coalesce(key, ''), id, stage FROM flask_jobs.runs
+        WHERE owns_key AND finished_at IS NULL AND job || '' = ANY(:jobs)"""
     rows = db.rows(
-        f"{holding} AND key = ANY(:keys) UNION ALL {holding} AND key IS NULL",
+        f"{owning} AND key = ANY(:keys) UNION ALL {owning} AND key IS NULL",
         jobs=list(job.names),
         keys=list(keys),
     )

@@ -17,7 +17,7 @@ from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.settings import Settings, read_setting
 from flask_jobs.store import container, default_file
 from flask_jobs.store.database import Database
-from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store.sqlite import SQLite, backups
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -76,7 +76,7 @@ def choose_database(app: Flask, settings: Settings) -> Database:
             f"container's own disk, so {path.name} and its runs would be lost with the container. "
             "Give a PostgreSQL URL, or a file on a volume. For development, set FLASK_DEBUG=1.",
         )
-    database = SQLite(path, **keywords)
+    database = backups.before_upgrades(SQLite(path, **keywords))
     database.on_created = lambda: default_file.log_creation(path)
     return database
 
@@ -146,7 +146,7 @@ def _database_at(
     is_new_and_relative = not (path.exists() or Path(file).is_absolute())
     if durable and is_new_and_relative and (reason := default_file.why_a_deploy_loses(path)):
         raise InvalidValue(key, f"{reason}. Give a full path, such as {_KEPT_FILE}.")
-    return SQLite(path, durable=durable, **keywords)
+    return backups.before_upgrades(SQLite(path, durable=durable, **keywords))
 
 
 def _context_of(app: Flask) -> AbstractContextManager[object]:

@@ -17,10 +17,10 @@ from sqlalchemy.dialects import mysql
 from flask_jobs import clock
 from flask_jobs.model.batching import in_batches
 from flask_jobs.model.errors import SchemaError
-from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
+from flask_jobs.store.migrations import FORMAT, v3
 
 TABLE = "flask_jobs_outbox"
 
@@ -199,7 +199,7 @@ def _encode(runs: Sequence[RunRecord]) -> list[dict[str, Any]]:
 
 
 def _decode(runs: list[dict[str, Any]]) -> list[RunRecord]:
-    return [RunRecord(**fields) for fields in runs]
+    return [RunRecord(**v3.run_in_outbox(fields)) for fields in runs]
 
 
 def _digest(name: str | None) -> str | None:

@@ -11,8 +11,7 @@ from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
-IS_HELD = "stage = 'blocked' AND event IS NOT NULL AND claims = 0"
-"""True of the run of an event that is kept for its listener."""
+_UNFINISHED_OF_SCHEDULE = "schedule = :schedule AND kept_until IS NULL AND finished_at IS NULL"
 _MERGED_ID_LASTS = 7 * 86400
 """Seconds beyond the time at which its run would be pruned, if that ran when it was due."""
 
@@ -28,7 +27,7 @@ def get(db: Transaction, run_id: str) -> RunRecord | None:
 
 def note_merged(db: Transaction, given_id: str, run: RunRecord) -> None:
     """The app has been given an id for a call that, when it left the outbox, `run` stood for."""
-    seconds = max(0, run.run_at - db.now) + (run.keep or 0) + _MERGED_ID_LASTS
+    seconds = max(0, run.run_at - db.now) + (run.kept_for or 0) + _MERGED_ID_LASTS
     key_values.put(db, _merged(given_id), run.id, seconds)
 
 
@@ -48,13 +47,25 @@ def as_stored(db: Transaction, given_id: str) -> RunRecord | None:
 
 def lock(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:
     """These runs, locked in the order of their ids, as by everyone who waits for several."""
-    return select(db, "id = ANY(:ids) ORDER BY id FOR UPDATE", ids=list(ids))
+    return select(db, "id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE", ids=list(ids))
 
 
-def lock_ending(db: Transaction, run_id: str) -> str | None:
-    """The stage at which a run has ended, if it has."""
-    statement = "SELECT stage FROM flask_jobs.runs WHERE id = :id AND finished_at IS NOT NULL"
-    stage: str | None = db.value(f"{statement} FOR NO KEY UPDATE", id=run_id)
+def lock_briefly(db: Transaction, ids: list[str]) -> set[str]:
+    """Lock these runs without loading them, and without waiting for a transaction of the app's.
+
+    That locks only runs which calls can merge into. Those are left out while it does.
+    """
+    statement = "SELECT id FROM flask_jobs.runs WHERE id = ANY(:ids) {} FOR NO KEY UPDATE {}"
+    locked = db.column(statement.format("AND fingerprint IS NULL ORDER BY id", ""), ids=ids)
+    if len(locked) < len(ids):
+        locked += db.column(statement.format("", "SKIP LOCKED"), ids=ids)
+    return set(locked)
+
+
+def try_to_lock_stage(db: Transaction, run_id: str) -> str | None:
+    """The stage of a run, which then stays. None if another transaction is changing the run."""
+    statement = "SELECT stage FROM flask_jobs.runs WHERE id = :id FOR SHARE SKIP LOCKED"
+    stage: str | None = db.value(statement, id=run_id)
     return stage
 
 
@@ -70,35 +81,41 @@ def children(db: Transaction, parent: str, step: int, after: str, limit: int) ->
     )
 
 
+def unfinished_children(db: Transaction, parent: str, step: int) -> list[str]:
+    statement = """SELECT id FROM flask_jobs.runs
+        WHERE parent_step = :step AND parent = :parent AND finished_at IS NULL"""
+    return db.column(statement, parent=parent, step=step)
+
+
 def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:
     """For each of these runs that is a child, the id of its parent."""
     statement = "SELECT id, parent FROM flask_jobs.runs WHERE id = ANY(:ids)"
     return {run_id: parent for run_id, parent in db.rows(statement, ids=ids) if parent}
 
 
-def unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
-    return select(db, "schedule = :schedule AND finished_at IS NULL", schedule=schedule)
-
-
 def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
-    condition = "schedule = :schedule AND finished_at IS NULL FOR UPDATE"
+    """Those of a schedule that are not an event's."""
+    condition = f"{_UNFINISHED_OF_SCHEDULE} AND event IS NULL FOR NO KEY UPDATE"
     return select(db, condition, schedule=schedule)
+
+
+def holding_up_slots(db: Transaction, due_by: float, limit: int) -> list[RunRecord]:
+    """Serial runs that have begun and not ended, although the next slot was due by then."""
+    condition = "serial AND claims > 0 AND finished_at IS NULL AND next_slot <= :due_by"
+    return select(db, f"{condition} ORDER BY next_slot LIMIT :limit", due_by=due_by, limit=limit)
 
 
 def holder_of(db: Transaction, name: str) -> RunRecord | None:
     return next(iter(select(db, "name = :name AND finished_at IS NULL", name=name)), None)
 
 
-def duplicate_of(
-    db: Transaction, run: RunRecord, *, lock_duplicate: bool = False
-) -> RunRecord | None:
+def duplicate_of(db: Transaction, run: RunRecord, lock: str = "") -> RunRecord | None:
     """For a `unique` run, the same call that is waiting and has never started.
 
-    `lock_duplicate` keeps it from being claimed until this transaction ends.
+    A `lock`, such as "FOR SHARE", keeps it from being claimed until this transaction ends.
     """
     if run.fingerprint is None:
         return None
-    lock = "FOR KEY SHARE" if lock_duplicate else ""
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)
     if not (found or run.stage == Stage.BLOCKED or run.option("debounce")):
         # Other calls have no fingerprint, which would cost every enqueue an index.

@@ -11,7 +11,7 @@ STRETCH = 10_000
 _COLUMNS = ", ".join(ScheduleRecord._fields)
 _ACTIVE = "next_at IS NOT NULL AND NOT retired"
 _LAST_SUCCESS = """coalesce((SELECT finished_at FROM flask_jobs.runs
-    WHERE schedule = owner.name AND expires_at IS NULL AND finished_at IS NOT NULL
+    WHERE schedule = owner.name AND kept_until IS NULL AND finished_at IS NOT NULL
     AND finished_at > coalesce(owner.succeeded_at, 0) AND stage || '' = 'succeeded'
     ORDER BY finished_at DESC, id DESC LIMIT 1), owner.succeeded_at)"""
 
@@ -64,7 +64,8 @@ def mark_trimmed(db: Transaction, names: list[str]) -> None:
     """Unmark those of these schedules that have no run which is yet to become history."""
     statement = """UPDATE flask_jobs.schedules AS owner SET untrimmed = false
         WHERE name = ANY(:names) AND NOT EXISTS
-        (SELECT 1 FROM flask_jobs.runs WHERE schedule = owner.name AND finished_at IS NULL)"""
+        (SELECT 1 FROM flask_jobs.runs
+        WHERE schedule = owner.name AND kept_until IS NULL AND finished_at IS NULL)"""
     db.rows(statement, names=names)
 
 
@@ -88,6 +89,8 @@ def note_last_successes(db: Transaction, names: list[str]) -> None:
 
 def move_history(db: Transaction, former: str, name: str) -> None:
     statement = "UPDATE flask_jobs.runs SET schedule = :name WHERE schedule = :former"
+    db.rows(statement, former=former, name=name)
+    statement = "UPDATE flask_jobs.holds SET ref = :name WHERE kind = 'listener' AND ref = :former"
     db.rows(statement, former=former, name=name)
 
 
@@ -164,22 +167,12 @@ def lock_on_start(db: Transaction) -> list[ScheduleRecord]:
 
 def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
     """Those that are paused or retired are included."""
-    # In one statement. Between two, a listener that is paused or resumed would be in both or none.
-    found = _select(
-        db,
-        """name IN (
-            SELECT name FROM flask_jobs.schedules WHERE event = :event
-            UNION ALL SELECT name FROM flask_jobs.schedules
-            WHERE event IS NULL AND coalesce(declared, '') || edits LIKE '%"on":%')""",
-        event=event,
-    )
-    return sorted((s for s in found if s.event or s.rule().on == event), key=lambda s: s.name)
+    return _select(db, "listens_to = :event ORDER BY name", event=event)
 
 
 def expected(db: Transaction, limit: int) -> list[ScheduleRecord]:
-    """Those that may have `expect_within`."""
-    condition = """coalesce(declared, '') || edits LIKE '%"expect_within":%'"""
-    return _select(db, f"{condition} ORDER BY name LIMIT :limit", limit=limit)
+    """Those that have `expect_within`."""
+    return _select(db, "is_expected ORDER BY name LIMIT :limit", limit=limit)
 
 
 def declared(db: Transaction) -> list[ScheduleRecord]:

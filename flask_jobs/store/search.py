@@ -93,7 +93,7 @@ def lock_matching(db: Transaction, where: RunFilter, ids: list[str]) -> list[str
     wanted = _wanted(where)
     further, parameters = _further(db, where)
     condition = " AND ".join(["id = ANY(:ids)", *map(_without_index, wanted), *further])
-    statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id FOR UPDATE"
+    statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id FOR NO KEY UPDATE"
     return db.column(statement, ids=ids, **parameters | wanted)
 
 

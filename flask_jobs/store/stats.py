@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.model.stats import BOUNDS, ENDINGS, UNTIMED, WAIT, Figures, Period
+from flask_jobs.model.stats import BOUNDS, UNTIMED, WAIT, Figures, Period
 from flask_jobs.store.transaction import Transaction
 
 _SUMS = ("runs", "seconds")
@@ -46,7 +46,8 @@ def grouped(
     found: dict[Any, Figures] = defaultdict(Figures)
     since = period.starts(db.now)[0] if period else 0
     for (job, queue), sums in _read(db, "job, queue", since, jobs):
-        found[key(job, queue)].add(*sums)
+        if job:  # What format 1 has counted belongs to no job.
+            found[key(job, queue)].add(*sums)
     return found
 
 
@@ -54,8 +55,7 @@ def series(db: Transaction, period: Period, jobs: Sequence[str] = ()) -> dict[in
     """The figures of these jobs, or of all, by the minute in which each span begins."""
     found = {start: Figures() for start in period.starts(db.now)}
     start = f"minute / {period.minutes} * {period.minutes}"
-    rows = _read(db, start, min(found), jobs) + ([] if jobs else _of_format_1(db, start))
-    for (minute,), sums in rows:
+    for (minute,), sums in _read(db, start, min(found), jobs):
         if minute in found:
             found[minute].add(*sums)
     return found
@@ -64,7 +64,7 @@ def series(db: Transaction, period: Period, jobs: Sequence[str] = ()) -> dict[in
 def total(db: Transaction) -> Figures:
     figures = Figures()
     one_group = "minute * 0"  # GROUP BY would read a plain 0 as the number of a column.
-    for _, sums in _read(db, one_group, since=0) + _of_format_1(db, one_group):
+    for _, sums in _read(db, one_group, since=0):
         figures.add(*sums)
     return figures
 
@@ -102,13 +102,3 @@ def _read(db: Transaction, by: str, since: int, jobs: Sequence[str] = ()) -> lis
         jobs=list(jobs),
     )
     return [(key, (measure, bucket, int(n), s)) for *key, measure, bucket, n, s in rows]
-
-
-def _of_format_1(db: Transaction, by: str) -> list[_Sums]:
-    """Its workers count runs in a table of their own, with no jobs, queues or times."""
-    sums = ", ".join(f"sum({ending})" for ending in ENDINGS)
-    return [
-        ([key], (ending, UNTIMED, int(runs), 0))
-        for key, *counts in db.rows(f"SELECT {by}, {sums} FROM flask_jobs.tallies GROUP BY 1")
-        for ending, runs in zip(ENDINGS, counts, strict=True)
-    ]

@@ -1,10 +1,12 @@
 """The steps of runs, and their unread notifications. Whoever writes holds the run's lock."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.model.steps import Notification, StepRecord
+from flask_jobs.model.steps import Endings, Notification, StepRecord
 from flask_jobs.store.transaction import Transaction
 
 NOT_LOADED = ""
@@ -17,7 +19,7 @@ _INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
 _SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
-    AND stage || '' = 'running' FOR UPDATE {_OR_UPDATE} RETURNING 1"""
+    AND stage || '' = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
 _NOTIFICATION = ", ".join(Notification._fields)
 
 
@@ -66,21 +68,14 @@ def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
     return bool(db.rows(_SAVE_IF_HELD, **claim, **step._asdict()))
 
 
-def count_children(
-    db: Transaction, run_id: str, number: int, *, succeeded: int, failed: int, cancelled: int
-) -> StepRecord | None:
-    """Add to the counts of a gather, and return it."""
-    rows = db.rows(
-        f"""UPDATE flask_jobs.steps SET succeeded = succeeded + :succeeded,
-            failed = failed + :failed, cancelled = cancelled + :cancelled
-        WHERE run = :run AND number = :number RETURNING {_COLUMNS}""",
-        run=run_id,
-        number=number,
-        succeeded=succeeded,
-        failed=failed,
-        cancelled=cancelled,
-    )
-    return StepRecord._make(rows[0]) if rows else None
+def endings(db: Transaction, gather: StepRecord) -> Endings:
+    """Of its children as they are now or, once some are pruned, as the job was told."""
+    statement = """SELECT stage, count(*) FROM flask_jobs.runs
+        WHERE parent_step = :number AND parent = :run GROUP BY stage"""
+    found = Counter[str](dict(db.rows(statement, run=gather.run, number=gather.number)))
+    if gather.result and found.total() < gather.children:
+        return Endings(*codec.decode(gather.result))
+    return Endings(found["succeeded"], found["failed"], found["cancelled"] + found["skipped"])
 
 
 def delete(db: Transaction, run_id: str, number: int) -> None:

@@ -3,7 +3,7 @@
 from flask_jobs.store.transaction import Transaction
 
 TABLES = (
-    *("runs", "attempts", "messages", "dependencies", "rate_uses", "tallies"),
+    *("runs", "attempts", "messages", "holds", "rate_uses"),
     *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs", "stats"),
 )
 

@@ -99,11 +99,15 @@ class Transaction(ABC):
         self.wakes_workers = True
 
     @abstractmethod
-    def limit_lock_waits(self) -> None:
-        """Have this transaction begin again soon if it has to wait for a table.
+    def take_tables_for_migration(self) -> None:
+        """Keep everyone else from the tables, and let statements take as long as they need."""
 
-        Everyone else who needs that table would otherwise wait behind it.
-        """
+    @abstractmethod
+    def rename_table(self, table: str, name: str) -> None: ...
+
+    @abstractmethod
+    def copy_grants(self, source: str, table: str) -> None:
+        """Let whoever may use the table `source` use this one in the same ways."""
 
     @abstractmethod
     def has_table(self, table: str) -> bool: ...

@@ -18,7 +18,6 @@ _BATCH_CHARACTERS = 4_000_000
 _REPLACED = ("schedules", "releases", "workers")
 _SIGNS_OF_USE = (
     "SELECT 1 FROM flask_jobs.runs LIMIT 1",
-    "SELECT 1 FROM flask_jobs.tallies LIMIT 1",
     "SELECT 1 FROM flask_jobs.stats LIMIT 1",
     "SELECT 1 FROM flask_jobs.schedules WHERE last_slot IS NOT NULL OR edits <> '{}' LIMIT 1",
 )

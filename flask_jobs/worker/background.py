@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable
 
 from flask_jobs import clock, instrumentation
+from flask_jobs.client.client import Client
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.store.database import Database
 from flask_jobs.worker import duties
-from flask_jobs.worker.duties import Duty
+from flask_jobs.worker.duties import Duty, Round, Task
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.rescue import Rescuer
@@ -17,8 +18,13 @@ _LISTEN_AGAIN_AFTER = 2.0
 
 class BackgroundThreads:
     def __init__(
-        self, heartbeat: Heartbeat, maintenance: Maintenance, rescuer: Rescuer | None
+        self,
+        client: Client,
+        heartbeat: Heartbeat,
+        maintenance: Maintenance,
+        rescuer: Rescuer | None,
     ) -> None:
+        self._client = client
         self._heartbeat = heartbeat
         self._maintenance = maintenance
         self._rescuer = rescuer
@@ -35,9 +41,8 @@ class BackgroundThreads:
         return self._has_rescued.is_set() and (self._has_swept.is_set() or not self._is_sweeping)
 
     def start(self) -> None:
-        maintaining = duties.maintaining(self._maintenance, self._maintenance_tasks())
         try:
-            for duty in (duties.beating(self._heartbeat), maintaining):
+            for duty in (duties.beating(self._heartbeat), self._maintaining()):
                 self._joined.append(self._start(duty))
         except RuntimeError:  # Out of threads. The worker tries again.
             self.end(timeout=0.5)
@@ -48,7 +53,6 @@ class BackgroundThreads:
         if not self._stays:
             self._stays = True
             self._start(Duty("listener", lambda: self._listen(database, wake)))
-            self._start(duties.migrating(self._maintenance))
             if self._rescuer:
                 self._start(duties.watching_siblings(self._rescuer))
 
@@ -58,30 +62,47 @@ class BackgroundThreads:
         for thread in self._joined:
             thread.join(max(0, deadline - clock.monotonic()))
 
-    def _maintenance_tasks(self) -> list[Callable[[], None]]:
+    def _maintaining(self) -> Duty:
         maintenance, rescuer = self._maintenance, self._rescuer
 
-        def tidy() -> None:
-            maintenance.tidy(should_go_on=lambda: not self._ended.is_set())
+        def sync_again() -> None:
+            if self._has_rescued.is_set():  # The worker has done so just before the first round.
+                maintenance.sync_schedules()
 
-        if rescuer is None:
-            return [self._has_rescued.set, tidy]
-        return [
-            rescuer.rescue_ended,
-            rescuer.rescue_silent,
-            self._start_sweeping,
-            maintenance.settle_held_events,
-            self._has_rescued.set,
-            maintenance.send_health_changed,
-            tidy,
-        ]
+        tasks: dict[str, Task] = {"Storing the schedules": sync_again}
+        if rescuer:
+            tasks["Rescuing the runs of ended workers"] = rescuer.rescue_ended
+            tasks["Rescuing the runs of silent workers"] = rescuer.rescue_silent
+            tasks["Looking for outboxes"] = self._start_sweeping
+            tasks["Releasing held events"] = maintenance.settle_held_events
+        tasks["Catching up"] = self._has_rescued.set
+        if rescuer:
+            tasks["Sending health_changed"] = maintenance.send_health_changed
+        tasks["Checking the clock"] = maintenance.repair_clock
+        tasks["Pruning old records"] = maintenance.prune_records
+        tasks["Pruning runs"] = lambda: maintenance.prune_runs(lambda: not self._ended.is_set())
+        upkeep = Round(self._client, "Maintenance for jobs", tasks)
+
+        def step() -> float:
+            upkeep.go()
+            return maintenance.pause
+
+        return Duty("maintenance", step)
 
     def _start_sweeping(self) -> None:
         """Only once the app has an engine, which may be long after the worker has started."""
-        if not self._is_sweeping and self._maintenance.has_outboxes():
-            every = self._heartbeat.interval
-            self._start(duties.sweeping(self._maintenance, every, on_swept=self._has_swept.set))
-            self._is_sweeping = True
+        if self._is_sweeping or not self._maintenance.has_outboxes():
+            return
+        name = "Moving runs from the outbox"
+        sweep = Round(self._client, name, {name: self._maintenance.sweep_outboxes})
+
+        def step() -> float:
+            sweep.go()
+            self._has_swept.set()
+            return self._heartbeat.interval
+
+        self._start(Duty("outbox", step, on_end=self._maintenance.close))
+        self._is_sweeping = True
 
     def _listen(self, database: Database, wake: Callable[[], None]) -> float | None:
         try:

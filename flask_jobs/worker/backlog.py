@@ -5,9 +5,9 @@ from itertools import chain, zip_longest
 
 from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.registry.definition import Definition
+from flask_jobs.registry.gate import Gate
 from flask_jobs.store import lanes
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import KeyRound, Owner, Turns
 
 _FEW_KEYS = 8
@@ -34,30 +34,30 @@ class Backlog:
 
     def first(self, db: Transaction, wanted: int, turns: Turns) -> list[Candidate]:
         """Lock up to so many runs that may start now, in the order in which they should."""
-        if (vacancies := Vacancies.lock(db, self.job)) is None:
+        if (gate := Gate.lock(db, self.job)) is None:
             found = []
         elif self.lanes[0].first_key is None:
-            room = min(wanted, vacancies.of([""])[""])
-            found = vacancies.fitting(self._front(db, room), self.lanes) if room > 0 else []
+            room = min(wanted, gate.room([""])[""])
+            found = gate.admit(self._front(db, room), self.lanes) if room > 0 else []
             self.may_have_more = len(found) == wanted
         else:
-            found = self._first_with_keys(db, wanted, vacancies, turns.round_of(self.owner))
+            found = self._first_with_keys(db, wanted, gate, turns.round_of(self.owner))
         self.may_have_more &= bool(found)
         self.rank = found[0].rank if found else self.rank
         return found
 
     def _first_with_keys(
-        self, db: Transaction, wanted: int, vacancies: Vacancies, key_round: KeyRound
+        self, db: Transaction, wanted: int, gate: Gate, key_round: KeyRound
     ) -> list[Candidate]:
         for _ in range(2):  # A page of keys may be out of date.
-            keys = key_round.take(db, self.lanes, wanted, vacancies.with_room)
-            found, has_enough_keys = self._of_keys(db, keys, wanted, vacancies)
+            keys = key_round.take(db, self.lanes, wanted, gate.with_room)
+            found, has_enough_keys = self._of_keys(db, keys, wanted, gate)
             if found or not keys:
                 break
             key_round.skip_page()
         if not found or min(found).rank > self.rank:
-            found = list(dict.fromkeys(found + self._outranking(db, wanted, found, vacancies)))
-        found = vacancies.fitting(sorted(found, key=lambda run: run.rank), self.lanes)
+            found = list(dict.fromkeys(found + self._outranking(db, wanted, found, gate)))
+        found = gate.admit(sorted(found, key=lambda run: run.rank), self.lanes)
         # Another run of a key may outrank the first of the next key, so one rank goes at a time.
         best = [run for run in found if run.rank == found[0].rank]
         self.may_have_more = (
@@ -66,18 +66,18 @@ class Backlog:
         return best[:wanted]
 
     def _of_keys(
-        self, db: Transaction, keys: list[str], wanted: int, vacancies: Vacancies
+        self, db: Transaction, keys: list[str], wanted: int, gate: Gate
     ) -> tuple[list[Candidate], bool]:
         """The first runs of these keys, alternating between keys, and whether there may be more."""
         if len(keys) >= min(wanted, _FEW_KEYS):
             return self._first_of_each(db, keys), True
-        depth, room = math.ceil(wanted / max(1, len(keys))), vacancies.of(keys)
+        depth, room = math.ceil(wanted / max(1, len(keys))), gate.room(keys)
         of_each = [self._front(db, min(depth, room[key]), key) for key in keys]
         by_turns = list(filter(None, chain(*zip_longest(*of_each))))
         return by_turns, any(len(runs) == depth for runs in of_each)
 
     def _outranking(
-        self, db: Transaction, wanted: int, found: list[Candidate], vacancies: Vacancies
+        self, db: Transaction, wanted: int, found: list[Candidate], gate: Gate
     ) -> list[Candidate]:
         """The first runs of the highest priority at which some key has room.
 
@@ -87,7 +87,7 @@ class Backlog:
         for _ in range(_PRIORITIES_TRIED):
             fronts = (lanes.front(db, lane.lane, window, from_rank=rank) for lane in self.lanes)
             front = sorted(chain(*fronts))[:window]
-            if len(front) < window or vacancies.with_room([run.key or "" for run in front]):
+            if len(front) < window or gate.with_room([run.key or "" for run in front]):
                 break
             rank = front[-1].rank + 1
             if found and rank >= min(found).rank:

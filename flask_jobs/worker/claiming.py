@@ -7,20 +7,19 @@ from itertools import takewhile
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import attempts, children, dependencies
+from flask_jobs.lifecycle import attempts, joins
 from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
+from flask_jobs.registry.gate import Gate, lane_obstacle
 from flask_jobs.store import claims, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
 from flask_jobs.worker.capacity import SETTLING, Capacity
-from flask_jobs.worker.limits import Vacancies
 from flask_jobs.worker.turns import Owner, Turns
 
-_PREREQUISITES_TRIED = 1000
 _QUICK_TURN = 64
 """Runs that a very quick job gets in one turn, since a query costs more than such a run."""
 
@@ -62,7 +61,7 @@ class Claimer:
             if self._takes_all
             else self._client.eligibility(self.queues, self._reserved_queues)
         )
-        return [lane for lane in catalog.unpaused(ready, paused) if not mine.obstacle(lane)]
+        return [lane for lane in ready if not lane_obstacle(lane, catalog, paused, mine)]
 
     def claim(self, db: Transaction, *capacities: Capacity) -> list[RunRecord]:
         """Claim runs, in the order in which they should start."""
@@ -70,8 +69,7 @@ class Claimer:
         backlogs = self._backlogs(db)
         if self._only_run:
             awaited = [run_id for capacity in capacities for run_id in capacity.awaited]
-            taken = self._take_first(db, backlogs, [self._only_run])
-            return taken or self._take_needed(db, backlogs, awaited)
+            return self._take_first(db, backlogs, [self._only_run, *joins.needed_by(db, awaited)])
         suspect = self._suspect(db, list(filter(self._is_own, backlogs)), capacities)
         if suspect and (capacities[0].is_idle or clock.monotonic() >= self._holding_until):
             self._holding_until = math.inf
@@ -84,8 +82,6 @@ class Claimer:
                 claimed += urgent
             elif not suspect:
                 claimed += self._take_in_turn(db, list(filter(self._is_own, suited)), capacity)
-            if not claimed and (capacity.excluded_jobs or not capacity.free):
-                claimed += self._take_needed(db, suited, capacity.awaited)
         return claimed
 
     def _backlogs(self, db: Transaction) -> list[Backlog]:
@@ -124,23 +120,12 @@ class Claimer:
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
-        if capacity.awaited:
-            needed = dependencies.with_prerequisites(db, capacity.awaited, _PREREQUISITES_TRIED)
-            if taken := self._take_first(db, backlogs, needed):
-                return taken
+        if taken := self._take_first(db, backlogs, joins.needed_by(db, capacity.awaited)):
+            return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
             return []
         slots = lanes.ready_slots(db, [lane.lane for b in backlogs for lane in b.lanes])
         return self._take_first(db, backlogs, slots)
-
-    def _take_needed(
-        self, db: Transaction, backlogs: list[Backlog], awaited: Sequence[str]
-    ) -> list[RunRecord]:
-        """An awaited run, or one that it waits for. This search costs more than taking turns."""
-        if not (awaited and backlogs):
-            return []
-        ours = [lane.lane for backlog in backlogs for lane in backlog.lanes]
-        return self._take_first(db, backlogs, children.needed_by(db, awaited, ours))
 
     def _take_in_turn(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
@@ -202,7 +187,7 @@ class Claimer:
                 db, messages, job.name, options.category, options.keep.total_seconds()
             )
         if options.ordered:
-            limits.hold_keys(db, ids)
+            limits.take_keys(db, ids)
         if options.rate:
             keys = [candidate.key or "" for candidate in chosen]
             period = options.rate.period.total_seconds()
@@ -228,7 +213,7 @@ def _first_startable(
     by_lane = {lane.lane: backlog for backlog in backlogs for lane in backlog.lanes}
     for candidate in sorted(lanes.among(db, ids, even_alone=True)):
         backlog = by_lane.get(candidate.lane)
-        vacancies = backlog and Vacancies.lock(db, backlog.job)
-        if backlog and vacancies and candidate in vacancies.fitting([candidate], backlog.lanes):
+        gate = backlog and Gate.lock(db, backlog.job)
+        if backlog and gate and candidate in gate.admit([candidate], backlog.lanes):
             return backlog.job, [candidate]
     return None

@@ -7,11 +7,10 @@ from typing import Any
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.model import codec
-from flask_jobs.model.parameters import FORMAT
 from flask_jobs.model.workers import Activity, WorkerRecord, heartbeat_interval
 from flask_jobs.store import workers
+from flask_jobs.store.lock_files import LockFile
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker.lock_files import LockFile
 from flask_jobs.worker.pool import Pool
 
 
@@ -36,7 +35,6 @@ class Heartbeat:
             lease=self.lease,
             started_at=0,
             seen_at=0,
-            format=FORMAT,
             queue_threads=codec.encode(client.settings.queue_threads, "JOBS_QUEUE_THREADS"),
         )
         self._pool = pool

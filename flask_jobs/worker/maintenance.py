@@ -91,20 +91,21 @@ class Maintenance:
         if self._sweeper:
             self._sweeper.close()
 
-    def finish_migrations(self) -> None:
-        if self._client.settings.auto_migrate:
-            self._client.database.finish_migrations()
-
-    def tidy(self, should_go_on: Callable[[], bool]) -> None:
-        """Prune in short batches, for no longer than until the next round."""
-        database, catalog = self._client.database, self._client.catalog
-        self.pause = self._heartbeat.interval
-        if database.write(repair_after_clock_step, catalog):
+    def repair_clock(self) -> None:
+        if self._client.database.write(repair_after_clock_step, self._client.catalog):
             self._client.wake()
+
+    def prune_records(self) -> None:
+        """All but runs, once a minute."""
         absences = self._heartbeat.absences
         if clock.monotonic() - self._tidied_at > _TIDY_EVERY or absences != self._tidied_after:
-            database.write(_prune_the_rest, catalog)
+            self._client.database.write(_prune_the_rest, self._client.catalog)
             self._tidied_at, self._tidied_after = clock.monotonic(), absences
+
+    def prune_runs(self, should_go_on: Callable[[], bool]) -> None:
+        """In short batches, for no longer than until the next round."""
+        database = self._client.database
+        self.pause = self._heartbeat.interval
         deadline = clock.monotonic() + self._heartbeat.interval
         while (began := clock.monotonic()) < deadline:
             if not database.write(self._pruner.prune):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import children, due_runs, fan_out_batches
+from flask_jobs.lifecycle import due_runs, fan_out_batches
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import ClaimId, Lane, RunRecord
 from flask_jobs.model.settings import Mode
@@ -80,8 +80,10 @@ class Poller:
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
+        # A tick ignores runs that come due after it began, but a job may be waiting for one.
         if awaited and due.next_later and self._horizon < due.next_later <= due.now:
-            self._promote_needed(awaited)
+            self._client.database.write(due_runs.promote_needed, awaited)
+            self.expects_runs = True
         self._client.wake_celery(
             {lane.queue for lane in self._client.catalog.unpaused(ready, paused)}
         )
@@ -120,12 +122,6 @@ class Poller:
         self.expects_runs = True
         self.poll_soon(rest)
         return changed or []
-
-    def _promote_needed(self, awaited: Sequence[str]) -> None:
-        """A tick ignores runs that come due after it began, but a job may be waiting for one."""
-        database = self._client.database
-        if database.write(due_runs.promote_among, database.read(children.needed_by, awaited, [])):
-            self.expect_runs()
 
     def _read(
         self, db: Transaction

@@ -10,9 +10,8 @@ from flask_jobs.execution.failures import log_failure, log_outcome
 from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.model.workers import Activity
-from flask_jobs.store import claims, runs, workers
+from flask_jobs.store import claims, lock_files, runs, workers
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker import lock_files
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import SignalSender
 

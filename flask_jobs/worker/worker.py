@@ -201,7 +201,7 @@ class Worker:
             self._start_id = None
         if self._background is None:
             rescuer = Rescuer(client, self._heartbeat, self._signals) if options.rescues else None
-            background = BackgroundThreads(self._heartbeat, self._maintenance, rescuer)
+            background = BackgroundThreads(client, self._heartbeat, self._maintenance, rescuer)
             background.start()
             self._background = background
         if stays:

@@ -35,7 +35,7 @@ class Lab(ExitStack):
     @cached_property
     def released_path(self):
         """The PYTHONPATH under which today's benchmarks import the released package."""
-        return f"{released.extract(self.new_path(''))}{os.pathsep}{PROJECT_ROOT}"
+        return f"{released.extract('0.2.0', self.new_path(''))}{os.pathsep}{PROJECT_ROOT}"
 
     def new_database(self, kind, seed=None):
         with self._lock:

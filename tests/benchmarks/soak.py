@@ -24,7 +24,7 @@ ROUND = 5000
 """Runs between two samples."""
 ALLOWED_GROWTH = {"memory MiB": 3, "threads": 1, "open files": 4, "connections": 2, "rows": 100}
 ALLOWED_GROWTH_IN_SIZE = 0.25
-_TABLES = ("runs", "attempts", "messages", "dependencies", "rate_uses", "workers", "marks")
+_TABLES = ("runs", "attempts", "messages", "holds", "rate_uses", "workers", "marks")
 
 jobs = JobScheduler()
 

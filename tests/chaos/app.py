@@ -1,23 +1,32 @@
-"""The app under test, as it was for 0.1.0. `upgraded_app` adds to it.
-
-Every job writes its start and end in the ledger.
-"""
+"""The app under test. Every job writes its start and end in the ledger."""
 
 import os
+import shutil
 import time
-from contextlib import contextmanager
+import zipfile
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+import sqlalchemy as sa
 from flask import Flask, request
+from sqlalchemy.orm import Session
 
 from flask_jobs import Cancelled, JobScheduler, current_run, job_finished, scheduler_started
-from tests.chaos import ledger, terms
+from tests.chaos import ledger, sabotage, terms
+
+sabotage.apply(os.environ.get("CHAOS_BREAK"))
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
 app.config.update(JOBS_LEASE=terms.LEASE, JOBS_SHUTDOWN_TIMEOUT=terms.SHUTDOWN_TIMEOUT)
+app.config["JOBS_MAX_WAIT"] = terms.MAX_WAIT
 jobs = JobScheduler(app)
+app.register_blueprint(jobs.blueprint)
+jobs.admin_guard(lambda: True)
+jobs.use_outbox(shop := sa.create_engine(os.environ["CHAOS_SHOP_URL"]))
+INSTANCE = Path("instance")
 ON_REQUEST = {}
 """What a visitor can ask for by name: a job, or a function for the view to call."""
 
@@ -91,7 +100,6 @@ class Parcel:
 
 @jobs.job(attempts=1)
 def typed(parcel: Parcel):
-    """0.1.0 has this job too, and would pass it a dict."""
     with recorded("typed") as execution:
         assert parcel.grams
         return execution
@@ -127,6 +135,68 @@ def skipping():
     return work("skipping", 0.5)
 
 
+@jobs.job
+def flow(count):
+    """Waits for each thing that a run can wait for. It notes each step that it gets past."""
+    execution = os.urandom(6).hex()
+    ledger.write("moved")
+
+    def step(name, function):
+        def recorded_step():
+            ledger.write("step began", run=current_run.id, step=name, id=execution)
+            function()
+            return execution
+
+        source = current_run.step(name, recorded_step)
+        ledger.write("step passed", run=current_run.id, step=name, id=source)
+
+    step("first", lambda: time.sleep(0.05))
+    step("ask", lambda: answer.enqueue(current_run.id))
+    current_run.wait_for("answer")
+    current_run.wait("nap", 0.2)
+    gathered = current_run.gather("parts", map(part.prepare, range(count)))
+    step("last", lambda: None)
+    ledger.write("gathered", run=current_run.id, asked=count, told=len(gathered))
+
+
+@jobs.job
+def answer(run_id):
+    with recorded("answer") as execution:
+        jobs.runs.get(run_id).notify("answer")
+        return execution
+
+
+@jobs.job
+def part(number):
+    return work("part")
+
+
+@jobs.job(queue="mail")
+def receipt(order):
+    return work("receipt")
+
+
+@jobs.on("order.placed", keep_last=100_000)
+def listener(order):
+    return work("listener")
+
+
+@jobs.job(queue="narrow")
+def stuck(until):
+    """Only the stand-alone worker takes it."""
+    return work("stuck", max(0, until - time.monotonic()))
+
+
+@jobs.job
+def archive():
+    with recorded("archive") as execution, zipfile.ZipFile(f"{execution}.zip", "w") as zipped:
+        for file in INSTANCE.iterdir():
+            with suppress(FileNotFoundError):
+                zipped.write(file)
+    Path(zipped.filename).unlink()
+    return execution
+
+
 @job_finished.connect
 def note_outcome(sender, run):
     ledger.write("finished", run=run.id, state=run.state, result=run.result)
@@ -140,8 +210,6 @@ def note_start(sender):
 @app.post("/")
 def enqueue():
     """Carry out a list of orders, as `workload` makes them."""
-    if any(order["job"] not in ON_REQUEST for order in request.json):
-        return "This needs the upgrade.", 503
     for order in request.json:
         ON_REQUEST[order["job"]](order)
     return str(os.getpid())
@@ -166,4 +234,29 @@ def _enqueue_order(job, order):
         enqueue_calls(follower, [[]] * order["followers"], parent=runs[0])
 
 
-offer(quick, slow, reporting, flaky, doomed, once, limited, rated)
+def copy_instance_folder(order):
+    copy = f"copy-{os.urandom(6).hex()}"
+    with suppress(shutil.Error):  # A file has gone meanwhile.
+        shutil.copytree(INSTANCE, copy)
+    shutil.rmtree(copy)
+
+
+def place_order(order):
+    """The shop's own table says in the end which orders were committed."""
+    order_id = os.urandom(6).hex()
+    with Session(shop) as session:
+        # A pause between the commit and what Flask-Jobs does next, for a kill to fall into.
+        sa.event.listen(session, "after_commit", lambda _: time.sleep(0.02))
+        session.execute(sa.text("INSERT INTO orders VALUES (:id)"), {"id": order_id})
+        receipt.using(session=session).enqueue(order_id)
+        jobs.emit("order.placed", order=order_id, session=session)
+        if order["commits"]:
+            session.commit()
+
+
+offer(quick, slow, reporting, flaky, doomed, once, limited, rated, flow, stuck, archive)
+ON_REQUEST.update(
+    order=place_order,
+    copy=copy_instance_folder,
+    typed=lambda order: enqueue_calls(typed, [[Parcel(250)]] * len(order["calls"])),
+)

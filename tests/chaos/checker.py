@@ -51,7 +51,8 @@ class Checker:
 
     def _lost(self):
         for run in (self._ledger.acknowledged.keys() | self._of_run.keys()) - self._stored.keys():
-            yield f"{run} is not in the database"
+            acknowledged = self._ledger.acknowledged.get(run), self._ledger.acknowledged_at.get(run)
+            yield f"{run} is not in the database, after {acknowledged} and {self._of_run.get(run)}"
 
     def _unfinished(self):
         if self._evidence.gave_up:

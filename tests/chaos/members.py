@@ -4,28 +4,21 @@ import itertools
 import signal
 import threading
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
 
 from tests.support.processes import FLASK, Process, free_port
 from tests.support.servers import LAUNCHES
 
 _NOT_NARROW = {"FLASK_JOBS_QUEUES": "default,mail"}
-
-
-class Release(NamedTuple):
-    app: str
-    env: dict
+_APP = "tests.chaos.app"
 
 
 class Member:
     """A supervised command. Each of its processes has a name, a ledger and a log of its own."""
 
     def __init__(self, role, command, folder, release, env, *, port=None, rest=0.0):
-        """`command` takes the name of the app's module."""
         self.role, self.port = role, port
         self.release = release
-        """The one that its next process runs."""
+        """The environment that says which Flask-Jobs its next process runs."""
         self.process = self.name = None
         self.endings = {}
         """The exit code of each process that has ended."""
@@ -60,10 +53,9 @@ class Member:
     def _supervise(self):
         for number in itertools.count():
             self.name = name = f"{self.role}-{number}"
-            command = self._command(self.release.app)
-            env = self.release.env | self._env | {"CHAOS_LEDGER": self._folder / f"{name}.ledger"}
+            env = self.release | self._env | {"CHAOS_LEDGER": self._folder / f"{name}.ledger"}
             log = self._folder / f"{name}.log"
-            with Process(command, log=log, env=env, cwd=self._folder) as process:
+            with Process(self._command, log=log, env=env, cwd=self._folder) as process:
                 self.process = process
                 while process.running and not self._leave.wait(0.05):
                     pass
@@ -81,7 +73,7 @@ def members(folder, release):
     """Every way to drive the engine, side by side."""
 
     def web(role, launch, mode):
-        command = partial(LAUNCHES[launch].command, port=(port := free_port()))
+        command = LAUNCHES[launch].command(_APP, port=(port := free_port()))
         return Member(
             role, command, folder, release, _NOT_NARROW | {"FLASK_JOBS_MODE": mode}, port=port
         )
@@ -90,10 +82,10 @@ def members(folder, release):
         web("gunicorn", "gunicorn-gthread", "timer"),
         web("waitress", "waitress", "timer"),
         web("request", "waitress", "request"),
-        Member("worker", partial(jobs_command, "worker"), folder, release, {}),
-        Member("tick", partial(jobs_command, "tick"), folder, release, _NOT_NARROW, rest=2),
+        Member("worker", jobs_command("worker"), folder, release, {}),
+        Member("tick", jobs_command("tick"), folder, release, _NOT_NARROW, rest=2),
     ]
 
 
-def jobs_command(line, app):
-    return [*FLASK, "--app", app, "jobs", *line.split()]
+def jobs_command(line):
+    return [*FLASK, "--app", _APP, "jobs", *line.split()]

@@ -67,14 +67,16 @@ class Operator:
         for future in self._under_way:
             future.result()
 
-    def upgrade(self, member):
-        """Stop its process of 0.1.0. The next one runs today's code."""
-        wait_until(lambda: member.role == "tick" or member.is_working, 120, member.role)
-        with member.in_use:
+    def upgrade(self):
+        """Replace the processes of the last release one by one. Today's wait for the rest."""
+        for member in self._crew:
             member.release = self._release
-            if process := member.process:
-                stop = partial(process.terminate, timeout=60)
-                self._evidence.operations.append(timed(UPGRADED, member.name, stop))
+        for member in self._crew:
+            with member.in_use:
+                if process := member.process:
+                    stop = partial(process.terminate, timeout=60)
+                    self._evidence.operations.append(timed(UPGRADED, member.name, stop))
+        _persist(self._jobs.runs.get, "any")
 
     def _do(self, name):
         operation = self.operations[name][1]
@@ -86,11 +88,11 @@ class Operator:
         self._visitors.ask([[order]])
 
     def _command(self, line):
-        return self._run(jobs_command(line, self._release.app))
+        return self._run(jobs_command(line))
 
     def _run(self, command):
         """Whether it succeeded. During an outage it may fail, with a message."""
-        env = child_environment(self._release.env)
+        env = child_environment(self._release)
         done = subprocess.run(command, cwd=self._folder, env=env, capture_output=True, timeout=120)
         if b"Traceback" in done.stderr:
             self._evidence.crashes.append(done.stderr.decode()[-1000:])
@@ -148,7 +150,7 @@ def _persist(change, name):
 
 @contextmanager
 def watching_health(members, answers):
-    """Ask each upgraded web process in turn, as a monitor would."""
+    """Ask each web process in turn, as a monitor would."""
     leave = threading.Event()
 
     def watch():
@@ -157,7 +159,7 @@ def watching_health(members, answers):
                 return
             asked = time.monotonic()
             status, _ = workload.ask(member.port, "GET", "/admin/jobs/health", timeout=1)
-            if status in (200, 503):  # The app of 0.1.0 has no such page.
+            if status in (200, 503):
                 answers.append((asked, time.monotonic(), status == 200))
 
     thread = threading.Thread(target=watch)

@@ -3,17 +3,17 @@
 import os
 import shutil
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from flask_jobs.client import outbox
 from flask_jobs.hosts import embedded
-from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.monitoring import stalls
 from flask_jobs.schedules import held_events
 from flask_jobs.store import claims
 from flask_jobs.store.sqlite import backups, connections, locks
-from tests.chaos.evidence import FROZEN, RELOADED, UPGRADED
+from tests.chaos.evidence import FROZEN, RELOADED
 
 _WHOLE = "the database and its backups are whole"
 _ORDERS = "an order and its runs commit together"
@@ -26,12 +26,13 @@ def _claim_check():
     def always_held(db, claimed):
         # For an instant each run is made to look as it did when claimed, so the real check passes.
         ids = [run.id for run in claimed]
-        columns = ("id", "stage", "claims", "started_at")
+        columns = ("id", "stage", "claims", "started_at", "worker", "at_step")
+        columns += ("finished_at", "kept_until", "result")
         truth = db.rows(
             f"SELECT {', '.join(columns)} FROM flask_jobs.runs WHERE id = ANY(:ids) FOR UPDATE",
             ids=ids,
         )
-        db.update("runs", columns, [(r.id, "running", r.claims, r.started_at) for r in claimed])
+        db.update("runs", columns, list(map(attrgetter(*columns), claimed)))
         held = still_held(db, claimed)
         db.update("runs", columns, truth)
         return held
@@ -51,19 +52,12 @@ def _drain():
     embedded._WorkerThread.end = lambda thread, timeout: os._exit(0)
 
 
-def _format_mark():
-    Parameters.needing_format = lambda parameters, shape, version: shape
-
-
 def _pauses():
     Pauses.holding = lambda pauses, queue, job_names: None
 
 
 def _held_events():
-    stage_for_event = held_events.stage_for_event
-    held_events.stage_for_event = lambda db, catalog, listener: (
-        listener.event and stage_for_event(db, catalog, listener)
-    )
+    held_events.is_kept_for = lambda db, catalog, listener: False
 
 
 def _outbox():
@@ -86,7 +80,6 @@ SAFEGUARDS = {
     "file-locks": Safeguard(_file_locks, "folder copied by a view", _WHOLE),
     "backup": Safeguard(_backup, "backup", _WHOLE),
     "drain": Safeguard(_drain, RELOADED, "only a fault repeats a run"),
-    "format-mark": Safeguard(_format_mark, UPGRADED, "a run ends as its job did"),
     "pauses": Safeguard(_pauses, "queue paused", "a paused queue starts nothing"),
     "held-events": Safeguard(_held_events, "listener paused", _ORDERS),
     "outbox": Safeguard(_outbox, "write lock held past a lease", _ORDERS),

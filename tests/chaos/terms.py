@@ -8,6 +8,3 @@ RATE = 10
 """Starts of `rated` in a second."""
 MAX_WAIT = 2.0
 """Seconds for which work may stand still before health must say so."""
-
-CHILDREN_AT_A_TIME = 10
-"""Far fewer than usual, so that faults strike while a gather is still storing its children."""

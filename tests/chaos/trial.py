@@ -12,7 +12,7 @@ from flask import Flask
 from flask_jobs import DatabaseError, JobScheduler
 from tests.chaos import databases, faults, ledger, workload
 from tests.chaos.evidence import Evidence, Stored
-from tests.chaos.members import Release, members
+from tests.chaos.members import members
 from tests.chaos.operations import Operator, watching_health
 from tests.support import released
 from tests.support.processes import PROJECT_ROOT
@@ -22,8 +22,9 @@ _SCHEDULES = ("every_slot", "overlapping", "skipping")
 # The next fault waits while more than this is outstanding, so that no work outlasts the faults.
 _MOST_UNANSWERED = 10
 _MOST_READY = 600
-_ROUNDS_PER_UPGRADE = 25
-"""Of so many rounds, one is spent with each mix of old and new processes."""
+_LAST_RELEASE = "0.2.0"
+_SHARE_BEFORE_UPGRADE = 0.1
+"""Of the rounds. What the last release has left in them, today's has to finish."""
 
 
 def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None, upgrades=True):
@@ -36,15 +37,14 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None,
         site = stack.enter_context(databases.site(kind, folder))
         shop = stack.enter_context(closing(sqlite3.connect(folder / "shop.sqlite3")))
         shop.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id text PRIMARY KEY)")
-        env = {"FLASK_JOBS_DATABASE_URL": site.url}
-        new_env = {
+        env = {
+            "FLASK_JOBS_DATABASE_URL": site.url,
             "CHAOS_SHOP_URL": f"sqlite:///{folder}/shop.sqlite3",
-            "CHAOS_BREAK": without or "",
         }
-        first = new = Release("tests.chaos.upgraded_app", env | new_env)
+        first = new = env | {"CHAOS_BREAK": without or ""}
         if upgrades:
-            path = f"{released.extract(folder / '0.1.0')}{os.pathsep}{PROJECT_ROOT}"
-            first = Release("tests.chaos.app", env | {"PYTHONPATH": path})
+            code = released.extract(_LAST_RELEASE, folder / _LAST_RELEASE)
+            first = env | {"PYTHONPATH": f"{code}{os.pathsep}{PROJECT_ROOT}"}
         jobs, crew = _observer(stack, site.direct_url, folder), members(folder, first)
         try:
             with ExitStack() as running:
@@ -66,7 +66,7 @@ class _Trial:
     def __init__(self, stack, folder, site, jobs, crew, release, evidence, seed):
         self._site, self._jobs, self._crew, self._evidence = site, jobs, crew, evidence
         self._random, self._random_operations = Random(seed), Random(seed)
-        self._old = [member for member in crew if member.release != release]
+        self._is_old = crew[0].release != release
         web = [member for member in map(stack.enter_context, crew) if member.port]
         self._visitors = stack.enter_context(workload.Visitors([member.port for member in web]))
         wait_until(lambda: sum(bool(m.is_working) for m in crew) >= 4, 120, "the processes")
@@ -81,25 +81,30 @@ class _Trial:
         operator, random = self._operator, self._random
         plan = [only] * rounds if only else faults.plan(random, self._site, rounds)
         operations = operator.plan(self._random_operations)
-        if self._old:  # The tables are 0.1.0's, and have its runs, before today's code looks.
-            self._visitors.ask(workload.portion(random, 1, size, is_upgraded=False))
-            wait_until(lambda: not self._visitors.unanswered, 120, "0.1.0 to answer")
         for number, name in enumerate(plan):
-            if self._old and number % math.ceil(rounds / _ROUNDS_PER_UPGRADE) == 0:
-                operator.upgrade(self._old.pop(0))
-            self._visitors.ask(workload.portion(random, number, size, is_upgraded=True))
+            self._visitors.ask(workload.portion(random, number, size))
             time.sleep(random.uniform(0.05, 0.5))
+            if self._is_old and number >= rounds * _SHARE_BEFORE_UPGRADE:
+                operator.upgrade()
+                self._is_old = False
             if name in operator.operations:
                 operator.begin(name)
                 operator.finish()
             else:
                 self._saboteur.inflict(name)
-            if not (only or self._old) and operator.is_free:
+            if not (only or self._is_old) and operator.is_free:
                 operator.begin(next(operations))
-            wait_until(lambda: _has_caught_up(self._jobs, self._visitors), 60, "the workers")
-        while self._old:
-            operator.upgrade(self._old.pop(0))
+            wait_until(self._has_caught_up, 60, "the workers")
         self._finish()
+
+    def _has_caught_up(self):
+        if self._visitors.unanswered > _MOST_UNANSWERED:
+            return False
+        if self._is_old:  # Today's code cannot look at its runs.
+            return not self._visitors.unanswered
+        if is_behind := len(self._jobs.runs.list(state="ready", limit=_MOST_READY)) == _MOST_READY:
+            time.sleep(0.1)  # Asking takes processor time from the workers.
+        return not is_behind
 
     def _finish(self):
         self._evidence.faults = self._saboteur.finish()
@@ -118,14 +123,6 @@ def _observer(stack, url, folder):
     stack.enter_context(app.app_context())
     stack.enter_context(closing(app.extensions["jobs"].database))
     return jobs
-
-
-def _has_caught_up(jobs, visitors):
-    if visitors.unanswered > _MOST_UNANSWERED:
-        return False
-    if is_behind := len(jobs.runs.list(state="ready", limit=_MOST_READY)) == _MOST_READY:
-        time.sleep(0.1)  # Asking takes processor time from the workers.
-    return not is_behind
 
 
 def _drain(jobs, crew, calm_from):

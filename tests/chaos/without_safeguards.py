@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 from tests.chaos.checker import Checker
-from tests.chaos.evidence import UPGRADED
 from tests.chaos.sabotage import SAFEGUARDS
 from tests.chaos.trial import run_trial
 
@@ -18,13 +17,16 @@ _TRIES = 6
 def violations_without(name, folder):
     """A fault does harm only if it strikes at the right moment, so each try has more of them."""
     safeguard = SAFEGUARDS[name]
-    upgrades = safeguard.shown_by == UPGRADED
     for seed in range(_TRIES):
         (own := folder / f"{name}-{seed}").mkdir()
         rounds = 2 ** (seed + 1)
-        only = "frozen briefly" if upgrades else safeguard.shown_by
-        options = {"runs": 150 * rounds, "fault_count": rounds, "upgrades": upgrades}
-        evidence = run_trial("sqlite", own, seed=seed, only=only, without=name, **options)
+        options = {
+            "runs": 150 * rounds,
+            "fault_count": rounds,
+            "upgrades": False,
+            "only": safeguard.shown_by,
+        }
+        evidence = run_trial("sqlite", own, seed=seed, without=name, **options)
         if found := Checker(evidence).violations[safeguard.promise]:
             return found
     return []

@@ -11,7 +11,7 @@ from tests.chaos import terms
 _BURST_EVERY = 15
 
 
-def portion(random, number, size, *, is_upgraded):
+def portion(random, number, size):
     """Lists of orders that come to at least `size` runs. A list is one request."""
     key = random.choice("abc")
     orders = [
@@ -21,10 +21,9 @@ def portion(random, number, size, *, is_upgraded):
         {"job": "limited", "calls": [[key]] * 12, "key": key},
         {"job": "once", "calls": [[]] * 3},
         {"job": "reporting", "calls": [[random.randint(1, 6)]]},
+        {"job": "flow", "calls": [[random.choice([1, 4, 25])] for _ in range(3)]},
+        {"job": "typed", "calls": [[]] * 6},
     ]
-    if is_upgraded:
-        orders.append({"job": "flow", "calls": [[random.choice([1, 4, 25])] for _ in range(3)]})
-        orders.append({"job": "typed", "calls": [[]] * 6})
     if number % 3 == 0:
         orders.append({"job": "slow", "calls": [[terms.LEASE * 1.5]]})
     if number % _BURST_EVERY == 0:

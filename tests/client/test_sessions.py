@@ -295,7 +295,7 @@ def test_the_twin_of_a_unique_call_does_not_start_before_the_commit(
         assert echo.using(session=session, unique=True).enqueue(1) == twin
     follower = echo.using(session=one, after=twin).enqueue(2)
     one.commit()
-    assert step() is None
+    assert (step(), step()) == ([], None)
     other.commit()
     assert [run.id for run in step()] == [twin.id, follower.id]
 
@@ -386,6 +386,7 @@ def test_a_serialisation_failure_reaches_the_app_as_sqlalchemys_error(jobs, post
         "SELECT 1"
     )
     step()
+    parent.discard()
     with pytest.raises(sa.exc.OperationalError) as error:
         echo.using(session=one, after=parent).enqueue(2)
     assert error.value.orig.sqlstate == "40001"

@@ -248,7 +248,7 @@ def test_a_key_that_hangs_does_not_hide_the_stall_of_others(jobs, shop, client, 
 
 def test_the_end_of_a_pause_is_no_fault(jobs, shop, client, clock):
     jobs.switch_mode("request")
-    job = jobs.cron("0 0 1 1 *", expect_within="30m", name="tidy")(lambda: None)
+    job = jobs.on("untidy", expect_within="30m", name="tidy")(lambda: None)
     job.enqueue()
     jobs.schedules.list()
     job.pause()

@@ -42,6 +42,7 @@ def _is_call(node):
 
 def files_with(find):
     files = sorted(PACKAGE.rglob("*.py"))
+    files = [file for file in files if file.parent.name != "migrations"]  # They keep each stage.
     return [str(f.relative_to(PACKAGE)) for f in files if find(ast.parse(f.read_text()))]
 
 
@@ -50,7 +51,7 @@ def test_only_the_transitions_choose_a_stage():
 
 
 def test_only_the_lifecycle_stores_a_stage():
-    writers = ["attempts", "changes", "due_runs", "enqueuing", "held_events"]
+    writers = ["attempts", "changes", "due_runs", "enqueuing", "holds"]
     assert files_with(stored_stages) == [f"lifecycle/{name}.py" for name in writers]
 
 

@@ -42,7 +42,7 @@ class Plain:
     crashes: int = 0
     claim: RunRecord | None = None
     asked_to_stop: bool = False
-    expires_at: float | None = None
+    kept_until: float | None = None
     checkpoint: str | None = None
     result: str | None = None
 
@@ -71,7 +71,7 @@ class Store(RuleBasedStateMachine):
 
     def end(self, run, stage):
         run.stage = stage
-        run.expires_at = self.now + (90 * DAY if stage == "failed" else run.keep)
+        run.kept_until = self.now + (90 * DAY if stage == "failed" else run.keep)
         self.ended[stage] += 1
         for child in self.find(lambda child: run.id in child.waits_for):
             if stage == "succeeded":
@@ -106,7 +106,7 @@ class Store(RuleBasedStateMachine):
         record = RunRecord(run.id, "job", arguments, "0", "default", priority, run.stage)._replace(
             enqueued_at=self.now,
             run_at=run.run_at,
-            keep=keep,
+            kept_for=keep,
             name=name,
             fingerprint="same" if unique else None,
         )
@@ -154,7 +154,7 @@ class Store(RuleBasedStateMachine):
     @precondition(lambda self: self.claims)
     @rule(
         number=PICK,
-        ending=st.sampled_from([e for e in Ending if e is not Ending.UNKNOWN]),
+        ending=st.sampled_from(list(Ending)),
         retry_in=st.sampled_from([None, 0, 60]),
     )
     def settle(self, number, ending, retry_in):
@@ -234,7 +234,7 @@ class Store(RuleBasedStateMachine):
             if run.waits_for - self.model.keys():
                 return  # A parent that it needs has been deleted.
             self.wait(run, self.now)
-            run.crashes, run.asked_to_stop, run.expires_at = 0, False, None
+            run.crashes, run.asked_to_stop, run.kept_until = 0, False, None
             if run.waits_for:
                 run.stage = "blocked"
 
@@ -256,9 +256,9 @@ class Store(RuleBasedStateMachine):
         self.write(stats.fold)
         for run in self.find(lambda run: run.stage == "later"):
             self.wait(run, run.run_at)
-        for run in self.find(lambda run: run.expires_at and run.expires_at <= self.now):
+        for run in self.find(lambda run: run.kept_until and run.kept_until <= self.now):
             if self.is_needed(run):
-                run.expires_at = self.now + DAY
+                run.kept_until = self.now + DAY
             else:
                 del self.model[run.id]
 
@@ -268,7 +268,7 @@ class Store(RuleBasedStateMachine):
 
     def compare(self, db):
         def facts(run):
-            return run.stage, run.run_at, run.attempt, run.expires_at, run.checkpoint, run.result
+            return run.stage, run.run_at, run.attempt, run.kept_until, run.checkpoint, run.result
 
         stored = {run.id: facts(run) for run in runs.select(db, "true")}
         assert stored == {run.id: facts(run) for run in self.model.values()}
@@ -279,9 +279,7 @@ class Store(RuleBasedStateMachine):
                 for run in self.model.values()
                 if run.claim and run.claim.worker == worker
             }
-        owners = (
-            "SELECT run FROM flask_jobs.attempts UNION SELECT child FROM flask_jobs.dependencies"
-        )
+        owners = "SELECT run FROM flask_jobs.attempts UNION SELECT run FROM flask_jobs.holds"
         assert set(db.column(owners)) <= stored.keys()
 
 

@@ -15,7 +15,6 @@ QUEUED, ENDED = ["ready", "later", "blocked"], ["failed", "cancelled", "skipped"
 def run_at(stage, **fields):
     usual = {
         "run_at": NOW + 5 if stage == "later" else NOW - 5,
-        "waiting_for": int(stage == "blocked"),
         "finished_at": NOW - 1 if stage in [*ENDED, "succeeded"] else None,
     }
     return RunRecord("1", "job", "", "", stage=stage, **usual | fields)
@@ -30,13 +29,9 @@ MOVES = [  # An event, facts of the run, and the stage that it leads to from eac
     (events.Delay(NOW - 1), {}, {"ready": "ready"}),
     (events.BringForward(), {}, {"later": "ready"}),
     (events.BringForward(), {"at_step": 1}, {}),
-    (events.Hold(1), {}, dict.fromkeys(QUEUED, "blocked")),
-    (events.Hold(0), {}, {}),
-    (events.Release(1), {}, {"blocked": "ready"}),
-    (events.Release(1), {"run_at": NOW + 5}, {"blocked": "later"}),
-    (events.Release(1), {"waiting_for": 2}, {"blocked": "blocked"}),
-    (events.ListenerAway(), {}, {"ready": "blocked"}),
-    (events.ListenerBack(), {}, {"blocked": "ready"}),
+    (events.Block(), {}, {"ready": "blocked", "later": "blocked"}),
+    (events.Unblock(), {}, {"blocked": "ready"}),
+    (events.Unblock(), {"run_at": NOW + 5}, {"blocked": "later"}),
     (ended(Ending.SUCCEEDED), {"cancel_requested": True}, {"running": "succeeded"}),
     (ended(Ending.FAILED), {}, {"running": "failed"}),
     (ended(Ending.FAILED, retry_in=5), {}, {"running": "later"}),
@@ -54,9 +49,8 @@ MOVES = [  # An event, facts of the run, and the stage that it leads to from eac
     (events.WithdrawCancel(), {"cancel_requested": True}, {"running": "running"}),
     (events.Skip("Too late."), {}, dict.fromkeys(QUEUED, "skipped")),
     (events.GiveUp("No."), {}, dict.fromkeys(QUEUED, "failed")),
-    (events.Revive(holds=0), {}, dict.fromkeys(ENDED, "ready")),
-    (events.Revive(holds=0, is_listener_away=True), {}, dict.fromkeys(ENDED, "blocked")),
-    (events.Revive(holds=2), {}, dict.fromkeys(ENDED, "blocked")),
+    (events.Revive(is_held=False), {}, dict.fromkeys(ENDED, "ready")),
+    (events.Revive(is_held=True), {}, dict.fromkeys(ENDED, "blocked")),
 ]
 
 

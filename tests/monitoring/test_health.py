@@ -2,14 +2,17 @@ from datetime import timedelta
 from functools import partial
 
 import pytest
+import sqlalchemy as sa
 
-from flask_jobs import JobScheduler
+from flask_jobs import JobScheduler, current_run
 from flask_jobs.hosts.standalone import tick
 from flask_jobs.lifecycle import fan_outs
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.slow_checks import aliases_in_use
+from flask_jobs.worker.duties import Round
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Pruner
+from tests.support.waiting import wait_until
 
 
 def test_an_app_that_never_imported_its_jobs_is_told_so(jobs, shop):
@@ -68,7 +71,7 @@ def test_any_work_is_late_once_the_ticks_have_stopped(jobs, shop, clock, claim, 
     clock.now += timedelta(seconds=1)
     run = job.using(delay={"delayed": "1s", "fan-out": "1d"}.get(work, 0)).enqueue(1)
     if work == "fan-out":
-        client.database.write(fan_outs.add, run.id, fan_outs.Action.WAKE)
+        client.database.write(fan_outs.add, [run.id], fan_outs.Action.WAKE)
     assert faults(shop) == []
     if work == "orphaned":
         claim(1)
@@ -183,3 +186,99 @@ def test_a_celery_task_moves_the_queues_that_share_its_pool(jobs, shop, clock, q
     Heartbeat(client, "celery", 1).beat(queues='["default", "video"]', moved_at=long_ago)
     Heartbeat(client, "celery", 1).beat(queues=f'["{queue}"]', moved_at=clock())
     assert faults(shop) == expected
+
+
+def a_worker_is_live(app):
+    Heartbeat(app.extensions["jobs"], "worker", 4).beat()
+
+
+@pytest.mark.parametrize(
+    ("wait", "expected"),
+    [
+        (lambda: current_run.wait_for("confirmed"), ["stalled"]),
+        (lambda: current_run.wait_for("confirmed", "30d"), ["stalled"]),
+        (lambda: current_run.wait("settling", "3d"), []),
+    ],
+)
+@pytest.mark.parametrize("is_in_a_child", [False, True])
+def test_a_run_that_waits_for_an_answer_must_not_hold_up_its_schedule_unseen(
+    jobs, shop, clock, drain, wait, expected, is_in_a_child
+):
+    child = jobs.job(wait, name="child")
+
+    @jobs.daily(at="13:00")
+    def payout():
+        return current_run.gather("all", [child.prepare()]) if is_in_a_child else wait()
+
+    found = []
+    for minutes in (0, 60, 24 * 60 + 4, 2):
+        clock.now += timedelta(minutes=minutes)
+        drain()
+        a_worker_is_live(shop)
+        found.append(faults(shop))
+    assert found == [[], [], [], expected]
+
+
+def test_a_fan_out_that_does_not_move_is_a_stall(jobs, shop, clock):
+    run = jobs.job(repr).using(delay="1d").enqueue(1)
+    shop.extensions["jobs"].database.write(fan_outs.add, [run.id], fan_outs.Action.WAKE)
+    clock.now += timedelta(minutes=6)
+    a_worker_is_live(shop)
+    assert faults(shop) == ["stalled"]
+
+
+def test_a_weekday_schedule_is_well_until_its_next_run_has_had_time(jobs, shop, clock, drain):
+    jobs.cron("0 3 * * mon-fri", expect_within="26h", name="report")(lambda: None)
+    for _ in range(5):  # Until Saturday noon.
+        clock.now += timedelta(days=1)
+        drain()
+    found = []
+    for hours in (24, 16, 2):  # Sunday noon, and Monday at 4 and at 6, with no run.
+        clock.now += timedelta(hours=hours)
+        found.append("overdue" in faults(shop))
+    assert found == [False, False, True]
+
+
+def test_a_duty_that_keeps_failing_shows_and_stops_no_other(jobs, shop, clock):
+    jobs.job(repr)
+    is_broken, done = [True], []
+
+    def prune():
+        if is_broken:
+            raise ZeroDivisionError("with a secret")
+
+    duties = Round(
+        shop.extensions["jobs"], "Upkeep", {"Pruning": prune, "Other": lambda: done.append(1)}
+    )
+
+    def after_a_round():
+        clock.now += timedelta(seconds=5)
+        a_worker_is_live(shop)
+        duties.go()
+        return [(p.text, p.is_outage) for p in read_status(shop.extensions["jobs"]).problems]
+
+    assert after_a_round() == []
+    assert after_a_round() == [("Pruning has kept failing for 5 s: ZeroDivisionError.", True)]
+    is_broken.clear()
+    assert (after_a_round(), done) == ([], [1, 1, 1])
+
+
+def test_a_worker_that_cannot_read_the_outbox_is_not_healthy(jobs, shop, start_worker, tmp_path):
+    shop.config["JOBS_LEASE"] = 1
+    jobs.job(repr)
+    (file := tmp_path / "shop.db").write_text("This is no database. " * 100)
+    jobs.use_outbox(sa.create_engine(f"sqlite:///{file}"))
+    start_worker()
+    problems = lambda: read_status(shop.extensions["jobs"]).problems  # noqa: E731
+    wait_until(lambda: any("Moving runs from the outbox" in found.text for found in problems()))
+    file.write_text("")
+    wait_until(lambda: not problems())
+
+
+def test_workers_that_all_store_no_heartbeat_show_before_their_lease_ends(jobs, shop, clock):
+    jobs.job(repr)
+    a_worker_is_live(shop)
+    clock.now += timedelta(seconds=12)
+    assert faults(shop) == ["failing_duty"]
+    a_worker_is_live(shop)
+    assert faults(shop) == []

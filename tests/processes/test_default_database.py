@@ -179,8 +179,8 @@ def test_the_file_does_not_depend_on_the_working_directory(tmp_path, python, fla
 
 def test_a_file_that_0_1_0_made_in_the_working_directory_is_kept(tmp_path, python, released):
     script = write(tmp_path / "project" / "app.py")
-    python(script, env=released)
-    assert python(script) == "runs: 2\n"
+    python(script, env=released("0.1.0"))
+    assert python(script).endswith("can go once all is well.\nruns: 2\n")
 
 
 def test_each_release_finds_the_file_beside_the_apps_own_or_is_refused(tmp_path, flask):

@@ -1,19 +1,26 @@
-"""What Flask-Jobs 0.1.0 stored opens whole, and its processes go on beside today's."""
+"""What each release stored opens whole. Its own code makes the data."""
 
-import json
+import sqlite3
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
 
-from flask_jobs.model.parameters import FORMAT
-from flask_jobs.monitoring.why_waiting import why_waiting
+import pytest
+
+from flask_jobs import DatabaseError
+from flask_jobs.store import stats
+from flask_jobs.store.migrations import FORMAT
+from tests.support.released import COMMITS
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.without_tables
 
 SOURCE = """
     from datetime import date
     from decimal import Decimal
     from importlib.util import find_spec
 
-    IS_OLD = bool(find_spec("flask_jobs.engine"))
+    IS_OLD = not find_spec("flask_jobs.lifecycle")
 
     @jobs.job
     def work(value=None):
@@ -30,11 +37,12 @@ SOURCE = """
     @jobs.daily(at="03:00")
     def purge(): ...
 
-    ROOMY = [
-        jobs.job(lambda **options: None, name="keywords"),
-        jobs.job(lambda *values: None, name="values"),
-        jobs.job(lambda first=0, *values, **options: None, name="both"),
-    ]
+    @jobs.on("paid")
+    def listener(value):
+        return value
+
+    @jobs.job(rate="1/h")
+    def rated(): ...
 
     def everything():
         runs = [
@@ -59,6 +67,7 @@ work.using(delay="1d").enqueue("later")
 jobs.schedules.save("purge", cron="0 4 * * *")
 jobs.schedules.pause("purge")
 jobs.schedules.save("extra", job=work, every="1h", delay="1h", args=["extra"])
+rated.enqueue()
 jobs.switch_mode("request")
 assert app.test_cli_runner().invoke(args=["jobs", "tick"]).exit_code == 0
 work.enqueue("ready")
@@ -66,76 +75,211 @@ note("stored", everything=everything())
 """
 
 
-def test_a_database_of_0_1_0_opens_whole_and_its_work_goes_on(each_project, released):
+@pytest.mark.parametrize("version", COMMITS)
+def test_a_database_opens_whole_and_its_work_goes_on(each_project, released, version):
     project = each_project
     project.write(SOURCE)
-    assert project.python("-c", FILL, env=released).wait(60) == 0
+    assert project.python("-c", FILL, env=released(version)).wait(60) == 0
 
     assert project.app.everything() == project.notes("stored")[0].everything
-    assert project.app.app.extensions["jobs"].database.stored_format() == FORMAT
-    ready, later, follower, resumed, failed, done = project.jobs.runs.list()
+    database = project.app.app.extensions["jobs"].database
+    assert database.stored_format() == FORMAT
+    database.write(stats.fold)
+    assert database.read(stats.total).ended == {"succeeded": 2, "failed": 1}
+    ready, later, follower, resumed, failed, done = project.jobs.runs.list(job="work")
     assert done.result == (date(2030, 1, 31), Decimal("1.50"))
     assert (failed.state, follower.name) == ("failed", "follower")
+    over_the_rate = project.app.rated.enqueue()
+    [heard] = project.jobs.emit("paid", value="heard")
     project.worker()
     assert (later.retry(), resumed.retry()) == (True, True)
-    results = [run.wait(30).result for run in (ready, later, resumed, follower)]
-    assert results == ["ready", "later", 50, "follows"]
+    results = [run.wait(30).result for run in (ready, later, resumed, follower, heard)]
+    assert results == ["ready", "later", 50, "follows", "heard"]
+    assert over_the_rate.refresh().state == "queued"
 
 
-def test_a_file_of_0_1_0_can_be_transferred(project, released, postgres_url):
+def test_a_file_is_backed_up_before_its_upgrade_and_can_be_restored_or_transferred(
+    project, released, postgres_url
+):
     project.write(SOURCE)
-    assert project.python("-c", FILL, env=released).wait(60) == 0
-    source = project.url.removeprefix("sqlite:///")
+    assert project.python("-c", FILL, env=released("0.1.0")).wait(60) == 0
+    stored, backup = project.notes("stored")[0].everything, project.folder / "jobs.sqlite3.format-1"
+    project.app.work.enqueue("after the upgrade")
+    with closing(sqlite3.connect(backup)) as old:
+        assert old.execute("SELECT version FROM flask_jobs_version").fetchall() == [(1,)]
+    assert project.flask("jobs", "restore", backup).wait(60) == 0
+    assert project.app.everything() == stored
+
     project.write(SOURCE, JOBS_DATABASE_URL=postgres_url)
+    assert project.flask("jobs", "transfer", backup).wait(60) == 0
+    assert project.app.everything() == stored
 
-    assert project.flask("jobs", "transfer", source).wait(60) == 0
-    assert project.app.everything() == project.notes("stored")[0].everything
+
+OLD_SENDER = """
+from app import *
+work.enqueue(1)
+wait_for("upgraded")
+for use in (lambda: work.enqueue(3), jobs.runs.list, jobs.schedules.list):
+    database = app.extensions["jobs"].database
+    database._prepared = True  # As in a process that has not yet met an error.
+    try:
+        use()
+    except DatabaseError:
+        note("refused")
+"""
 
 
-def test_a_process_of_0_1_0_goes_on_through_the_migration(each_project, released):
+@pytest.mark.parametrize(("version", "end"), [("0.1.0", "terminate"), ("0.2.0", "kill")])
+def test_the_upgrade_waits_for_older_workers_and_then_shuts_older_processes_out(
+    each_project, released, version, end
+):
     project = each_project
-    project.write(SOURCE)
-    old = project.worker(env=released)
-    sender = project.python(
-        "-c",
-        "from app import *; work.enqueue(1); wait_for('upgraded'); work.enqueue(3)",
-        env=released,
-    )
+    project.write(SOURCE, JOBS_LEASE="1h")
+    old = project.worker(env=released(version))
+    sender = project.python("-c", OLD_SENDER, env=released(version))
     project.wait("work", value=1, is_old=True)
 
+    new = project.worker()
+    new.wait_for_output(f":{old.pid}:")
+    with pytest.raises(DatabaseError, match="a worker of an older Flask-Jobs"):
+        project.app.work.enqueue(2)
+    assert project.app.app.test_client().get("/").status_code == 200
+    database = project.app.app.extensions["jobs"].database
+    assert (database.stored_format(), old.output) == (list(COMMITS).index(version) + 1, "")
+
+    getattr(old, end)()
+    wait_until(lambda: database.stored_format() == FORMAT)
     assert project.app.work.enqueue(2).wait(30).result == 2
     project.open("upgraded")
-    project.wait("work", value=3, is_old=True)
+    assert (sender.wait(), len(project.notes("refused"))) == (0, 3)
+    assert project.jobs.runs.count(job="work") == 2
+
+
+WORKFLOWS = """
+    import sqlalchemy as sa
+    from dataclasses import dataclass
+    from sqlalchemy.orm import Session
+
+    jobs.use_outbox(shop := sa.create_engine(app.config["SHOP"]))
+
+    @dataclass
+    class Parcel:
+        grams: int
+
+    @jobs.job
+    def weigh(parcel: Parcel):
+        return parcel.grams
+
+    @jobs.job
+    def part(of, number):
+        note("part", of=of)
+        if of == "retried" and "OLD" in os.environ:
+            raise Fail("not yet")
+        return number
+
+    @jobs.job
+    def flow(kind):
+        current_run.step("first", note, "first", kind=kind)
+        if kind == "nap":
+            return current_run.wait("nap", "1h")
+        if kind in ("answer", "timed answer", "answer in outbox"):
+            return current_run.wait_for("go", "1h" if kind == "timed answer" else None)
+        return sum(current_run.gather("parts", calls(kind)).results())
+
+    def calls(kind):
+        for number in range(5):
+            if (kind, number) == ("cut off", 4) and "OLD" in os.environ:
+                os._exit(0)
+            is_late = number > 2 and kind in ("gather", "cancelled")
+            yield part.using(delay="1h" if is_late else 0).prepare(kind, number)
+
+    @jobs.on("paid")
+    def listener(value):
+        return value
+
+    @jobs.hourly(expect_within="1ms", end="2100-01-01")
+    def expected(): ...
+"""
+
+LEAVE_WORK_HALF_DONE = """
+from app import *
+from flask_jobs.client import outbox
+from flask_jobs.execution import children
+from flask_jobs.store import changes, fan_outs
+from flask_jobs.worker.inline import InlineWorker
+
+children._BATCH_RUNS, children._CHARACTERS_READ_AHEAD, fan_outs.BATCH = 1, 0, 1
+client = app.extensions["jobs"]
+worker = InlineWorker(client)
+
+def start(kind):
+    return flow.using(name=kind).enqueue(kind)
+
+waiting = {kind: start(kind) for kind in ("nap", "answer", "timed answer", "answer in outbox")}
+gathering = {kind: start(kind) for kind in ("gather", "cancelled", "retried")}
+while worker.step() is not None:
+    pass
+jobs.schedules.pause("listener")
+jobs.emit("paid", value="held")
+weigh.using(name="typed", delay="1h").enqueue(Parcel(250))
+part.using(name="however", after=gathering["cancelled"], when="finished").enqueue("", 7)
+part.using(name="follower", after=waiting["nap"]).enqueue("", 8)
+
+# From here on, no process gets to what should follow.
+outbox.move_committed = lambda *arguments: False
+with Session(shop) as session:
+    weigh.using(name="in outbox", session=session, keep="1d").enqueue(Parcel(5))
+    waiting["answer in outbox"].notify("go", "from the outbox", session=session)
+    jobs.emit("paid", value="held in outbox", session=session)
+    session.commit()
+client.database.write(changes.cancel, [gathering["cancelled"].id])
+client.database.write(changes.retry, [gathering["retried"].id])
+fan_outs.lock_next = lambda db: None
+worker.poll = lambda poll=worker.poll: poll()._replace(has_fan_outs=False)
+start("unreleased")
+while worker.step() is not None:
+    pass
+start("cut off")
+worker.step()
+sys.exit("The last run should have ended this process.")
+"""
+
+
+def test_runs_in_the_middle_of_every_wait_and_fan_out_go_on(each_project, released, tmp_path):
+    project = each_project
+    project.write(WORKFLOWS, SHOP=f"sqlite:///{tmp_path}/shop.db", JOBS_LEASE="2s")
+    old = project.python("-c", LEAVE_WORK_HALF_DONE, env=released("0.2.0") | {"OLD": 1})
+    assert old.wait(60) == 0
+    jobs, find = project.jobs, project.jobs.runs.find
+    assert (find("gather").progress, jobs.runs.count(parent=find("cut off"))) == ((3, 5), 0)
+    for name in ("answer", "gather", "retried", "unreleased", "follower"):
+        assert find(name).record.stage == "blocked"
     doctor = project.flask("jobs", "doctor", "--json")
-    assert (doctor.wait(), sender.wait()) == (0, 0)
-    [problem] = json.loads(doctor.output)["problems"]
-    assert problem["fault"] == "old_worker"
-    assert f":{old.pid}:" in problem["text"]
+    assert (doctor.wait(), '"held_events"' in doctor.output) == (1, True)
 
     project.worker()
-    runs = project.app.work.enqueue_many([(number,) for number in range(100, 400)])
-    assert [run.wait(30).result for run in runs] == list(range(100, 400))
-    values = sorted(note.value for note in project.notes("work"))
-    assert values == [1, 2, 3, *range(100, 400)]
-    assert old.output == ""
-
-
-def test_a_worker_of_0_1_0_leaves_alone_a_run_that_needs_format_2(each_project, released):
-    project = each_project
-    project.write(SOURCE)
-    client = project.app.app.extensions["jobs"]
-    newer = [job.enqueue() for job in (project.app.work, *project.app.ROOMY)]
-    shapes = [
-        (run.id, client.catalog.jobs[run.job].parameters.needing_format(run.record.shape, 2))
-        for run in newer
-    ]
-    client.database.write(lambda db: db.update("runs", ("id", "shape"), shapes))
-
-    old = project.worker(env=released)
-    assert project.app.work.enqueue("plain").wait(30).state == "succeeded"
-    assert [run.refresh().state for run in newer] == ["queued"] * 4
-    assert "too old a Flask-Jobs" in why_waiting(client, newer[0].record).text
-    new = project.worker()
-    wait_until(lambda: all(run.refresh().state == "succeeded" for run in newer))
-    assert all(f":{new.pid}:" in run.record.worker for run in newer)
-    assert old.output == ""
+    for name in ("answer", "timed answer"):
+        assert find(name).notify("go", name)
+    assert (find("nap").end_wait(), find("typed").retry()) == (True, True)
+    assert jobs.runs.retry_all(parent=find("gather"), state="later") == 2
+    jobs.schedules.resume("listener")
+    wait_until(lambda: find("in outbox"))
+    expected = {
+        **{name: name for name in ("answer", "timed answer")},
+        **dict.fromkeys(["gather", "retried", "unreleased", "cut off"], 10),
+        "nap": None,
+        "answer in outbox": "from the outbox",
+        "however": 7,
+        "follower": 8,
+        "typed": 250,
+        "in outbox": 5,
+    }
+    assert {name: find(name).wait(30).result for name in expected} == expected
+    wait_until(lambda: not jobs.runs.count(state="queued") + jobs.runs.count(state="running"))
+    assert jobs.runs.count(parent=find("cancelled"), state="cancelled") == 2
+    assert [run.result for run in jobs.runs.list(job="listener")] == ["held in outbox", "held"]
+    assert len(project.notes("first")) == jobs.runs.count(job="flow")
+    assert [len(project.notes("part", of=of)) for of in ("gather", "unreleased", "cut off")] == [
+        5
+    ] * 3
+    assert jobs.schedules.get("expected").record.is_expected

@@ -160,7 +160,7 @@ def test_a_senders_own_options_beat_the_consumers(jobs, clock, drain, sender):
     jobs.consumer("mail", category="mail", keep="1d")(repr)
     given, plain = sender("send", "mail", 1, category="vip", keep="1h"), sender("send", "mail", 2)
     drain()
-    found = [(run.refresh().category, run.record.expires_at - clock()) for run in (given, plain)]
+    found = [(run.refresh().category, run.record.kept_until - clock()) for run in (given, plain)]
     assert found == [("vip", 3600), ("mail", 86400)]
 
 

@@ -78,21 +78,24 @@ def test_events_wait_for_workers_that_are_away(jobs, shop, clock, deploy):
     clock.now += timedelta(days=6, hours=23)
     deploy(jobs)
     assert faults(shop) == (True, ["held_events"])
-    assert "kept for 7 days" in why_waiting(shop.extensions["jobs"], late.record).text
+    assert "kept until one has" in why_waiting(shop.extensions["jobs"], late.record).text
 
     deploy(billing())
     assert [run.refresh().result for run in (early, late)] == [1, 2]
 
 
-def test_a_listener_that_never_returns_is_given_up_on_visibly(jobs, shop, clock, deploy):
+def test_events_stay_for_a_listener_that_is_long_away_but_no_new_ones_come(
+    jobs, shop, clock, deploy
+):
     deploy(billing())
     clock.now += timedelta(days=29)
     deploy(jobs)
     [run] = jobs.emit("order.paid", order_id=1)
-    clock.now += timedelta(days=7, seconds=1)
-    held_events.settle(shop.extensions["jobs"])
-    assert (run.refresh().state, run.error) == ("skipped", "No worker had its job for 7 days.")
+    clock.now += timedelta(days=400)
+    deploy(jobs)
     assert jobs.emit("order.paid", order_id=2) == []
+    deploy(billing())
+    assert run.refresh().result == 1
 
 
 def test_a_listener_whose_decorator_was_removed_keeps_nothing(jobs, shop, deploy):
@@ -145,7 +148,7 @@ def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
             jobs.emit("sold", number=4)
             drain()
 
-    monkeypatch.setattr("flask_jobs.lifecycle.held_events.BATCH", 2)
+    monkeypatch.setattr(held_events, "_BATCH", 2)
     drain()
     shop.extensions["jobs"].wakers.append(between_two_batches)
     jobs.schedules.resume("book")
@@ -162,7 +165,7 @@ def test_an_event_makes_one_run_although_its_listener_changes_meanwhile(
 
     def change_after_the_first_look(db, statement, **parameters):
         found = rows(db, statement, **parameters)
-        if "event IS NULL" in statement and to_do:
+        if "listens_to = " in statement and to_do:
             getattr(jobs.schedules, to_do.pop())("listen")
         return found
 

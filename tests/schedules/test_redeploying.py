@@ -100,7 +100,7 @@ def test_a_schedule_that_is_given_a_name_takes_its_pause_and_history_along(deplo
     jobs = deploy(*regions("asia"), *regions("europe", schedule_name="eu"))
     assert active(jobs) == {"sync": ("asia", True), "eu": ("europe", False)}
     assert jobs.runs.list(schedule="eu") == [run]
-    assert not jobs.schedules.get("sync-2").enabled  # For a rollback to 0.1.0.
+    assert jobs.schedules.get("sync-2") is None
     assert active(deploy(*regions("asia", "europe"))) == active(jobs)  # A rollback.
 
 

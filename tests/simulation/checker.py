@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
+from flask_jobs.model import codec
 from tests.simulation import app, snapshot
 from tests.simulation.snapshot import Snapshot, keywords
 
@@ -22,7 +23,7 @@ class Broken(AssertionError):
 class Checker:
     def __init__(self, trial):
         self._trial = trial
-        self.stored = Snapshot({}, {})
+        self.stored = Snapshot({}, {}, set())
         self.seen = {}
         """Every run that was ever stored, as it last was."""
         self.counts = Counter()
@@ -157,10 +158,14 @@ class Checker:
                 self._check_change(old, run, move)
             if run.claims > (old.claims if old else 0):
                 self._check_start(old or run, run)
+        for run_id in sorted({run.id for _, run in changed} | (before.held ^ self.stored.held)):
+            if (run := runs.get(run_id)) and run.stage not in ENDED[1:]:
+                is_right = (run.stage == "blocked") == (run_id in self.stored.held)
+                self.require(is_right, "a run is blocked exactly when it has a hold", run_id)
         for run in before.runs.values():
             if run.id not in runs:
                 self._trial.trace.note("deleted", run.id)
-                self._check_deleted(run, before, move)
+                self._check_deleted(run, move)
         for key, step in self.stored.steps.items():
             self._check_step(before.steps.get(key), step)
         for (run_id, name), step in before.steps.items():
@@ -183,8 +188,6 @@ class Checker:
         if (label := keywords(run).get("label", "same")) != "same":
             self._runs_of_label[label].add(run.id)
             twins = self._runs_of_label[label]
-            if run.parent:  # Those of a gather that was cut off are deleted, and made again.
-                twins = [i for i in twins if i in self.stored.runs]
             self.require(len(twins) == 1, "a call makes at most one run", *twins)
 
     def _check_change(self, old, run, move):
@@ -272,22 +275,18 @@ class Checker:
         is_in_line = other.stage == "ready" or other.event  # An event may be held.
         return other.claims or (is_in_line and other.run_at < run.run_at)
 
-    def _check_deleted(self, run, before, move):
+    def _check_deleted(self, run, move):
         self.counts["deleted"] += 1
-        gather = before.steps.get((run.parent, "children"))
-        if run.parent and (gather is None or gather.state == "preparing") and not run.claims:
-            del self._endings[run.id]
-            return
         self.require(run.stage in ENDED, "an unfinished run is not deleted", run.id)
         if move not in _DISCARDS and not run.schedule:
-            is_old = run.stage != "failed" and run.finished_at + run.keep <= self._trial.time()
+            is_old = run.stage != "failed" and run.finished_at + run.kept_for <= self._trial.time()
             self.require(is_old, "a run is kept for as long as asked", run.id)
         parent = self.stored.runs.get(run.parent)
         is_needed = parent and parent.stage != "succeeded"
         self.require(not is_needed, "children are kept for their parent", run.id, run.parent)
 
     def _check_step(self, old, step):
-        if step.kind == "gather" and step.state != "preparing":
+        if step.kind == "gather":
             self._check_gather(old, step)
         later = self.stored.steps.get((step.run, "last"))
         is_final = step.kind != "gather" or (later and later.state == "succeeded")
@@ -306,10 +305,13 @@ class Checker:
         size, ids = keywords(parent)["size"], [child.id for child in children]
         self.require(len(children) == size, "a gather makes each child once", step.run, *ids)
         ended = sum(child.stage in ENDED for child in children)
-        self.require(step.ended == ended, "a gather counts its children", step.run, *ids)
         if step.state == "succeeded" and (old is None or old.state != step.state):
             self.counts["gather"] += 1
             self.require(ended == size, "a gather waits for all its children", step.run, *ids)
+            succeeded = sum(child.stage == "succeeded" for child in children)
+            told = codec.decode(step.result)
+            is_right = (told[0], sum(told)) == (succeeded, size)
+            self.require(is_right, "a gather counts its children", step.run, *ids)
 
     # At the end.
 

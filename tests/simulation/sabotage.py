@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from flask_jobs.client import commands
 from flask_jobs.execution import waits as job_waits
-from flask_jobs.lifecycle import dependencies, pruning, steering, waits
+from flask_jobs.lifecycle import holds, joins, pruning
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.store import claims, key_values, limits, runs, steps
@@ -28,7 +28,7 @@ def _receipts_are_not_kept():
 
 
 def _returning(target, name, value):
-    return lambda: patch.object(target, name, lambda *_: value)
+    return lambda: patch.object(target, name, lambda *_, **__: value)
 
 
 FAULTS = {
@@ -38,11 +38,8 @@ FAULTS = {
     ),
     "pauses are ignored": _returning(Pauses, "holding", None),
     "running runs are not counted": _returning(limits, "running", Counter()),
-    "an ordered run does not hold its key": _returning(limits, "hold_keys", None),
-    "a retry forgets prerequisites": lambda: patch.object(
-        dependencies, "count_unmet", lambda db, retried: {run.id: 0 for run in retried}
-    ),
-    "a retry drops the hold of a gather": _returning(steering, "_held_by_their_gather", []),
+    "an ordered run does not hold its key": _returning(limits, "take_keys", None),
+    "a retry forgets holds": _returning(holds, "held", set()),
     "children are discarded before their parent": lambda: patch.object(
         pruning, "_IS_GATHERED", "false"
     ),
@@ -52,7 +49,7 @@ FAULTS = {
     "cancel_all takes children before their parent": lambda: patch.object(
         commands, "_in_order", lambda client, command, ids: sorted(ids, reverse=command == "cancel")
     ),
-    "nothing wakes a waiting run": _returning(waits, "ended", []),
+    "nothing wakes a waiting run": _returning(joins, "release", []),
     "stored steps are not read": _returning(steps, "latest", []),
     "a wait times out without reading the outbox": _returning(job_waits, "_empty_outboxes", None),
     "an outbox row leaves no receipt": _receipts_are_not_kept,

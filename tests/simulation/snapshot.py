@@ -12,17 +12,15 @@ class Snapshot(NamedTuple):
     runs: dict[str, RunRecord]
     steps: dict[tuple[str, str], StepRecord]
     """By run and name."""
+    held: set[str]
+    """The runs that have a hold."""
 
     @classmethod
     def read(cls, db):
         rows = db.rows(f"SELECT {', '.join(StepRecord._fields)} FROM flask_jobs.steps")
         steps = {(step.run, step.name): step for step in map(StepRecord._make, rows)}
-        return cls({run.id: run for run in runs.select(db, "true ORDER BY id")}, steps)
-
-    def announced(self):
-        """The runs whose ids the app may know: not the children of a gather that is being made."""
-        unfinished = {step.run for step in self.steps.values() if step.state == "preparing"}
-        return [run for run in self.runs.values() if run.parent not in unfinished]
+        held = set(db.column("SELECT run FROM flask_jobs.holds"))
+        return cls({run.id: run for run in runs.select(db, "true ORDER BY id")}, steps, held)
 
     def children(self, parent_id):
         return [run for run in self.runs.values() if run.parent == parent_id]
@@ -47,11 +45,8 @@ def notified_runs(db):
 
 def leftovers(db):
     """The tables that have work to do, or rows of a run that is gone."""
-    owners = dict.fromkeys(["attempts", "messages", "steps", "notifications"], "run")
-    orphans = {
-        table: f"{column} NOT IN (SELECT id FROM flask_jobs.runs)"
-        for table, column in (owners | {"dependencies": "child"}).items()
-    }
+    of_runs = ["attempts", "messages", "steps", "notifications", "holds"]
+    orphans = dict.fromkeys(of_runs, "run NOT IN (SELECT id FROM flask_jobs.runs)")
     return [
         table
         for table, condition in (orphans | {"fan_outs": "true"}).items()

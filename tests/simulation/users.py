@@ -208,7 +208,7 @@ class User:
 
     def _pick_id(self, condition=lambda run: True):
         """Mostly a recent one, since those are the ones that other moves are also about."""
-        ids = [run.id for run in self._checker.stored.announced() if condition(run)]
+        ids = [run.id for run in self._checker.stored.runs.values() if condition(run)]
         ids = [run_id for run_id in ids if run_id in self._focus] or ids
         return self._random.choice(ids[-5:] if self._sometimes(0.6) else ids) if ids else None
 

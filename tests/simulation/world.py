@@ -16,11 +16,12 @@ from flask_jobs.client import commands
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import children
 from flask_jobs.execution.claim import Claim
-from flask_jobs.lifecycle import fan_out_batches, fan_outs, held_events, pruning
+from flask_jobs.lifecycle import fan_out_batches, fan_outs, pruning
 from flask_jobs.model.runs import new_id
-from flask_jobs.store import outbox
+from flask_jobs.schedules import held_events
+from flask_jobs.store import lock_files, outbox
 from flask_jobs.store.location import choose_test_database
-from flask_jobs.worker import heartbeat, lock_files
+from flask_jobs.worker import heartbeat
 from tests.simulation import app, snapshot
 from tests.simulation.checker import Broken
 from tests.simulation.trial import Trial
@@ -28,10 +29,9 @@ from tests.simulation.trial import Trial
 _SMALL_BATCHES = [
     (fan_outs, "BATCH", 2),
     (fan_out_batches, "_SECONDS_AT_A_TIME", -1),
-    (children, "_BATCH_RUNS", 2),
     (children, "_PAGE", 2),
     (commands, "_BATCH", 3),
-    (held_events, "BATCH", 2),
+    (held_events, "_BATCH", 2),
     (pruning, "BATCH", 3),
 ]
 """So that the paths for thousands of runs are taken with a few."""
@@ -92,7 +92,7 @@ class World:
         owner.config["JOBS_TEST_DATABASE_URL"] = self.url
         self.database = choose_test_database(owner)
         stack.callback(self.database.close)
-        self.database.finish_migrations()
+        self.database.prepare()
         self._transact = self.database._transact
         self.database.listen = lambda wake, stop: None  # Polling must find every run.
         # The app's own database. It must not wait for a lock, whose holder could not go on.

@@ -7,10 +7,15 @@ import psycopg
 import pytest
 
 from flask_jobs import DatabaseError, JobScheduler
-from flask_jobs.model.parameters import FORMAT
+from flask_jobs.model.errors import DataRejected
 from flask_jobs.store import migrations
-from flask_jobs.store.migrations import MIGRATIONS, Index, Migration
+from flask_jobs.store.migrations import FORMAT, MIGRATIONS
+from flask_jobs.store.postgres import database as postgres_database
+from flask_jobs.store.postgres import watchdog
+from flask_jobs.store.tables import TABLES
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.without_tables
 
 
 @pytest.fixture
@@ -21,10 +26,13 @@ def connect(make_app, database_url):
     )
 
 
-def upgrade(connect, monkeypatch, migration):
-    with monkeypatch.context() as patch:
-        patch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, migration])
-        connect().prepare()
+@pytest.fixture
+def add_migration(monkeypatch):
+    def add(*statements):
+        later = [*MIGRATIONS, lambda db: list(map(db.rows, statements))]
+        monkeypatch.setattr(migrations, "MIGRATIONS", later)
+
+    return add
 
 
 def test_many_first_uses_at_once_make_the_tables_once(connect):
@@ -33,30 +41,21 @@ def test_many_first_uses_at_once_make_the_tables_once(connect):
         versions = pool.map(
             lambda database: database.read(migrations.stored_version, ""), databases
         )
-    assert list(versions) == [len(MIGRATIONS)] * 8
+    assert list(versions) == [FORMAT] * 8
 
 
-def test_the_previous_release_works_on_beside_a_migration(jobs, connect, drain, monkeypatch):
-    job = jobs.job(repr)
-    before = job.enqueue(1)
-    addition = Migration(["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"], usable_from=1)
-    upgrade(connect, monkeypatch, addition)
-    after = job.enqueue(2)
-    drain()
-    assert (before.refresh().result, after.refresh().result) == ("1", "2")
-    assert connect().read(migrations.stored_version, "") == len(MIGRATIONS) + 1
-
-
-def test_a_migration_that_fails_changes_nothing(connect, monkeypatch):
+def test_a_migration_that_fails_changes_nothing(connect, add_migration):
     connect().prepare()
-    broken = Migration(["CREATE TABLE flask_jobs.half (id integer)", "nonsense"], usable_from=1)
+    add_migration("CREATE TABLE flask_jobs.half (id integer)", "nonsense")
     with pytest.raises(DatabaseError, match="nonsense"):
-        upgrade(connect, monkeypatch, broken)
-    assert not connect().read(lambda db: db.has_table("half"))
+        connect().prepare()
+    assert not connect().peek(lambda db: db.has_table("half"))
 
 
-def test_a_database_of_a_newer_release_is_refused_by_name(connect, monkeypatch):
-    upgrade(connect, monkeypatch, Migration([], usable_from=len(MIGRATIONS) + 1))
+def test_a_database_of_a_newer_release_is_refused_by_name(connect, add_migration, monkeypatch):
+    add_migration()
+    connect().prepare()
+    monkeypatch.undo()
     database = connect()
     with pytest.raises(DatabaseError, match="newer Flask-Jobs") as error:
         database.prepare()
@@ -86,10 +85,9 @@ def test_with_auto_migrate_off_the_error_names_the_command(connect):
     assert database.read(lambda db: db.has_table("runs"))
 
 
-def test_with_auto_migrate_off_older_tables_are_left_until_the_upgrade(connect, monkeypatch):
+def test_with_auto_migrate_off_older_tables_are_left_until_the_upgrade(connect, add_migration):
     connect().prepare()
-    addition = Migration(["CREATE TABLE flask_jobs.colours (id integer)"], usable_from=1)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, addition])
+    add_migration("CREATE TABLE flask_jobs.colours (id integer)")
     database = connect(JOBS_AUTO_MIGRATE=False)
     for _ in range(2):
         with pytest.raises(DatabaseError, match=r"older release.*flask jobs upgrade"):
@@ -98,107 +96,46 @@ def test_with_auto_migrate_off_older_tables_are_left_until_the_upgrade(connect, 
     assert database.read(lambda db: db.has_table("colours"))
 
 
-def test_a_role_without_ddl_rights_that_finds_older_tables_is_told_the_command(
-    make_app, postgres, postgres_url, monkeypatch
+def test_a_role_without_ddl_rights_is_told_the_command_and_keeps_its_grants(
+    jobs, make_app, postgres, postgres_url, monkeypatch
 ):
     owner = make_app(postgres_url).extensions["jobs"].database
-    owner.prepare()
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "MIGRATIONS", MIGRATIONS[:2])
+        owner.prepare()
     name = urlsplit(postgres_url).path[1:]
-    role = f"rows_only_{name}"
+    role = f"Rows-only_{name}"
     postgres.execute(
-        f"""CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA flask_jobs TO {role};
-        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA flask_jobs TO {role}""",
+        f"""CREATE ROLE "{role}" LOGIN; GRANT USAGE ON SCHEMA flask_jobs TO "{role}";
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA flask_jobs TO "{role}" """,
         name,
     )
-    addition = Migration(["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"], usable_from=1)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, addition])
     narrow = make_app(postgres_url.replace("postgres@", f"{role}@")).extensions["jobs"].database
     with pytest.raises(DatabaseError, match="flask jobs upgrade"):
         narrow.prepare_once()
     owner.prepare(migrate=True)
-    assert narrow.read(migrations.stored_version, "") == len(MIGRATIONS) + 1
+    for table in TABLES:
+        assert narrow.write(lambda db: db.rows(f"DELETE FROM flask_jobs.{table}")) == []  # noqa: B023
 
 
-def test_the_format_is_that_of_the_last_migration():
-    assert len(MIGRATIONS) == FORMAT
-
-
-COLOURS = Migration(
-    ["ALTER TABLE flask_jobs.runs ADD COLUMN colour text"],
-    usable_from=1,
-    indexes=[Index("runs_by_colour", "flask_jobs.runs (colour, id) WHERE colour IS NOT NULL")],
-)
-
-
-def has_index(database):
-    """Whether the index of `COLOURS` can be used."""
-    index = {
-        "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'flask_jobs_runs_by_colour'",
-        "postgresql": """SELECT 1 FROM pg_index JOIN pg_class ON oid = indexrelid
-            WHERE relname = 'flask_jobs_runs_by_colour' AND indisvalid""",
-    }[database.kind]
-    return database.read(lambda db: bool(db.rows(index)))
-
-
-def test_a_new_database_gets_its_indexes_at_once(connect, monkeypatch):
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
-    database = connect()
-    assert (has_index(database), database.read(migrations.unfinished)) == (True, {})
-
-
-def test_enqueuing_waits_for_no_slow_part_and_workers_finish_those(
-    jobs, make_app, database_url, start_worker, monkeypatch
+def test_on_postgresql_a_migration_may_take_longer_than_other_statements(
+    make_app, postgres_url, add_migration, monkeypatch
 ):
-    job = jobs.job(repr).using(delay="1h")
-    job.enqueue(0)
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
-    apps = [make_app(database_url) for _ in range(3)]
-    database = apps[0].extensions["jobs"].database
-    with apps[0].app_context():
-        job.enqueue(1)
-    assert not has_index(database)
-
-    for app in apps:
-        start_worker(app)
-    wait_until(lambda: not database.read(migrations.unfinished))
-    assert has_index(database)
-
-
-def test_on_postgresql_an_index_outlasts_timeouts_and_a_cut_and_holds_up_no_writer(
-    jobs, make_app, postgres, postgres_url, monkeypatch
-):
-    job, name = jobs.job(repr), urlsplit(postgres_url).path[1:]
-    app = make_app(postgres_url)
-    app.extensions["jobs"].database.prepare()
-    postgres.execute(f"ALTER DATABASE {name} SET statement_timeout = '100ms'")
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    make_app(postgres_url).extensions["jobs"].database.prepare()
+    add_migration("SELECT pg_sleep(1.5)")
+    monkeypatch.setattr(watchdog, "SILENCE", 1)
+    begin = postgres_database._BEGIN
+    monkeypatch.setattr(postgres_database, "_BEGIN", begin.replace("'15s'", "'1s'"))
     database = make_app(postgres_url).extensions["jobs"].database
-    database.prepare()
-
-    def builders():
-        return postgres.execute(
-            f"""SELECT pid FROM pg_stat_activity WHERE datname = '{name}' AND state = 'active'
-            AND query LIKE '% INDEX CONCURRENTLY%' AND now() - query_start > '300ms'"""
-        )
-
-    with ThreadPoolExecutor(1) as pool, psycopg.connect(postgres_url) as slow, app.app_context():
-        slow.execute("UPDATE flask_jobs.runs SET priority = 0")  # A build waits for this one.
-        cut = pool.submit(database.finish_migrations)
-        [(pid,)] = wait_until(builders)
-        assert job.enqueue(1).state == "queued"
-        assert database._build_index(*COLOURS.indexes) is False
-        postgres.execute(f"SELECT pg_terminate_backend({pid})")
-        assert isinstance(cut.exception(30), DatabaseError)
-    database.finish_migrations()
-    assert has_index(database)
+    assert database.read(migrations.stored_version, "") == FORMAT + 1
 
 
 def test_on_postgresql_a_migration_that_waits_for_a_table_holds_up_no_writer(
-    jobs, make_app, postgres, postgres_url, monkeypatch
+    jobs, make_app, postgres, postgres_url, add_migration
 ):
     job, app = jobs.job(repr), make_app(postgres_url)
     app.extensions["jobs"].database.prepare()
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*MIGRATIONS, COLOURS])
+    add_migration()
     waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'"
     with ThreadPoolExecutor(1) as pool, app.app_context():
         with psycopg.connect(postgres_url) as dump:
@@ -208,3 +145,36 @@ def test_on_postgresql_a_migration_that_waits_for_a_table_holds_up_no_writer(
             assert job.enqueue(1).state == "queued"
             assert not migrated.done()
         migrated.result(30)
+
+
+def test_every_table_has_a_key_as_a_publication_needs(make_app, postgres_url):
+    database = make_app(postgres_url).extensions["jobs"].database
+    database.write(lambda db: db.rows("CREATE PUBLICATION everything FOR ALL TABLES"))
+    listing = "SELECT tablename FROM pg_publication_tables"
+    tables = database.read(lambda db: db.column(listing))
+    assert set(tables) == {*TABLES, "version"}
+    for table in tables:  # The server refuses this for a table without a key.
+        database.write(lambda db: db.rows(f"DELETE FROM flask_jobs.{table} WHERE false"))  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "stage = 'parked'",
+        "stage = 'failed'",
+        "finished_at = 1",
+        "kept_until = 1",
+        "result = '1'",
+        "stage = 'failed', finished_at = 1, result = '1'",
+        "stage = 'succeeded', finished_at = 1, fingerprint = 'a'",
+        "stage = 'running'",
+        "stage = 'running', worker = 'a', started_at = 1, at_step = 1",
+    ],
+)
+@pytest.mark.sqlite_only
+def test_a_run_whose_columns_do_not_fit_its_stage_cannot_be_stored(jobs, shop, change):
+    jobs.job(repr).enqueue(1)
+    with pytest.raises(DataRejected):
+        shop.extensions["jobs"].database.write(
+            lambda db: db.rows(f"UPDATE flask_jobs.runs SET {change}")
+        )

@@ -5,8 +5,9 @@ import time
 from flask_jobs.store import lanes
 from flask_jobs.store.postgres import database as postgres
 
-COPIES = """INSERT INTO flask_jobs.runs (id, job, shape, stage, enqueued_at, run_at, arguments)
-SELECT '0' || n, 'old', '0', 'succeeded', 0, 0, '[]' FROM generate_series(1, 5000) AS n"""
+COPIES = """INSERT INTO flask_jobs.runs
+(id, job, shape, stage, enqueued_at, run_at, finished_at, arguments)
+SELECT '0' || n, 'old', '0', 'succeeded', 0, 0, 0, '[]' FROM generate_series(1, 5000) AS n"""
 
 
 def warmed_up(make_app, jobs, url):

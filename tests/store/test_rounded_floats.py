@@ -32,4 +32,4 @@ def test_one_notification_answers_one_wait(jobs, make_app, postgres, postgres_ur
         worker.step()
     assert run.refresh().result == ["invoice 1"]
     assert run.enqueued_at.microsecond == 123456
-    assert not client.database.read(fan_outs.any_of, [run.id])
+    assert not client.database.read(fan_outs.owners_among, [run.id])

@@ -1,6 +1,7 @@
-"""The package as it was released, taken from git, for processes that run beside today's."""
+"""The package as it was released, taken from git, for processes that make data for today's."""
 
 import compileall
+import functools
 import io
 import subprocess
 import tarfile
@@ -9,24 +10,28 @@ import pytest
 
 from tests.support.processes import PROJECT_ROOT
 
-VERSION_0_1_0 = "769c91d"
+COMMITS = {"0.1.0": "769c91d", "0.2.0": "654588f"}
 
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """The environment in which a process imports Flask-Jobs 0.1.0."""
-    try:
-        return {"PYTHONPATH": extract(tmp_path_factory.mktemp("released"))}
-    except subprocess.CalledProcessError:
-        pytest.skip(f"This needs a clone that has the commit {VERSION_0_1_0}.")
+    """`released("0.1.0")` is the environment in which a process imports that Flask-Jobs."""
+
+    @functools.cache
+    def environment(version):
+        try:
+            return {"PYTHONPATH": extract(version, tmp_path_factory.mktemp("released"))}
+        except subprocess.CalledProcessError:
+            pytest.skip(f"This needs a clone that has the commit {COMMITS[version]}.")
+
+    return environment
 
 
-def extract(folder):
-    command = ["git", "archive", VERSION_0_1_0, "flask_jobs"]
+def extract(version, folder):
+    command = ["git", "archive", COMMITS[version], "flask_jobs"]
     archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    compileall.compile_dir(
-        folder, quiet=1
-    )  # Or, where Python keeps no bytecode, each process would.
+    # Or, where Python keeps no bytecode, each process would compile it.
+    compileall.compile_dir(folder, quiet=1)
     return folder

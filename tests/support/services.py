@@ -114,10 +114,11 @@ class PostgreSQL(Service):
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
-    def create_database(self):
-        """Make an empty database and return its URL."""
-        name = f"test_{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name} STRATEGY file_copy")  # Quicker than through the WAL.
+    def create_database(self, like=None):
+        """Make an empty database, or a copy of the one at the URL `like`, and return its URL."""
+        name, template = f"test_{next(self._numbers)}", urlsplit(like or "/template1").path[1:]
+        # Copying the files is quicker than going through the WAL.
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
         return self.url(name)
 
     def drop_database(self, url):

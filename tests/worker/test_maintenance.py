@@ -16,9 +16,13 @@ from flask_jobs.worker.signal_sender import SignalSender
 @pytest.fixture
 def tidy(shop):
     client = shop.extensions["jobs"]
-    return lambda: Maintenance(client, Heartbeat(client, "worker", 1), SignalSender(client)).tidy(
-        lambda: True
-    )
+
+    def tidy():
+        maintenance = Maintenance(client, Heartbeat(client, "worker", 1), SignalSender(client))
+        maintenance.prune_records()
+        maintenance.prune_runs(lambda: True)
+
+    return tidy
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def test_a_senders_keep_beats_the_consumers(jobs, shop, make_app, drain, keep, d
     with make_app(shop.config["JOBS_DATABASE_URL"], sender := JobScheduler()).app_context():
         run = sender.send("ledger", 1, keep=keep)
     drain()
-    assert run.refresh().record.keep == days * 86400
+    assert run.refresh().record.kept_for == days * 86400
 
 
 def test_neither_unique_nor_priority_reorders_an_ordered_job(jobs, drain):

@@ -47,7 +47,8 @@ def losing(database_url, make_app, monkeypatch):
 
     connect = sqlite3.connect
     monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k, factory=Connection))
-    yield make_app(database_url), lambda text: wanted.setdefault(text, threading.Event())
+    (app := make_app(database_url)).extensions["jobs"].database.prepare()
+    yield app, lambda text: wanted.setdefault(text, threading.Event())
 
 
 @pytest.fixture

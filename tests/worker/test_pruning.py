@@ -39,11 +39,11 @@ def test_old_runs_are_pruned_in_short_batches_and_unfinished_ones_never(
     for _ in range(OLD_RUNS // 4000):
         database.write(seed, 1000, Stage.SUCCEEDED, 30, schedule="paused")
         database.write(seed, 1000, Stage.SUCCEEDED, 30, schedule="deleted")
-        database.write(seed, 1000, Stage.SUCCEEDED, 8, keep=7 * DAY)
-        database.write(seed, 1000, Stage.FAILED, 91, keep=7 * DAY)
-    database.write(seed, 3, Stage.FAILED, 89, keep=7 * DAY)
+        database.write(seed, 1000, Stage.SUCCEEDED, 8, kept_for=7 * DAY)
+        database.write(seed, 1000, Stage.FAILED, 91, kept_for=7 * DAY)
+    database.write(seed, 3, Stage.FAILED, 89, kept_for=7 * DAY)
     for schedule in ("paused", "deleted", None):
-        database.write(seed, 2, Stage.READY, 400, schedule=schedule, keep=0)
+        database.write(seed, 2, Stage.READY, 400, schedule=schedule, kept_for=0)
     jobs.schedules.delete("deleted")
     batches, delete = [], pruning.delete
     monkeypatch.setattr(

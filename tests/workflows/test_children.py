@@ -12,8 +12,7 @@ from flask_jobs.client.selection import Selection
 from flask_jobs.execution import children
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.hosts import standalone
-from flask_jobs.lifecycle import children as stored_children
-from flask_jobs.lifecycle import fan_outs, pruning, steering
+from flask_jobs.lifecycle import fan_outs, joins, pruning, steering
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.worker.inline import InlineWorker
@@ -22,8 +21,6 @@ from flask_jobs.worker.rescue import rescue
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(children, "_BATCH_RUNS", 3)
-    monkeypatch.setattr(children, "_CHARACTERS_READ_AHEAD", 0)
     monkeypatch.setattr(children, "_PAGE", 2)
     monkeypatch.setattr(fan_outs, "BATCH", 2)
 
@@ -148,7 +145,7 @@ def test_children_are_made_once_although_the_calls_differ_next_time(
     def calls(base):
         for number in range(8):
             if (base, number) == (100, 7):
-                assert jobs.runs.count(job=bill, state="blocked") == 3
+                assert jobs.runs.count(job=bill) == 0
                 if trouble == "error":
                     raise ConnectionError
                 if trouble == "cancel":
@@ -172,13 +169,48 @@ def test_children_are_made_once_although_the_calls_differ_next_time(
     assert jobs.runs.count() == 9
 
 
-def test_too_many_children_are_refused_and_none_runs(jobs, bill, billed, drain, monkeypatch):
-    monkeypatch.setattr(limits, "CHILDREN", 10)
-    endless = map(bill.prepare, itertools.count())
+@pytest.mark.parametrize(("limit", "most"), [("BATCH_RUNS", 10), ("BATCH_BYTES", 100)])
+def test_too_many_children_are_refused_and_none_runs(
+    jobs, bill, billed, drain, monkeypatch, limit, most
+):
+    monkeypatch.setattr(limits, limit, most)
+    endless = (bill.using(key=number).prepare(number) for number in itertools.count())
     run = jobs.job(lambda: current_run.gather("bills", endless), name="billing").enqueue()
     drain()
-    assert "over the limit of 10 children" in run.refresh().error
+    assert "The gather 'bills' takes up to" in run.refresh().error
     assert (billed, jobs.runs.list()) == ([], [run])
+
+
+def test_a_child_whose_name_is_taken_leaves_no_other_child(jobs, bill, drain):
+    other = bill.using(name="taken", delay="1h").enqueue(0)
+    calls = [bill.using(name=name).prepare(1) for name in ("free", "taken")]
+    billing = jobs.job(lambda: current_run.gather("bills", calls), name="billing", attempts=1)
+    run = billing.enqueue()
+    drain()
+    assert (other.id in run.refresh().error, jobs.runs.list()) == (True, [run, other])
+
+
+def test_a_parent_waits_again_for_a_child_that_is_retried_meanwhile(jobs, bill, declined, drain):
+    attempts = []
+
+    @jobs.job
+    def billing():
+        attempts.append(1)
+        calls = [bill.using(key="a").prepare(1), bill.using(delay="1h").prepare(2)]
+        return current_run.gather("bills", calls).succeeded
+
+    declined.add(1)
+    run = billing.enqueue()
+    drain()
+    late, failed = jobs.runs.list(parent=run)
+    declined.clear()
+    bill.pause()
+    assert (failed.retry(), late.cancel()) == (True, True)
+    drain()
+    assert (run.refresh().record.stage, run.progress) == ("blocked", (1, 2))
+    bill.resume()
+    drain()
+    assert (run.refresh().result, len(attempts)) == (1, 2)
 
 
 def test_a_follower_may_start_however_the_others_end(jobs, bill, declined, billed, drain):
@@ -360,7 +392,8 @@ def test_a_child_that_an_old_worker_has_pruned_is_not_passed_over(jobs, shop, bi
 
     run = billing.enqueue()
     drain()
-    shop.extensions["jobs"].database.write(pruning.remove, [jobs.runs.list(parent=run)[1].id])
+    gone = [(jobs.runs.list(parent=run)[1].id,)]
+    shop.extensions["jobs"].database.write(lambda db: db.delete("runs", ("id",), gone))
     run.notify("go")
     drain()
     assert "have been deleted" in run.refresh().error
@@ -484,13 +517,11 @@ def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, dr
     parent = both.enqueue()
     drain()
     (last := jobs.runs.list(parent=parent)[0]).notify("go")
-    monkeypatch.setattr(stored_children, "_NEEDED_PER_LEVEL", 1)
+    monkeypatch.setattr(joins, "_NEEDED_PER_LEVEL", 1)
     assert [run.id for run in claim(0, awaited=[parent.id])] == [last.id]
 
 
-def test_a_child_that_is_retried_before_all_are_released_waits_for_its_prerequisite(
-    jobs, shop, drain
-):
+def test_a_child_that_is_retried_early_waits_for_its_prerequisite(jobs, shop, drain):
     echo = jobs.job(repr)
     first = echo.using(delay="1h").enqueue(0)
     calls = [echo.using(after=first).prepare(number) for number in range(4)]

@@ -1,4 +1,4 @@
-"""Format 1. The records in `flask_jobs.model` say what the columns mean."""
+"""Format 1."""
 
 
 def _index(name: str, table: str, columns: str, where: str = "", *, unique: bool = False) -> str:

@@ -14,7 +14,6 @@ import sqlalchemy as sa
 from flask_jobs.model.errors import DatabaseError, DataRejected
 from flask_jobs.model.text import first_line
 from flask_jobs.store.database import PATIENCE, Database
-from flask_jobs.store.migrations import Index
 from flask_jobs.store.postgres.connecting import (
     Connector,
     is_behind_pooler,
@@ -106,25 +105,6 @@ class PostgreSQL(Database):
                 _wake_on_notifications(connection, wake, stop)
             finally:
                 self.is_listening = False
-
-    def _build_index(self, index: Index) -> bool:
-        # A concurrent build cannot be in a transaction, so another connection holds the lock that
-        # keeps two processes from building at once.
-        with (
-            self._errors_explained(),
-            closing(self._connector.connect()) as lock_connection,
-            closing(self._connector.connect()) as connection,
-        ):
-            holder = self._transaction(lock_connection.cursor(), 0)
-            holder.rows("BEGIN ISOLATION LEVEL READ COMMITTED")
-            if not holder.lock("index", wait=False):
-                return False
-            holder.rows("SET LOCAL idle_in_transaction_session_timeout = 0")
-            builder = self._transaction(connection.cursor(), 0)
-            if not is_behind_pooler(connection):  # A pooler would pass these on to others.
-                builder.rows("SET statement_timeout = 0")
-                builder.rows("SET lock_timeout = 0")
-            return _build_concurrently(builder, index)
 
     def _check_location(self) -> None:
         if self._pool.pid != os.getpid():
@@ -226,18 +206,6 @@ class PostgreSQL(Database):
             )
         refused = state[:2] in ("22", "23", "54")  # Bad data, a constraint, a size limit.
         return (DataRejected if refused else DatabaseError)(message)
-
-
-def _build_concurrently(db: Transaction, index: Index) -> bool:
-    name = f"flask_jobs.flask_jobs_{index.name}"
-    oid = f"to_regclass('{name}')"
-    # The server goes on with a build whose process has gone, and taken its lock with it.
-    if db.rows(f"SELECT 1 FROM pg_stat_progress_create_index WHERE index_relid = {oid}"):
-        return False
-    if db.rows(f"SELECT 1 FROM pg_index WHERE indexrelid = {oid} AND NOT indisvalid"):
-        db.rows(f"DROP INDEX CONCURRENTLY {name}")  # Its build was cut off.
-    db.rows(index.statement("CONCURRENTLY"))
-    return True
 
 
 def _wake_on_notifications(

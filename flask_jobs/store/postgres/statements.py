@@ -1,6 +1,7 @@
 """Runs the store's statements on a cursor of psycopg 3 or 2."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -70,8 +71,29 @@ class PostgresTransaction(Transaction):
         statement = f"SELECT {function}(hashtextextended(:name, 0))"
         return bool(self.value(statement, name=f"{self._schema} {name}")) or wait
 
-    def limit_lock_waits(self) -> None:
+    def take_tables_for_migration(self) -> None:
+        statement = "SELECT tablename FROM pg_tables WHERE schemaname = :schema ORDER BY 1"
+        tables = [f'flask_jobs."{name}"' for name in self.column(statement, schema=self._schema)]
+        # Everyone else would wait behind this, so it soon gives up and begins again.
         self.rows("SET LOCAL lock_timeout = '100ms'")
+        self.rows(f"LOCK TABLE {', '.join(tables)}")
+        for setting in ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout"):
+            self.rows(f"SET LOCAL {setting} = 0")
+        for setting in ("enable_seqscan", "enable_bitmapscan", "enable_sort"):
+            self.rows(f"SET LOCAL {setting} = on")
+        self._cursor.patience = math.inf
+
+    def rename_table(self, table: str, name: str) -> None:
+        self.rows(f"ALTER TABLE flask_jobs.{table} RENAME TO {name}")
+
+    def copy_grants(self, source: str, table: str) -> None:
+        for privileges, role in self.rows(
+            f"""SELECT string_agg(privilege_type, ', '),
+                CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+            FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+            WHERE oid = to_regclass('flask_jobs.{source}') GROUP BY grantee"""
+        ):
+            self._cursor.execute(f"GRANT {privileges} ON {self._schema}.{table} TO {role}")
 
     def has_table(self, table: str) -> bool:
         statement = "SELECT 1 FROM pg_tables WHERE schemaname = :schema AND tablename = :table"

@@ -26,6 +26,7 @@ class WatchedCursor:
         self._cursor = connection.cursor()
         self._socket = connection.fileno()
         self._was_cut = False
+        self.patience = SILENCE
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cursor, name)
@@ -62,7 +63,7 @@ class _Watchdog:
 
     def add(self, cursor: WatchedCursor) -> None:
         with self._lock:
-            self._deadlines[cursor] = time.monotonic() + SILENCE
+            self._deadlines[cursor] = time.monotonic() + cursor.patience
             if self._is_watching:
                 return
             self._is_watching = True

@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from flask_jobs.log import logger
 from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
 from flask_jobs.store import claims, key_values
 from flask_jobs.store.sqlite import permissions
@@ -29,6 +31,24 @@ def back_up(database: SQLite, target: Path) -> None:
         draft.replace(target)
 
 
+def before_upgrades(database: SQLite) -> SQLite:
+    """Have the database back itself up before its tables get a new format."""
+    found = weakref.proxy(database)  # A cycle would keep its connections open after its app.
+
+    def back_up_format(stored: int) -> None:
+        namespace = f".{found.namespace}" if found.namespace else ""
+        target = Path(f"{found.path}{namespace}.format-{stored}")
+        back_up(found, target)
+        logger.warning(
+            "The jobs database %s is being upgraded. Its backup, %s, can go once all is well.",
+            found.path,
+            target.name,
+        )
+
+    database.before_upgrade = back_up_format
+    return database
+
+
 def restore(database: SQLite, backup: Path) -> Path | None:
     """Put a backup in the database's place. Returns where the file that was there is kept."""
     path = database.path.resolve()
@@ -46,6 +66,7 @@ def restore(database: SQLite, backup: Path) -> Path | None:
                 shutil.copyfile(f"{backup}{ending}", f"{draft}{ending}")
         _check(database, draft, str(backup))
         with closing(SQLite(draft, namespace=database.namespace, durable=False)) as copy:
+            copy.write_unguarded(lambda db: db.rows("DELETE FROM flask_jobs.workers"))
             copy.write(_bring_up_to_date, access)
             # In this mode it is taken for no WAL's owner, whatever lies beside it.
             copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
@@ -97,8 +118,7 @@ def _opened(database: SQLite, file: Path) -> SQLite:
 
 
 def _bring_up_to_date(db: Transaction, access: list[Row]) -> None:
-    """The backup's workers and claims have ended, and a token that was revoked since stays so."""
-    db.rows("DELETE FROM flask_jobs.workers")
+    """The backup's claims have ended, and a token that was revoked since stays so."""
     claims.revoke_all(db)
     key_values.put_rows(db, access)
 

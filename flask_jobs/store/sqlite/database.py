@@ -158,12 +158,8 @@ class SQLite(Database):
             self._retry(lambda: self._open().raise_if_wal_deleted())
         # The app holds the only write lock, so tables that are missing must be made under it.
         if not self._prepared and migrations.is_due(db, self.label, self.auto_migrate):
-            migrations.apply(db, self.label)
+            migrations.apply(db, self.label, self.before_upgrade)
         return db
-
-    def _build_index(self, index: migrations.Index) -> bool:
-        self.write(lambda db: db.rows(index.statement()))
-        return True
 
     def _is_conflict(self, error: BaseException) -> bool:
         return is_conflict(error)

@@ -14,7 +14,9 @@ _ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
 _TABLE_OF_LIST = re.compile(r"unnest\(CAST\(:(\w+) AS text\[\]\)\) AS (\w+) \(value\)")
 _PATTERN = re.compile(r" ~ (:\w+)")
-_ONLY_FOR_POSTGRESQL = re.compile(r'FOR (KEY SHARE|(NO KEY )?UPDATE)( SKIP LOCKED)?| COLLATE "C"')
+_ONLY_FOR_POSTGRESQL = re.compile(
+    r'FOR ((KEY )?SHARE|(NO KEY )?UPDATE)( SKIP LOCKED)?| COLLATE "C"'
+)
 
 
 @lru_cache(maxsize=512)
@@ -24,7 +26,7 @@ def _translate(statement: str, schema: str) -> tuple[str, tuple[str, ...]]:
     statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", statement)
     statement = _TABLE_OF_LIST.sub(r"json_each(:\1) AS \2", statement)
     statement = _PATTERN.sub(r" GLOB '*' || \1 || '*'", statement)
-    statement = _ONLY_FOR_POSTGRESQL.sub("", statement)
+    statement = _ONLY_FOR_POSTGRESQL.sub("", statement).replace("strpos(", "instr(")
     return re.sub(r"\bflask_jobs[._]", f"{schema}_", statement), lists
 
 
@@ -83,8 +85,14 @@ class SQLiteTransaction(Transaction):
     def lock(self, name: str, *, wait: bool = True) -> bool:
         return True
 
-    def limit_lock_waits(self) -> None:
-        """A transaction that has begun to write waits for nothing more."""
+    def take_tables_for_migration(self) -> None:
+        """A transaction that writes already has them all."""
+
+    def rename_table(self, table: str, name: str) -> None:
+        self.rows(f"ALTER TABLE flask_jobs.{table} RENAME TO flask_jobs.{name}")
+
+    def copy_grants(self, source: str, table: str) -> None:
+        """There are none here."""
 
     def has_table(self, table: str) -> bool:
         statement = "SELECT 1 FROM sqlite_master WHERE name = :name"

@@ -7,7 +7,7 @@ from importlib import import_module
 
 THREADS = 4
 OURS = "Flask-Jobs"
-RELEASED = "Flask-Jobs 0.1.0"
+RELEASED = "Flask-Jobs 0.2.0"
 WITHOUT_STATS = "without statistics"
 
 _MODULES = {
