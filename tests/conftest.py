@@ -78,13 +78,20 @@ def redis_url():
 
 
 @pytest.fixture(scope="session")
-def _postgres_with_tables(postgres):
+def _postgres_template(postgres):
     app = Flask("template")
     app.config["JOBS_DATABASE_URL"] = url = postgres.create_database()
     JobScheduler(app)
     with closing(app.extensions["jobs"].database) as database:
         database.prepare()
     return url
+
+
+@pytest.fixture
+def _postgres_url_with_tables(postgres, _postgres_template):
+    url = postgres.create_database(like=_postgres_template)
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -96,12 +103,8 @@ def database_url(request, tmp_path):
     """
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
-    if request.node.get_closest_marker("without_tables"):
-        return request.getfixturevalue("postgres_url")
-    server = request.getfixturevalue("postgres")
-    url = server.create_database(like=request.getfixturevalue("_postgres_with_tables"))
-    request.addfinalizer(lambda: server.drop_database(url))
-    return url
+    is_empty = request.node.get_closest_marker("without_tables")
+    return request.getfixturevalue("postgres_url" if is_empty else "_postgres_url_with_tables")
 
 
 @pytest.fixture

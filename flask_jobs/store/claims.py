@@ -34,11 +34,14 @@ def assign_consumer(
     )
 
 
-def held_by(db: Transaction, worker: str) -> dict[ClaimId, bool]:
+def held_by(db: Transaction, worker: str, among: list[str] | None = None) -> dict[ClaimId, bool]:
     """Each claim that a worker holds, and whether its run has been asked to cancel."""
+    # Going by id spares PostgreSQL the dead entries of all runs that were ever running.
+    running = "id = ANY(:ids) AND stage || '' = 'running'" if among else "stage = 'running'"
     rows = db.rows(
-        """SELECT id, claims, started_at, cancel_requested FROM flask_jobs.runs
-        WHERE stage = 'running' AND worker = :worker""",
+        f"""SELECT id, claims, started_at, cancel_requested FROM flask_jobs.runs
+        WHERE {running} AND worker = :worker""",
+        ids=among,
         worker=worker,
     )
     return {(run_id, number, at): bool(cancel) for run_id, number, at, cancel in rows}

@@ -4,6 +4,9 @@ The index is entered lane by lane, so a backlog that this worker cannot take, ho
 it one step.
 """
 
+import sys
+from collections.abc import Mapping
+
 from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.store.transaction import Transaction
@@ -13,15 +16,32 @@ _ORDER = "priority DESC, run_at, id"
 # PostgreSQL would look for the others by reading the whole lane.
 _IN_KEY = f"AND key BETWEEN {{0}} AND {{0}} ORDER BY key, {_ORDER}"
 
+_FIRST = f"(SELECT id FROM flask_jobs.runs WHERE {{}} ORDER BY lane, {_ORDER} LIMIT 1)".format
+_AS_LANES = """SELECT lane, job, queue, shape, id, key, run_at, crashes, priority
+    FROM flask_jobs.runs"""
 _LANES = f"""
 WITH RECURSIVE firsts (id) AS (
-    SELECT (SELECT id FROM flask_jobs.runs WHERE lane IS NOT NULL ORDER BY lane, {_ORDER} LIMIT 1)
+    SELECT {_FIRST("lane IS NOT NULL")}
     UNION ALL
-    SELECT (SELECT id FROM flask_jobs.runs WHERE lane > run.lane ORDER BY lane, {_ORDER} LIMIT 1)
-    FROM firsts JOIN flask_jobs.runs AS run ON run.id = firsts.id
+    SELECT {_FIRST("lane > run.lane")} FROM firsts JOIN flask_jobs.runs AS run ON run.id = firsts.id
 )
-SELECT lane, job, queue, shape, id, key, run_at, crashes, priority FROM flask_jobs.runs
-WHERE id IN (SELECT id FROM firsts)"""
+{_AS_LANES} WHERE id IN (SELECT id FROM firsts)"""
+
+# Lanes between the given ones are found as above. Each given one is entered around its dead part.
+_LANES_FROM = f"""
+WITH RECURSIVE given (name, at_priority, since, until) AS (
+    SELECT * FROM unnest(CAST(:names AS text[]), CAST(:priorities AS integer[]),
+        CAST(:times AS float8[]), CAST(:following AS text[]))
+), others (id, until) AS (
+    SELECT {_FIRST("lane > given.name AND lane < until")}, until FROM given
+    UNION ALL
+    SELECT {_FIRST("lane > run.lane AND lane < until")}, until
+    FROM others JOIN flask_jobs.runs AS run ON run.id = others.id
+)
+{_AS_LANES} WHERE id = ANY(ARRAY(SELECT id FROM others UNION ALL SELECT coalesce(
+    {_FIRST("lane = given.name AND priority > at_priority")},
+    {_FIRST("lane = given.name AND priority = at_priority AND run_at >= since")},
+    {_FIRST("lane = given.name AND priority < at_priority")}) FROM given))"""
 
 # A schedule's serial run waits while another of its runs is older or running.
 _IS_AHEAD = """other.schedule = run.schedule AND other.kept_until IS NULL
@@ -48,6 +68,19 @@ SELECT key, id FROM firsts LIMIT :limit"""
 
 def lanes(db: Transaction) -> list[Lane]:
     return [Lane._make(row) for row in db.rows(_LANES)]
+
+
+def lanes_from(db: Transaction, places: Mapping[str, tuple[int, float]]) -> list[Lane]:
+    """On PostgreSQL: `lanes`, passing over the runs of these lanes and priorities before a time."""
+    names, found = ["", *sorted(places)], {"": (0, 0.0), **places}
+    rows = db.rows(
+        _LANES_FROM,
+        names=names,
+        priorities=[found[name][0] for name in names],
+        times=[found[name][1] for name in names],
+        following=[*names[1:], chr(sys.maxunicode)],
+    )
+    return [Lane._make(row) for row in rows]
 
 
 def to_come(db: Transaction) -> list[tuple[Lane, int]]:
@@ -87,17 +120,18 @@ def front(
     Runs that must go alone are left out.
     """
     up_to_priority = "" if from_rank is None else "AND priority <= :top"
-    rows = db.rows(
-        f"""{_CANDIDATES} AND lane = :lane {up_to_priority}
-        {_in_order(key)} LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED""",
-        now=db.now,
-        crashes=CRASHES_BEFORE_ALONE,
-        lane=lane,
-        key=key,
-        top=-(from_rank or 0),
-        limit=limit,
-    )
-    return [Candidate._make(row) for row in rows]
+    condition = f"{up_to_priority} {_in_order(key)}"
+    return _lock_first(db, condition, lane=lane, key=key, top=-(from_rank or 0), limit=limit)
+
+
+def front_from(db: Transaction, lane: Lane, limit: int) -> list[Candidate]:
+    """Like `front`, entering the lane at the run that has just been found to be its first."""
+    condition = f"AND priority = :top AND run_at >= :run_at {_in_order(None)}"
+    values = {"lane": lane.lane, "top": lane.priority, "run_at": lane.run_at}
+    found = _lock_first(db, condition, limit=limit, **values)
+    if left := limit - len(found):
+        found += front(db, lane.lane, left, from_rank=1 - lane.priority)
+    return found
 
 
 def first_of(db: Transaction, in_lanes: list[Lane], key: str) -> str | None:
@@ -166,6 +200,16 @@ def firsts_of_keys(db: Transaction, lane: str, of_keys: list[str]) -> list[str]:
         crashes=CRASHES_BEFORE_ALONE,
     )
     return list(filter(None, found))
+
+
+def _lock_first(db: Transaction, condition: str, /, **values: object) -> list[Candidate]:
+    rows = db.rows(
+        f"{_CANDIDATES} AND lane = :lane {condition} LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED",
+        now=db.now,
+        crashes=CRASHES_BEFORE_ALONE,
+        **values,
+    )
+    return [Candidate._make(row) for row in rows]
 
 
 def _in_order(key: str | None) -> str:

@@ -18,7 +18,9 @@ _PRIORITIES_TRIED = 8
 
 
 class Backlog:
-    def __init__(self, owner: Owner, job: Definition, its_lanes: list[Lane]) -> None:
+    def __init__(
+        self, owner: Owner, job: Definition, its_lanes: list[Lane], *, has_dead_entries: bool
+    ) -> None:
         self.owner = owner
         self.job = job
         self.lanes = its_lanes
@@ -27,6 +29,7 @@ class Backlog:
         """The best rank that its runs can have. A rank is a negated priority: lowest goes first."""
         self.since = min(lane.run_at for lane in its_lanes)
         self.may_have_more = True
+        self._has_dead_entries = has_dead_entries
 
     @property
     def queue(self) -> str:
@@ -100,5 +103,8 @@ class Backlog:
         return [firsts[key] for key in keys if key in firsts]
 
     def _front(self, db: Transaction, limit: int, key: str | None = None) -> list[Candidate]:
-        fronts = (lanes.front(db, lane.lane, limit, key) for lane in self.lanes)
+        if self._has_dead_entries and key is None:
+            fronts = [lanes.front_from(db, lane, limit) for lane in self.lanes]
+        else:
+            fronts = [lanes.front(db, lane.lane, limit, key) for lane in self.lanes]
         return sorted(chain(*fronts))[:limit]

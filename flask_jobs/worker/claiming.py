@@ -17,6 +17,7 @@ from flask_jobs.registry.gate import Gate, lane_obstacle
 from flask_jobs.store import claims, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
+from flask_jobs.worker.bookmarks import Bookmarks
 from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.turns import Owner, Turns
 
@@ -48,6 +49,7 @@ class Claimer:
         self._rate_margin = rate_margin
         self._takes_all = takes_all
         """Whether it stands for every worker on every host, in tests."""
+        self.bookmarks = Bookmarks()
         self._holding_until = math.inf
         """Until when a run that has crashed twice waits for this worker to become idle."""
         self.search_goes_on_at = math.inf
@@ -85,11 +87,14 @@ class Claimer:
         return claimed
 
     def _backlogs(self, db: Transaction) -> list[Backlog]:
-        jobs, ready = self._client.catalog.jobs, lanes.lanes(db)
+        jobs, ready = self._client.catalog.jobs, self.bookmarks.lanes(db)
         found: defaultdict[Owner, list[Lane]] = defaultdict(list)
         for lane in self.eligible(ready, pauses.get(db)) if ready else ():
             found[lane.queue, jobs[lane.job].name, lane.first_key is not None].append(lane)
-        return [Backlog(owner, jobs[owner[1]], its_lanes) for owner, its_lanes in found.items()]
+        return [
+            Backlog(owner, jobs[owner[1]], its_lanes, has_dead_entries=self.bookmarks.are_in_use)
+            for owner, its_lanes in found.items()
+        ]
 
     def _is_own(self, backlog: Backlog) -> bool:
         return self._own_queue in (None, backlog.queue)

@@ -103,11 +103,18 @@ class Outcomes:
         self._is_in_doubt = False
         return claimed
 
+    def look_for_unknown_claims(self) -> None:
+        """For a lease from now. After an error, the worker may hold runs that it never got."""
+        self._reconcile_until = clock.monotonic() + self._client.settings.lease.total_seconds()
+
     def read_held(self, db: Transaction) -> dict[ClaimId, bool] | None:
         """The claims that the database says this worker holds, or None if it can hold none."""
-        if self._pool.claims or clock.monotonic() < self._reconcile_until:
+        if clock.monotonic() < self._reconcile_until:
             return claims.held_by(db, self._worker)
-        return None
+        if not self._pool.claims:
+            return None
+        known = [claim.run.id for claim in (*self._pool.claims, *self.unstored)]
+        return claims.held_by(db, self._worker, known)
 
     def reconcile(self, held: dict[ClaimId, bool]) -> None:
         """Stop the attempts that were cancelled or lost, and hand back claims that are unknown."""
@@ -137,8 +144,7 @@ class Outcomes:
         self._signals.send(signals_for(ours))
         self.reconcile(database.read(claims.held_by, self._worker))
         self._is_in_doubt = False
-        # The commit may still be on its way to the server.
-        self._reconcile_until = clock.monotonic() + self._client.settings.lease.total_seconds()
+        self.look_for_unknown_claims()  # The commit may still be on its way to the server.
 
     def _store_one_by_one(self, running: list[Claim]) -> None:
         """The database rejected a batch for something in it, which must not cost the others."""

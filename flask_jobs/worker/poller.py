@@ -14,7 +14,7 @@ from flask_jobs.model.runs import ClaimId, Lane, RunRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.firing import Fired
-from flask_jobs.store import lanes, pauses
+from flask_jobs.store import pauses
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.claiming import Claimer
@@ -127,7 +127,7 @@ class Poller:
         self, db: Transaction
     ) -> tuple[NextDue, list[Lane], Pauses, dict[ClaimId, bool] | None]:
         due = self._slots.next_due(db, self._client.catalog)
-        ready = lanes.lanes(db)
+        ready = self._claimer.bookmarks.lanes(db)
         return due, ready, pauses.get(db) if ready else Pauses(), self._outcomes.read_held(db)
 
     def _plan(self, due: NextDue, *, has_work: bool, is_running: bool) -> None:

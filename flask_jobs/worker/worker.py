@@ -165,6 +165,7 @@ class Worker:
         if self._activity is Activity.STOPPING and not self.is_busy:
             return
         self._register(stays)
+        self._claimer.bookmarks.are_allowed = stays and self._client.database.kind == "postgresql"
         self._poller.poll(at_once=not (stays or self.is_busy), awaited=self._pool.awaited)
         self._fire_due_slots()
         self._signals.send(signals_for(self._poller.expire_and_promote()))
@@ -258,6 +259,7 @@ class Worker:
         try:
             self._turn(stays)
         except Exception as error:  # The loop's boundary: no fault may end a worker that stays.
+            self._outcomes.look_for_unknown_claims()
             if self.is_busy or (stays and not self.is_stopping):
                 self._errors.report(error)
                 clock.sleep(self._errors.backoff())

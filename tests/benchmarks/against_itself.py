@@ -3,9 +3,9 @@
 from functools import partial
 
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
-from tests.benchmarks.experiments import async_runs, growth, recovery, throughput, web
-from tests.benchmarks.model import Figure, Measure, Row, at_least, under
-from tests.benchmarks.systems import OURS, WITHOUT_STATS
+from tests.benchmarks.experiments import async_runs, growth, recovery, snapshots, throughput, web
+from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
+from tests.benchmarks.systems import OURS, RELEASED, WITHOUT_STATS
 
 SLOWDOWN = 1.3
 SUFFIXES = {SQLITE: "sqlite", POSTGRESQL: "postgres"}
@@ -28,6 +28,45 @@ def _processes():
         "processes",
         {case: partial(experiment, processes=count) for case, count in counts.items()},
         [row(f"PostgreSQL drain, {c}", "runs/s", "rate", c, baseline, at_least(1)) for c in others],
+    )
+
+
+def _beside_last_release(name, label, experiment):
+    return Measure(
+        f"release-{name}",
+        {system: partial(experiment, system=system) for system in (OURS, RELEASED)},
+        [row(label, "runs/s", "rate", OURS, RELEASED, at_least(1))],
+    )
+
+
+def _releases():
+    for kind, suffix in SUFFIXES.items():
+        experiment = partial(throughput.drain, kind=kind, count=50_000)
+        yield _beside_last_release(suffix, f"{kind} drain, beside the last release", experiment)
+    experiment = partial(
+        throughput.drain_spread, kind=POSTGRESQL, count=5_000, over="limited keys", parts=1_000
+    )
+    label = "PostgreSQL drain of a job with `concurrency` and 1,000 keys"
+    yield _beside_last_release("keys", label, experiment)
+
+
+def _old_snapshot():
+    experiment = partial(snapshots.server_time, runs=100_000, singles=200)
+    label = "PostgreSQL's CPU for a single run, once 100,000 have run under an old snapshot"
+    figures = Figure("snapshot", "after"), Figure("snapshot", "before")
+    return Measure(
+        "old-snapshot", {"snapshot": experiment}, [Row(label, "ms", *figures, at_most(3))]
+    )
+
+
+def _upgrade(kind):
+    experiment = partial(growth.upgrade, kind=kind, runs=1_000_000)
+    label = f"{kind}, upgrading 1,000,000 finished runs of the last release"
+    return Measure(
+        f"upgrade-{SUFFIXES[kind]}",
+        {"upgrade": experiment},
+        [Row(label, "s", Figure("upgrade", "seconds"))],
+        by_name_only=True,
     )
 
 
@@ -136,6 +175,9 @@ def _async_runs(kind, count=500):
 MEASURES = [
     *map(_async_runs, SUFFIXES),
     *map(_recovery, SUFFIXES),
+    *_releases(),
+    _old_snapshot(),
+    *map(_upgrade, SUFFIXES),
     _processes(),
     *map(_stats_cost, SUFFIXES),
     _request_cost(),

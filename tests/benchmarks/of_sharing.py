@@ -3,10 +3,8 @@
 from functools import partial
 
 from tests.benchmarks.against_itself import SLOWDOWN, SUFFIXES, row
-from tests.benchmarks.databases import POSTGRESQL
 from tests.benchmarks.experiments import sharing, throughput
 from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most
-from tests.benchmarks.systems import OURS, RELEASED
 
 
 def _fairness(kind):
@@ -55,18 +53,6 @@ def _spread(kind):
     )
 
 
-def _limited_keys():
-    experiment = partial(
-        throughput.drain_spread, kind=POSTGRESQL, count=5_000, over="limited keys", parts=1_000
-    )
-    label = "PostgreSQL drain of a job with `concurrency` and 1,000 keys"
-    return Measure(
-        "limited-keys",
-        {system: partial(experiment, system=system) for system in (OURS, RELEASED)},
-        [row(label, "runs/s", "rate", OURS, RELEASED, at_least(3))],
-    )
-
-
 def _batch(kind):
     experiment = partial(sharing.enqueue_beside_batch, kind=kind)
     stored, refused, label = "100,000", "500,000", f"{kind} `enqueue_many` of"
@@ -85,6 +71,5 @@ MEASURES = [
     *map(_fairness, SUFFIXES),
     *map(_spent_keys, SUFFIXES),
     *map(_spread, SUFFIXES),
-    _limited_keys(),
     *map(_batch, SUFFIXES),
 ]

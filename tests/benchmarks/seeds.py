@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tests.benchmarks.systems import OURS
+
 # These sort before any real id, as those of older runs do.
 _OLDER_ID = "'00' || (1000000000 + n) || substr(id, 13)"
 _GENERATED = {"lane"}
@@ -13,8 +15,8 @@ class Seed(NamedTuple):
     count: int
 
 
-def fill(sample, database, seed):
-    with sample.start_ours(database) as remote:
+def fill(sample, database, seed, system=OURS):
+    with sample.start(system, database) as remote:
         remote.ask("connect")
         if needs_worker := seed.kind in ("history", "workflows", "spent keys"):
             remote.ask("start_work")

@@ -32,7 +32,7 @@ class Checker:
         self._labels = []
         self._runs_of_label = defaultdict(set)
         self._committed, self._rolled_back = set(), set()
-        self._due = {}
+        self._due, self._stored_at = {}, {}
         self._paused = {}
         self._to_cancel = {}
         """For each thread that is in `cancel_all`, the runs that it began with."""
@@ -181,6 +181,7 @@ class Checker:
             self.counts[run.stage] += 1
 
     def _check_new(self, run):
+        self._stored_at[run.id] = self._trial.time()
         if run.slot:
             slot = (run.schedule, run.slot)
             self.require(slot not in self._slots, "a slot makes at most one run", run.id)
@@ -272,7 +273,9 @@ class Checker:
     def _is_ahead(self, other, run):
         if other.finished_at or other.id in self._retried:
             return False
-        is_in_line = other.stage == "ready" or other.event  # An event may be held.
+        # An event may be held. But two calls that overlap have no order.
+        is_earlier_event = other.event and self._stored_at[other.id] < run.enqueued_at
+        is_in_line = other.stage == "ready" or is_earlier_event
         return other.claims or (is_in_line and other.run_at < run.run_at)
 
     def _check_deleted(self, run, move):

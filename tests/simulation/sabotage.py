@@ -4,10 +4,12 @@ from collections import Counter
 from unittest.mock import patch
 
 from flask_jobs.client import commands
+from flask_jobs.execution import children
 from flask_jobs.execution import waits as job_waits
-from flask_jobs.lifecycle import holds, joins, pruning
+from flask_jobs.lifecycle import holds, pruning, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
+from flask_jobs.schedules import held_events
 from flask_jobs.store import claims, key_values, limits, runs, steps
 from tests.simulation.world import Failure
 
@@ -31,29 +33,76 @@ def _returning(target, name, value):
     return lambda: patch.object(target, name, lambda *_, **__: value)
 
 
-FAULTS = {
+def _a_retry_drops_holds(kinds):
+    """Those of the runs that had ended, as `steering.retry` asks about them."""
+    held = holds.held
+
+    def without_them(db, ids):
+        ended = runs.select(db, "id = ANY(:ids) AND finished_at IS NOT NULL", ids=ids)
+        found = [hold for run in ended for hold in holds.of(db, run.id, 100)]
+        holds.remove(db, [hold for hold in found if hold.kind in kinds])
+        return held(db, ids)
+
+    return lambda: patch.object(holds, "held", without_them)
+
+
+def _children_are_only_announced_as_enqueued():
+    after_commit = children.after_commit
+    return patch.object(
+        children,
+        "after_commit",
+        lambda client, new: after_commit(client, new=[run for run in new if not run.finished_at]),
+    )
+
+
+def _a_gather_is_always_counted_again():
+    def last_gather(db, run_id):
+        return max((gather.number for gather in steps.gathers(db, [run_id])), default=None)
+
+    return patch.object(steps, "last_with_effect", last_gather)
+
+
+def _cancelling_in_order(order):
+    return lambda: patch.object(
+        commands, "_in_order", lambda client, command, ids: order(command, ids)
+    )
+
+
+ONCE_REAL = {
+    # With the commit that fixed each.
+    "a retry forgets prerequisites (e9b0ee4)": _a_retry_drops_holds(holds.ON_RUNS),
+    "a paused listener's events are lost (d87ecdd)": _returning(held_events, "is_kept_for", False),
+    "an ordered event overtakes held ones (f753dee)": _returning(holds, "count_blocked_by", 0),
+    "children are discarded before their parent (f60d4da)": lambda: patch.object(
+        pruning, "_IS_GATHERED", "false"
+    ),
+    "a retry changes a gather that was acted on (166b6a2)": _a_gather_is_always_counted_again,
+    "cancel_all goes oldest first (4d39b81)": _cancelling_in_order(
+        lambda command, ids: sorted(ids)
+    ),
+    "cancel_all takes children before their parent (35bfb86)": _cancelling_in_order(
+        lambda command, ids: sorted(ids, reverse=command == "cancel")
+    ),
+    "a wait times out without reading the outbox (5ed2f71)": _returning(
+        job_waits, "_empty_outboxes", None
+    ),
+    "a retry passes a listener's pause (813165f)": _a_retry_drops_holds([holds.Awaited.LISTENER]),
+    "a child born cancelled sends no signal (da6fbe1)": _children_are_only_announced_as_enqueued,
+}
+INVENTED = {
     "an outcome is stored without its claim": _any_claim_stands,
     "a live worker is taken for gone": lambda: patch.object(
         WorkerRecord, "is_live", lambda worker, now: now - worker.seen_at < 0.5
     ),
     "pauses are ignored": _returning(Pauses, "holding", None),
     "running runs are not counted": _returning(limits, "running", Counter()),
-    "an ordered run does not hold its key": _returning(limits, "take_keys", None),
-    "a retry forgets holds": _returning(holds, "held", set()),
-    "children are discarded before their parent": lambda: patch.object(
-        pruning, "_IS_GATHERED", "false"
-    ),
-    "cancel_all goes oldest first": lambda: patch.object(
-        commands, "_in_order", lambda client, command, ids: sorted(ids)
-    ),
-    "cancel_all takes children before their parent": lambda: patch.object(
-        commands, "_in_order", lambda client, command, ids: sorted(ids, reverse=command == "cancel")
-    ),
-    "nothing wakes a waiting run": _returning(joins, "release", []),
+    "an ordered run does not own its key": _returning(limits, "take_keys", None),
+    "a hold is overlooked": _returning(holds, "held", set()),
+    "nothing wakes a waiting run": _returning(waits, "woken", []),
     "stored steps are not read": _returning(steps, "latest", []),
-    "a wait times out without reading the outbox": _returning(job_waits, "_empty_outboxes", None),
     "an outbox row leaves no receipt": _receipts_are_not_kept,
 }
+FAULTS = ONCE_REAL | INVENTED
 """Each returns the patch that makes the fault."""
 
 

@@ -35,7 +35,7 @@ def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
     [
         ("nothing wakes a waiting run", "nothing is stuck"),
         ("stored steps are not read", "a stored step is not repeated"),
-        ("a retry forgets holds", "a run is blocked exactly when it has a hold"),
+        ("a hold is overlooked", "a run is blocked exactly when it has a hold"),
     ],
 )
 def test_a_fault_is_found_and_shown_with_a_short_trace(fault, promise):
