@@ -13,6 +13,9 @@ from flask_jobs.masking import Masker
 from flask_jobs.model.masks import masker_of
 from flask_jobs.model.runs import RunRecord, Stage
 
+_PATIENCE = 2.0
+"""Seconds without progress. A fan-out may be waiting for this very thread's open session."""
+
 
 def after_commit(
     client: Client, changed: Sequence[RunRecord] = (), new: Sequence[RunRecord] = ()
@@ -42,9 +45,14 @@ def finish_fan_outs(client: Client, changed: Sequence[RunRecord]) -> dict[str, s
     """
     database, ids = client.database, [run.id for run in changed]
     stages: dict[str, str] = {}
+    moved_at = clock.monotonic()
     while ids := ids and database.read(fan_outs.owners_among, ids):
         began = clock.monotonic()
-        more = database.write(fan_out_batches.work) or []
+        if (more := database.write(fan_out_batches.work)) is not None:
+            moved_at = clock.monotonic()
+        elif began - moved_at > _PATIENCE:
+            break
+        more = more or []
         after_commit(client, more)
         stages |= {run.id: run.stage for run in more}
         ids += [run.id for run in more]

@@ -35,7 +35,8 @@ def _in_jobs_database(
 ) -> list[Run]:
     def store(db: Transaction) -> Enqueued:
         made = make(db)
-        return Enqueued(made, enqueuing.add(db, made, after, in_session=True))
+        stays_open = client.database.kind != "sqlite"  # There, it keeps all other writers out.
+        return Enqueued(made, enqueuing.add(db, made, after, stays_open=stays_open))
 
     def committed() -> None:
         client.database.wake_workers()

@@ -40,7 +40,7 @@ def promote(db: Transaction, limit: int) -> None:
 
 def promote_needed(db: Transaction, awaited: Sequence[str]) -> None:
     """Like `promote`, for only these runs and those that they wait for."""
-    ids = joins.needed_by(db, awaited, [Stage.LATER.value])
+    ids = joins.needed_by(db, awaited, stages=[Stage.LATER])
     condition = "id = ANY(:ids) AND stage || '' = 'later' AND run_at <= :now"
     db.rows(_PROMOTE.format(condition), ids=ids, now=db.now)
 

@@ -33,21 +33,21 @@ def add(
     new: list[RunRecord],
     after: Sequence[RunRecord] = (),
     *,
-    in_session: bool = False,
+    stays_open: bool = False,
 ) -> list[RunRecord]:
     """Store runs that wait for those in `after`, and return them as stored.
 
     A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
-    `in_session` says that the transaction is the app's. Such a run then waits for its commit.
+    `stays_open` says that the transaction is the app's, and that workers go on beside it.
     """
     # Only the run of an event comes here blocked.
     held = [
         Hold(r.id, Awaited.LISTENER.value, r.schedule or "") for r in new if r.stage == "blocked"
     ]
     if after:
-        new, held = Prerequisites(db, after, in_session=in_session).hold(new, after)
+        new, held = Prerequisites(db, after, stays_open=stays_open).hold(new, after)
     if any(run.name or run.fingerprint for run in new):
-        stored = [_add_unless_taken(db, run, in_session) for run in new]
+        stored = [_add_unless_taken(db, run, stays_open) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
         ids = {run.id for run in new}
         held = [hold for hold in held if hold.run in ids]
@@ -66,20 +66,32 @@ def complete(db: Transaction, inserted: list[RunRecord], held: list[Hold]) -> No
     db.wake_workers()
 
 
-def _add_unless_taken(db: Transaction, run: RunRecord, in_session: bool) -> RunRecord:
+def _add_unless_taken(db: Transaction, run: RunRecord, stays_open: bool) -> RunRecord:
     # Another process may take or let go between the look and the insert: then look again.
     while True:
-        if run.option("debounce"):
-            duplicate = _debounce(db, run)
-        elif run.option("expires"):
-            if duplicate := runs.duplicate_of(db, run, "FOR NO KEY UPDATE"):
-                db.update("runs", ("id", "start_by"), [(duplicate.id, run.start_by)])
-        else:
-            duplicate = runs.duplicate_of(db, run, "FOR SHARE" if in_session else "")
+        duplicate = _merge(db, run, stays_open) if run.fingerprint else None
         if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):
             return run
+
+
+def _merge(db: Transaction, run: RunRecord, stays_open: bool) -> RunRecord | None:
+    """The same call, if it is waiting. It then cannot start until this transaction ends."""
+    if stays_open:
+        db.rows("SAVEPOINT before_merging")
+    if run.option("debounce"):
+        duplicate = _debounce(db, run)
+    elif run.option("expires"):
+        if duplicate := runs.duplicate_of(db, run, "FOR NO KEY UPDATE"):
+            db.update("runs", ("id", "start_by"), [(duplicate.id, run.start_by)])
+    else:
+        duplicate = runs.duplicate_of(db, run, "FOR SHARE" if stays_open else "")
+    if stays_open:
+        if not duplicate:  # PostgreSQL keeps the lock on one that has started meanwhile.
+            db.rows("ROLLBACK TO SAVEPOINT before_merging")
+        db.rows("RELEASE SAVEPOINT before_merging")
+    return duplicate
 
 
 def _debounce(db: Transaction, run: RunRecord) -> RunRecord | None:

@@ -53,14 +53,17 @@ def _next_batch(db: Transaction, fan_out: FanOut) -> _Batch | None:
 
 
 def _settle_followers(db: Transaction, fan_out: FanOut) -> _Batch | None:
-    stage = runs.try_to_lock_stage(db, fan_out.run)
+    stage = runs.try_to_lock_stages(db, [fan_out.run]).get(fan_out.run)
     if stage is None and runs.get(db, fan_out.run):
         return None
     if stage not in ENDED_STAGES:  # It has yet to end, or was retried. Its followers go on waiting.
         return [], []
-    found = holds.naming(db, ON_RUNS, [fan_out.run], fan_outs.BATCH, fan_out.done_up_to)
+    between = fan_out.done_up_to, fan_out.last
+    found = holds.naming(db, ON_RUNS, [fan_out.run], fan_outs.BATCH, between)
+    if (ids := [hold.run for hold in found]) and not runs.lock_briefly(db, ids):
+        return None
     settled = joins.settle(db, found, {fan_out.run: str(stage)})
-    return [hold.run for hold in found], changes.apply(db, settled)
+    return ids, changes.apply(db, settled)
 
 
 def _finish(db: Transaction, fan_out: FanOut) -> list[RunRecord]:

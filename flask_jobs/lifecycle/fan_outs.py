@@ -4,10 +4,11 @@ The row is stored with the change. Whoever made it, or any worker, then works th
 short batches: see `fan_out_batches`.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from flask_jobs.model.runs import new_id
+from flask_jobs.model.runs import LAST_ID, new_id
 from flask_jobs.store.transaction import Transaction
 
 BATCH = 20
@@ -29,6 +30,8 @@ class FanOut(NamedTuple):
     step: int
     """The gather whose children it is about."""
     done_up_to: str
+    last: str
+    """These two are ids. It goes through the runs after the first, and up to the second."""
     added_at: float
     moved_at: float
 
@@ -36,8 +39,12 @@ class FanOut(NamedTuple):
 _IS_THIS_ONE = "run = :run AND id = :id"
 
 
-def add(db: Transaction, run_ids: list[str], action: Action, step: int = 0) -> None:
-    rows = [FanOut(new_id(), run_id, action.value, step, "", db.now, db.now) for run_id in run_ids]
+def add(
+    db: Transaction, run_ids: list[str], action: Action, step: int = 0, among: Sequence[str] = ()
+) -> None:
+    """With `among`, it is only about the range of those ids."""
+    bounds = (min(among)[:-1], max(among)) if among else ("", LAST_ID)
+    rows = [FanOut(new_id(), run, action.value, step, *bounds, db.now, db.now) for run in run_ids]
     if rows:
         db.insert("fan_outs", FanOut._fields, rows)
         db.wake_workers()

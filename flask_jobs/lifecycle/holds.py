@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from flask_jobs.model.runs import LAST_ID
 from flask_jobs.store.transaction import Transaction
 
 
@@ -67,16 +68,21 @@ def of(db: Transaction, run_id: str, limit: int) -> list[Hold]:
 
 
 def naming(
-    db: Transaction, kinds: Collection[str], refs: list[str], limit: int, after: str = ""
+    db: Transaction,
+    kinds: Collection[str],
+    refs: list[str],
+    limit: int,
+    between: tuple[str, str] = ("", LAST_ID),
 ) -> list[Hold]:
-    """The holds that wait for any of these, on runs with an id above `after`."""
+    """The holds that wait for any of these, on the runs after one id and up to another."""
     rows = db.rows(
         """SELECT run, kind, ref FROM flask_jobs.holds
-        WHERE ref = ANY(:refs) AND run > :after AND kind || '' = ANY(:kinds)
+        WHERE ref = ANY(:refs) AND run > :after AND run <= :last AND kind || '' = ANY(:kinds)
         ORDER BY ref, run LIMIT :limit""",
         kinds=list(kinds),
         refs=refs,
-        after=after,
+        after=between[0],
+        last=between[1],
         limit=limit,
     )
     return list(map(Hold._make, rows))

@@ -3,8 +3,8 @@
 Each has a hold for every run that it waits for, and the end of that run settles the hold. On
 PostgreSQL an end must not slip between the look at a run and the commit of the hold on it:
 
-- A follower's enqueue locks its prerequisites. The app's own transaction may stay open for long, so
-  it only keeps them from being deleted, and leaves a fan-out that looks at them after the commit.
+- A follower's enqueue keeps its prerequisites from ending until it commits. Where that would have a
+  worker wait for the app, it leaves a fan-out instead, which looks at them after the commit.
 - A parent is locked while it gets its holds, and whoever ends a child first locks the parent.
 """
 
@@ -28,22 +28,20 @@ class Prerequisites:
     """The runs that new ones are to start `after`, as they stand."""
 
     def __init__(
-        self, db: Transaction, given: Sequence[RunRecord], *, in_session: bool = False
+        self, db: Transaction, given: Sequence[RunRecord], *, stays_open: bool = False
     ) -> None:
-        self._now = db.now
+        self._db = db
         stored = runs.with_stored_ids(db, given)
         self._ids = {run.id: same.id for run, same in zip(given, stored, strict=True)}
-        lock = "FOR KEY SHARE" if in_session else "FOR SHARE"
-        statement = f"SELECT id, stage FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id {lock}"
-        found = db.rows(statement, ids=list(self._ids.values())) if given else []
-        self._stages: dict[str, str] = dict(found)
+        ids = list(self._ids.values())
+        self._steady = {} if stays_open else runs.try_to_lock_stages(db, ids)
+        """The stages of those that cannot change before this transaction commits."""
+        others = runs.keep_from_deletion(db, [i for i in ids if i not in self._steady])
+        self._stages = self._steady | others
         for run in stored:
             if run.id not in self._stages and run.finished_at is None:
                 raise NotFound(f"Run {run.id}, given in after=, is not in the jobs database.")
             self._stages.setdefault(run.id, run.stage)
-        if in_session:
-            may_change = [i for i, stage in self._stages.items() if stage != Stage.SUCCEEDED]
-            fan_outs.add(db, may_change, Action.SETTLE_FOLLOWERS)
 
     def hold(
         self, new: list[RunRecord], after: Sequence[RunRecord]
@@ -58,7 +56,9 @@ class Prerequisites:
         lost = next((i for i in unmet if stages[i] in ENDED_STAGES), None)
         event = _cancel_for(lost, stages[lost]) if lost else Block()
         held = [Hold(run.id, kind.value, run_id) for run in new for run_id in unmet]
-        return [decide(run, event, self._now) for run in new], held
+        unsteady = [run_id for run_id in unmet if run_id not in self._steady]
+        fan_outs.add(self._db, unsteady, Action.SETTLE_FOLLOWERS, among=[run.id for run in new])
+        return [decide(run, event, self._db.now) for run in new], held
 
 
 def after_ending(db: Transaction, ended: list[RunRecord], most: int) -> list[Change]:
@@ -82,8 +82,9 @@ def settle(db: Transaction, found: Sequence[Hold], stages: dict[str, str]) -> li
     A hold is removed only once it is met, so a pair that is retried keeps its order.
     """
     locked = runs.lock_briefly(db, list({hold.run for hold in found}))
-    if put_off := {hold.ref for hold in found if hold.run not in locked}:
-        fan_outs.add(db, sorted(put_off), Action.SETTLE_FOLLOWERS)
+    for hold in found:
+        if hold.run not in locked:
+            fan_outs.add(db, [hold.ref], Action.SETTLE_FOLLOWERS, among=[hold.run])
     found = [hold for hold in found if hold.run in locked]
     lost = {hold.run: hold.ref for hold in found if not _is_met(hold.kind, stages[hold.ref])}
     freed = release(db, [hold for hold in found if _is_met(hold.kind, stages[hold.ref])])
@@ -96,12 +97,13 @@ def release(db: Transaction, met: Sequence[Hold], *, keeps_place: bool = False) 
     holds.remove(db, met)
     ids = {hold.run for hold in met}
     free = ids - holds.held(db, list(ids))
-    return [
-        (run, Unblock(keeps_place))
-        for run in (runs.lock(db, list(free)) if free else ())
+    unblocked: list[Change] = []
+    for run in runs.lock(db, list(free)) if free else ():
         # A child that was retried meanwhile holds its parent again.
-        if not (run.is_waiting and waits.begin(db, run.id, run.at_step or 0))
-    ]
+        waits_on = run.is_waiting and waits.begin(db, run.id, run.at_step or 0)
+        if not waits_on:
+            unblocked.append((run, Unblock(keeps_place)))
+    return unblocked
 
 
 def prerequisites_of(db: Transaction, run: RunRecord, limit: int) -> list[str]:
@@ -119,14 +121,25 @@ def deleted_prerequisites(db: Transaction, ids: list[str]) -> dict[str, str]:
 
 
 def needed_by(
-    db: Transaction, awaited: Sequence[str], stages: Sequence[str] = (Stage.READY.value,)
+    db: Transaction,
+    awaited: Sequence[str],
+    *,
+    stages: Sequence[str] = (),
+    lanes: Sequence[str] = (),
 ) -> list[str]:
-    """These runs, and some at these stages that they wait for, with the runs in between."""
-    statement = """SELECT ref FROM flask_jobs.holds JOIN flask_jobs.runs AS needed ON id = ref
-        WHERE run = ANY(:ids) AND kind || '' = ANY(:kinds) AND (stage || '' = ANY(:stages)
-            OR EXISTS (SELECT 1 FROM flask_jobs.holds WHERE run = needed.id AND kind = ANY(:kinds)))
+    """These runs, some that they wait for at these stages or in these lanes, and those between."""
+    # CROSS JOIN and the inner order hold SQLite to the indexes, whatever ANALYZE has told it.
+    statement = """SELECT ref FROM flask_jobs.holds CROSS JOIN flask_jobs.runs AS needed
+        WHERE id = ref AND run = ANY(:ids) AND kind || '' = ANY(:kinds)
+        AND (stage || '' = ANY(:stages) OR lane || '' = ANY(:lanes) OR (SELECT kind
+            FROM flask_jobs.holds WHERE run = needed.id ORDER BY kind, ref LIMIT 1) = ANY(:kinds))
         LIMIT :limit"""
-    values = {"kinds": list(ON_RUNS), "stages": list(stages), "limit": _NEEDED_PER_LEVEL}
+    values = {
+        "kinds": [*ON_RUNS],
+        "stages": [*stages],
+        "lanes": [*lanes],
+        "limit": _NEEDED_PER_LEVEL,
+    }
     found: dict[str, None] = {}
     level = list(awaited)
     while level and len(found) < _MOST_NEEDED:

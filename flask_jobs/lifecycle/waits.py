@@ -10,7 +10,7 @@ from flask_jobs.lifecycle import fan_outs, holds
 from flask_jobs.lifecycle.events import Change, WaitOver
 from flask_jobs.lifecycle.holds import Awaited, Hold
 from flask_jobs.model import codec
-from flask_jobs.model.steps import Kind, Notification, StepRecord, StepState
+from flask_jobs.model.steps import Endings, Kind, Notification, StepRecord, StepState
 from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
@@ -53,8 +53,11 @@ def woken(db: Transaction, run_id: str) -> list[Change]:
 
 def finish_gather(db: Transaction, step: StepRecord) -> StepRecord:
     """Store the counts of a gather whose children have all ended. Another stays as it is."""
-    if step.finished_at is None and not _holds_of_gather(db, step):
-        counts = codec.encode(list(steps.endings(db, step)), "the counts")
+    if step.finished_at is not None or fan_outs.retries_of(db, step.run):
+        return step
+    stages = runs.stages_of_children(db, step.run, step.number)
+    if sum(endings := Endings.of(stages)) == stages.total():
+        counts = codec.encode(list(endings), "the counts")
         step = step.finished(StepState.SUCCEEDED, db.now, counts)
         steps.save(db, step)
     return step

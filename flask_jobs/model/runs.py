@@ -256,6 +256,8 @@ class _Ids:
 
 
 new_id = _Ids()
+LAST_ID = "~"
+"""Sorts after every id."""
 
 
 @overload

@@ -1,7 +1,8 @@
 """The records of a run's steps and notifications. Times are seconds since the epoch."""
 
+from collections import Counter
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 SNOOZED = 0
 """The `at_step` of a run that has raised `Snooze`. Steps count from 1."""
@@ -53,6 +54,10 @@ class Endings(NamedTuple):
     succeeded: int
     failed: int
     cancelled: int
+
+    @classmethod
+    def of(cls, stages: Counter[str]) -> Self:
+        return cls(stages["succeeded"], stages["failed"], stages["cancelled"] + stages["skipped"])
 
 
 class Notification(NamedTuple):

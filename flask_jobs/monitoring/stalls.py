@@ -153,7 +153,7 @@ def _run_moved_at(db: Transaction, run: RunRecord) -> float:
 
     One that only waits for a thread, or for a time that it has chosen, counts as moving.
     """
-    needed = joins.needed_by(db, [run.id], [Stage.READY, Stage.LATER, Stage.RUNNING])
+    needed = joins.needed_by(db, [run.id], stages=[Stage.READY, Stage.LATER, Stage.RUNNING])
     for other in runs.select(db, "id = ANY(:ids)", ids=needed):
         step = steps.get(db, other.id, other.at_step) if other.at_step else None
         awaits_answer = step and step.kind == Kind.WAIT_FOR

@@ -4,7 +4,6 @@ The index is entered lane by lane, so a backlog that this worker cannot take, ho
 it one step.
 """
 
-import sys
 from collections.abc import Mapping
 
 from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
@@ -21,19 +20,19 @@ _AS_LANES = """SELECT lane, job, queue, shape, id, key, run_at, crashes, priorit
     FROM flask_jobs.runs"""
 _LANES = f"""
 WITH RECURSIVE firsts (id) AS (
-    SELECT {_FIRST("lane IS NOT NULL")}
+    SELECT {_FIRST("lane > :after")}
     UNION ALL
     SELECT {_FIRST("lane > run.lane")} FROM firsts JOIN flask_jobs.runs AS run ON run.id = firsts.id
 )
 {_AS_LANES} WHERE id IN (SELECT id FROM firsts)"""
 
-# Lanes between the given ones are found as above. Each given one is entered around its dead part.
+# Each given lane is entered around its dead part. The lanes before it are found as above.
 _LANES_FROM = f"""
-WITH RECURSIVE given (name, at_priority, since, until) AS (
+WITH RECURSIVE given (name, at_priority, since, previous) AS (
     SELECT * FROM unnest(CAST(:names AS text[]), CAST(:priorities AS integer[]),
-        CAST(:times AS float8[]), CAST(:following AS text[]))
+        CAST(:times AS float8[]), CAST(:previous AS text[]))
 ), others (id, until) AS (
-    SELECT {_FIRST("lane > given.name AND lane < until")}, until FROM given
+    SELECT {_FIRST("lane > previous AND lane < given.name")}, given.name FROM given
     UNION ALL
     SELECT {_FIRST("lane > run.lane AND lane < until")}, until
     FROM others JOIN flask_jobs.runs AS run ON run.id = others.id
@@ -66,21 +65,21 @@ WITH RECURSIVE firsts (key, id) AS (
 SELECT key, id FROM firsts LIMIT :limit"""
 
 
-def lanes(db: Transaction) -> list[Lane]:
-    return [Lane._make(row) for row in db.rows(_LANES)]
+def lanes(db: Transaction, after: str = "") -> list[Lane]:
+    return [Lane._make(row) for row in db.rows(_LANES, after=after)]
 
 
 def lanes_from(db: Transaction, places: Mapping[str, tuple[int, float]]) -> list[Lane]:
     """On PostgreSQL: `lanes`, passing over the runs of these lanes and priorities before a time."""
-    names, found = ["", *sorted(places)], {"": (0, 0.0), **places}
+    names = ["", *sorted(places)]
     rows = db.rows(
         _LANES_FROM,
-        names=names,
-        priorities=[found[name][0] for name in names],
-        times=[found[name][1] for name in names],
-        following=[*names[1:], chr(sys.maxunicode)],
+        names=names[1:],
+        priorities=[places[name][0] for name in names[1:]],
+        times=[places[name][1] for name in names[1:]],
+        previous=names[:-1],
     )
-    return [Lane._make(row) for row in rows]
+    return [*map(Lane._make, rows), *lanes(db, after=names[-1])]
 
 
 def to_come(db: Transaction) -> list[tuple[Lane, int]]:

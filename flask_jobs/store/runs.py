@@ -1,5 +1,6 @@
 """Reading runs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,11 +63,14 @@ def lock_briefly(db: Transaction, ids: list[str]) -> set[str]:
     return set(locked)
 
 
-def try_to_lock_stage(db: Transaction, run_id: str) -> str | None:
-    """The stage of a run, which then stays. None if another transaction is changing the run."""
-    statement = "SELECT stage FROM flask_jobs.runs WHERE id = :id FOR SHARE SKIP LOCKED"
-    stage: str | None = db.value(statement, id=run_id)
-    return stage
+def try_to_lock_stages(db: Transaction, ids: list[str]) -> dict[str, str]:
+    """The stages of these runs, which then stay. Those that others are changing are left out."""
+    return _stages(db, ids, "FOR SHARE SKIP LOCKED")
+
+
+def keep_from_deletion(db: Transaction, ids: list[str]) -> dict[str, str]:
+    """The stages of these runs, which others may go on changing."""
+    return _stages(db, ids, "FOR KEY SHARE")
 
 
 def children(db: Transaction, parent: str, step: int, after: str, limit: int) -> list[str]:
@@ -85,6 +89,12 @@ def unfinished_children(db: Transaction, parent: str, step: int) -> list[str]:
     statement = """SELECT id FROM flask_jobs.runs
         WHERE parent_step = :step AND parent = :parent AND finished_at IS NULL"""
     return db.column(statement, parent=parent, step=step)
+
+
+def stages_of_children(db: Transaction, parent: str, step: int) -> Counter[str]:
+    statement = """SELECT stage, count(*) FROM flask_jobs.runs
+        WHERE parent_step = :step AND parent = :parent GROUP BY stage"""
+    return Counter(dict(db.rows(statement, parent=parent, step=step)))
 
 
 def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:
@@ -171,6 +181,11 @@ def messages(db: Transaction, run_id: str, number: int, limit: int) -> list[Mess
         limit=limit,
     )
     return [MessageRecord._make(row) for row in rows]
+
+
+def _stages(db: Transaction, ids: list[str], lock: str) -> dict[str, str]:
+    statement = f"SELECT id, stage FROM flask_jobs.runs WHERE id = ANY(:ids) {lock}"
+    return dict(db.rows(statement, ids=ids)) if ids else {}
 
 
 def _merged(given_id: str) -> str:

@@ -10,14 +10,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from flask_jobs.model.options import DEFAULT_QUEUE
-from flask_jobs.model.runs import RunRecord, RunSummary, Stage, seconds_at
+from flask_jobs.model.runs import LAST_ID, RunRecord, RunSummary, Stage, seconds_at
 from flask_jobs.store.runs import select
 from flask_jobs.store.transaction import Transaction, text_pattern
 
 STRETCH = 2000
 """Index entries that one scan passes over, for each value of the filter that leads it."""
 
-_TOP = "~"
 _EXACT = ("failure", "name", "parent", "key", "schedule", "category", "queue")
 _ADMITS_INDEX = {"queue": "queue <> 'default'", "failure": "stage = 'failed'"}
 _LABELS = " || ' ' || ".join(
@@ -53,7 +52,7 @@ class RunFilter:
 
 def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str | None]:
     """The ids of matching runs, newest first, and the next `before` if there may be more."""
-    before = where.before or _TOP
+    before = where.before or LAST_ID
     wanted = _wanted(where)
     further, parameters = _further(db, replace(where, before=None))
     indexed = [c for c, values in wanted.items() if (c, values) != ("queue", [DEFAULT_QUEUE])]
@@ -99,7 +98,7 @@ def lock_matching(db: Transaction, where: RunFilter, ids: list[str]) -> list[str
 
 def starting_with(db: Transaction, prefix: str, limit: int) -> list[RunRecord]:
     condition = "id >= :prefix AND id < :beyond ORDER BY id LIMIT :limit"
-    return select(db, condition, prefix=prefix, beyond=prefix + _TOP, limit=limit)
+    return select(db, condition, prefix=prefix, beyond=prefix + LAST_ID, limit=limit)
 
 
 def in_full(db: Transaction, ids: list[str]) -> list[RunRecord]:

@@ -1,12 +1,12 @@
 """The steps of runs, and their unread notifications. Whoever writes holds the run's lock."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Endings, Notification, StepRecord
+from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 NOT_LOADED = ""
@@ -70,12 +70,10 @@ def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
 
 def endings(db: Transaction, gather: StepRecord) -> Endings:
     """Of its children as they are now or, once some are pruned, as the job was told."""
-    statement = """SELECT stage, count(*) FROM flask_jobs.runs
-        WHERE parent_step = :number AND parent = :run GROUP BY stage"""
-    found = Counter[str](dict(db.rows(statement, run=gather.run, number=gather.number)))
+    found = runs.stages_of_children(db, gather.run, gather.number)
     if gather.result and found.total() < gather.children:
         return Endings(*codec.decode(gather.result))
-    return Endings(found["succeeded"], found["failed"], found["cancelled"] + found["skipped"])
+    return Endings.of(found)
 
 
 def delete(db: Transaction, run_id: str, number: int) -> None:

@@ -103,7 +103,8 @@ class Transaction(ABC):
         """Keep everyone else from the tables, and let statements take as long as they need."""
 
     @abstractmethod
-    def rename_table(self, table: str, name: str) -> None: ...
+    def rename_table(self, table: str, name: str) -> None:
+        """Make way for a new table of the same name."""
 
     @abstractmethod
     def copy_grants(self, source: str, table: str) -> None:

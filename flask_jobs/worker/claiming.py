@@ -71,7 +71,8 @@ class Claimer:
         backlogs = self._backlogs(db)
         if self._only_run:
             awaited = [run_id for capacity in capacities for run_id in capacity.awaited]
-            return self._take_first(db, backlogs, [self._only_run, *joins.needed_by(db, awaited)])
+            needed = joins.needed_by(db, awaited, lanes=_lanes_of(backlogs))
+            return self._take_first(db, backlogs, [self._only_run, *needed])
         suspect = self._suspect(db, list(filter(self._is_own, backlogs)), capacities)
         if suspect and (capacities[0].is_idle or clock.monotonic() >= self._holding_until):
             self._holding_until = math.inf
@@ -125,12 +126,13 @@ class Claimer:
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
     ) -> list[RunRecord]:
         """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
-        if taken := self._take_first(db, backlogs, joins.needed_by(db, capacity.awaited)):
-            return taken
+        if capacity.awaited:
+            needed = joins.needed_by(db, capacity.awaited, lanes=_lanes_of(backlogs))
+            if taken := self._take_first(db, backlogs, needed):
+                return taken
         if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
             return []
-        slots = lanes.ready_slots(db, [lane.lane for b in backlogs for lane in b.lanes])
-        return self._take_first(db, backlogs, slots)
+        return self._take_first(db, backlogs, lanes.ready_slots(db, _lanes_of(backlogs)))
 
     def _take_in_turn(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
@@ -207,6 +209,10 @@ class Claimer:
         )
         by_id = {run.id: run for run in taken}
         return [by_id[run_id] for run_id in ids]
+
+
+def _lanes_of(backlogs: list[Backlog]) -> list[str]:
+    return [lane.lane for backlog in backlogs for lane in backlog.lanes]
 
 
 def _first_startable(

@@ -1,12 +1,20 @@
 """On PostgreSQL, a worker never waits for a transaction that the app keeps open."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flask_jobs import Fail
-from flask_jobs.lifecycle import fan_out_batches, pruning
+from flask_jobs.client import after_commit
+from flask_jobs.lifecycle import attempts, due_runs, fan_out_batches, pruning
+from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.store import database
+from flask_jobs.worker.capacity import Capacity
+from flask_jobs.worker.claiming import Claimer
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -72,3 +80,63 @@ def test_a_prerequisite_that_a_session_is_debouncing_is_looked_at_later(shop, se
     assert write(fan_out_batches.work) is None
     session.commit()
     assert (write(fan_out_batches.work), write(fan_out_batches.work)) == ([], None)
+
+
+@pytest.mark.parametrize("options", [{}, {"expires": "1h"}, {"debounce": 1e-6}])
+def test_a_call_that_just_misses_its_duplicate_leaves_it_unlocked(
+    shop, session, work, postgres, options
+):
+    client, merging = shop.extensions["jobs"], work.using(unique=True, **options)
+    first = merging.enqueue()
+    client.database.write(due_runs.expire_and_promote)
+    session.execute(sa.text("SET LOCAL lock_timeout = 0"))
+    enqueue = copy_context().run, merging.using(session=session).enqueue
+
+    def claim_while_it_waits(db):
+        claimed = Claimer(client, "a worker").claim(db, Capacity(1))
+        second = pool.submit(*enqueue)
+        wait_until(lambda: postgres.execute("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        return claimed, second
+
+    with ThreadPoolExecutor(1) as pool:
+        [claimed], second = client.database.write(claim_while_it_waits)
+        assert second.result(30) != first
+    client.database.write(attempts.store_outcomes, [Outcome(claimed, Ending.SUCCEEDED)])
+    assert first.refresh().state == "succeeded"
+
+
+def test_a_cancel_does_not_wait_for_its_own_session(shop, session, work, drain, monkeypatch):
+    monkeypatch.setattr(after_commit, "_PATIENCE", 0.05)
+    first = work.enqueue()
+    merging = work.using(after=first, unique=True)
+    follower, other = merging.enqueue(), work.using(after=first).enqueue()
+    merging.using(session=session).enqueue()
+    assert first.cancel()
+    assert (follower.refresh().state, other.refresh().state) == ("queued", "cancelled")
+    count = "SELECT count(*) FROM flask_jobs.fan_outs"
+    assert shop.extensions["jobs"].database.read(lambda db: db.value(count)) == 1
+    session.commit()
+    drain()
+    assert follower.refresh().state == "cancelled"
+
+
+def test_a_new_follower_leaves_alone_one_that_awaits_a_retry(session, work, drain):
+    retried = work.using(after=(first := work.enqueue(False))).enqueue()
+    drain()
+    assert retried.retry()
+    new = work.using(after=first, session=session).enqueue()
+    session.commit()
+    drain()
+    assert (retried.refresh().state, new.refresh().state) == ("queued", "cancelled")
+
+
+def test_a_follower_does_not_wait_for_a_session_that_debounces_its_prerequisite(
+    session, work, drain
+):
+    first = work.using(debounce="1h").enqueue()
+    work.using(debounce="1h", session=session).enqueue()
+    follower = work.using(after=first).enqueue()
+    session.commit()
+    first.retry()
+    drain()
+    assert follower.refresh().state == "succeeded"

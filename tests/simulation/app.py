@@ -123,6 +123,8 @@ def make_release(number):
             gathered.results()
         _step("last")
         _work()
+        if gathered.failed:
+            raise Fail("Not all went well.")
 
     @job("waiter")
     def waiter(*, label, needs=(), awaited=None):

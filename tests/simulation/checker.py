@@ -8,7 +8,7 @@ from tests.simulation import app, snapshot
 from tests.simulation.snapshot import Snapshot, keywords
 
 ENDED = ("succeeded", "failed", "cancelled", "skipped")
-_RETRIES = ("retry", "retry_all")
+_RETRIES = ("retry", "retry_all", "retry_batch")
 _DISCARDS = ("discard", "discard_all")
 
 
@@ -182,6 +182,10 @@ class Checker:
 
     def _check_new(self, run):
         self._stored_at[run.id] = self._trial.time()
+        if run.job == "ledger" and run.stage == "ready":
+            held = [r for r in self.unfinished() if r.job == run.job and r.stage == "blocked"]
+            passed = [other.id for other in held if self._is_ahead(other, run)]
+            self.require(not passed, "an ordered event waits behind held ones", run.id, *passed)
         if run.slot:
             slot = (run.schedule, run.slot)
             self.require(slot not in self._slots, "a slot makes at most one run", run.id)

@@ -21,7 +21,7 @@ from tests.simulation.users import MOVES, REACTIONS, User
 _MOVES_IN_A_TRIAL = 25
 _TIME_TO_SETTLE = 120
 _SUDDEN_FAULTS = ("kill", "freeze", "stop", "deploy", "outage")
-_FAULTS = (*_SUDDEN_FAULTS, "failed commits", "kills at commits")
+_FAULTS = (*_SUDDEN_FAULTS, "failed commits", "kills at commits", "hiccups")
 
 
 class Plan(NamedTuple):
@@ -96,7 +96,8 @@ class Trial:
     def transact(self, commit, writes):
         """Around each transaction others may run, and the process or the database may fail."""
         scheduler, thread = self.scheduler, self.scheduler.current()
-        scheduler.sleep()
+        is_slow = "hiccups" in self.plan.faults and self.random.random() < 0.1
+        scheduler.sleep(0.1 if is_slow and not self.is_settling else 0)
         self._maybe_fail("before a commit" if writes else "in a read")
         result = commit()
         if writes:
@@ -104,6 +105,11 @@ class Trial:
             self._maybe_fail("after a commit")
         scheduler.sleep()
         return result
+
+    def start_move(self, move, focus=()):
+        web = self.random.choice(self._live("web"))
+        user = User(self, self._world.releases[web.release], web.client, focus)
+        self.scheduler.start(web, lambda: user.make(move), move)
 
     def after_the_apps_commit(self):
         """Its runs are in the outbox, and its process has yet to move them."""
@@ -118,7 +124,7 @@ class Trial:
         if changed and may_react and self.random.random() < self.plan.reactions:
             self._reactions_left -= 1
             run = self.random.choice(changed)
-            self._start_move(self.choose(moves), [run.id, *snapshot.relatives(run)])
+            self.start_move(self.choose(moves), [run.id, *snapshot.relatives(run)])
 
     def _maybe_fail(self, when):
         if self.scheduler.now < self._down_until:
@@ -145,7 +151,7 @@ class Trial:
         faults = [fault for fault in plan.faults if fault in _SUDDEN_FAULTS]
         for move in random.choices(plan.moves, weights, k=_MOVES_IN_A_TRIAL):
             self._replace_the_dead()
-            self._start_move(move)
+            self.start_move(move)
             self._wait(random.expovariate(_MOVES_IN_A_TRIAL / plan.seconds))
             if faults and self._live() and random.random() < 0.1:
                 getattr(self, f"_{random.choice(faults)}")(random.choice(self._live()))
@@ -210,11 +216,6 @@ class Trial:
         self.scheduler.start(web, operate, "settle")
         while self._is_busy(web):
             self._wait(0.01)
-
-    def _start_move(self, move, focus=()):
-        web = self.random.choice(self._live("web"))
-        user = User(self, self._world.releases[web.release], web.client, focus)
-        self.scheduler.start(web, lambda: user.make(move), move)
 
     def _replace_the_dead(self):
         if not [web for web in self._live("web") if web.release == self._release]:

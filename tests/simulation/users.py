@@ -23,6 +23,7 @@ MOVES = {
     "discard": 1,
     "cancel_all": 0.7,
     "retry_all": 0.7,
+    "retry_batch": 2,
     "discard_all": 0.3,
     "pause": 2,
     "run_now": 0.5,
@@ -32,6 +33,7 @@ MOVES = {
 REACTIONS = (
     "cancel",
     "retry",
+    "retry_batch",
     "discard",
     "notify",
     "end_wait",
@@ -90,9 +92,9 @@ class User:
             is_strict=self._sometimes(0.7),
         )
 
-    def emit(self):
+    def emit(self, event=None):
         label = self._checker.new_label()
-        self._jobs.emit(self._trial.choose(["paid", "booked", "booked"]), label=label)
+        self._jobs.emit(event or self._trial.choose(["paid", "booked", "booked"]), label=label)
         self._checker.acknowledged(label)
 
     def order(self):
@@ -134,6 +136,14 @@ class User:
         if run := self._pick(lambda run: run.stage in ("failed", "cancelled", "skipped", "later")):
             run.retry()
 
+    def retry_batch(self):
+        """As the manual has it: the children, and then their parent."""
+        if run := self._pick(
+            lambda run: run.job == "batch" and run.stage in ("failed", "cancelled")
+        ):
+            self._jobs.runs.retry_all(parent=run)
+            run.retry()
+
     def discard(self):
         if run := self._pick(lambda run: run.finished_at):
             run.discard()
@@ -160,7 +170,11 @@ class User:
         self._trial.pausing.add(scope)
         owner.pause(*name)
         with self._checker.paused(scope):
+            for _ in range(3 if scope == "ledger" else 0):  # More than are released at a time.
+                self.emit("booked")
             self._trial.scheduler.sleep(self._trial.choose([0.05, 0.5, 3]))
+        for _ in range(3 if scope == "ledger" else 0):  # And more come while those are released.
+            self._trial.start_move("emit")
         owner.resume(*name)
         self._trial.pausing.remove(scope)
 

@@ -178,3 +178,15 @@ def test_a_run_whose_columns_do_not_fit_its_stage_cannot_be_stored(jobs, shop, c
         shop.extensions["jobs"].database.write(
             lambda db: db.rows(f"UPDATE flask_jobs.runs SET {change}")
         )
+
+
+def test_a_view_of_the_apps_stays_or_is_named(connect, monkeypatch):
+    database = connect()
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "MIGRATIONS", MIGRATIONS[:2])
+        database.write(lambda db: db.rows("CREATE VIEW report AS SELECT job FROM flask_jobs.runs"))
+    if database.kind == "sqlite":
+        assert connect().read(lambda db: db.rows("SELECT job FROM report")) == []
+    else:
+        with pytest.raises(DatabaseError, match="the view report"):
+            connect().prepare()

@@ -512,7 +512,9 @@ def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, dr
 
     @jobs.job
     def both():
-        current_run.gather("all", [listen.prepare(), listen.prepare(), listen.prepare()])
+        current_run.gather(
+            "all", [listen.using(host="elsewhere").prepare(), listen.prepare(), listen.prepare()]
+        )
 
     parent = both.enqueue()
     drain()

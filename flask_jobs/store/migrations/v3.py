@@ -289,6 +289,9 @@ def _fill(db: Transaction) -> None:
         for statement in _WITHOUT_CUT_OFF_GATHERS:
             db.rows(statement)
     db.rows("DELETE FROM flask_jobs.fan_outs WHERE action IN ('start children', 'delete children')")
+    db.rows(
+        """ALTER TABLE flask_jobs.fan_outs ADD COLUMN last text COLLATE "C" NOT NULL DEFAULT '~'"""
+    )
     db.rows(f"INSERT INTO flask_jobs.holds (run, kind, ref) {' UNION ALL '.join(_HOLDS)}")
     _copy(db, "runs", _RUNS_KEPT_AS_THEY_ARE, _RUNS_CHANGED)
     _copy(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from flask_jobs.model.errors import SchemaError
 from flask_jobs.store.transaction import Row, Transaction, on_conflict
 
 
@@ -84,6 +85,15 @@ class PostgresTransaction(Transaction):
         self._cursor.patience = math.inf
 
     def rename_table(self, table: str, name: str) -> None:
+        if view := self.value(
+            f"""SELECT CAST(CAST(ev_class AS regclass) AS text)
+            FROM pg_depend JOIN pg_rewrite ON pg_rewrite.oid = objid
+            WHERE refobjid = to_regclass('flask_jobs.{table}')"""
+        ):
+            raise SchemaError(
+                f"The jobs database needs an upgrade, which replaces a table that the view {view} "
+                "uses. Drop the view, and make it again afterwards."
+            )
         self.rows(f"ALTER TABLE flask_jobs.{table} RENAME TO {name}")
 
     def copy_grants(self, source: str, table: str) -> None:

@@ -144,7 +144,8 @@ class Connections:
                 connection.close()
             if self._durable and self._watcher is None:
                 with suppress(RuntimeError):  # Out of threads, or exiting. Next time, then.
-                    self._watcher = Watcher(self._look, every=_QUIET)
+                    (watcher := Watcher(self._look, every=_QUIET)).start()
+                    self._watcher = watcher
 
     def _connect(self) -> tuple[sqlite3.Connection, bool]:
         """A connection, and whether its file is in WAL mode, without which it cannot be kept."""

@@ -89,7 +89,10 @@ class SQLiteTransaction(Transaction):
         """A transaction that writes already has them all."""
 
     def rename_table(self, table: str, name: str) -> None:
+        was_legacy = self.value("PRAGMA legacy_alter_table")
+        self.rows("PRAGMA legacy_alter_table = ON")  # Or the app's views would follow the table.
         self.rows(f"ALTER TABLE flask_jobs.{table} RENAME TO flask_jobs.{name}")
+        self.rows(f"PRAGMA legacy_alter_table = {was_legacy}")
 
     def copy_grants(self, source: str, table: str) -> None:
         """There are none here."""

@@ -8,13 +8,15 @@ _LONGEST_JOIN = 2.0
 
 
 class Watcher:
-    """Calls `look` every so many seconds, from now until it is stopped."""
+    """Calls `look` every so many seconds, from `start` until it is stopped."""
 
     def __init__(self, look: Callable[[], None], *, every: float) -> None:
         self._stopped = threading.Event()
         self._thread = threading.Thread(
             target=self._run, args=(look, every), name="flask-jobs-sqlite", daemon=True
         )
+
+    def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
