@@ -54,10 +54,10 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
         if outcome.ended is not None and outcome.seconds is not None:
             ended_at = max(started_at, db.now - (monotonic_now - outcome.ended))
             started_at = max(started_at, ended_at - outcome.seconds)
-        event = AttemptEnded(outcome, ended_at)
+        event = AttemptEnded(outcome, started_at, ended_at)
         if outcome.ending is Ending.WAITING and outcome.at_step:
             event.waits_until = waits.begin(db, run.id, outcome.at_step)
-        ended.append((run._replace(started_at=started_at, **current), event))
+        ended.append((current, event))
         if outcome.ending not in _NOT_IN_HISTORY:
             history.append(_attempt_record(outcome, started_at, ended_at))
     if history:

@@ -1,7 +1,6 @@
 """The one writer: stores what events make of runs, with all that follows from it."""
 
 from collections.abc import Iterable
-from operator import attrgetter
 
 from flask_jobs.lifecycle import fan_outs, holds, joins, waits
 from flask_jobs.lifecycle.events import Change
@@ -11,27 +10,20 @@ from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import failures, stats, steps
 from flask_jobs.store.transaction import Transaction
 
-_SAVED_COLUMNS = (
-    *("id", "stage", "run_at", "started_at", "finished_at", "kept_until", "result", "error"),
-    *("attempt", "forgiven", "crashes", "worker", "cancel_requested", "fingerprint", "at_step"),
-)
-_saved_values = attrgetter(*_SAVED_COLUMNS)
-
 
 def apply(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:
     """For runs that the caller has locked. Returns every run that has changed.
 
     The end of a run is an event for its followers and its parent, so this goes on in rounds.
     """
-    changed = _decide(db, changes)
+    changed = _store(db, changes)
     saved: list[RunRecord] = []
     most = 2 * len(changed) + fan_outs.BATCH
     while changed:
-        db.update("runs", _SAVED_COLUMNS, list(map(_saved_values, changed)))
         saved += changed
         ended = [run for run in changed if run.finished_at]
         _end_waits(db, ended)
-        changed = _decide(db, joins.after_ending(db, ended, max(0, most - len(saved))))
+        changed = _store(db, joins.after_ending(db, ended, max(0, most - len(saved))))
     if ended := [run for run in saved if run.finished_at]:
         stats.add(db, ended)
     if failed := [run for run in ended if run.stage == "failed"]:
@@ -46,8 +38,19 @@ def wake(db: Transaction, run_id: str) -> list[RunRecord]:
     return apply(db, waits.woken(db, run_id))
 
 
-def _decide(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:
-    return [new for run, event in changes if (new := decide(run, event, db.now)) is not run]
+def _store(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:
+    """Returns the runs that their events apply to. Only columns that change are written."""
+    pairs = [(run, new) for run, event in changes if (new := decide(run, event, db.now)) is not run]
+    if not pairs:
+        return []
+    before, after = zip(*pairs, strict=True)
+    columns = zip(
+        RunRecord._fields, zip(*before, strict=True), zip(*after, strict=True), strict=True
+    )
+    written = {name: new for name, old, new in columns if new != old or name == "id"}
+    if len(written) > 1:
+        db.update("runs", tuple(written), list(zip(*written.values(), strict=True)))
+    return list(after)
 
 
 def _end_waits(db: Transaction, ended: list[RunRecord]) -> None:

@@ -46,6 +46,8 @@ class Unblock(Event):
 @dataclass(slots=True)
 class AttemptEnded(Event):
     outcome: Outcome
+    started_at: float
+    """When the job began, which may be a while after the claim."""
     at: float
     waits_until: float | None = None
     """If it ended at a wait that is not over: the end of that wait, or infinity if it has holds."""

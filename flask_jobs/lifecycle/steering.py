@@ -51,8 +51,8 @@ def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]
 
 
 def _reopen(db: Transaction, ended: list[RunRecord]) -> None:
-    """For runs that are retried by hand: their expiry, the step that failed, and the children."""
-    db.update("runs", ("id", "start_by", "retried_at"), [(run.id, None, db.now) for run in ended])
+    """Note the retry by hand, and open again the step or the gather that each run ended at."""
+    db.update("runs", ("id", "retried_at"), [(run.id, db.now) for run in ended])
     for run in ended:
         for last in steps.latest(db, run.id, 1) if run.claims else ():
             _reopen_steps(db, run, last)

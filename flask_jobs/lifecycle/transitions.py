@@ -40,9 +40,10 @@ def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> Ru
     outcome, ended_at = event.outcome, event.at
     ending = outcome.ending
     if ending is Ending.SUCCEEDED:
-        return _finished(run, Stage.SUCCEEDED, ended_at, result=outcome.result)
-    if ending is Ending.UNSTARTED:
-        run = run._replace(started_at=None)
+        return _finished(
+            run, Stage.SUCCEEDED, ended_at, result=outcome.result, started_at=event.started_at
+        )
+    run = run._replace(started_at=None if ending is Ending.UNSTARTED else event.started_at)
     if run.cancel_requested:
         return _finished(run, Stage.CANCELLED, ended_at, outcome.error)
     # A cancel that is no longer requested was withdrawn, by a retry of the run's parent.
@@ -51,8 +52,7 @@ def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> Ru
     if ending is Ending.WAITING:
         return _at_wait(run, event, now)
     if outcome.retry_in is None:
-        failed = _finished(run, Stage.FAILED, ended_at, outcome.error)
-        return failed._replace(at_step=outcome.at_step)
+        return _finished(run, Stage.FAILED, ended_at, outcome.error, at_step=outcome.at_step)
     return _due(run, ended_at + outcome.retry_in, ended_at)._replace(error=outcome.error)
 
 
@@ -126,7 +126,14 @@ def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
 
 
 def _finished(
-    run: RunRecord, stage: Stage, now: float, error: str | None = None, result: str | None = None
+    run: RunRecord,
+    stage: Stage,
+    now: float,
+    error: str | None = None,
+    *,
+    result: str | None = None,
+    at_step: int | None = None,
+    started_at: float | None = None,
 ) -> RunRecord:
     keep = run.kept_for
     if stage is Stage.FAILED:
@@ -136,9 +143,10 @@ def _finished(
         finished_at=now,
         kept_until=None if keep is None else now + keep,  # None leaves that to its schedule.
         error=error,
-        result=result,
         fingerprint=None,
-        at_step=None,
+        at_step=at_step,
+        started_at=started_at or run.started_at,
+        result=result,
     )
 
 

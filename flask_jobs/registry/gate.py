@@ -39,6 +39,8 @@ class Gate:
         self._running = limits.running(db, job.names) if job.options.concurrency else Counter[str]()
         self._left: dict[str, dict[Obstacle, int]] = {}
         """For each key, how many more runs each limit lets start."""
+        self._room: dict[str, int] = {}
+        """The least of those."""
 
     @classmethod
     def lock(cls, db: Transaction, job: JobInfo) -> "Gate | None":
@@ -48,15 +50,18 @@ class Gate:
 
     def obstacle(self, run: Candidate | RunRecord, starting: int = 0) -> Obstacle | None:
         """What keeps a ready run back, if so many others of its key start before it."""
-        self._count([key := run.key or ""])
+        if (key := run.key or "") not in self._left:
+            self._count([key])
         if key in self.owners and self.owners[key][0] != run.id:
             return Obstacle.ORDERED
-        return next((limit for limit, left in self._left[key].items() if left <= starting), None)
+        if starting < self._room[key]:
+            return None
+        return next(limit for limit, left in self._left[key].items() if left <= starting)
 
     def room(self, keys: list[str]) -> dict[str, int]:
-        """How many more runs of each key may start."""
+        """How many more runs may start, for these keys and those asked about before."""
         self._count(keys)
-        return {key: min(self._left[key].values(), default=_UNLIMITED) for key in keys}
+        return self._room
 
     def with_room(self, keys: list[str]) -> list[str]:
         room = self.room(keys)
@@ -94,6 +99,7 @@ class Gate:
                 left[Obstacle.CONCURRENCY] = options.concurrency - self._running[key]
             if options.rate:
                 left[Obstacle.RATE] = options.rate.count - started[key]
+            self._room[key] = min(left.values(), default=_UNLIMITED)
 
     def _in_turn(self, keys: list[str], in_lanes: list[Lane]) -> list[Candidate]:
         """For each key, the run that owns it or, if none does, its first run."""

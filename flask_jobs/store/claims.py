@@ -4,7 +4,7 @@ Every write about a running run passes the claim check: `still_held`, or `steps.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter
 
 from flask_jobs.model import limits
 from flask_jobs.model.options import DEFAULT_KEEP
@@ -14,6 +14,7 @@ from flask_jobs.store.transaction import Transaction
 BEFORE_THE_RESTORE = "(before the restore)"
 """Stands for the worker of a run that is running in a backup."""
 _CHANGING = ("cancel_requested", "kept_for", "forgiven", "crashes")
+_changing_values = attrgetter(*_CHANGING)
 
 
 def assign_consumer(
@@ -67,18 +68,22 @@ def last_moved(db: Transaction, ids: list[str]) -> float:
     return max(filter(None, times), default=0.0)
 
 
-def still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, dict[str, Any]]:
-    """Lock these runs, and find the claims that stand, with what may have changed since."""
+def still_held(db: Transaction, claimed: Sequence[RunRecord]) -> dict[ClaimId, RunRecord]:
+    """Lock these runs. Returns those whose claims stand, with what has changed since."""
+    given = {run.claim_id: run for run in claimed}
     rows = db.rows(
         f"""SELECT id, claims, started_at, stage, {", ".join(_CHANGING)}
         FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE""",
         ids=[run.id for run in claimed],
     )
-    return {
-        (run_id, number, at): dict(zip(_CHANGING, values, strict=True))
-        for run_id, number, at, stage, *values in rows
-        if stage == "running"
-    }
+    held = {}
+    for row in rows:
+        claim_id, stage, current = row[:3], row[3], row[4:]
+        if stage == "running" and (run := given.get(claim_id)):
+            if current != _changing_values(run):
+                run = run._replace(**dict(zip(_CHANGING, current, strict=True)))
+            held[claim_id] = run
+    return held
 
 
 def confirm_started(db: Transaction, claimed: Sequence[RunRecord]) -> None:

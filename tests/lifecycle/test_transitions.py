@@ -21,7 +21,9 @@ def run_at(stage, **fields):
 
 
 def ended(ending, waits_until=None, **facts):
-    return events.AttemptEnded(Outcome(run_at("running"), ending, **facts), NOW, waits_until)
+    return events.AttemptEnded(
+        Outcome(run_at("running"), ending, **facts), NOW - 1, NOW, waits_until
+    )
 
 
 MOVES = [  # An event, facts of the run, and the stage that it leads to from each where it applies.

@@ -17,7 +17,7 @@ from tests.simulation.world import Failure
 def _any_claim_stands():
     def still_held(db, claimed):
         running = {run.id for run in runs.running(db)}
-        return {run.claim_id: {} for run in claimed if run.id in running}
+        return {run.claim_id: run for run in claimed if run.id in running}
 
     return patch.object(claims, "still_held", still_held)
 

@@ -21,7 +21,7 @@ def seed(db, count, stage, days_ago, **fields):
     then = time.time() - days_ago * DAY
     draft = RunRecord("", "absent", "[[],{}]", "0", enqueued_at=then, run_at=then, **fields)
     if stage is not Stage.READY:
-        ending = AttemptEnded(Outcome(draft, Ending(stage.value)), then)
+        ending = AttemptEnded(Outcome(draft, Ending(stage.value)), then, then)
         draft = decide(draft._replace(stage="running"), ending, then)
     enqueuing.insert(db, [draft._replace(id=new_id()) for _ in range(count)])
     if draft.schedule:
