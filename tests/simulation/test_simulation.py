@@ -33,9 +33,12 @@ def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
 @pytest.mark.parametrize(
     ("fault", "promise"),
     [
-        ("nothing wakes a waiting run", "nothing is stuck"),
         ("stored steps are not read", "a stored step is not repeated"),
-        ("a hold is overlooked", "a run is blocked exactly when it has a hold"),
+        (
+            "an ordered event overtakes held ones (f753dee)",
+            "an ordered event waits behind held ones",
+        ),
+        ("a paused listener's events are lost (d87ecdd)", "a call that has returned has its run"),
     ],
 )
 def test_a_fault_is_found_and_shown_with_a_short_trace(fault, promise):
