@@ -10,7 +10,7 @@ from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
 
-# Most runs set only these columns. Sending all of them would take longer than storing such a run.
+# Most runs set few other columns. Sending all of them would take longer than storing such a run.
 _COMMON = (
     *("id", "job", "arguments", "shape", "queue", "priority", "stage"),
     *("enqueued_at", "run_at", "kept_for"),
@@ -22,10 +22,11 @@ _RARE_DEFAULTS = tuple(RunRecord._field_defaults[column] for column in _RARE)
 
 def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False) -> int:
     """Write runs as they are."""
-    common = [_common_values(run) for run in new if _rare_values(run) == _RARE_DEFAULTS]
-    if len(common) == len(new):
-        return db.insert("runs", _COMMON, common, or_ignore=or_ignore)
-    return db.insert("runs", RunRecord._fields, new, or_ignore=or_ignore)
+    if not (unusual := set(map(_rare_values, new)) - {_RARE_DEFAULTS}):
+        return db.insert("runs", _COMMON, list(map(_common_values, new)), or_ignore=or_ignore)
+    by_column = zip(_RARE, _RARE_DEFAULTS, zip(*unusual, strict=True), strict=True)
+    columns = (*_COMMON, *(name for name, default, values in by_column if set(values) != {default}))
+    return db.insert("runs", columns, list(map(attrgetter(*columns), new)), or_ignore=or_ignore)
 
 
 def add(

@@ -38,7 +38,7 @@ def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
             "an ordered event overtakes held ones (f753dee)",
             "an ordered event waits behind held ones",
         ),
-        ("a paused listener's events are lost (d87ecdd)", "a call that has returned has its run"),
+        ("a retry forgets prerequisites (e9b0ee4)", "a run starts after its needs"),
     ],
 )
 def test_a_fault_is_found_and_shown_with_a_short_trace(fault, promise):

@@ -10,6 +10,8 @@ from typing import Any
 from flask_jobs.model.errors import SchemaError
 from flask_jobs.store.transaction import Row, Transaction, on_conflict
 
+_ROWS_AT_A_TIME = 5000  # Encoding them takes memory, and keeps other threads waiting.
+
 
 @lru_cache(maxsize=512)
 def _translate(statement: str, schema: str) -> str:
@@ -37,14 +39,16 @@ class PostgresTransaction(Transaction):
         or_ignore: bool = False,
         or_add: tuple[str, ...] = (),
     ) -> int:
-        listed = ", ".join(columns)
-        self.rows(
-            f"""INSERT INTO flask_jobs.{table} AS stored ({listed})
-            SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
-            {on_conflict(columns, or_ignore, or_add)}""",
-            rows=_records(columns, rows),
-        )
-        return int(self._cursor.rowcount)
+        listed, inserted = ", ".join(columns), 0
+        for start in range(0, len(rows), _ROWS_AT_A_TIME):
+            self.rows(
+                f"""INSERT INTO flask_jobs.{table} AS stored ({listed})
+                SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
+                {on_conflict(columns, or_ignore, or_add)}""",
+                rows=_records(columns, rows[start : start + _ROWS_AT_A_TIME]),
+            )
+            inserted += self._cursor.rowcount
+        return inserted
 
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:
         key, *others = columns
