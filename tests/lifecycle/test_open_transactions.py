@@ -11,16 +11,15 @@ from flask_jobs import Fail
 from flask_jobs.client import after_commit
 from flask_jobs.lifecycle import attempts, due_runs, fan_out_batches, pruning
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.store import database
 from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claiming import Claimer
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture
-def database_url(postgres_url, monkeypatch):
-    monkeypatch.setattr(database, "PATIENCE", 0.01)
-    return f"{postgres_url}?options=-c%20lock_timeout%3D100"  # A wait becomes an error.
+def database_url(postgres_url):
+    """A transaction that waited for the test's open session would end with a `DatabaseError`."""
+    return postgres_url
 
 
 @pytest.fixture
@@ -89,7 +88,6 @@ def test_a_call_that_just_misses_its_duplicate_leaves_it_unlocked(
     client, merging = shop.extensions["jobs"], work.using(unique=True, **options)
     first = merging.enqueue()
     client.database.write(due_runs.expire_and_promote)
-    session.execute(sa.text("SET LOCAL lock_timeout = 0"))
     enqueue = copy_context().run, merging.using(session=session).enqueue
 
     def claim_while_it_waits(db):

@@ -122,10 +122,10 @@ def test_on_postgresql_a_migration_may_take_longer_than_other_statements(
     make_app, postgres_url, add_migration, monkeypatch
 ):
     make_app(postgres_url).extensions["jobs"].database.prepare()
-    add_migration("SELECT pg_sleep(1.5)")
-    monkeypatch.setattr(watchdog, "SILENCE", 1)
+    add_migration("SELECT pg_sleep(3.2)")
+    monkeypatch.setattr(watchdog, "SILENCE", 2)
     begin = postgres_database._BEGIN
-    monkeypatch.setattr(postgres_database, "_BEGIN", begin.replace("'15s'", "'1s'"))
+    monkeypatch.setattr(postgres_database, "_BEGIN", begin.replace("'15s'", "'2s'"))
     database = make_app(postgres_url).extensions["jobs"].database
     assert database.read(migrations.stored_version, "") == FORMAT + 1
 
