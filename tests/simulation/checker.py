@@ -36,6 +36,7 @@ class Checker:
         self._paused = {}
         self._to_cancel = {}
         """For each thread that is in `cancel_all`, the runs that it began with."""
+        self._cancelled_in_bulk = set()
         self._slots = set()
         self._failures = Counter()
         self._starts = defaultdict(list)
@@ -212,6 +213,7 @@ class Checker:
             self.counts["retry"] += 1
         if run.id in self._to_cancel.get(self._trial.scheduler.current(), ()):
             self._check_not_freed(old, run)
+            self._cancelled_in_bulk.add(run.id)
         if old.stage == "running" and run.stage in ("later", "failed") and run.error:
             self._check_attempts(run)
         if run.crashes > old.crashes:
@@ -223,11 +225,25 @@ class Checker:
             self.require(is_over, "rerun_interrupted=False is not run again", run.id)
 
     def _check_not_freed(self, old, run):
-        others = [*self.stored.children(run.id)]
-        others += filter(None, map(self.stored.runs.get, keywords(run).get("needs", ())))
-        causes = [other.id for other in others if other.finished_at == self._trial.time()]
+        others = [*self.stored.children(run.id), *self._prerequisites(run)]
+        causes = [
+            other.id
+            for other in others
+            if other.finished_at == self._trial.time() and not self._was_doomed(other)
+        ]
         is_freed = old.stage == "blocked" and run.stage == "ready" and run.id not in self._retried
         self.require(not (is_freed and causes), "cancel_all frees no run", run.id, *causes)
+
+    def _was_doomed(self, run):
+        """Whether it follows from another end. `cancel_all` helps with any fan-out that is open."""
+        return any(
+            other.stage in ("failed", "cancelled")
+            and (other.id not in self._cancelled_in_bulk or self._was_doomed(other))
+            for other in self._prerequisites(run)
+        )
+
+    def _prerequisites(self, run):
+        return filter(None, map(self.stored.runs.get, keywords(run).get("needs", ())))
 
     def _check_attempts(self, run):
         if run.job in ("flow", "batch") or run.schedule:  # Steps and slots change the count.
