@@ -38,12 +38,16 @@ class Message:
     level: str
     text: str
     data: dict[str, Any]
+    attempt: int | None = None
+    step: str | None = None
+    """The name of the step that it was made in."""
 
 
 def message_from(record: MessageRecord) -> Message:
     data = codec.decode(record.data) or {}
     at = to_datetime(record.at)
-    return Message(record.number, at, record.kind, record.level, record.text, data)
+    facts = record.kind, record.level, record.text, data, record.attempt, record.step
+    return Message(record.number, at, *facts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +83,7 @@ class Step:
         self.finished_at = to_datetime(record.finished_at)
         self.until = to_datetime(record.until)
         self.error = record.error
+        self.traceback = record.traceback
 
     def __repr__(self) -> str:
         return f"<Step {self.name}: {self.state}>"

@@ -16,7 +16,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Step, message_from
 from flask_jobs.client.run_fields import RunFields
 from flask_jobs.lifecycle import joins, pruning, steering
-from flask_jobs.model import limits, validators
+from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import JobsError, NotFound, Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Ending, RunRecord, Stage, to_datetime
 from flask_jobs.shared_loop import off_the_loop
@@ -128,11 +128,20 @@ class Run(RunFields):
         """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
         return self._take_change(self._client.database.write(steering.cancel, [self.id]))
 
-    def retry(self) -> bool:
-        """Queue it again if it ended without success, or now if it waits for later."""
-        if self._take_change(self._client.database.write(steering.retry, [self.id])):
+    def retry(self, *, from_step: str | None = None) -> bool:
+        """Queue it again if it ended without success, or now if it waits for later.
+
+        With `from_step`, any finished run forgets that step and all that began later.
+        """
+        database = self._client.database
+        if from_step is None:
+            changed = database.write(steering.retry, [self.id])
+        else:
+            name = validators.parse_value("from_step", from_step, validators.name)
+            changed = database.write(steering.retry_from, self.id, name)
+        if self._take_change(changed):
             return True
-        if self.record.stage in RETRYABLE_STAGES:
+        if self.record.stage in RETRYABLE_STAGES or (from_step and self.finished):
             self._explain_refused_retry()
         return False
 
@@ -202,6 +211,32 @@ class NameInUse(JobsError):
         return _unpickle_name_in_use, (self.run.record,)
 
 
+class _RunAsValue(Run):
+    """One that was stored as an argument or a result. It is read when it is first used."""
+
+    __slots__ = ("_id",)
+
+    def __init__(self, run_id: str) -> None:
+        self._client, self._id = _CURRENT_CLIENT, run_id
+        self.duplicate, self._in_outbox = False, None
+
+    def __repr__(self) -> str:
+        return f"<Run {self._id}>"
+
+    def __getattr__(self, name: str) -> RunRecord:
+        if name != "record":
+            raise AttributeError(name)
+        return self.refresh().record
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+
+# An app can be neither stored nor pickled, so such a run belongs to whichever is current.
+_CURRENT_CLIENT = cast(Client, LocalProxy(lambda: current_app.extensions["jobs"]))
+codec.add_type(Run, "run", lambda run: run.id, _RunAsValue)
+
+
 def _unpickle_name_in_use(record: RunRecord) -> NameInUse:
-    # An app cannot be pickled, so the run belongs to whichever is current when it is used.
-    return NameInUse(Run(cast(Client, LocalProxy(lambda: current_app.extensions["jobs"])), record))
+    return NameInUse(Run(_CURRENT_CLIENT, record))

@@ -11,10 +11,9 @@ from flask.ctx import AppContext
 from flask_jobs import clock
 from flask_jobs.client.details import LOG
 from flask_jobs.client.run import way_to_wait
-from flask_jobs.execution import journal, stop_signals, uncommitted
-from flask_jobs.execution.claim import Claim, current_branch, current_claim, executing
-from flask_jobs.execution.failures import outcome_of_error
-from flask_jobs.execution.journal import Waiting, WorkflowError
+from flask_jobs.execution import failures, journal, stop_signals, uncommitted
+from flask_jobs.execution.claim import Claim, current_claim, executing
+from flask_jobs.execution.journal import StartingOver, Unwinding, Waiting
 from flask_jobs.log import logger
 from flask_jobs.model import limits
 from flask_jobs.model.errors import Fail, Snooze
@@ -33,7 +32,6 @@ def begin(claim: Claim) -> AppContext:
     claim.started_at = clock.monotonic()
     executing.add(claim)
     current_claim.set(claim)
-    claim.main_branch = current_branch()
     uncommitted.watch(claim.client.app)
     way_to_wait.set(claim.waiting_for)
     claim.raise_if_stopped()
@@ -51,17 +49,20 @@ def succeeded(claim: Claim, result: Any) -> Outcome:
     """For a job that has returned. This raises if that was not because its work is done."""
     if claim.has_skipped_work:
         claim.raise_if_stopped()
-    if (steps := journal.close(claim)) and isinstance(steps.unwinding, Waiting):
-        raise WorkflowError(
-            f"The job swallowed the exception that suspends it at {steps.unwinding.step.name!r}. "
-            "Catch Exception, not BaseException, and do not return from a finally block."
-        )
-    if steps and steps.unwinding:
-        raise steps.unwinding
+    if steps := journal.find(claim):
+        if isinstance(steps.unwinding, Waiting):
+            steps.refuse(
+                f"The job swallowed the exception that suspends it at {steps.unwinding.step.name!r}"
+                ". Catch Exception, not BaseException, and do not return from a finally block."
+            )
+        if steps.unwinding or not claim.stopped_as:
+            steps.raise_if_unsound()
     if inspect.isgenerator(result) and claim.job.wraps_generator:
         raise Fail("The job is a generator, so calling it did not run its body.")
     uncommitted.require_commit(claim)
     executing.discard(claim)
+    if steps := journal.close(claim):
+        failures.log_caught(steps)
     return claim.conclude(Ending.SUCCEEDED, result=_encode(claim, result))
 
 
@@ -70,18 +71,20 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
     executing.discard(claim)
     current_claim.set(None)
     steps = journal.close(claim)
-    # A TaskGroup wraps `Waiting` and `WorkflowError` in a group. Unwrap one that has nothing else.
-    if steps and not BaseExceptionGroup("", [error]).split((Waiting, WorkflowError))[1]:
-        error = steps.unwinding or error
-    if isinstance(error, Waiting):
-        at_step = SNOOZED if error.look_again_in else error.step.number
-        return claim.conclude(Ending.WAITING, retry_in=error.look_again_in, at_step=at_step)
+    if steps and (unwinding := steps.unwinding):
+        # A `TaskGroup` wraps it in a group. Only a wait gives way to an error beside it.
+        is_alone = not BaseExceptionGroup("", [error]).split(Unwinding)[1]
+        error = unwinding if is_alone or not isinstance(unwinding, Waiting) else error
+    if not isinstance(error, Waiting | Snooze | StartingOver):
+        return failures.outcome_of_error(claim, error, steps)
+    if steps:
+        failures.log_caught(steps)
+    if isinstance(error, StartingOver):
+        return claim.conclude(Ending.WAITING, retry_in=0, at_step=SNOOZED, starts_over=error.args)
     if isinstance(error, Snooze):
         return claim.conclude(Ending.WAITING, retry_in=error.after.total_seconds(), at_step=SNOOZED)
-    if steps is None:
-        return outcome_of_error(claim, error)
-    blamed = steps.step_blamed_for(error)
-    return outcome_of_error(claim, error, blamed, is_final=steps.is_settled(error))
+    at_step = SNOOZED if error.look_again_in else error.step.number
+    return claim.conclude(Ending.WAITING, retry_in=error.look_again_in, at_step=at_step)
 
 
 def _encode(claim: Claim, result: Any) -> str | None:

@@ -23,7 +23,17 @@ from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.text import describe_error
 from flask_jobs.store import claims
 
-_ANSWER = ("ending", "result", "error", "traceback", "retry_in", "at_step")
+_ANSWER = (
+    "ending",
+    "result",
+    "error",
+    "traceback",
+    "retry_in",
+    "at_step",
+    "depth",
+    "is_forgiven",
+    "starts_over",
+)
 
 is_child = False
 

@@ -31,7 +31,7 @@ class Gathered(Generic[R]):
         self._journal = journal
         self._client = journal.claim.client
         self._step = step
-        counts: list[int] = codec.decode(step.result)
+        counts: list[int] = codec.decode(journal.give(step))
         self.succeeded, self.failed, self.cancelled = counts
 
     def __repr__(self) -> str:
@@ -76,20 +76,18 @@ class Gathered(Generic[R]):
         return self._journal.blame(self._step, RunFailed(text))
 
 
-def gather(
-    journal: Journal, branch: object, name: str, calls: Iterable[Prepared[R]]
-) -> Gathered[R]:
-    step, is_stored = journal.reach(Kind.GATHER, name, branch)
+def finish(journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]) -> StepRecord:
+    """Returns the gather once all its children have ended."""
     if step.finished_at is None:
         journal.require_commit(Kind.GATHER, step.name)
-        if not is_stored:
+        if not step.is_stored:
             _make_children(journal, step, calls)
         step = journal.advance(
             lambda db: waits.finish_gather(db, steps.get(db, step.run, step.number) or step)
         )
     if step.finished_at is None:
         journal.unwind(Waiting(step))
-    return Gathered(journal, step)
+    return step
 
 
 def _make_children(journal: Journal, step: StepRecord, calls: Iterable[Prepared[Any]]) -> None:

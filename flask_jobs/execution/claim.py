@@ -3,10 +3,12 @@
 The worker, the executor and the job's own `current_run` calls all meet here.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
@@ -19,12 +21,12 @@ from flask_jobs.masking import Masker
 from flask_jobs.model import masks
 from flask_jobs.model.errors import Cancelled, JobsError
 from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
+from flask_jobs.model.steps import StepRecord
 from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
 
 current_claim: ContextVar["Claim | None"] = ContextVar("flask_jobs.claim", default=None)
-carried_call: ContextVar[object] = ContextVar("flask_jobs.carried_call", default=None)
-"""Stands for one call of a function that `current_run.carry` has wrapped."""
+current_step: ContextVar["RunningStep | None"] = ContextVar("flask_jobs.step", default=None)
 executing: set["Claim"] = set()
 """The claims whose jobs are running in this process."""
 
@@ -35,9 +37,18 @@ _REASONS = {
 }
 
 
-def current_branch() -> object:
-    """Tells apart the tasks and threads of one job."""
-    return shared_loop.current_task() or carried_call.get() or threading.current_thread()
+@dataclass(eq=False, slots=True)
+class RunningStep:
+    """A step whose function is running."""
+
+    record: StepRecord
+    """With its latest checkpoint."""
+    deadline: float = math.inf
+    """By `clock.monotonic()`."""
+
+
+def _deadline_of_step() -> float:
+    return step.deadline if (step := current_step.get()) else math.inf
 
 
 def _nothing() -> None:
@@ -69,10 +80,10 @@ class Claim:
         self.on_wait: Callable[[], object] = _nothing
         """Called when `awaited` has changed."""
         self.may_wait = True
-        self.main_branch: object = None
-        """The `current_branch` of the job's own function."""
+        self.timed_steps: set[RunningStep] = set()
+        """Its running steps that have a timeout."""
         self.forgiven = run.forgiven
-        """See `RunRecord.forgiven`. A new step raises it."""
+        """See `RunRecord.forgiven`. A new step may raise it."""
         self.held_up_for = 0.0
         """Seconds for which another job blocked the loop. They do not count towards the timeout."""
         self.has_skipped_work = False
@@ -105,8 +116,15 @@ class Claim:
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
 
-    def note_new_step(self) -> None:
-        self.forgiven, self.moved_at = self.run.attempt - 1, clock.monotonic()
+    def note_new_step(self, *, is_further: bool) -> None:
+        self.moved_at = clock.monotonic()
+        if is_further:
+            self.forgiven = self.run.attempt - 1
+
+    def report(self, kind: str, level: str, text: str, data: str | None = None) -> None:
+        """Add a message of the job's."""
+        step = current_step.get()
+        self.reports.add(kind, level, text, data, self.masker(step.record.name) if step else None)
 
     def drop_reports(self) -> None:
         self._reports = None
@@ -134,6 +152,8 @@ class Claim:
             if self.on_cancelled:
                 self.on_cancelled()
             raise Cancelled(self.reason_for(self.stopped_as))
+        if self.timed_steps and clock.monotonic() >= _deadline_of_step():
+            raise Cancelled("The step has timed out.")
 
     def sleep(self, seconds: float) -> None:
         """Raises `Cancelled` as soon as the claim is stopped."""
@@ -143,6 +163,7 @@ class Claim:
             self.raise_if_stopped()
             while (left := deadline - (now := clock.monotonic())) > 0:
                 overtime = self.overtime(now)
+                left = min(left, _deadline_of_step() - now)
                 stopped.wait(left if overtime is None else min(left, -overtime))
                 self.raise_if_stopped()
         finally:
@@ -194,8 +215,12 @@ class Claim:
         traceback: str | None = None,
         retry_in: float | None = None,
         at_step: int | None = None,
+        depth: int = 0,
+        is_forgiven: bool = False,
+        starts_over: tuple[str, str] | None = None,
     ) -> Outcome:
         """The outcome of an attempt that ends now."""
         now = clock.monotonic()
         seconds = now - (self.started_at or now)
-        return Outcome(self.run, ending, result, error, traceback, retry_in, now, seconds, at_step)
+        facts = result, error, traceback, retry_in, now, seconds, at_step, depth, is_forgiven
+        return Outcome(self.run, ending, *facts, starts_over)

@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 from flask_jobs import clock
 from flask_jobs.client.details import LOG
 from flask_jobs.error_log import ErrorLog
-from flask_jobs.execution import job_threads
-from flask_jobs.execution.claim import current_claim
+from flask_jobs.execution import job_threads, journal, steps
+from flask_jobs.execution.claim import current_claim, current_step
 from flask_jobs.execution.workflow import Workflow
 from flask_jobs.log import Logger
 from flask_jobs.model import codec, limits, masks, validators
@@ -82,13 +82,23 @@ class CurrentRun(Workflow):
 
     @property
     def checkpoint(self) -> Any:
-        """What this or an earlier attempt last saved, or None."""
+        """What this or an earlier attempt last saved, or None. Each step has its own."""
+        if step := current_step.get():
+            return codec.decode(step.record.checkpoint)
         claim = current_claim.get()
         return codec.decode(claim.checkpoint) if claim else None
 
+    @property
+    def step_key(self) -> str | None:
+        """Inside a step, an idempotency key for a provider: the same in every try."""
+        return steps.key_of(self._run, step.record) if (step := current_step.get()) else None
+
     def save_checkpoint(self, value: Any) -> None:
         """Store, before returning, a value from which a later attempt can go on."""
-        if claim := job_threads.claim_for("save_checkpoint"):
+        claim = job_threads.claim_for("save_checkpoint")
+        if claim and (step := current_step.get()):
+            steps.save_checkpoint(journal.of(claim), step, codec.encode(value, "the checkpoint"))
+        elif claim:
             claim.checkpoint = codec.encode(value, "the checkpoint")
             run = claim.run._replace(checkpoint=claim.checkpoint)
             try:
@@ -115,7 +125,7 @@ class CurrentRun(Workflow):
             job_logger.info("%s", text)
             return
         line = storable(str(text), limits.MESSAGE_LENGTH, claim.masker)
-        claim.reports.add(LOG, "INFO", line)
+        claim.report(LOG, "INFO", line)
         if not claim.run.sensitive:
             job_logger.info("%s: %s", claim.run.job, line)
         claim.raise_if_stopped()
@@ -134,7 +144,7 @@ class CurrentRun(Workflow):
             )
         if claim := job_threads.claim_for("message"):
             masks.learn(claim.masker, "", encoded)
-            claim.reports.add(kind, "INFO", "", encoded)
+            claim.report(kind, "INFO", "", encoded)
             claim.raise_if_stopped()
         else:
             job_logger.info("%s %s", kind, encoded)
@@ -154,6 +164,8 @@ class CurrentRun(Workflow):
         elif claim.client.under_test:
             # A test passes over the sleep, which still counts towards the timeout.
             claim.started_at = (claim.started_at or 0) - seconds
+            if step := current_step.get():
+                step.deadline -= seconds
             claim.raise_if_stopped()
         else:
             claim.sleep(seconds)

@@ -6,14 +6,16 @@ import types
 from collections.abc import Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, job_tasks, task_sessions, tracing
+from flask_jobs.execution import attempt, job_tasks, journal, task_sessions, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.model.errors import Cancelled
 from flask_jobs.model.runs import Outcome
+
+T = TypeVar("T")
 
 
 def start(claim: Claim) -> Future[Outcome]:
@@ -72,6 +74,8 @@ async def _attempt(claim: Claim) -> Outcome:
 
 async def _outcome(claim: Claim) -> Outcome:
     try:
+        if claim.run.claims > 1:
+            await shared_loop.off_the_loop(journal.load, claim)
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)
         return attempt.succeeded(claim, result)
@@ -97,7 +101,6 @@ async def _call_in_wrappers(claim: Claim) -> Any:
 async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
-    claim.main_branch = task
     task_sessions.watch()
 
     has_seen_cancelled = False
@@ -114,17 +117,20 @@ async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     claim.on_stop, claim.on_cancelled = cancel, note_cancelled
     try:
         claim.raise_if_stopped()
-        return await _with_our_exception(coroutine, claim)
+        return await with_our_exception(coroutine, claim)
     finally:
         claim.on_stop = None
         coroutine.close()
 
 
-@types.coroutine
-def _with_our_exception(
-    coroutine: Coroutine[Any, Any, Any], claim: Claim
-) -> Generator[Any, None, Any]:
+async def with_our_exception(coroutine: Coroutine[Any, Any, T], claim: Claim) -> T:
     """Await `coroutine`, turning the `CancelledError` that a stop causes into `Cancelled`."""
+    result: T = await _relay(coroutine, claim)
+    return result
+
+
+@types.coroutine
+def _relay(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Generator[Any, None, Any]:
     thrown: BaseException | None = None
     while True:
         try:

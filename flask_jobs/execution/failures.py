@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from traceback import extract_tb
@@ -9,7 +10,7 @@ from traceback import extract_tb
 from flask_jobs.client.client import Client
 from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.journal import WorkflowError
+from flask_jobs.execution.journal import Journal, RetryingStep, WorkflowError
 from flask_jobs.log import about_run, logger
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec
@@ -26,32 +27,84 @@ _LONGEST_WAIT = 3600
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
-def outcome_of_error(
-    claim: Claim, error: BaseException, at_step: int | None = None, *, is_final: bool = False
-) -> Outcome:
+def outcome_of_error(claim: Claim, error: BaseException, steps: Journal | None = None) -> Outcome:
     """The outcome, already logged, of an attempt that raised."""
+    retry_in = seconds_to_retry(claim, error, claim.run.attempt - claim.forgiven)
+    at_step, is_forgiven = None, False
+    if steps and isinstance(error, RetryingStep):
+        # If the step has a new name each time, its own count would never run out.
+        is_forgiven = not steps.has_missed_failed_step
+        retry_in = error.retry_in if is_forgiven or retry_in is not None else None
+        step, cause = error.step, error.cause
+        error, at_step = StepFailed(step.name, step.error or ""), step.number
+        error.__cause__ = cause
+    elif steps:
+        for inner in _chain_of(error):
+            if blamed := steps.step_that_raised(inner):
+                at_step, inner.__cause__ = blamed.number, steps.causes.pop(blamed.name, None)
+                break
+        if all(map(steps.step_that_raised, _leaves_of(error))):
+            retry_in = None
+    if steps:
+        log_caught(steps)
     summary, traceback = describe_error(error, claim.masker)
     ending = claim.stopped_as or Ending.FAILED
-    if claim.stopped_as:
-        summary = claim.reason_for(claim.stopped_as)
-    retry_in = None
-    if ending in _FAILURES and not is_final:
-        retry_in = _seconds_to_retry(claim, error)
     outcome = claim.conclude(
-        ending, error=summary, traceback=traceback, retry_in=retry_in, at_step=at_step
+        ending,
+        error=claim.reason_for(ending) if claim.stopped_as else summary,
+        traceback=traceback,
+        retry_in=retry_in if ending in _FAILURES else None,
+        at_step=at_step,
+        depth=steps.depth if steps else 0,
+        is_forgiven=is_forgiven,
     )
     log_outcome(claim.client, outcome, error, claim.masker)
     return outcome
 
 
-def _seconds_to_retry(claim: Claim, error: BaseException) -> float | None:
-    """The wait before the next attempt, or None if this was the last."""
+def log_caught(steps: Journal) -> None:
+    """Log the steps that have failed for good, and that the job has gone on from."""
+    claim = steps.claim
+    for name, error in steps.causes.items():
+        with _about(claim.client, claim.run, claim.masker):
+            logger.warning(
+                f"The step %r of {_escaped_job(claim.run)} (run %s) has failed. The job went on.",
+                HIDDEN if claim.run.sensitive else name,
+                claim.run.id,
+                exc_info=None if claim.run.sensitive else error,
+                extra=_extra(claim.run),
+            )
+
+
+def _leaves_of(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves_of(inner)]
+    return [error]
+
+
+def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and the first few that it was raised from or groups."""
+    for _ in range(10):
+        if error is not None:
+            yield error
+            is_group = isinstance(error, BaseExceptionGroup)
+            error = _leaves_of(error)[0] if is_group else error.__cause__
+
+
+def seconds_to_retry(
+    claim: Claim,
+    error: BaseException,
+    made: int,
+    attempts: int | None = None,
+    waits: Sequence[timedelta] | None = None,
+) -> float | None:
+    """The wait after so many failures of a run or a step, or None if that was the last."""
     run, options = claim.run, claim.job.options
-    attempts, waits = codec.decode(run.retry) or (None, None)
+    runs_attempts, runs_waits = codec.decode(run.retry) or (None, None)
+    attempts, waits = attempts or runs_attempts, waits or runs_waits
     waits = waits or options.retry_in
     # A schedule's next slot is its retry, unless the job asks for more.
     tries_once = run.schedule and not (run.event or waits or isinstance(error, Retry))
-    made = run.attempt - claim.forgiven
     if isinstance(error, Fail | RunFailed | WorkflowError):  # A replay would end the same way.
         return None
     if made >= (attempts or options.attempts or (1 if tries_once else DEFAULT_ATTEMPTS)):
@@ -72,7 +125,8 @@ def log_outcome(
 ) -> None:
     """Log an attempt that did not succeed. With no logging set up, a failure goes to stderr."""
     is_final = outcome.ending in _FAILURES and outcome.retry_in is None
-    is_routine = outcome.ending is Ending.CANCELLED or isinstance(error, Retry)
+    raised = error.__cause__ if isinstance(error, StepFailed) else error
+    is_routine = outcome.ending is Ending.CANCELLED or isinstance(raised, Retry)
 
     def log(level: int) -> None:
         if logger.isEnabledFor(level):

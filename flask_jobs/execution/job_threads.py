@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from flask import current_app, g, has_app_context, has_request_context
 
 from flask_jobs.execution import attempt
-from flask_jobs.execution.claim import Claim, carried_call, current_claim, executing
+from flask_jobs.execution.claim import Claim, current_claim, executing
 from flask_jobs.log import logger
 from flask_jobs.model.errors import Cancelled
 
@@ -37,7 +37,6 @@ def carry(function: Callable[P, R]) -> Callable[P, R]:
     )
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        carried_call.set(object())
         given = {name: _for_one_call(name, value) for name, value in inherited.items()}
         with new_context():
             vars(g).update(given)

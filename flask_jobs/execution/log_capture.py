@@ -61,4 +61,4 @@ def _store(claim: Claim, record: logging.LogRecord) -> None:
         text += f"\n{record.exc_text}"
     elif record.exc_info and record.exc_info[1]:
         text += f"\n{describe_error(record.exc_info[1], claim.masker)[1].rstrip()}"
-    claim.reports.add(LOG, record.levelname, storable(text, limits.MESSAGE_LENGTH, claim.masker))
+    claim.report(LOG, record.levelname, storable(text, limits.MESSAGE_LENGTH, claim.masker))

@@ -17,16 +17,38 @@ class Reports:
     def __init__(self, run: RunRecord) -> None:
         self._lock = threading.RLock()  # A finalizer may log in the middle of `add`.
         self._id = run.id
+        self._attempt = run.attempt
         self._count = run.message_count
         self._clock_offset = (run.started_at or 0) - clock.monotonic()
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
+        self._withheld: deque[MessageRecord] | None = None
         self.progress: tuple[float, float | None] | None = None
 
-    def add(self, kind: str, level: str, text: str, data: str | None = None) -> None:
+    def add(
+        self, kind: str, level: str, text: str, data: str | None = None, step: str | None = None
+    ) -> None:
         at = clock.monotonic() + self._clock_offset
+        message = MessageRecord(self._id, 0, at, kind, level, text, data, self._attempt, step)
         with self._lock:
-            self._count = number = self._count + 1
-            self._messages.append(MessageRecord(self._id, number, at, kind, level, text, data))
+            if self._withheld is None:
+                self._keep(message)
+            else:
+                self._withheld.append(message)
+
+    def withhold(self) -> None:
+        """During a replay it is not known yet whether an earlier attempt has stored the same."""
+        self._withheld = deque(maxlen=limits.MESSAGES_PER_RUN)
+
+    def drop_withheld(self) -> None:
+        with self._lock:
+            if self._withheld:
+                self._withheld.clear()
+
+    def release(self) -> None:
+        with self._lock:
+            withheld, self._withheld = self._withheld, None
+            for message in withheld or ():
+                self._keep(message)
 
     def pending(self, run: RunRecord) -> Report | None:
         """What `run`, the record as last stored, does not have yet."""
@@ -39,3 +61,7 @@ class Reports:
             return None
         updated = run._replace(progress=progress, message_count=count)
         return Report(updated, messages, progressed=progress != run.progress)
+
+    def _keep(self, message: MessageRecord) -> None:
+        self._count += 1
+        self._messages.append(message._replace(number=self._count))

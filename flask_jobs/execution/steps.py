@@ -1,92 +1,58 @@
-"""`current_run.step`: a call whose result is stored, so that a later attempt does not repeat it."""
+"""`current_run.step`: a call whose outcome is stored, so that no later attempt repeats it."""
 
 import asyncio
-import functools
+import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated, Any, TypeVar
 
 from flask_jobs import clock
-from flask_jobs.execution import tracing, uncommitted
-from flask_jobs.execution.claim import Claim, current_branch
-from flask_jobs.execution.journal import Journal, inside_step
-from flask_jobs.model import masks
-from flask_jobs.model.annotations import result_of
-from flask_jobs.model.errors import Fail, Retry, Snooze, StepFailed
+from flask_jobs.execution import failures, tracing, uncommitted
+from flask_jobs.execution.claim import RunningStep, current_step
+from flask_jobs.execution.journal import Journal, RetryingStep
+from flask_jobs.model import masks, validators
+from flask_jobs.model.annotations import Annotation, result_of
+from flask_jobs.model.errors import Cancelled, Snooze
+from flask_jobs.model.options import Option
+from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.text import describe_error
 from flask_jobs.shared_loop import off_the_loop
-from flask_jobs.store import steps
+from flask_jobs.store import claims, steps
+from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import format_duration
+
+T = TypeVar("T")
 
 
-def run(journal: Journal, name: str, function: Callable[..., Any], call: Callable[[], Any]) -> Any:
-    step = _Step(journal, name, function, current_branch())
-    if step.is_done:
-        return step.replay()
-    with step.executing():
-        try:
-            result = call()
-        except Exception as error:  # noqa: BLE001  It is stored, and raised again.
-            step.fail(error)
-        if inspect.iscoroutine(result):
-            result.close()
-            journal.refuse(f"The function of the step {name!r} is async. Use await step_async.")
-        return step.store_result(result)
+@dataclass(frozen=True, slots=True)
+class StepOptions:
+    """What `current_run.using` was given. None leaves the first two to the run."""
+
+    attempts: Annotated[int | None, Option(validators.whole_number(1))] = None
+    retry_in: Annotated[tuple[timedelta, ...] | None, Option(validators.durations)] = None
+    timeout: Annotated[timedelta | None, Option(validators.positive_duration)] = None
+    returns: Annotated[Any, Option(Annotation)] = None
 
 
-async def run_async(
-    journal: Journal, name: str, function: Callable[..., Any], call: Callable[[], Any]
-) -> Any:
-    step = await off_the_loop(_Step, journal, name, function, current_branch())
-    if step.is_done:
-        return await off_the_loop(step.replay)
-    with step.executing():
-        if inspect.iscoroutinefunction(function):
-            result = await _or_fail(step, call)
-        else:
-            returned = await _on_a_thread(step, journal.claim, call)
-            if not inspect.isawaitable(returned):
-                return returned
-            result = await _or_fail(step, lambda: returned)
-        return await _not_cut_short(off_the_loop(step.store_result, result))
+def key_of(run: RunRecord, step: StepRecord) -> str:
+    return f"{run.id}-{run.round}-{hashlib.sha256(step.name.encode()).hexdigest()[:12]}"
 
 
-async def _on_a_thread(step: "_Step", claim: Claim, call: Callable[[], Any]) -> Any:
-    """Call a plain function and store its result, unless that has yet to be awaited."""
+def save_checkpoint(journal: Journal, step: RunningStep, checkpoint: str) -> None:
+    def save(db: Transaction) -> StepRecord:
+        began, state = step.record.started_at or db.now, StepState.RUNNING.value
+        record = step.record._replace(state=state, started_at=began, checkpoint=checkpoint)
+        steps.save(db, record)
+        claims.note_movement(db, journal.claim.run)
+        return record
 
-    def unless_stopped() -> Any:  # It may have had to wait for a thread.
-        claim.raise_if_stopped()
-        return call()
-
-    async def call_and_store() -> Any:
-        result = await _or_fail(step, lambda: asyncio.to_thread(unless_stopped))
-        if inspect.isawaitable(result):
-            return result
-        return await off_the_loop(step.store_result, result)
-
-    # If the job gives up on the step itself, as by `asyncio.timeout`, it goes on without a result.
-    return await _not_cut_short(call_and_store(), when=lambda: claim.stopped_as is not None)
-
-
-async def _or_fail(step: "_Step", start: Callable[[], Awaitable[Any]]) -> Any:
-    try:
-        return await start()
-    except Exception as error:  # noqa: BLE001  It is stored, and raised again.
-        await off_the_loop(step.fail, error)
-
-
-async def _not_cut_short(work: Awaitable[Any], when: Callable[[], bool] = lambda: True) -> Any:
-    """A thread cannot be cancelled, so a cancellation waits until its work is done and stored."""
-    task = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        if not when():
-            task.cancel()
-        with suppress(asyncio.CancelledError, Exception):
-            await asyncio.shield(task)
-        raise
+    step.record = journal.write(save)
+    journal.claim.moved_at = clock.monotonic()
+    journal.claim.raise_if_stopped()
 
 
 async def awaited(function: Callable[..., Any], call: Callable[[], Any]) -> Any:
@@ -95,77 +61,169 @@ async def awaited(function: Callable[..., Any], call: Callable[[], Any]) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-class _Step:
-    """One step, from when the job reaches it. Its methods may wait for the database."""
+class Step:
+    """One step, from when the job reaches it."""
 
     def __init__(
-        self, journal: Journal, name: str, function: Callable[..., Any], branch: object
+        self, journal: Journal, name: str, function: Callable[..., Any], options: StepOptions
     ) -> None:
         if not callable(function):
             journal.refuse(f"The step {name!r} needs a function, as in step(name, send, user_id).")
+        self.record = journal.reach(Kind.STEP, name)
         self._journal = journal
-        self._branch = branch
-        self._is_nested = inside_step.get() is not None
-        self._record, _ = journal.reach(Kind.STEP, name, branch)
-        self._annotation = result_of(function)
-        self._what = f"the result of the step {self._record.name!r}"
+        self._function = function
+        self._options = options
+        self._annotation: Annotation = options.returns or result_of(function)
+        self._what = f"the result of the step {self.record.name!r}"
         self._began = clock.monotonic()
-        self.is_done = self._record.state in (StepState.SUCCEEDED, StepState.CAUGHT)
+        self._running = RunningStep(self.record)
+        self._value: list[Any] = []
+        """Its result as a replay would have it, once that has been worked out."""
 
-    def replay(self) -> Any:
-        record = self._record
-        if record.state == StepState.CAUGHT:
-            raise self._journal.blame(record, StepFailed(record.name, record.error or ""))
-        return self._annotation.decode(self._journal.result_of(record), self._what)
+    def finish(self, call: Callable[[], Any]) -> StepRecord:
+        """Call the function, unless the step has a final outcome. Returns it with one."""
+        if self.record.finished_at:
+            return self._journal.in_full(self.record)
+        with self._executing():
+            try:
+                result = self._call(call)
+            except Exception as error:  # noqa: BLE001  It is stored.
+                return self._store_failure(error)
+            if inspect.iscoroutine(result):
+                result.close()
+                self._journal.refuse(
+                    f"The function of the step {self.record.name!r} is async. Use await step_async."
+                )
+            return self._store_result(result)
+
+    async def finish_async(self, call: Callable[[], Any]) -> StepRecord:
+        """Like `finish`. A stop cancels an async function, and waits for a thread."""
+        if self.record.finished_at:
+            return await off_the_loop(self._journal.in_full, self.record)
+        with self._executing():
+            try:
+                if inspect.iscoroutinefunction(self._function):
+                    result = call()
+                else:
+                    result = await _to_its_end(asyncio.to_thread(self._call, call))
+                if inspect.isawaitable(result):
+                    result = await self._await(result)
+            except Exception as error:  # noqa: BLE001  It is stored.
+                return await _to_its_end(off_the_loop(self._store_failure, error))
+            return await _to_its_end(off_the_loop(self._store_result, result))
+
+    def value(self, finished: StepRecord) -> Any:
+        """What the job gets, or `StepFailed`."""
+        self._journal.claim.raise_if_stopped()
+        result = self._journal.give(finished)
+        return self._value[0] if self._value else self._annotation.decode(result, self._what)
 
     @contextmanager
-    def executing(self) -> Iterator[None]:
-        token = inside_step.set(self._record.name)
-        self._journal.executing.add(self._record.number)
+    def _executing(self) -> Iterator[None]:
+        self._journal.executing.add(self.record.number)
         try:
             self._journal.raise_if_over()
-            with tracing.step(self._journal.claim, self._record.name):
-                yield
+            yield
         finally:
-            self._journal.executing.discard(self._record.number)
-            inside_step.reset(token)
+            self._journal.executing.discard(self.record.number)
 
-    def store_result(self, result: Any) -> Any:
-        """Returns it as a replay would."""
-        journal = self._journal
-        journal.returned.add(self._record.number)
+    def _call(self, call: Callable[[], Any]) -> Any:
+        self._journal.claim.raise_if_stopped()  # It may have had to wait for a thread.
+        with self._inside():
+            return call()
+
+    async def _await(self, awaitable: Any) -> Any:
+        timeout = self._options.timeout
+        with self._inside():
+            limit = asyncio.timeout(timeout.total_seconds() if timeout else None)
+            try:
+                async with limit:
+                    return await awaitable
+            except TimeoutError:
+                if limit.expired():
+                    raise self._timed_out() from None
+                raise
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        claim, running, timeout = self._journal.claim, self._running, self._options.timeout
+        token = current_step.set(running)
+        if timeout:
+            running.deadline = clock.monotonic() + timeout.total_seconds()
+            claim.timed_steps.add(running)
+        try:
+            with tracing.step(claim, self.record.name):
+                try:
+                    yield
+                except Cancelled:
+                    if claim.stopped_as or clock.monotonic() < running.deadline:
+                        raise
+                    raise self._timed_out() from None
+        finally:
+            claim.timed_steps.discard(running)
+            current_step.reset(token)
+
+    def _timed_out(self) -> TimeoutError:
+        timeout = format_duration(self._options.timeout or timedelta())
+        return TimeoutError(f"It timed out after {timeout}.")
+
+    def _store_result(self, result: Any) -> StepRecord:
+        journal, step = self._journal, self.record
+        journal.returned.add(step.number)
         # The writes may be those of a step beside this one, which has yet to commit them.
-        while (
-            not self._is_nested
-            and journal.executing - journal.returned
-            and uncommitted.has_writes()
-        ):
+        while not step.inside and journal.executing - journal.returned and uncommitted.has_writes():
             journal.claim.sleep(0.01)
-        journal.require_commit(Kind.STEP, self._record.name)
+        journal.require_commit(Kind.STEP, step.name)
         try:
             encoded = self._annotation.encode(result, self._what)
-            result = self._annotation.decode(encoded, self._what)
+            self._value.append(self._annotation.decode(encoded, self._what))
         except Exception as error:  # noqa: BLE001  A model's own validators may raise anything.
-            journal.refuse(str(error))
-        masks.learn(journal.claim.masker, self._record.name, encoded)
-        journal.complete(functools.partial(self._finished, StepState.SUCCEEDED, result=encoded))
-        journal.claim.raise_if_stopped()
-        return result
+            journal.refuse(
+                f"{error} If the function has no return annotation, give the type with "
+                "current_run.using(returns=...)."
+            )
+        masks.learn(journal.claim.masker, step.name, encoded)
+        if step.is_stored:
+            step = step._replace(error=None, traceback=None, checkpoint=None)
+        return self._store(step._replace(state=StepState.SUCCEEDED.value, result=encoded))
 
-    def fail(self, error: Exception) -> NoReturn:
+    def _store_failure(self, error: Exception) -> StepRecord:
         if isinstance(error, Snooze):
             raise error
-        summary, _ = describe_error(error, self._journal.claim.masker)
-        self._record = self._record._replace(error=summary)
-        self._journal.write(lambda db: steps.save(db, self._finished(StepState.FAILED, db.now)))
-        if isinstance(error, Retry | Fail):
-            raise error
-        self._journal.note_failure(self._record, self._branch)
-        raise self._journal.blame(self._record, StepFailed(self._record.name, summary)) from error
-
-    def _finished(self, state: StepState, now: float, result: str | None = None) -> StepRecord:
-        self._record = self._record.finished(state, now, result)._replace(
-            started_at=now - (clock.monotonic() - self._began),
-            error=self._record.error if state is StepState.FAILED else None,
+        journal, options, tries = self._journal, self._options, self.record.tries + 1
+        summary, traceback = describe_error(error, journal.claim.masker)
+        retry_in = failures.seconds_to_retry(
+            journal.claim, error, tries, options.attempts, options.retry_in
         )
-        return self._record
+        state = StepState.FAILED if retry_in is None else StepState.RETRYING
+        step = self._store(
+            self._running.record._replace(
+                state=state.value,
+                tries=tries,
+                error=summary,
+                traceback=traceback,
+                last_begun=journal.last_number,
+            )
+        )
+        if retry_in is not None:
+            journal.unwind(RetryingStep(step, error, retry_in))
+        journal.causes[step.name] = error
+        return step
+
+    def _store(self, step: StepRecord) -> StepRecord:
+        step, is_final = self._journal.placed(step), step.state != StepState.RETRYING
+        return self._journal.complete(
+            lambda now: step._replace(
+                started_at=now - (clock.monotonic() - self._began),
+                finished_at=now if is_final else None,
+            )
+        )
+
+
+async def _to_its_end(on_a_thread: Awaitable[T]) -> T:
+    """A thread cannot be cancelled. The job learns of a stop once the step is stored."""
+    task = asyncio.ensure_future(on_a_thread)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()

@@ -54,7 +54,7 @@ def step(claim: Claim, name: str) -> Iterator[None]:
             yield
         except Exception as error:
             if not isinstance(error, Snooze):
-                summary, traceback = describe_error(error.__cause__ or error, claim.masker)
+                summary, traceback = describe_error(error, claim.masker)
                 span.fail(_failure(claim.run, summary, traceback))
             raise
 

@@ -2,12 +2,11 @@
 
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
 
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.journal import Journal, Waiting
 from flask_jobs.lifecycle import waits
-from flask_jobs.model import codec, validators
+from flask_jobs.model import validators
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.runs import seconds_at
 from flask_jobs.model.steps import Kind, StepRecord, StepState
@@ -21,31 +20,16 @@ _LOOK_AGAIN_IN = 5.0
 _errors = ErrorLog("Ending waits that have timed out")
 
 
-def wait(journal: Journal, branch: object, name: str, until: Duration | datetime) -> None:
-    limit = validators.parse_value("until", until, validators.duration_or_moment)
-    _wait_at(journal, branch, Kind.WAIT, name, limit)
-
-
-def wait_for(
-    journal: Journal, branch: object, topic: str, timeout: Duration | datetime | None
-) -> Any:
-    limit = None
-    if timeout is not None:
-        limit = validators.parse_value("timeout", timeout, validators.duration_or_moment)
-    step = _wait_at(journal, branch, Kind.WAIT_FOR, topic, limit)
-    if step.state == StepState.TIMED_OUT:
-        raise journal.blame(step, TimeoutError(f"No notification {step.name!r} came in time."))
-    return codec.decode(journal.result_of(step))
-
-
-def _wait_at(
-    journal: Journal, branch: object, kind: Kind, name: str, limit: timedelta | datetime | None
-) -> StepRecord:
-    """Returns the step once it has finished."""
-    known, _ = journal.reach(kind, name, branch)
+def finish(journal: Journal, known: StepRecord, given: Duration | datetime | None) -> StepRecord:
+    """Returns the wait once it is over. Its end is worked out only the first time."""
     if known.finished_at is not None:
-        return known
-    journal.require_commit(kind, known.name)
+        return journal.in_full(known)
+    limit = None
+    if not known.is_stored and (given is not None or known.kind == Kind.WAIT):
+        limit = validators.parse_value(
+            "until" if known.kind == Kind.WAIT else "timeout", given, _limit
+        )
+    journal.require_commit(known.kind, known.name)
 
     client, is_time_up = journal.claim.client, False
 
@@ -58,7 +42,6 @@ def _wait_at(
             new = _if_over(db, step)
             is_time_up = new.state == StepState.TIMED_OUT
             step = step if is_time_up and not may_time_out else new
-            steps.save(db, step)
         return step
 
     step = journal.advance(partial(look, may_time_out=not engines_of(client.app)))
@@ -67,7 +50,13 @@ def _wait_at(
         step = journal.advance(partial(look, may_time_out=True))
     if step.finished_at is None:
         journal.unwind(Waiting(step))
-    return step
+    return journal.in_full(step)
+
+
+def _limit(given: object) -> timedelta | datetime:
+    """A time that has passed is over at once."""
+    is_past = isinstance(given, timedelta) and given < timedelta()
+    return timedelta() if is_past else validators.duration_or_moment(given)
 
 
 def _if_over(db: Transaction, step: StepRecord) -> StepRecord:

@@ -1,47 +1,61 @@
 """The methods of `current_run` for steps, waits and children."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from flask_jobs.client.enqueuing import check_call
 from flask_jobs.client.job import Prepared
-from flask_jobs.execution import children, job_threads, journal, steps, waits
+from flask_jobs.execution import children, event_loop, job_threads, journal, steps, waits
 from flask_jobs.execution.children import Gathered
-from flask_jobs.execution.claim import current_branch, current_claim
-from flask_jobs.execution.journal import Journal, Waiting, inside_step
-from flask_jobs.model import masks
+from flask_jobs.execution.claim import current_claim, current_step
+from flask_jobs.execution.journal import Journal, StartingOver, Unwinding
+from flask_jobs.execution.steps import Step, StepOptions
+from flask_jobs.model import codec, masks, validators
 from flask_jobs.model.errors import JobsError
+from flask_jobs.model.options import options_of
+from flask_jobs.model.parameters import split_shape, with_hosts
+from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.timing import Duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_STEP_OPTIONS = options_of(StepOptions)
+_NO_OPTIONS = StepOptions()
 
-class Workflow:
-    """A later attempt runs the job from the top. Each call that had finished returns the same."""
+
+class StepKeywords(TypedDict, total=False):
+    attempts: int | None
+    retry_in: Duration | Sequence[Duration] | None
+    timeout: Duration | None
+    returns: Any
+    """The type of the result, for a function with no annotation, such as a lambda or a mock."""
+
+
+class Steps:
+    """Makes steps, with the options of `using`."""
+
+    def __init__(self, options: StepOptions = _NO_OPTIONS) -> None:
+        self._options = options
+
+    def using(self, **options: Unpack[StepKeywords]) -> "Steps":
+        """Options for the `step` or `step_async` that follows."""
+        return Steps(replace(self._options, **validators.parse_fields(options, _STEP_OPTIONS)))
 
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function and store its result, or raise `StepFailed`. Outside a run, call it."""
         if (claim := job_threads.claim_for("step")) is None:
             return function(*args, **kwargs)
         masks.learn_keywords(claim.masker, kwargs)
-        result: R = steps.run(journal.of(claim), name, function, lambda: function(*args, **kwargs))
+        step = Step(journal.of(claim), name, function, self._options)
+        result: R = step.value(step.finish(lambda: function(*args, **kwargs)))
         return result
-
-    def wait(self, name: str, until: Duration | datetime) -> None:
-        """Wait for a duration, or until a moment, without holding a thread."""
-        waits.wait(_journal("wait"), current_branch(), name, until)
-
-    def wait_for(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
-        """The value of the oldest unread `run.notify(topic)`, or `TimeoutError`."""
-        return waits.wait_for(_journal("wait_for"), current_branch(), topic, timeout)
-
-    def gather(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
-        """Enqueue the calls as children, and wait until all have ended, however they end."""
-        return children.gather(_journal("gather"), current_branch(), name, calls)
 
     @overload
     async def step_async(
@@ -56,36 +70,93 @@ class Workflow:
         if (claim := current_claim.get()) is None:
             return await steps.awaited(function, call)
         masks.learn_keywords(claim.masker, kwargs)
-        run_journal = journal.of(claim)
-        return await _sparing_other_steps(
-            run_journal, steps.run_async(run_journal, name, function, call)
-        )
+        step = Step(run_journal := journal.of(claim), name, function, self._options)
+        return step.value(await _in_turn(run_journal, step.record, step.finish_async(call)))
+
+
+class Workflow(Steps):
+    """A later attempt runs the job from the top. Each call that had finished returns the same."""
+
+    def wait(self, name: str, until: Duration | datetime) -> None:
+        """Wait for a duration, or until a moment, without holding a thread."""
+        run_journal, step = _reach(Kind.WAIT, name)
+        run_journal.give(waits.finish(run_journal, step, until))
+
+    def wait_for(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
+        """The value of the oldest unread `run.notify(topic)`, or `TimeoutError`."""
+        run_journal, step = _reach(Kind.WAIT_FOR, topic)
+        return codec.decode(run_journal.give(waits.finish(run_journal, step, timeout)))
+
+    def gather(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
+        """Enqueue the calls as children, and wait until all have ended, however they end."""
+        run_journal, step = _reach(Kind.GATHER, name)
+        return Gathered(run_journal, children.finish(run_journal, step, calls))
+
+    def start_over(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Begin the run again with these arguments, and with no steps, attempts or checkpoint."""
+        run_journal = _journal("start_over")
+        run_journal.raise_if_over()
+        if step := current_step.get():
+            run_journal.refuse(f"start_over is inside the step {step.record.name!r}. Move it out.")
+        run_journal.require_commit("call", "start_over")
+        claim = run_journal.claim
+        call = check_call(claim.job, args, kwargs)
+        shape = with_hosts(call.shape, split_shape(claim.run.shape).hosts)
+        run_journal.unwind(StartingOver(shape, call.arguments))
 
     async def wait_async(self, name: str, until: Duration | datetime) -> None:
-        await _wait_async("wait", waits.wait, name, until)
+        run_journal, step = _reach(Kind.WAIT, name)
+        work = off_the_loop(waits.finish, run_journal, step, until)
+        run_journal.give(await _in_turn(run_journal, step, work))
 
     async def wait_for_async(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
-        return await _wait_async("wait_for", waits.wait_for, topic, timeout)
+        run_journal, step = _reach(Kind.WAIT_FOR, topic)
+        work = off_the_loop(waits.finish, run_journal, step, timeout)
+        return codec.decode(run_journal.give(await _in_turn(run_journal, step, work)))
 
     async def gather_async(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
-        return await _wait_async("gather", children.gather, name, calls)
+        run_journal, step = _reach(Kind.GATHER, name)
+        work = off_the_loop(children.finish, run_journal, step, calls)
+        return Gathered(run_journal, await _in_turn(run_journal, step, work))
 
 
-async def _wait_async(method: str, wait: Callable[..., R], *args: object) -> R:
-    run_journal = _journal(method)
-    return await _sparing_other_steps(
-        run_journal, off_the_loop(wait, run_journal, current_branch(), *args)
-    )
-
-
-async def _sparing_other_steps(run_journal: Journal, work: Awaitable[R]) -> R:
-    """A `TaskGroup` cancels all when one task raises, so a wait lets steps beside it finish."""
-    try:
+async def _in_turn(
+    run_journal: Journal, step: StepRecord, work: Coroutine[Any, Any, StepRecord]
+) -> StepRecord:
+    """Let `work` store the step, whatever happens beside it, and wait for its outcome's turn."""
+    if step.inside:  # A replay does not come here, so the outer step may race or cancel it.
         return await work
-    except Waiting:
-        while run_journal.executing and not (inside_step.get() or run_journal.claim.stopped_as):
-            await asyncio.sleep(0.01)
-        raise
+    claim = run_journal.claim
+    with run_journal.line.awaiting(step) as call:
+        task = asyncio.ensure_future(event_loop.with_our_exception(work, claim))
+        try:
+            finished = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            await _let_finish(task, run_journal)
+            raise
+        except Unwinding:  # A `TaskGroup` would cancel the tasks of the steps beside it.
+            while run_journal.executing and not claim.stopped_as:
+                await asyncio.sleep(0.01)
+            raise
+        await run_journal.line.wait_turn(call, finished)
+    return finished
+
+
+async def _let_finish(task: "asyncio.Future[StepRecord]", run_journal: Journal) -> None:
+    """Only a stop of the whole run cuts it short."""
+    is_told = False
+    while not task.done():
+        if run_journal.claim.stopped_as and not is_told:
+            is_told = task.cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    if not task.cancelled():
+        task.exception()  # The journal knows of any that matters, so asyncio need not report it.
+
+
+def _reach(kind: Kind, name: str) -> tuple[Journal, StepRecord]:
+    run_journal = _journal(kind)
+    return run_journal, run_journal.reach(kind, name)
 
 
 def _journal(method: str) -> Journal:

@@ -6,7 +6,7 @@ from flask_jobs import clock
 from flask_jobs.lifecycle import changes, waits
 from flask_jobs.lifecycle.events import AttemptEnded, Change
 from flask_jobs.model.runs import AttemptRecord, Ending, Outcome, RunRecord
-from flask_jobs.store import claims, runs
+from flask_jobs.store import claims, runs, steps
 from flask_jobs.store.transaction import Transaction
 
 _NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED, Ending.WAITING)
@@ -57,6 +57,9 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
         event = AttemptEnded(outcome, started_at, ended_at)
         if outcome.ending is Ending.WAITING and outcome.at_step:
             event.waits_until = waits.begin(db, run.id, outcome.at_step)
+        if outcome.starts_over and not current.cancel_requested:
+            steps.forget(db, run.id, 1)
+            db.rows("DELETE FROM flask_jobs.attempts WHERE run = :run", run=run.id)
         ended.append((current, event))
         if outcome.ending not in _NOT_IN_HISTORY:
             history.append(_attempt_record(outcome, started_at, ended_at))

@@ -88,3 +88,8 @@ class Revive(Event):
     """It is retried by hand."""
 
     is_held: bool
+
+
+@dataclass(slots=True)
+class Rewind(Event):
+    """It is retried by hand from one of its steps, however it has ended."""

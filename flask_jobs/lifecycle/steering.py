@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from flask_jobs.lifecycle import changes, fan_outs, holds, joins
-from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, WithdrawCancel
+from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, Rewind, WithdrawCancel
 from flask_jobs.lifecycle.fan_outs import Action
-from flask_jobs.model import codec
+from flask_jobs.model import codec, limits
+from flask_jobs.model.errors import NotFound, Refused, did_you_mean
 from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.store import runs, steps
@@ -40,6 +41,23 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     return changes.apply(db, [*sooner, *((run, Revive(run.id in held)) for run in ended)])
 
 
+def retry_from(db: Transaction, run_id: str, name: str) -> list[RunRecord]:
+    """Have a finished run forget a step and all that began later, and go on from there."""
+    if not (ended := _with_free_names(db, [r for r in runs.lock(db, [run_id]) if r.finished_at])):
+        return []
+    stored = {step.number: step for step in steps.latest(db, run_id, limits.STEPS)}
+    if (step := next((s for s in stored.values() if s.name == name), None)) is None:
+        hint = did_you_mean(name, [s.name for s in stored.values()])
+        raise NotFound(f"Run {run_id} has no step called {name!r}.{hint}")
+    if fan_outs.owners_among(db, [run_id]):
+        raise Refused(f"The end of run {run_id} is still being passed on. Try again in a moment.")
+    while step.inside:  # Only its outer step calls it.
+        step = stored[step.inside]
+    steps.forget(db, run_id, step.number)
+    db.update("runs", ("id", "retried_at"), [(run_id, db.now)])
+    return changes.apply(db, [(run, Rewind()) for run in ended])
+
+
 def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]:
     """Leave out those whose name is now another run's."""
     free, names = [], set()
@@ -62,6 +80,7 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
     """Repeat only the wait or gather that it ended at. Later steps may have undone earlier ones."""
     if last.number == run.at_step and last.state == StepState.TIMED_OUT:
         steps.delete(db, run.id, last.number)
+    steps.reopen_failed(db, run.id)
     last_with_effect = steps.last_with_effect(db, run.id)
     for gather in steps.gathers(db, [run.id]):
         ended_here = gather.number in (last.number, run.at_step) or gather.finished_at is None
@@ -77,7 +96,12 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
 
 
 def _count_again(db: Transaction, gather: StepRecord) -> None:
-    steps.save(db, gather._replace(state=StepState.WAITING.value, finished_at=None, result=None))
+    steps.save(
+        db,
+        gather._replace(
+            state=StepState.WAITING.value, finished_at=None, position=None, result=None
+        ),
+    )
 
 
 def end_wait(db: Transaction, run_id: str, number: int | None) -> list[RunRecord]:

@@ -7,7 +7,15 @@ from typing import Any
 
 from flask_jobs.lifecycle import events
 from flask_jobs.model import limits
-from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, Ending, Outcome, RunRecord, Stage
+from flask_jobs.model.runs import (
+    ENDED_STAGES,
+    QUEUED_STAGES,
+    RETRYABLE_STAGES,
+    Ending,
+    Outcome,
+    RunRecord,
+    Stage,
+)
 
 KEEP_FAILED = timedelta(days=90)
 NOT_RUN_AGAIN = "It is not run again, since its job has rerun_interrupted=False."
@@ -51,6 +59,8 @@ def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> Ru
         return _after_interruption(run, outcome, ended_at)
     if ending is Ending.WAITING:
         return _at_wait(run, event, now)
+    depth, forgiven = max(run.depth, outcome.depth), run.forgiven + outcome.is_forgiven
+    run = run._replace(depth=depth, forgiven=forgiven)
     if outcome.retry_in is None:
         return _finished(run, Stage.FAILED, ended_at, outcome.error, at_step=outcome.at_step)
     return _due(run, ended_at + outcome.retry_in, ended_at)._replace(error=outcome.error)
@@ -77,7 +87,10 @@ def _at_wait(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecor
     """Waiting uses up no attempt."""
     outcome = event.outcome
     run = run._replace(at_step=outcome.at_step, attempt=run.attempt - 1, crashes=0, error=None)
-    if outcome.retry_in is not None:  # It has snoozed.
+    if outcome.starts_over:
+        shape, arguments = outcome.starts_over
+        run = _in_a_new_round(run)._replace(shape=shape, arguments=arguments, attempt=0, forgiven=0)
+    if outcome.retry_in is not None:  # It has snoozed, or starts over.
         return _due(run, event.at + outcome.retry_in, event.at)
     if event.waits_until == math.inf:
         return run._replace(stage=Stage.BLOCKED.value, run_at=now)
@@ -113,12 +126,21 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
         kept_until=None,
         error=None,
         forgiven=run.attempt,
+        depth=0,
         crashes=0,
         cancel_requested=False,
         start_by=None,
         at_step=None,
     )
     return decide(run, events.Block(), now) if event.is_held else run
+
+
+def _rewind(run: RunRecord, event: events.Rewind, now: float) -> RunRecord:
+    return _revive(_in_a_new_round(run)._replace(result=None), events.Revive(is_held=False), now)
+
+
+def _in_a_new_round(run: RunRecord) -> RunRecord:
+    return run._replace(round=run.round + 1, depth=0, checkpoint=None, progress=None)
 
 
 def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
@@ -163,5 +185,6 @@ _TABLE: dict[type[events.Event], tuple[Collection[str], _Transition]] = {
     events.Skip: (QUEUED_STAGES, _skip),
     events.GiveUp: (QUEUED_STAGES, _give_up),
     events.Revive: (RETRYABLE_STAGES, _revive),
+    events.Rewind: (ENDED_STAGES, _rewind),
 }
 """For each kind of event: the stages at which it applies, and what it does."""

@@ -52,14 +52,13 @@ def woken(db: Transaction, run_id: str) -> list[Change]:
 
 
 def finish_gather(db: Transaction, step: StepRecord) -> StepRecord:
-    """Store the counts of a gather whose children have all ended. Another stays as it is."""
+    """The gather, finished with its counts if all its children have ended."""
     if step.finished_at is not None or fan_outs.retries_of(db, step.run):
         return step
     stages = runs.stages_of_children(db, step.run, step.number)
     if sum(endings := Endings.of(stages)) == stages.total():
         counts = codec.encode(list(endings), "the counts")
         step = step.finished(StepState.SUCCEEDED, db.now, counts)
-        steps.save(db, step)
     return step
 
 

@@ -60,7 +60,7 @@ _COPIERS: dict[type, Callable[[Any], Any]] = {
     **{kind: kind for kind in (list, tuple, set, frozenset)},
 }
 """How to get the plain value of a subclass's instance, whatever its own `__str__` says."""
-_PLAIN = frozenset({*_COPIERS, *_WRITERS})
+_PLAIN = {*_COPIERS, *_WRITERS}
 _READERS: dict[str, Callable[[Any], Any]] = {
     "datetime": _clock_reader(datetime),
     "time": _clock_reader(time),
@@ -75,6 +75,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "frozenset": frozenset,
     "dict": dict,
 }
+
+
+def add_type(kind: type, tag: str, write: Callable[[Any], Any], read: Callable[[Any], Any]) -> None:
+    """For a type of ours that is defined in a higher layer."""
+    _WRITERS[kind], _READERS[tag] = (tag, write), read
+    _PLAIN.add(kind)
 
 
 class _Unstorable(Exception):

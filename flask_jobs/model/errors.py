@@ -74,13 +74,16 @@ class Snooze(Exception):
         self.after = parse_duration(after)
 
 
-class StepFailed(JobsError):
-    """The function of a step raised. `error` is that exception as text, as in a replay too."""
+class StepFailed(Fail, JobsError):
+    """A step has failed for good. It holds nothing that a replay would lack."""
 
     def __init__(self, step: str, error: str) -> None:
         super().__init__(step, error)
         self.step = step
         self.error = error
+        """What its function raised, as text."""
+        self.error_type = error.partition(":")[0]
+        """The name of that exception's class."""
 
     def __str__(self) -> str:
         return f"The step {self.step!r} failed with {self.error}"

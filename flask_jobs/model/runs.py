@@ -99,7 +99,12 @@ class RunRecord(NamedTuple):
 
     attempt: int = 0
     forgiven: int = 0
-    """Attempts before its last new step or retry by hand. They do not count towards `attempts`."""
+    """Attempts that do not count towards `attempts`: those that count against a step, and those
+    before a retry by hand, or before it got past `depth`."""
+    depth: int = 0
+    """How many steps and waits it had got through at its furthest failure."""
+    round: int = 0
+    """Goes up whenever it forgets steps, so that those get new keys."""
     claims: int = 0
     """Goes up with every claim and never down, so it tells whose claim is the current one."""
     crashes: int = 0
@@ -166,6 +171,11 @@ class Outcome(NamedTuple):
     """By `clock.monotonic()`, since an outcome may wait through an outage to be stored."""
     seconds: float | None = None
     at_step: int | None = None
+    depth: int = 0
+    is_forgiven: bool = False
+    """Whether the failure counts against a step, and not against the run."""
+    starts_over: tuple[str, str] | None = None
+    """The shape and the arguments with which the run is to begin again."""
 
 
 class AttemptRecord(NamedTuple):
@@ -192,6 +202,8 @@ class MessageRecord(NamedTuple):
     level: str
     text: str
     data: str | None
+    attempt: int | None = None
+    step: str | None = None
 
 
 class Report(NamedTuple):

@@ -21,9 +21,11 @@ class StepState(StrEnum):
     WAITING = "waiting"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    """The next attempt calls it again."""
-    CAUGHT = "caught"
-    """It failed and the job went on, so a replay raises its error again."""
+    """For good, so every replay raises `StepFailed`."""
+    RETRYING = "retrying"
+    """It has failed, and the next attempt calls it again."""
+    RUNNING = "running"
+    """It has saved a checkpoint, and has not ended since."""
     TIMED_OUT = "timed out"
 
 
@@ -36,13 +38,28 @@ class StepRecord(NamedTuple):
     name: str
     turn: int = 1
     """Tells apart the waits of a run for one topic."""
+    inside: int | None = None
+    """The number of the step whose function has made this one."""
     state: str = StepState.WAITING.value
     started_at: float = 0.0
     finished_at: float | None = None
+    """Set once its outcome is final."""
+    position: int | None = None
+    """Where its last outcome came among those of its run."""
+    tries: int = 0
+    """Those that have failed."""
+    last_begun: int = 0
+    """The highest number in its run when it last failed."""
     until: float | None = None
     children: int = 0
     error: str | None = None
+    traceback: str | None = None
+    checkpoint: str | None = None
     result: str | None = None
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.started_at)
 
     def finished(self, state: StepState, now: float, result: str | None = None) -> "StepRecord":
         return self._replace(state=state.value, finished_at=now, result=result)

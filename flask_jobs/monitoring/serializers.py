@@ -143,6 +143,7 @@ class Presenter:
             masker.learn("", message.data)
         return [
             own_fields(m, "id", "at", "kind", "level")
+            | {"attempt": m.attempt, "step": m.step and masker(m.step)}
             | {"text": masker(m.text), "data": plain(m.data, masker)}
             for m in shown
         ]

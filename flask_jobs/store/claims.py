@@ -127,7 +127,6 @@ def holds(db: Transaction, run: RunRecord) -> bool:
     return run.claim_id in still_held(db, [run])
 
 
-def note_new_step(db: Transaction, run: RunRecord) -> None:
-    """The run has got further, so its earlier failures and crashes no longer count."""
-    row = (run.id, run.attempt - 1, 0, db.now)
-    db.update("runs", ("id", "forgiven", "crashes", "reported_at"), [row])
+def note_new_step(db: Transaction, run: RunRecord, forgiven: int) -> None:
+    """The run has stored another outcome, so its crashes no longer count."""
+    db.update("runs", ("id", "forgiven", "crashes", "reported_at"), [(run.id, forgiven, 0, db.now)])

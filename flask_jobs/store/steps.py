@@ -48,7 +48,7 @@ def last_with_effect(db: Transaction, run_id: str) -> int | None:
     """The number of the last step that has finished or has made children."""
     number: int | None = db.value(
         """SELECT max(number) FROM flask_jobs.steps
-        WHERE run = :run AND (kind = 'gather' OR state NOT IN ('failed', 'waiting'))""",
+        WHERE run = :run AND (kind = 'gather' OR finished_at IS NOT NULL)""",
         run=run_id,
     )
     return number
@@ -74,6 +74,27 @@ def endings(db: Transaction, gather: StepRecord) -> Endings:
     if gather.result and found.total() < gather.children:
         return Endings(*codec.decode(gather.result))
     return Endings.of(found)
+
+
+def reopen_failed(db: Transaction, run_id: str) -> None:
+    """For a retry by hand: fresh tries for each failed step, unless another has begun since."""
+    db.rows(
+        """UPDATE flask_jobs.steps SET state = 'retrying', tries = 0, finished_at = NULL
+        WHERE run = :run AND (state = 'retrying' OR state = 'failed'
+            AND last_begun >= (SELECT max(number) FROM flask_jobs.steps WHERE run = :run))""",
+        run=run_id,
+    )
+
+
+def forget(db: Transaction, run_id: str, first: int) -> None:
+    """Delete the steps from this number on. The children of those become runs like any other."""
+    values = {"run": run_id, "first": first}
+    db.rows("DELETE FROM flask_jobs.steps WHERE run = :run AND number >= :first", **values)
+    db.rows(
+        """UPDATE flask_jobs.runs SET parent = NULL, parent_step = NULL
+        WHERE parent = :run AND parent_step + 0 >= :first""",
+        **values,
+    )
 
 
 def delete(db: Transaction, run_id: str, number: int) -> None:

@@ -173,10 +173,14 @@ class Pool:
                 claim.stop(Ending.TIMED_OUT)
                 if overtime > ABANDON_AFTER:
                     self._abandon(claim)
+        for claim in [claim for claim in self.claims if claim.timed_steps and not claim.outcome]:
+            if any(now > step.deadline + ABANDON_AFTER for step in claim.timed_steps.copy()):
+                claim.stop(Ending.TIMED_OUT)
+                self._abandon(claim, "A step")
 
-    def _abandon(self, claim: Claim) -> None:
+    def _abandon(self, claim: Claim, what: str = "It") -> None:
         reason = (
-            f"It timed out, and {ABANDON_AFTER:.0f} s later had not stopped, so its "
+            f"{what} timed out, and {ABANDON_AFTER:.0f} s later had not stopped, so its "
             f"{'task' if claim.job.uses_loop else 'thread'} was abandoned. With isolated=True such "
             "a job can be killed."
         )

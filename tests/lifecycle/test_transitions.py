@@ -53,6 +53,7 @@ MOVES = [  # An event, facts of the run, and the stage that it leads to from eac
     (events.GiveUp("No."), {}, dict.fromkeys(QUEUED, "failed")),
     (events.Revive(is_held=False), {}, dict.fromkeys(ENDED, "ready")),
     (events.Revive(is_held=True), {}, dict.fromkeys(ENDED, "blocked")),
+    (events.Rewind(), {}, dict.fromkeys([*ENDED, "succeeded"], "ready")),
 ]
 
 

@@ -180,11 +180,21 @@ WORKFLOWS = """
     @jobs.job
     def flow(kind):
         current_run.step("first", note, "first", kind=kind)
+        if kind == "declined":
+            try:
+                current_run.step("charge", decline)
+            except Fail:
+                current_run.step("release", int)
+            return current_run.wait_for("go")
         if kind == "nap":
             return current_run.wait("nap", "1h")
         if kind in ("answer", "timed answer", "answer in outbox"):
             return current_run.wait_for("go", "1h" if kind == "timed answer" else None)
         return sum(current_run.gather("parts", calls(kind)).results())
+
+    def decline():
+        note("charge")
+        raise Fail("no")
 
     def calls(kind):
         for number in range(5):
@@ -216,6 +226,7 @@ def start(kind):
     return flow.using(name=kind).enqueue(kind)
 
 waiting = {kind: start(kind) for kind in ("nap", "answer", "timed answer", "answer in outbox")}
+start("declined")
 gathering = {kind: start(kind) for kind in ("gather", "cancelled", "retried")}
 while worker.step() is not None:
     pass
@@ -258,14 +269,14 @@ def test_runs_in_the_middle_of_every_wait_and_fan_out_go_on(each_project, releas
     assert (doctor.wait(), '"held_events"' in doctor.output) == (1, True)
 
     project.worker()
-    for name in ("answer", "timed answer"):
+    for name in ("answer", "timed answer", "declined"):
         assert find(name).notify("go", name)
     assert (find("nap").end_wait(), find("typed").retry()) == (True, True)
     assert jobs.runs.retry_all(parent=find("gather"), state="later") == 2
     jobs.schedules.resume("listener")
     wait_until(lambda: find("in outbox"))
     expected = {
-        **{name: name for name in ("answer", "timed answer")},
+        **{name: name for name in ("answer", "timed answer", "declined")},
         **dict.fromkeys(["gather", "retried", "unreleased", "cut off"], 10),
         "nap": None,
         "answer in outbox": "from the outbox",
@@ -282,4 +293,5 @@ def test_runs_in_the_middle_of_every_wait_and_fan_out_go_on(each_project, releas
     assert [len(project.notes("part", of=of)) for of in ("gather", "unreleased", "cut off")] == [
         5
     ] * 3
+    assert len(project.notes("charge")) == 1
     assert jobs.schedules.get("expected").record.is_expected

@@ -2,13 +2,14 @@
 
 import argparse
 import itertools
+import logging
 import sys
 import time
 import traceback
 from collections import Counter
 from contextlib import ExitStack
 
-from tests.simulation import sabotage
+from tests.simulation import programs, sabotage
 from tests.simulation.checker import Broken
 from tests.simulation.world import Failure, World
 from tests.support.services import PostgreSQL
@@ -18,6 +19,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--database", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
+    parser.add_argument("--workflows", action="store_true", help="kill random workflows instead")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--seconds", type=float, default=60, help="how long to go on")
     length.add_argument("--seeds", type=int, help="how many to try")
@@ -65,8 +67,25 @@ def try_seeds(world, seeds):
     return 1 if failed else 0
 
 
+def try_workflows(seeds):
+    """On SQLite. The first failure ends it."""
+    logging.disable()
+    kills = list(map(programs.check, seeds))
+    print(f"{len(kills):,} workflows came out the same under {sum(kills):,} kills")
+    return 0
+
+
+def seeds_of(given):
+    if given.seeds:
+        return range(given.first, given.first + given.seeds)
+    deadline = time.monotonic() + given.seconds
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(given.first))
+
+
 def main():
     given = parse_arguments()
+    if given.workflows:
+        return try_workflows(seeds_of(given))
     with ExitStack() as stack:
         server = given.database == "postgresql" and stack.enter_context(PostgreSQL())
         world = stack.enter_context(World(server and server.create_database()))
@@ -74,11 +93,7 @@ def main():
             return replay(world, given.replay)
         if given.sabotage:
             return find_sabotage(world, range(given.first, given.first + 1000))
-        if given.seeds:
-            return try_seeds(world, range(given.first, given.first + given.seeds))
-        deadline = time.monotonic() + given.seconds
-        seeds = itertools.count(given.first)
-        return try_seeds(world, itertools.takewhile(lambda _: time.monotonic() < deadline, seeds))
+        return try_seeds(world, seeds_of(given))
 
 
 if __name__ == "__main__":

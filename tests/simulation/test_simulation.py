@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.simulation import sabotage
+from tests.simulation import programs, sabotage
 from tests.simulation.world import World
 from tests.support.processes import PROJECT_ROOT
 
@@ -20,6 +20,10 @@ def test_the_promises_hold_on_sqlite():
 def test_the_promises_hold_on_postgresql(postgres_url):
     with World(postgres_url) as world:
         assert world.play(10).checker.counts["succeeded"]
+
+
+def test_random_workflows_come_out_the_same_under_a_kill_at_any_point():
+    assert sum(map(programs.check, range(4))) > 20
 
 
 def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):

@@ -1,9 +1,7 @@
 """`current_run.step`, on both databases."""
 
 import asyncio
-import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -88,12 +86,12 @@ def test_a_failure_that_was_caught_is_raised_again_even_after_a_retry_by_hand(jo
 
     run = order.enqueue()
     drain()
-    assert (run.refresh().attempts, calls) == (1, ["coupon", "ship", "apologise"])
+    assert (run.refresh().state, calls) == ("failed", [*["coupon"] * 3, *["ship"] * 3, "apologise"])
 
     broken.clear()
     run.retry()
     drain()
-    assert (run.refresh().state, calls[3:]) == ("failed", [])
+    assert (run.refresh().state, calls[7:]) == ("failed", [])
 
 
 def test_steps_are_matched_by_name_when_the_code_changes(jobs, drain, clock):
@@ -224,22 +222,6 @@ def test_a_plain_step_of_an_async_job_is_stored_although_the_run_is_stopped(jobs
     assert [attempt.ending for attempt in run.history()] == ["interrupted", "succeeded"]
 
 
-def test_a_plain_step_that_the_job_gives_up_on_is_not_stored(jobs, drain):
-    given_up = threading.Event()
-
-    @jobs.job
-    async def flow():
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0.2):
-                await current_run.step_async("primary", given_up.wait, 20)
-        given_up.set()
-        return await current_run.step_async("fallback", str)
-
-    run = flow.enqueue()
-    drain()
-    assert [step.name for step in run.refresh().steps()] == ["fallback"]
-
-
 def test_a_job_may_write_again_once_it_has_rolled_back_a_failed_step(
     jobs, make_app, tmp_path, drain, database_url
 ):
@@ -253,7 +235,7 @@ def test_a_job_may_write_again_once_it_has_rolled_back_a_failed_step(
         db.session.add(Row(name="shipped"))
         raise OSError
 
-    @jobs.job
+    @jobs.job(attempts=1)
     def flow():
         try:
             current_run.step("ship", ship)
@@ -298,7 +280,7 @@ def test_uncommitted_writes_fail_the_run_and_name_the_step(
             db.session.flush()
         assert how != "fail"
 
-    @jobs.job
+    @jobs.job(attempts=1)
     def flow():
         current_run.step("harmless", harmless)
         if how == "before a wait":

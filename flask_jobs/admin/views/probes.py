@@ -40,7 +40,7 @@ def run_status(token: str) -> Response:
             "progress": presenter.run(run)["progress"],
             "children": presenter.children(run),
             "messages": [
-                {name: message[name] for name in ("id", "at", "kind", "data")}
+                {name: message[name] for name in ("id", "at", "kind", "data", "attempt", "step")}
                 for message in messages
                 if message["kind"] != LOG
             ],

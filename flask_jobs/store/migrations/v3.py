@@ -55,6 +55,8 @@ _TABLES = {
         serial boolean NOT NULL DEFAULT false,
         attempt integer NOT NULL DEFAULT 0,
         forgiven integer NOT NULL DEFAULT 0,
+        depth integer NOT NULL DEFAULT 0,
+        round integer NOT NULL DEFAULT 0,
         claims integer NOT NULL DEFAULT 0,
         crashes integer NOT NULL DEFAULT 0,
         worker text,
@@ -134,8 +136,14 @@ _TABLES = {
         started_at double precision NOT NULL,
         finished_at double precision,
         until double precision,
+        inside integer,
+        position integer,
+        tries integer NOT NULL,
+        last_begun integer NOT NULL,
         children integer NOT NULL,
         error text,
+        traceback text,
+        checkpoint text,
         result text,
         PRIMARY KEY (run, number)""",
         {},
@@ -252,6 +260,22 @@ _RUNS_CHANGED = {
     "kept_until": "expires_at",
 }
 
+_STEPS_KEPT_AS_THEY_ARE = """run, number, kind, name, turn, started_at, finished_at, until,
+    children, error, result"""
+_STEPS_CHANGED = {
+    # Format 2 called a failed step again unless it was `caught`. A job could also go on from one
+    # that had raised `Fail`, and must keep to that path. Then its run has no error from that step.
+    "state": """CASE WHEN state = 'caught' THEN 'failed' WHEN state <> 'failed' THEN state
+        WHEN EXISTS (SELECT 1 FROM flask_jobs.old_steps WHERE run = old.run AND number > old.number)
+        THEN CASE WHEN EXISTS (SELECT 1 FROM flask_jobs.old_runs WHERE id = old.run
+            AND (strpos(error, old.error) > 0 AND error LIKE 'StepFailed:%'
+                OR error LIKE 'ExceptionGroup:%')) THEN 'retrying' ELSE 'failed' END
+        WHEN EXISTS (SELECT 1 FROM flask_jobs.old_runs WHERE id = old.run AND stage = 'failed')
+        THEN 'failed' ELSE 'retrying' END""",
+    "tries": "CASE WHEN state = 'failed' THEN 1 ELSE 0 END",
+    "last_begun": "CASE WHEN state = 'failed' THEN number ELSE 0 END",
+}
+
 _SCHEDULES_KEPT_AS_THEY_ARE = """name, release, retired, anchor, next_at, last_slot, moved_at,
     succeeded_at, untrimmed, job, title, on_start, declared, edits"""
 _SCHEDULES_CHANGED = {
@@ -294,12 +318,10 @@ def _fill(db: Transaction) -> None:
     )
     db.rows(f"INSERT INTO flask_jobs.holds (run, kind, ref) {' UNION ALL '.join(_HOLDS)}")
     _copy(db, "runs", _RUNS_KEPT_AS_THEY_ARE, _RUNS_CHANGED)
-    _copy(
-        db,
-        "steps",
-        """run, number, kind, name, turn, state, started_at, finished_at, until, children, error,
-        result""",
-    )
+    _copy(db, "steps", _STEPS_KEPT_AS_THEY_ARE, _STEPS_CHANGED)
+    db.rows("UPDATE flask_jobs.steps SET finished_at = NULL WHERE state = 'retrying'")
+    db.rows("ALTER TABLE flask_jobs.messages ADD COLUMN attempt integer")
+    db.rows("ALTER TABLE flask_jobs.messages ADD COLUMN step text")
     _copy(db, "schedules", _SCHEDULES_KEPT_AS_THEY_ARE, _SCHEDULES_CHANGED)
     _fill_columns_from_fields(db)
     _copy(

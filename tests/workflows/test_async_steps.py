@@ -1,0 +1,141 @@
+"""An async job takes the same path in every replay, or fails and says what to write."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from flask_jobs import Fail, StepFailed, current_run
+
+pytestmark = pytest.mark.sqlite_only
+step = current_run.step_async
+
+
+def stored(run):
+    return {step.name: step.state for step in run.steps()}
+
+
+def test_a_timeout_around_a_step_does_not_lead_to_paying_twice(jobs, drain):
+    @jobs.job
+    async def order():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+
+                async def pay():
+                    limit.reschedule(0)
+                    await asyncio.sleep(0.05)
+
+                await step("card", pay)
+        await step("invoice", str)
+
+    run = order.enqueue()
+    drain()
+    assert (run.refresh().state, stored(run)) == ("failed", {"card": "succeeded"})
+    assert "using(timeout=)" in run.error
+
+
+@pytest.mark.parametrize("cancels", [True, False])
+def test_a_race_has_the_same_winner_in_a_replay_or_is_refused(jobs, drain, cancels):
+    winners = []
+
+    @jobs.job
+    async def ship():
+        has_won = asyncio.Event()
+        slow = asyncio.create_task(step("slow", has_won.wait))
+        quick = asyncio.create_task(step("quick", str, "quick"))
+        done, _ = await asyncio.wait([slow, quick], return_when=asyncio.FIRST_COMPLETED)
+        has_won.set()
+        winners.append([task.result() for task in done])
+        if cancels:
+            slow.cancel()
+        await step("book", str)
+        await slow
+        for _ in range(3):
+            await current_run.wait_for_async("again")
+
+    run = ship.enqueue()
+    for _ in range(4):
+        drain()
+        run.notify("again")
+    if cancels:
+        assert ("race inside one step" in run.refresh().error, "book" in stored(run)) == (
+            True,
+            False,
+        )
+    else:
+        assert (run.refresh().state, winners) == ("succeeded", [["quick"]] * 4)
+
+
+def test_an_outcome_waits_for_an_earlier_one_that_the_job_asks_for_later(jobs, drain):
+    orders = []
+
+    @jobs.job
+    async def both():
+        orders.append(order := [])
+        is_done = asyncio.Event()
+
+        async def slow():
+            await is_done.wait()
+            await asyncio.sleep(0.5)
+
+        async def late():
+            await asyncio.sleep(0.01)
+            order.append(await step("late", str, "late"))
+            is_done.set()
+
+        async def early():
+            order.append(await step("slow", slow) or "slow")
+
+        await asyncio.gather(early(), late())
+        await current_run.wait_for_async("again")
+
+    run = both.enqueue()
+    drain()
+    run.notify("again")
+    drain()
+    assert orders == [["late", "slow"]] * 2
+
+
+def test_a_task_group_whose_step_fails_stores_the_one_beside_it_and_may_go_on(jobs, drain):
+    @jobs.job
+    async def order():
+        has_begun = asyncio.Event()
+
+        async def reserve():
+            has_begun.set()
+            while not await asyncio.to_thread(lambda: stored(run).get("charge")):
+                await asyncio.sleep(0.01)
+
+        async def charge():
+            await has_begun.wait()
+            raise Fail("declined")
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(step("reserve", reserve))
+                group.create_task(step("charge", charge))
+        except* StepFailed:
+            await step("release", str)
+        await current_run.wait_for_async("again")
+
+    run = order.enqueue()
+    drain()
+    run.notify("again")
+    drain()
+    assert run.refresh().state == "succeeded"
+    assert list(stored(run).values()) == ["succeeded", "failed", "succeeded", "succeeded"]
+
+
+def test_a_race_inside_one_step_is_fine(jobs, drain):
+    async def first():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.Event().wait(), 0.01)
+        return "other"
+
+    @jobs.job
+    async def ship():
+        return await step("carrier", first)
+
+    run = ship.enqueue()
+    drain()
+    assert run.refresh().result == "other"
