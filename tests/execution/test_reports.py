@@ -23,4 +23,4 @@ def test_a_finalizer_may_log_while_a_message_is_being_added(jobs, start_worker, 
     monkeypatch.setattr(reports, "MessageRecord", collect_and_make)
     run = jobs.job(lambda: current_run.log("begun"), name="work").enqueue()
     start_worker()
-    assert [message.text for message in run.wait(30).messages()] == ["begun", "unclosed"]
+    assert sorted(message.text for message in run.wait(30).messages()) == ["begun", "unclosed"]

@@ -47,7 +47,8 @@ SOURCE = """
     def everything():
         runs = [
             [run.id, run.job, run.state, run.args, run.result, run.error, run.attempts, run.meta,
-             run.name, run.progress, run.run_at, run.finished_at, run.messages(), run.history()]
+             run.name, run.progress, run.run_at, run.finished_at, run.history(),
+             [[m.id, m.at, m.kind, m.level, m.text, m.data] for m in run.messages()]]
             for run in jobs.runs.list()
         ]
         schedules = [
