@@ -1,10 +1,13 @@
 """A few seeds of the simulation. `make simulate` tries as many as there is time for."""
 
+import contextvars
 import sys
+import threading
 from collections import Counter
 
 import pytest
 
+from flask_jobs import shared_loop
 from tests.simulation import programs, sabotage
 from tests.simulation.world import World
 from tests.support.processes import PROJECT_ROOT
@@ -15,6 +18,20 @@ def test_the_promises_hold_on_sqlite():
         counts = sum((world.play(seed).checker.counts for seed in range(10)), Counter())
     rare = ["claimed ahead", "rescue", "retry", "gather", "deleted", "error after a commit"]
     assert [what for what in rare if not counts[what]] == []
+
+
+def test_a_trial_does_not_see_the_real_event_loop():
+    release = threading.Event()
+
+    async def block():
+        release.wait(60)
+
+    shared_loop.get().submit(block(), contextvars.Context())
+    try:
+        with World() as world:
+            assert world.play(19).checker.counts["succeeded"]
+    finally:
+        release.set()
 
 
 def test_the_promises_hold_on_postgresql(postgres_url):

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import sqlalchemy as sa
 from flask import Flask
 
-from flask_jobs import JobsError, clock, job_finished
+from flask_jobs import JobsError, clock, job_finished, shared_loop
 from flask_jobs.client import commands
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import children
@@ -126,6 +126,7 @@ class World:
             (self.database, "_transact", transact),
             (os, "urandom", trial.random.randbytes),
             (new_id, "last", 0),
+            (shared_loop, "_loops", {}),  # On this clock, a real thread would seem blocked.
             (Claim, "__hash__", lambda claim: int(claim.run.id, 16)),  # The order of their sets.
             (ErrorLog, "report", report),
             (heartbeat, "LockFile", trial.machine.lock_file),
