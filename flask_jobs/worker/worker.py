@@ -1,7 +1,7 @@
 """The worker's loop, which every host drives. `_turn` lists what it does."""
 
 import math
-import queue
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -55,7 +55,10 @@ class Worker:
         self._options = options
         self._start_id = options.start_id
         self._errors = ErrorLog("The jobs worker")
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # Safe in a signal handler.
+        self._may_sleep = threading.Lock()
+        """Held until `wake` releases it. An `Event` is not safe in a signal handler, and Python
+        3.11's `SimpleQueue` waits for ever if a handler outlasts its timeout."""
+        self._may_sleep.acquire()
         self._interrupt_at = self._give_up_at = math.inf
         self._claiming_since = math.inf
         self._activity = Activity.WORKING
@@ -109,8 +112,9 @@ class Worker:
 
     def wake(self) -> None:
         """Say that there may be something new to do. Any thread may call this."""
-        if self._wakeups.empty():
-            self._wakeups.put(None)
+        if self._may_sleep.locked():
+            with suppress(RuntimeError):  # Another thread was first.
+                self._may_sleep.release()
 
     def stop(self, timeout: float | None = None) -> None:
         """Claim no more, and interrupt running jobs after `timeout` or `JOBS_SHUTDOWN_TIMEOUT`."""
@@ -276,7 +280,7 @@ class Worker:
             return True
         if stays or not (self._background and self._background.has_caught_up):
             return False
-        return self._wakeups.empty() and self._poller.is_up_to_date
+        return self._may_sleep.locked() and self._poller.is_up_to_date
 
     def _sleep(self, stays: bool) -> None:
         if not self.is_busy and (self._activity is Activity.STOPPING or not stays):
@@ -284,8 +288,7 @@ class Worker:
         else:
             longest = REPORT_EVERY if self.is_busy or self._signals.is_busy else _LONGEST_SLEEP
             seconds = min(longest, self._poller.next_at - clock.monotonic())
-        with suppress(queue.Empty):
-            self._wakeups.get(timeout=max(0, seconds))
+        if self._may_sleep.acquire(timeout=max(0, seconds)):
             self._poller.expect_runs()
 
     @instrumentation.suppressed()

@@ -171,3 +171,16 @@ def test_a_worker_that_waits_to_be_recycled_still_stops_on_sigterm(project):
     assert server.terminate() == 0
     assert endings(long) == ["interrupted"]
     assert len(project.notes("stopping")) == 1
+
+
+def test_a_slow_signal_handler_of_the_apps_does_not_put_a_worker_to_sleep_for_good(project):
+    project.write("""
+        signal.signal(signal.SIGUSR1, lambda *_: [time.sleep(0.2), note("handled")])
+        work = jobs.job(lambda: None, name="work")
+    """)
+    worker = project.worker()
+    project.app.work.enqueue().wait(30)
+    for count in (1, 2):  # It is nearly always asleep.
+        worker.send_signal(signal.SIGUSR1)
+        project.wait("handled", count)
+    assert project.app.work.enqueue().wait(30).state == "succeeded"

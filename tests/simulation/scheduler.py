@@ -99,6 +99,7 @@ class Scheduler:
         threading = SimpleNamespace(
             Thread=type("Thread", (Thread,), {"__init__": partialmethod(Thread.__init__, self)}),
             Event=lambda: Event(self),
+            Lock=lambda: Lock(self),
             Condition=lambda: Condition(self),
             current_thread=self.current,
         )
@@ -150,6 +151,24 @@ class Event:
 
     def wait(self, timeout=None):
         return self._changed.wait_for(self.is_set, timeout)
+
+
+class Lock:
+    def __init__(self, scheduler):
+        self._changed = Condition(scheduler)
+        self._is_locked = False
+
+    def locked(self):
+        return self._is_locked
+
+    def acquire(self, timeout=None):
+        was_free = self._changed.wait_for(lambda: not self._is_locked, timeout)
+        self._is_locked = True
+        return was_free
+
+    def release(self):
+        self._is_locked = False
+        self._changed.notify_all()
 
 
 class Queue:

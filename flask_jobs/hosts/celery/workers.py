@@ -112,10 +112,6 @@ class Workers:
     def ask_to_stop(self, **_: object) -> None:
         """Safe in a signal handler."""
         self.stop_flag.set()
-        # In the solo pool the handler interrupts the task's own sleep. If that sleep's time runs
-        # out meanwhile, Python 3.11's `SimpleQueue.get` waits until something is put.
-        if worker := _task_worker.get():
-            worker.wake()
 
     def end_process(self, **_: object) -> None:
         if client := self._started.pop(os.getpid(), None):
