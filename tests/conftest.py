@@ -13,7 +13,12 @@ from tests.support.processes import PROJECT_ROOT, PYTHON_PATH, Process
 from tests.support.servers import ServerProcess
 from tests.support.services import MariaDB, PgBouncer, PostgreSQL, Redis
 
-pytest_plugins = ["tests.support.apps", "tests.support.released", "tests.support.reporting"]
+pytest_plugins = [
+    "tests.support.apps",
+    "tests.support.released",
+    "tests.support.reporting",
+    "tests.support.shops",
+]
 
 
 def pytest_configure():

@@ -29,8 +29,7 @@ class AppTransaction(NamedTuple):
 
 def join(given: Any) -> AppTransaction:
     """`given` is a session, or a session and a model, table or engine that names the database."""
-    is_named = isinstance(given, tuple) and len(given) == 2
-    session = _session(given[0] if is_named else given)
+    session, is_named = session_of(given), _is_named(given)
     connection = _named_connection(session, given[1]) if is_named else _only_connection(session)
     check_engine("session", connection.engine)
     if is_autocommit(connection):
@@ -54,7 +53,8 @@ def check_engine(name: str, engine: object) -> None:
         )
 
 
-def _session(given: object) -> Session:
+def session_of(given: Any) -> Session:
+    given = given[0] if _is_named(given) else given
     session = given() if isinstance(given, scoped_session) else given
     if not isinstance(session, Session):
         problem = f"{given!r} is not a synchronous SQLAlchemy session, such as db.session."
@@ -62,13 +62,27 @@ def _session(given: object) -> Session:
     return session
 
 
+def engine_of(given: Any) -> sa.Engine:
+    """That of the database which `given` names, or else of the default. This does not connect."""
+    bind_arguments = _bind_arguments(given[1]) if _is_named(given) else {}
+    return session_of(given).get_bind(**bind_arguments).engine
+
+
+def _is_named(given: object) -> bool:
+    return isinstance(given, tuple) and len(given) == 2
+
+
 def _named_connection(session: Session, name: Any) -> sa.Connection:
+    return session.connection(bind_arguments=_bind_arguments(name))
+
+
+def _bind_arguments(name: Any) -> dict[str, Any]:
     if isinstance(name, sa.Engine):
-        return session.connection(bind_arguments={"bind": name})
+        return {"bind": name}
     if isinstance(name, sa.Table):
-        return session.connection(bind_arguments={"clause": name})
+        return {"clause": name}
     if isinstance(name, type) and sa.inspect(name, raiseerr=False):
-        return session.connection(bind_arguments={"mapper": sa.inspect(name)})
+        return {"mapper": sa.inspect(name)}
     raise InvalidValue("session", f"{name!r} is not a model, table or engine. {_NAME_IT}")
 
 

@@ -10,8 +10,9 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -27,8 +28,9 @@ from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
-from flask_jobs.store import key_values, outbox, runs, stats, steps
-from flask_jobs.store.location import engines_of, is_lasting
+from flask_jobs.store import key_values, markers, outbox, runs, stats, steps
+from flask_jobs.store.app_tables import AppTable, engine_like, label_of
+from flask_jobs.store.location import engines_of, is_lasting, remember_engine
 from flask_jobs.store.migrations import database_id
 from flask_jobs.store.outbox import Entry
 from flask_jobs.store.transaction import Transaction
@@ -36,6 +38,7 @@ from flask_jobs.store.transaction import Transaction
 _COMMIT_WAITS = 2.0
 """Seconds that the app's `commit()` waits for a locked jobs database, before it leaves the rest."""
 _ROWS_AT_A_TIME = 20
+_MARKERS_AT_A_TIME = 500
 _DAY = 86400
 _RECEIPT_LASTS = 400 * _DAY
 """Seconds, while its outbox row may still exist. Once the row is deleted, it lasts one more day,
@@ -90,32 +93,47 @@ class Sweeper:
         errors = []
         for engine in engines_with_outbox(self._client):
             try:
-                with self._lock:
-                    self._sweep(engine)
+                self._visit(engine, outbox.TABLE, self._move_all)
             except JobsError as error:  # One that is down must not hold up the others.
                 errors.append(error)
         if errors:
             raise errors[0]
 
+    def delete_stale_markers(self) -> None:
+        """Those of steps that have been deleted."""
+        database = self._client.database
+        for engine in engines_of(self._client.app):
+            label = label_of(engine)
+            while stale := database.read(steps.stale_markers, label, _MARKERS_AT_A_TIME):
+                self._visit(engine, markers.TABLE, partial(markers.delete, stale))
+                database.write(steps.forget_markers, label, stale)
+
     def close(self) -> None:
         for engine in list(self._own_engines.values()):
             engine.dispose()
 
-    def _sweep(self, app_engine: sa.Engine) -> None:
-        if app_engine not in self._own_engines:
-            self._own_engines[app_engine] = outbox.engine_like(app_engine)
-        engine = self._own_engines[app_engine]
-        has_table = False
-        try:
-            if has_table := outbox.exists(engine):
-                while self._move_oldest(engine) == _ROWS_AT_A_TIME:
-                    pass
-        except sa.exc.SQLAlchemyError as error:
-            outbox.forget(engine)
-            # Any other may be a database that this host never needs, or reaches.
-            if has_table or app_engine in _main_engines(self._client):
-                cause = first_line(error)
-                raise JobsError(f"Cannot use {outbox.label_of(engine)}: {cause}") from error
+    def _visit(
+        self, app_engine: sa.Engine, table: AppTable, work: Callable[[sa.Engine], None]
+    ) -> None:
+        """Do the work, if this database has the table."""
+        with self._lock:
+            if app_engine not in self._own_engines:
+                self._own_engines[app_engine] = engine_like(app_engine)
+            engine = self._own_engines[app_engine]
+            has_table = False
+            try:
+                if has_table := table.exists(engine):
+                    work(engine)
+            except sa.exc.SQLAlchemyError as error:
+                table.forget(engine)
+                # Any other may be a database that this host never needs, or reaches.
+                if has_table or app_engine in _main_engines(self._client):
+                    cause = first_line(error)
+                    raise JobsError(f"Cannot use {label_of(engine)}: {cause}") from error
+
+    def _move_all(self, engine: sa.Engine) -> None:
+        while self._move_oldest(engine) == _ROWS_AT_A_TIME:
+            pass
 
     def _move_oldest(self, engine: sa.Engine) -> int:
         jobs_database = self._client.database.read(database_id)
@@ -125,10 +143,25 @@ class Sweeper:
         return len(entries)
 
 
+def must_survive_a_crash(client: Client, engine: sa.Engine) -> bool:
+    """Not in a test, or in memory. There we make no table in the app's database."""
+    return is_lasting(engine) and not (client.app.testing or client.under_test)
+
+
 def is_needed(client: Client, engine: sa.Engine) -> bool:
     """Whether the sessions of this engine enqueue through an outbox."""
-    is_test = client.app.testing or client.under_test
-    return is_lasting(engine) and not (is_test or client.database.is_at(engine.url))
+    return must_survive_a_crash(client, engine) and not client.database.is_at(engine.url)
+
+
+def look_after(client: Client, engine: sa.Engine) -> None:
+    """Only this process can learn of an engine in this way, so a crash would leave rows behind."""
+    if all(known.url != engine.url for known in engines_of(client.app)):
+        logger.warning(
+            "Workers do not know the database %s, so they would miss what a crash just after a "
+            "commit leaves there. Call jobs.use_outbox(engine) where you make that engine.",
+            label_of(engine),
+        )
+    remember_engine(client.app, engine)
 
 
 def engines_with_outbox(client: Client) -> list[sa.Engine]:
@@ -136,9 +169,11 @@ def engines_with_outbox(client: Client) -> list[sa.Engine]:
 
 
 def create_tables(client: Client) -> None:
-    for engine in engines_with_outbox(client):
-        if engine in _main_engines(client):
-            outbox.create(engine)
+    for engine in _main_engines(client):
+        if must_survive_a_crash(client, engine):
+            markers.TABLE.create(engine)
+        if is_needed(client, engine):
+            outbox.TABLE.create(engine)
 
 
 def _main_engines(client: Client) -> list[sa.Engine]:
@@ -151,10 +186,10 @@ def left_behind(client: Client, seconds: float) -> Iterator[tuple[str, int, int]
     ours = client.database.read(database_id)
     for engine in engines_with_outbox(client):
         with suppress(sa.exc.SQLAlchemyError):  # As in a sweep, the app may never use it.
-            if outbox.exists(engine):
+            if outbox.TABLE.exists(engine):
                 with engine.connect() as connection:
                     late, foreign = outbox.count(connection, ours, seconds)
-                yield outbox.label_of(engine), late, foreign
+                yield label_of(engine), late, foreign
 
 
 def _move(client: Client, engine: sa.Engine, entries: list[Entry], *, within: float | None) -> None:

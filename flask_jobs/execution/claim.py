@@ -45,6 +45,7 @@ class RunningStep:
     """With its latest checkpoint."""
     deadline: float = math.inf
     """By `clock.monotonic()`."""
+    has_session: bool = False
 
 
 def _deadline_of_step() -> float:

@@ -7,7 +7,7 @@ a step only once that is stored and final. Anything else ends the attempt.
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from flask_jobs import shared_loop
 from flask_jobs.error_log import ErrorLog
@@ -20,6 +20,9 @@ from flask_jobs.model.runs import Ending
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.store import claims, steps
 from flask_jobs.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 T = TypeVar("T")
 
@@ -137,9 +140,18 @@ class Journal:
         with self._lock:
             return step._replace(position=self.line.place(step.number))
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
-        """Do it if the claim stands, waiting through an outage. It must be safe to repeat."""
-        return self._write(lambda db: [work(db)] if claims.holds(db, self.claim.run) else [])
+    def write(self, work: Callable[[Transaction], T], within: "Connection | None" = None) -> T:
+        """Do it if the claim stands, waiting through an outage. It must be safe to repeat.
+
+        `within` is a connection of the app's to the jobs database, whose transaction it joins.
+        """
+
+        def if_held(db: Transaction) -> list[T]:
+            return [work(db)] if claims.holds(db, self.claim.run) else []
+
+        if within:
+            return self._unless_lost(self.claim.client.database.within(within, if_held))
+        return self._write(if_held)
 
     def advance(self, work: Callable[[Transaction], StepRecord]) -> StepRecord:
         """Like `write`, for a wait or gather. `work` returns it as it is now, and it is saved."""
@@ -245,7 +257,10 @@ class Journal:
             )
 
     def _write(self, if_held: Callable[[Transaction], list[T]]) -> T:
-        if not (done := self.persist(lambda: self.claim.client.database.write(if_held))):
+        return self._unless_lost(self.persist(lambda: self.claim.client.database.write(if_held)))
+
+    def _unless_lost(self, done: list[T]) -> T:
+        if not done:
             self.claim.stop(Ending.LOST)
             self.claim.raise_if_stopped()
         return done[0]

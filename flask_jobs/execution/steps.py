@@ -36,10 +36,11 @@ class StepOptions:
     retry_in: Annotated[tuple[timedelta, ...] | None, Option(validators.durations)] = None
     timeout: Annotated[timedelta | None, Option(validators.positive_duration)] = None
     returns: Annotated[Any, Option(Annotation)] = None
+    session: Annotated[Any, Option(lambda session: session)] = None
 
 
 def key_of(run: RunRecord, step: StepRecord) -> str:
-    return f"{run.id}-{run.round}-{hashlib.sha256(step.name.encode()).hexdigest()[:12]}"
+    return f"{run.id}-{run.round}-{hashlib.sha256(step.name.encode()).hexdigest()[:16]}"
 
 
 def save_checkpoint(journal: Journal, step: RunningStep, checkpoint: str) -> None:
@@ -50,6 +51,11 @@ def save_checkpoint(journal: Journal, step: RunningStep, checkpoint: str) -> Non
         claims.note_movement(db, journal.claim.run)
         return record
 
+    if step.has_session:
+        journal.refuse(
+            f"The step {step.record.name!r} has session=, so its writes may yet be rolled back, "
+            "and a checkpoint would skip them. Make a step for each part of the work."
+        )
     step.record = journal.write(save)
     journal.claim.moved_at = clock.monotonic()
     journal.claim.raise_if_stopped()
@@ -86,14 +92,9 @@ class Step:
             return self._journal.in_full(self.record)
         with self._executing():
             try:
-                result = self._call(call)
+                result = self._work(call)
             except Exception as error:  # noqa: BLE001  It is stored.
                 return self._store_failure(error)
-            if inspect.iscoroutine(result):
-                result.close()
-                self._journal.refuse(
-                    f"The function of the step {self.record.name!r} is async. Use await step_async."
-                )
             return self._store_result(result)
 
     async def finish_async(self, call: Callable[[], Any]) -> StepRecord:
@@ -105,12 +106,12 @@ class Step:
                 if inspect.iscoroutinefunction(self._function):
                     result = call()
                 else:
-                    result = await _to_its_end(asyncio.to_thread(self._call, call))
+                    result = await to_its_end(asyncio.to_thread(self._call, call))
                 if inspect.isawaitable(result):
                     result = await self._await(result)
             except Exception as error:  # noqa: BLE001  It is stored.
-                return await _to_its_end(off_the_loop(self._store_failure, error))
-            return await _to_its_end(off_the_loop(self._store_result, result))
+                return await to_its_end(off_the_loop(self._store_failure, error))
+            return await to_its_end(off_the_loop(lambda: self._store_result(self._accept(result))))
 
     def value(self, finished: StepRecord) -> Any:
         """What the job gets, or `StepFailed`."""
@@ -126,6 +127,10 @@ class Step:
             yield
         finally:
             self._journal.executing.discard(self.record.number)
+
+    def _work(self, call: Callable[[], Any]) -> str | None:
+        """Call the function. Returns its result, encoded."""
+        return self._accept(self._call(call))
 
     def _call(self, call: Callable[[], Any]) -> Any:
         self._journal.claim.raise_if_stopped()  # It may have had to wait for a thread.
@@ -167,13 +172,22 @@ class Step:
         timeout = format_duration(self._options.timeout or timedelta())
         return TimeoutError(f"It timed out after {timeout}.")
 
-    def _store_result(self, result: Any) -> StepRecord:
+    def _accept(self, result: Any) -> str | None:
         journal, step = self._journal, self.record
         journal.returned.add(step.number)
         # The writes may be those of a step beside this one, which has yet to commit them.
         while not step.inside and journal.executing - journal.returned and uncommitted.has_writes():
             journal.claim.sleep(0.01)
         journal.require_commit(Kind.STEP, step.name)
+        return self._encode(result)
+
+    def _encode(self, result: Any) -> str | None:
+        journal = self._journal
+        if inspect.iscoroutine(result):
+            result.close()
+            journal.refuse(
+                f"The function of the step {self.record.name!r} is async. Use await step_async."
+            )
         try:
             encoded = self._annotation.encode(result, self._what)
             self._value.append(self._annotation.decode(encoded, self._what))
@@ -182,7 +196,11 @@ class Step:
                 f"{error} If the function has no return annotation, give the type with "
                 "current_run.using(returns=...)."
             )
-        masks.learn(journal.claim.masker, step.name, encoded)
+        return encoded
+
+    def _store_result(self, encoded: str | None) -> StepRecord:
+        step = self.record
+        masks.learn(self._journal.claim.masker, step.name, encoded)
         if step.is_stored:
             step = step._replace(error=None, traceback=None, checkpoint=None)
         return self._store(step._replace(state=StepState.SUCCEEDED.value, result=encoded))
@@ -220,7 +238,7 @@ class Step:
         )
 
 
-async def _to_its_end(on_a_thread: Awaitable[T]) -> T:
+async def to_its_end(on_a_thread: Awaitable[T]) -> T:
     """A thread cannot be cancelled. The job learns of a stop once the step is stored."""
     task = asyncio.ensure_future(on_a_thread)
     while not task.done():

@@ -89,6 +89,13 @@ def has_writes() -> bool:
     return bool(transactions())
 
 
+def has_writes_in(session: Any) -> bool:
+    if (transaction := session.get_transaction()) is None:
+        return False
+    its = {transaction, *(each.get_transaction() for each in connections_of(transaction))}
+    return not its.isdisjoint(transactions())
+
+
 def transactions() -> list[object]:
     """Those that have written, or whose session holds changes, and that are not committed."""
     work = _work.get(g._get_current_object()) if _work and has_app_context() else None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -36,6 +36,8 @@ class StepKeywords(TypedDict, total=False):
     timeout: Duration | None
     returns: Any
     """The type of the result, for a function with no annotation, such as a lambda or a mock."""
+    session: Any
+    """The function writes through it, and the step commits those writes exactly once."""
 
 
 class Steps:
@@ -51,9 +53,10 @@ class Steps:
     def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function and store its result, or raise `StepFailed`. Outside a run, call it."""
         if (claim := job_threads.claim_for("step")) is None:
-            return function(*args, **kwargs)
+            with self._outside_a_run():
+                return function(*args, **kwargs)
         masks.learn_keywords(claim.masker, kwargs)
-        step = Step(journal.of(claim), name, function, self._options)
+        step = self._reach(journal.of(claim), name, function)
         result: R = step.value(step.finish(lambda: function(*args, **kwargs)))
         return result
 
@@ -68,10 +71,25 @@ class Steps:
     async def step_async(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = partial(function, *args, **kwargs)
         if (claim := current_claim.get()) is None:
-            return await steps.awaited(function, call)
+            with self._outside_a_run():
+                return await steps.awaited(function, call)
         masks.learn_keywords(claim.masker, kwargs)
-        step = Step(run_journal := journal.of(claim), name, function, self._options)
+        step = self._reach(run_journal := journal.of(claim), name, function)
         return step.value(await _in_turn(run_journal, step.record, step.finish_async(call)))
+
+    def _reach(self, run_journal: Journal, name: str, function: Callable[..., Any]) -> Step:
+        if self._options.session is None:
+            return Step(run_journal, name, function, self._options)
+        from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+
+        return session_steps.SessionStep(run_journal, name, function, self._options)
+
+    def _outside_a_run(self) -> AbstractContextManager[None]:
+        if self._options.session is None:
+            return nullcontext()
+        from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+
+        return session_steps.committing(self._options.session)
 
 
 class Workflow(Steps):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flask_jobs.store import steps
 from flask_jobs.store.transaction import Transaction
 
 BATCH = 500
@@ -15,7 +16,7 @@ _IS_FOLLOWED = """EXISTS (
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
     SELECT 1 FROM flask_jobs.runs AS above
     WHERE above.id = run.parent AND above.stage <> 'succeeded')"""
-_TABLES_BY_RUN = ("attempts", "messages", "holds", "steps", "notifications")
+_TABLES_BY_RUN = ("attempts", "messages", "holds", "notifications")
 
 
 def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
@@ -28,10 +29,13 @@ def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
         (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id) RETURNING id""",
         ids=list(ids),
     )
-    for table in _TABLES_BY_RUN if deleted else ():
+    if not deleted:
+        return []
+    for table in _TABLES_BY_RUN:
         db.rows(f"DELETE FROM flask_jobs.{table} WHERE run = ANY(:ids)", ids=deleted)
+    steps.delete_all(db, deleted)
     left = list(set(ids).difference(deleted))  # Those that went may have been their parents.
-    return deleted + (delete(db, left) if deleted and left else [])
+    return deleted + (delete(db, left) if left else [])
 
 
 def delete_expired(db: Transaction) -> bool:

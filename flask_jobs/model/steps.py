@@ -26,6 +26,8 @@ class StepState(StrEnum):
     """It has failed, and the next attempt calls it again."""
     RUNNING = "running"
     """It has saved a checkpoint, and has not ended since."""
+    COMMITTING = "committing"
+    """Its session was about to commit. Only its marker tells whether it did."""
     TIMED_OUT = "timed out"
 
 
@@ -52,6 +54,9 @@ class StepRecord(NamedTuple):
     """The highest number in its run when it last failed."""
     until: float | None = None
     children: int = 0
+    marker: str | None = None
+    marker_database: str | None = None
+    """For a step with `session=`: the id of its marker, and the app's database that has it."""
     error: str | None = None
     traceback: str | None = None
     checkpoint: str | None = None

@@ -89,7 +89,7 @@ def reopen_failed(db: Transaction, run_id: str) -> None:
 def forget(db: Transaction, run_id: str, first: int) -> None:
     """Delete the steps from this number on. The children of those become runs like any other."""
     values = {"run": run_id, "first": first}
-    db.rows("DELETE FROM flask_jobs.steps WHERE run = :run AND number >= :first", **values)
+    _delete(db, "run = :run AND number >= :first", **values)
     db.rows(
         """UPDATE flask_jobs.runs SET parent = NULL, parent_step = NULL
         WHERE parent = :run AND parent_step + 0 >= :first""",
@@ -98,8 +98,27 @@ def forget(db: Transaction, run_id: str, first: int) -> None:
 
 
 def delete(db: Transaction, run_id: str, number: int) -> None:
-    statement = "DELETE FROM flask_jobs.steps WHERE run = :run AND number = :number"
-    db.rows(statement, run=run_id, number=number)
+    _delete(db, "run = :run AND number = :number", run=run_id, number=number)
+
+
+def delete_all(db: Transaction, run_ids: list[str]) -> None:
+    _delete(db, "run = ANY(:runs)", runs=run_ids)
+
+
+def _delete(db: Transaction, condition: str, /, **values: Any) -> None:
+    """Their markers are in the app's database, from which a worker deletes them later."""
+    statement = f"DELETE FROM flask_jobs.steps WHERE {condition} RETURNING marker_database, marker"
+    if stale := [row for row in db.rows(statement, **values) if row[0]]:
+        db.insert("stale_markers", ("database", "id"), stale, or_ignore=True)
+
+
+def stale_markers(db: Transaction, database: str, limit: int) -> list[str]:
+    statement = "SELECT id FROM flask_jobs.stale_markers WHERE database = :database LIMIT :limit"
+    return db.column(statement, database=database, limit=limit)
+
+
+def forget_markers(db: Transaction, database: str, ids: list[str]) -> None:
+    db.delete("stale_markers", ("database", "id"), [(database, marker) for marker in ids])
 
 
 def add_notification(db: Transaction, notification: Notification) -> None:

@@ -3,7 +3,7 @@
 from flask_jobs.store.transaction import Transaction
 
 TABLES = (
-    *("runs", "attempts", "messages", "holds", "rate_uses"),
+    *("runs", "attempts", "messages", "holds", "rate_uses", "stale_markers"),
     *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs", "stats"),
 )
 

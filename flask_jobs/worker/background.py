@@ -94,7 +94,11 @@ class BackgroundThreads:
         if self._is_sweeping or not self._maintenance.has_outboxes():
             return
         name = "Moving runs from the outbox"
-        sweep = Round(self._client, name, {name: self._maintenance.sweep_outboxes})
+        tasks = {
+            name: self._maintenance.sweep_outboxes,
+            "Deleting the markers of steps": self._maintenance.delete_stale_markers,
+        }
+        sweep = Round(self._client, name, tasks)
 
         def step() -> float:
             sweep.go()

@@ -82,10 +82,16 @@ class Maintenance:
 
     def sweep_outboxes(self) -> None:
         """Move the runs that the app has committed, and that their own process could not move."""
+        self._open_sweeper().sweep_all()
+
+    def delete_stale_markers(self) -> None:
+        self._open_sweeper().delete_stale_markers()
+
+    def _open_sweeper(self) -> "Sweeper":
         from flask_jobs.client import outbox  # Loads SQLAlchemy.
 
         self._sweeper = outbox.Sweeper.of(self._client)
-        self._sweeper.sweep_all()
+        return self._sweeper
 
     def close(self) -> None:
         if self._sweeper:

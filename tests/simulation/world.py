@@ -101,7 +101,7 @@ class World:
         sa.event.listen(
             self.engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF")
         )
-        outbox.create(self.engine)
+        outbox.TABLE.create(self.engine)
 
     @contextmanager
     def _simulated(self, trial):

@@ -11,7 +11,7 @@ from flask_jobs.store.transaction import Transaction
 
 
 class _Table(NamedTuple):
-    former: str
+    former: str | None
     """The table of format 2 that it replaces. While it is filled, that is called `old_…`."""
     columns: str
     indexes: dict[str, str]
@@ -141,12 +141,17 @@ _TABLES = {
         tries integer NOT NULL,
         last_begun integer NOT NULL,
         children integer NOT NULL,
+        marker text,
+        marker_database text,
         error text,
         traceback text,
         checkpoint text,
         result text,
         PRIMARY KEY (run, number)""",
         {},
+    ),
+    "stale_markers": _Table(
+        None, "database text NOT NULL, id text NOT NULL, PRIMARY KEY (database, id)", {}
     ),
     "schedules": _Table(
         "schedules",
@@ -285,13 +290,15 @@ _SCHEDULES_CHANGED = {
 
 
 def migrate(db: Transaction) -> None:
+    replaced = [table.former for table in _TABLES.values() if table.former]
+    for former in replaced:
+        db.rename_table(former, f"old_{former}")
     for name, table in _TABLES.items():
-        db.rename_table(table.former, f"old_{table.former}")
         db.rows(f"CREATE TABLE flask_jobs.{name} ({table.columns})")
-        db.copy_grants(f"old_{table.former}", name)
+        db.copy_grants(f"old_{table.former or 'runs'}", name)
     _fill(db)
-    for table in _TABLES.values():
-        db.rows(f"DROP TABLE flask_jobs.old_{table.former}")
+    for former in replaced:
+        db.rows(f"DROP TABLE flask_jobs.old_{former}")
     db.rows("DROP TABLE flask_jobs.tallies")
     for name, table in _TABLES.items():
         for index, on in table.indexes.items():

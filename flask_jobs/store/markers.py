@@ -1,0 +1,47 @@
+"""Markers: rows in the app's own database, each committed with the writes of one step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from flask_jobs.store.app_tables import LONG_TEXT, AppTable
+
+TABLE = AppTable(
+    "flask_jobs_step_markers",
+    sa.Column("id", sa.String(64), primary_key=True),
+    sa.Column("result", LONG_TEXT),
+)
+
+
+class Marker(NamedTuple):
+    id: str
+    result: str | None
+
+
+def add(connection: sa.Connection, marker: Marker) -> None:
+    connection.execute(TABLE.on(connection).insert(), marker._asdict())
+
+
+def get(connection: sa.Connection, marker_id: str) -> Marker | None:
+    table = TABLE.on(connection)
+    row = connection.execute(table.select().where(table.c.id == marker_id)).first()
+    return Marker._make(row) if row else None
+
+
+def get_once_settled(engine: sa.Engine, marker_id: str) -> Marker | None:
+    """Like `get`, but a transaction that has added it is waited for, as only an insert does."""
+    with engine.connect() as connection:
+        try:
+            add(connection, Marker(marker_id, None))
+        except sa.exc.IntegrityError:
+            connection.rollback()
+            return get(connection, marker_id)
+        connection.rollback()
+        return None
+
+
+def delete(ids: Sequence[str], engine: sa.Engine) -> None:
+    with engine.begin() as connection:
+        table = TABLE.on(connection)
+        connection.execute(table.delete().where(table.c.id.in_(ids)))
