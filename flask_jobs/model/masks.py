@@ -12,6 +12,13 @@ from flask_jobs.model.runs import RunRecord
 HIDDEN = "(hidden: this job is sensitive)"
 
 
+def is_sensitive(run: RunRecord, job: JobInfo | None) -> bool:
+    # A sender that does not know the consumer marks its message sensitive, to be safe.
+    if job and run.job.startswith("@"):
+        return job.options.sensitive
+    return bool(run.sensitive or (job and job.options.sensitive))
+
+
 def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
     masker = Masker()
     parameters = job.parameters.signature.parameters if job else ()
