@@ -33,14 +33,20 @@ _FILTERS = {
     "key": "Only runs with this key.",
     "since": "Only runs that were enqueued, started or ended since: 2h, 09:00 or 2030-01-31.",
     "parent": "Only the children of the run with this id.",
-    "search": "Only runs with this text in their id, job, name, category, queue, key or schedule.",
+    "search": "Only runs with this text in a label, as a whole value, or at the start of the id.",
     "error": "Only runs with this text in their error.",
+    "argument": "Only runs with this value as one of their arguments.",
+    "meta": "Only runs with this entry in their meta, such as tenant=42. It may be repeated.",
+    "waiting-for": "Only runs that wait for this topic.",
 }
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for option, text in reversed(_FILTERS.items()):
-        command = click.option(f"--{option}", help=text)(command)
+        many: dict[str, Any] = {"multiple": True, "callback": lambda _, __, given: given or None}
+        command = click.option(f"--{option}", help=text, **many if option == "meta" else {})(
+            command
+        )
     return command
 
 
@@ -147,7 +153,7 @@ def _apply_to_matching(
         return Applied()
     counted = commands.count(selection, command) if asks_about else None
     if counted and counted.runs:
-        given = [f"{name} {text!r}" for name, text in filters.items() if text and name != "state"]
+        given = [f"{name} {text!r}" for name, text in selection.filters.items() if name != "state"]
         which = formatting.plural(counted.runs, f"{filters['state'] or asks_about} run")
         scope = f" with {' and '.join(given)}" if given else ""
         question = f"{command.title()} {which}{scope}?"

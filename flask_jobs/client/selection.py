@@ -1,5 +1,6 @@
 """The runs that match some filters: paging through them, counting and grouping them."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -10,10 +11,12 @@ from typing import Any
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.model import moments, validators
+from flask_jobs.model import codec, moments, plain_data, validators
 from flask_jobs.model.failures import FailureCount
+from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.matching import Match, as_text
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
-from flask_jobs.store import failures, search
+from flask_jobs.store import failures, search, workers
 from flask_jobs.store.search import RunFilter
 from flask_jobs.timing import stored_zone
 
@@ -25,9 +28,9 @@ _PARSERS: dict[str, validators.Parser] = {
     **dict.fromkeys(["job", "queue", "category", "name", "schedule"], validators.name),
     "parent": lambda given: validators.name(getattr(given, "id", given)).lower(),
     "key": validators.key,
-    **dict.fromkeys(["search", "error", "failure"], validators.name),
+    **dict.fromkeys(["search", "error", "failure", "waiting_for"], validators.name),
 }
-FILTERS = (*_PARSERS, "since")
+FILTERS = (*_PARSERS, "since", "argument", "meta")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,36 +43,54 @@ class Failures:
 
 
 class Selection:
-    """The runs that match some of `FILTERS`, below the id `before` if one is given."""
+    """The runs that match some of `FILTERS`, below the id `before` if one is given.
+
+    Filters that an operator has typed are text, and never match hidden data.
+    """
 
     def __init__(
-        self, client: Client, filters: Mapping[str, object], before: str | None = None
+        self,
+        client: Client,
+        filters: Mapping[str, object],
+        before: str | None = None,
+        *,
+        is_typed: bool = False,
     ) -> None:
         self.client = client
         parsers = _PARSERS | {"since": partial(_since, client.settings.timezone)}
+        parsers["argument"] = validators.key if is_typed else _as_stored
+        parsers["meta"] = _typed_meta if is_typed else _meta
         given = validators.without_none(validators.parse_fields(filters, parsers))
         self.filters: dict[str, Any] = dict(given)
         """As they can go into a link, so `since` stays as it was typed."""
         if "since" in given:
             self.filters["since"] = filters["since"]
+        if is_typed and "meta" in given:
+            self.filters["meta"] = _meta_as_typed(given["meta"])
+        asked = given.pop("argument", None), given.pop("meta", {}), given.get("waiting_for")
+        match = Match(*asked, given.get("search"), is_typed)
+        jobs = known_jobs(client) if match else client.catalog.jobs
         job = given.pop("job", None)
         state = given.pop("state", State.FAILED if "failure" in given else None)
         stages = [state] if state else []
         if state == State.QUEUED:
             stages = list(QUEUED_STAGES)
+        elif match.topic and not state:
+            stages = [Stage.LATER, Stage.BLOCKED]
         if before:
             given["before"] = validators.parse_value("before", before, validators.name).lower()
-        jobs = client.catalog.jobs
         self.where = RunFilter(
             jobs=client.catalog.names_of(job) if job else (),
             stages=list(map(str, stages)),
             sensitive_jobs=[name for name in jobs if jobs[name].options.sensitive],
+            fragments=match.fragments(),
+            check=(lambda run: match.accepts(run, jobs.get(run.job))) if match else None,
             **given,
         )
 
     def page(self, limit: int) -> tuple[list[Run], str | None]:
         """The newest, and the `before` of the next page. A page may be short and not the last."""
-        most = _MOST_SCANS_FOR_TEXT if self.where.search or self.where.error else _MOST_SCANS
+        most = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
         ids: list[str] = []
         before = None
         for found, floor in islice(scans(self.client, self.where, limit), most):
@@ -85,14 +106,18 @@ class Selection:
         return self._load(list(islice(ids, limit)))
 
     def size(self) -> int:
-        return self.client.database.read(search.count, self.where)
+        return count_matching(self.client, self.where)
 
     def failures(self, limit: int) -> Failures:
         """The failed ones, grouped by job and error."""
         database, deadline = self.client.database, clock.monotonic() + _SECONDS_TO_MARK_FAILURES
         while database.read(failures.has_unmarked) and clock.monotonic() < deadline:
             database.write(failures.mark_batch)
-        largest, *totals = database.read(failures.groups, replace(self.where, stages=()), limit)
+        where = replace(self.where, stages=[Stage.FAILED.value])
+        if where.reads_each_run:
+            ids = [i for found, _ in scans(self.client, where, search.STRETCH) for i in found]
+            where = RunFilter(failure=where.failure, ids=ids)
+        largest, *totals = database.read(failures.groups, replace(where, stages=()), limit)
         latest = {run.id: run for run in self._load([group.latest for group in largest])}
         return Failures([(g, latest[g.latest]) for g in largest if g.latest in latest], *totals)
 
@@ -101,10 +126,54 @@ class Selection:
         return [Run(self.client, record) for record in found]
 
 
+def known_jobs(client: Client) -> dict[str, JobInfo]:
+    """This app's jobs, and those that only other releases have, by each of their names."""
+    releases = client.database.read(workers.releases).values()
+    published = {name: job for release in releases for name, job in release.job_infos().items()}
+    return {**published, **client.catalog.jobs}
+
+
+def _as_stored(value: object) -> Any:
+    plain = value if type(value) in (str, int) else plain_data.to_plain(value)
+    return codec.decode(codec.encode(plain, "the value to look for"))
+
+
+def _meta(given: object) -> dict[str, Any]:
+    if not (entries := validators.mapping(given)):
+        raise ValueError('give at least one entry, such as {"tenant": 42}.')
+    return {key: _as_stored(value) for key, value in entries.items()}
+
+
+def _typed_meta(given: str | list[str]) -> dict[str, str]:
+    """One or more of `tenant=42` and `{"tenant": 42}`."""
+    entries: dict[str, str] = {}
+    for text in [given] if isinstance(given, str) else given:
+        key, _, value = text.partition("=")
+        is_json = text.lstrip().startswith("{")
+        for name, item in (_meta(text) if is_json else {key.strip(): value.strip()}).items():
+            if not (name and (shown := as_text(item)) and shown.isprintable()):
+                raise ValueError(f"{text!r:.60} is not a name and a value, such as tenant=42.")
+            if entries.setdefault(validators.name(name), shown) != shown:
+                raise ValueError(f"{name!r} is given twice.")
+    return entries
+
+
+def _meta_as_typed(entries: dict[str, str]) -> str:
+    (key, value), *more = entries.items()
+    is_simple = not more and "=" not in key and not key.startswith("{")
+    return f"{key}={value}" if is_simple else json.dumps(entries, ensure_ascii=False)
+
+
 def _since(zone: str, given: object) -> timedelta | datetime:
     if isinstance(given, str):
         return moments.read_since(given, datetime.now(stored_zone(zone)))
     return validators.duration_or_moment(given)
+
+
+def count_matching(client: Client, where: RunFilter) -> int:
+    if where.reads_each_run:
+        return sum(len(found) for found, _ in scans(client, where, search.STRETCH))
+    return client.database.read(search.count, where)
 
 
 def scans(client: Client, where: RunFilter, size: int) -> Iterator[tuple[list[str], str | None]]:

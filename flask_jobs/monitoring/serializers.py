@@ -5,14 +5,17 @@ The admin pages, their JSON API and the command line all show only what these re
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
+from flask_jobs.client.selection import known_jobs
 from flask_jobs.lifecycle import joins
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec, masks
+from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
@@ -22,7 +25,7 @@ from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.monitoring.safe_values import iso, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.store import search, steps, workers
+from flask_jobs.store import search, steps
 
 _LONG = "(too long to show here)"
 _STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
@@ -56,7 +59,7 @@ class Presenter:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._published: dict[str, Any] | None = None
+        self._known_jobs = cache(partial(known_jobs, client))
         self._steps: dict[str, list[Step]] = {}
         self._maskers: dict[str, Masker] = {}
 
@@ -169,11 +172,7 @@ class Presenter:
         }
 
     def is_sensitive(self, run: Run) -> bool:
-        job = self._client.catalog.jobs.get(run.record.job)
-        # A sender that does not know the consumer marks its message sensitive, to be safe.
-        if job and run.record.job.startswith("@"):
-            return job.options.sensitive
-        return bool(run.record.sensitive or (job and job.options.sensitive))
+        return masks.is_sensitive(run.record, self._client.catalog.jobs.get(run.record.job))
 
     def _hides(self, schedule: Schedule) -> bool:
         job = self._job(schedule.job)
@@ -217,13 +216,8 @@ class Presenter:
                     masks.learn(self._masker(run), step.name, step.record.result)
         return self._steps[run.id]
 
-    def _job(self, name: str) -> Any:
-        if name in (local := self._client.catalog.jobs):
-            return local[name]
-        if self._published is None:
-            releases = self._client.database.read(workers.releases).values()
-            self._published = {n: job for r in releases for n, job in r.job_infos().items()}
-        return self._published.get(name)
+    def _job(self, name: str) -> JobInfo | None:
+        return self._client.catalog.jobs.get(name) or self._known_jobs().get(name)
 
     def _step(self, run: Run, step: Step) -> dict[str, Any]:
         record, result = step.record, None

@@ -4,11 +4,13 @@ No index serves two filters at once. So one filter's index is walked, for a limi
 the caller is told where to go on.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
+from flask_jobs.model.matching import as_stored
 from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import LAST_ID, RunRecord, RunSummary, Stage, seconds_at
 from flask_jobs.store.runs import select
@@ -17,6 +19,7 @@ from flask_jobs.store.transaction import Transaction, text_pattern
 STRETCH = 2000
 """Index entries that one scan passes over, for each value of the filter that leads it."""
 
+_CHECKED_AT_ONCE = 50
 _EXACT = ("failure", "name", "parent", "key", "schedule", "category", "queue")
 _ADMITS_INDEX = {"queue": "queue <> 'default'", "failure": "stage = 'failed'"}
 _LABELS = " || ' ' || ".join(
@@ -40,14 +43,26 @@ class RunFilter:
     failure: str | None = None
     since: timedelta | datetime | None = None
     search: str | None = None
-    """Part of its id, job, name, category, queue, key or schedule, in any letter case."""
+    """Part of its labels, arguments or `meta`, in any letter case. `check` has the last word."""
     error: str | None = None
     """Likewise of its error, unless it is sensitive or of one of `sensitive_jobs`."""
     sensitive_jobs: Sequence[str] = ()
+    waiting_for: str | None = None
+    """The topic of the `wait_for` that it is at."""
+    fragments: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Texts that it has in these columns."""
+    check: Callable[[RunRecord], bool] | None = None
+    """What SQL cannot tell. Only the runs that pass all else are loaded for it."""
+    ids: Sequence[str] | None = None
     before: str | None = None
     """An id that its own is below."""
     until: float | None = None
     """A time by which it had reached one of `stages`."""
+
+    @property
+    def reads_each_run(self) -> bool:
+        """Whether it is too slow for one statement on all runs."""
+        return bool(self.check or self.error or self.waiting_for)
 
 
 def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str | None]:
@@ -57,28 +72,29 @@ def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str 
     further, parameters = _further(db, replace(where, before=None))
     indexed = [c for c, values in wanted.items() if (c, values) != ("queue", [DEFAULT_QUEUE])]
     lead, floor = next(iter(indexed), ""), ""
-    if wanted.keys() - {lead} or further:
+    if wanted.keys() - {lead} or further or where.check:
         floors = {c: _floor(db, c, wanted.get(c, [""]), before) for c in indexed or [""]}
         lead = min(floors, key=floors.__getitem__)
         floor = floors[lead]
     leading = wanted.pop(lead, [""])
     condition = " AND ".join([_walk(lead), "id >= :floor", *map(_without_index, wanted), *further])
     statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id DESC LIMIT :limit"
-    parameters |= wanted | {"before": before, "floor": floor, "limit": limit + 1}
+    most = (STRETCH if where.check else limit) + 1
+    parameters |= wanted | {"before": before, "floor": floor, "limit": most}
     # A set, since a run may move from one stage to another between these statements.
     seen = {i for value in leading for i in db.column(statement, value=value, **parameters)}
-    found = sorted(seen, reverse=True)
+    found = list(islice(_checked(db, where, sorted(seen, reverse=True)), limit + 1))
     return found[:limit], found[limit - 1] if len(found) > limit else floor or None
 
 
 def count(db: Transaction, where: RunFilter) -> int:
-    """Exactly, so it takes longer the more there are."""
+    """Exactly, so it takes longer the more there are. Not for one that `reads_each_run`."""
     condition, parameters = condition_of(db, where)
     return int(db.value(f"SELECT count(*) FROM flask_jobs.runs WHERE {condition}", **parameters))
 
 
 def condition_of(db: Transaction, where: RunFilter) -> tuple[str, dict[str, Any]]:
-    """The filter in SQL, and its parameters."""
+    """The filter in SQL, but for its `check`, and its parameters."""
     wanted = _wanted(where)
     further, parameters = _further(db, where)
     conditions = [f"{column} = ANY(:{column})" for column in wanted]
@@ -93,7 +109,7 @@ def lock_matching(db: Transaction, where: RunFilter, ids: list[str]) -> list[str
     further, parameters = _further(db, where)
     condition = " AND ".join(["id = ANY(:ids)", *map(_without_index, wanted), *further])
     statement = f"SELECT id FROM flask_jobs.runs WHERE {condition} ORDER BY id FOR NO KEY UPDATE"
-    return db.column(statement, ids=ids, **parameters | wanted)
+    return sorted(_checked(db, where, db.column(statement, ids=ids, **parameters | wanted)))
 
 
 def starting_with(db: Transaction, prefix: str, limit: int) -> list[RunRecord]:
@@ -126,6 +142,15 @@ def running_by_worker(db: Transaction) -> dict[str, int]:
     return dict(db.rows(statement))
 
 
+def _checked(db: Transaction, where: RunFilter, ids: list[str]) -> Iterator[str]:
+    if where.check is None:
+        yield from ids
+        return
+    for start in range(0, len(ids), _CHECKED_AT_ONCE):
+        loaded = in_full(db, ids[start : start + _CHECKED_AT_ONCE])
+        yield from (run.id for run in loaded if where.check(run))
+
+
 def _wanted(where: RunFilter) -> dict[str, list[str]]:
     """The filters that an index can serve, by column."""
     wanted = {column: [value] for column in _EXACT if (value := getattr(where, column))}
@@ -135,21 +160,31 @@ def _wanted(where: RunFilter) -> dict[str, list[str]]:
 def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, Any]]:
     """The other filters, and their parameters."""
     since = -where.since if isinstance(where.since, timedelta) else where.since
-    parameters = {
+    parameters: dict[str, Any] = {
         "since": seconds_at(since, where.until or db.now),
         "search": where.search and text_pattern(where.search),
         "error": where.error and text_pattern(where.error),
+        "topic": where.waiting_for,
+        "among": where.ids and list(where.ids),
         "before": where.before,
         "until": where.until,
     }
     conditions = {
         "since": "coalesce(finished_at, started_at, enqueued_at) >= :since",
-        "search": f"({_LABELS}) ~ :search",
+        "search": f"(({_LABELS}) ~ :search OR arguments ~ :stored OR meta ~ :stored)",
         "error": "NOT sensitive AND NOT (job = ANY(:sensitive_jobs)) AND error ~ :error",
+        "topic": """stage || '' IN ('later', 'blocked') AND EXISTS (SELECT 1 FROM flask_jobs.steps
+            WHERE run = id AND number = at_step AND kind = 'wait_for' AND name = :topic)""",
+        "among": "id = ANY(:among)",
         "before": "id < :before",
         "until": _reached_by_then(where.stages),
     }
+    for column, texts in where.fragments.items():
+        for number, text in enumerate(texts):
+            parameters[name := f"in_{column}{number}"] = text
+            conditions[name] = f"strpos({column}, :{name}) > 0"
     given = [conditions[name] for name, value in parameters.items() if value is not None]
+    parameters["stored"] = where.search and text_pattern(as_stored(where.search))
     return given, parameters | {"sensitive_jobs": list(where.sensitive_jobs)}
 
 

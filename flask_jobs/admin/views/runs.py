@@ -90,7 +90,12 @@ def require(run_id: str) -> Run:
 
 def selection(**fixed: str) -> Selection:
     """The runs that the query string asks for."""
-    filters = {name: request.args.get(name, "").strip() or None for name in FILTERS}
+    filters: dict[str, Any] = {}
+    for name in FILTERS:
+        if given := [text for text in request.args.getlist(name) if text.strip()]:
+            if len(given) > 1 and name != "meta":
+                raise InvalidValue(name, "it is given twice.")
+            filters[name] = given if name == "meta" else given[0].strip()
     return typed_selection(current_client(), filters | fixed, request.args.get("before"))
 
 
