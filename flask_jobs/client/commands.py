@@ -9,7 +9,7 @@ from flask_jobs import clock
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.client.selection import Selection, scans
+from flask_jobs.client.selection import Selection, count_matching, scans
 from flask_jobs.lifecycle import pruning, steering
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, RunRecord, Stage, new_id
@@ -89,13 +89,9 @@ class Applied:
 
 def count(selection: Selection, command: Command) -> Counted:
     before = new_id()
-    where = replace(_subject_to(selection, command), before=before)
-
-    def read(db: Transaction) -> Counted:
-        runs = search.count(db, replace(where, until=db.now)) if where.stages else 0
-        return Counted(before, db.now, runs)
-
-    return selection.client.database.read(read)
+    now = selection.client.database.read(lambda db: db.now)
+    where = replace(_subject_to(selection, command), before=before, until=now)
+    return Counted(before, now, count_matching(selection.client, where) if where.stages else 0)
 
 
 def apply(

@@ -4,7 +4,7 @@ import builtins
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 from uuid import UUID
 
 from flask_jobs.client import commands
@@ -36,9 +36,16 @@ class Matching(TypedDict, total=False):
     since: Duration | datetime | None
     """Those that were enqueued, started or finished within that long, or from then on."""
     search: str | None
-    """Part of the id, job, name, category, queue, key or schedule, in any letter case."""
+    """The start of the id; part of the job, name, category, queue, key or schedule; or a whole
+    value in the arguments or `meta`. In any letter case. It finds nothing that is hidden."""
     error: str | None
     """Part of the error, in any letter case. It finds no sensitive run."""
+    argument: object
+    """One of its arguments, by position or by name."""
+    meta: Mapping[str, object] | None
+    """Entries that its `meta` has."""
+    waiting_for: str | None
+    """The topic of the `wait_for` that it is at."""
 
 
 class Runs:
@@ -96,8 +103,9 @@ def run_starting_with(client: Client, prefix: str) -> Run | None:
 
 
 def typed_selection(
-    client: Client, filters: Mapping[str, str | None], before: str | None = None
+    client: Client, filters: Mapping[str, Any], before: str | None = None
 ) -> Selection:
     """For filters that an operator has typed, who may shorten the id of a `parent`."""
     parent = run_starting_with(client, filters.get("parent") or "")
-    return Selection(client, {**filters, "parent": parent or filters.get("parent")}, before)
+    filters = {**filters, "parent": parent or filters.get("parent")}
+    return Selection(client, filters, before, is_typed=True)
