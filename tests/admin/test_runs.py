@@ -106,7 +106,18 @@ def test_a_search_takes_any_part_of_a_name_in_any_case(admin, jobs, work, typed,
 def test_a_search_finds_a_run_by_its_id(admin, work):
     run, _ = work.greet.enqueue_many([(), ()])
     assert "Arguments" in admin.open(f"/runs?search={run.id.upper()}").text
-    assert [found["id"] for found in admin.get(f"/runs?search={run.id[-6:]}")["runs"]] == [run.id]
+    assert ids_on_every_page(admin, f"search={run.id[:-3]}") == [run.id]
+    assert ids_on_every_page(admin, f"search={run.id[-9:]}") == []
+    assert ids_on_every_page(admin, f"search={run.id[:4]}") == []
+
+
+def test_the_filters_on_data_last_from_the_list_to_the_command(admin, jobs, work):
+    meant = work.greet.using(meta={"tenant": 42, "plan": "a&b"}).enqueue(7)
+    work.greet.using(meta={"tenant": 42}).enqueue(7)
+    page = admin.open("/runs?meta=tenant=42&meta=plan=a%26b&argument=7")
+    admin.press(admin.follow(page.link("all/cancel")), "Cancel 1 run")
+    assert jobs.runs.list(state="cancelled") == [meant]
+    assert admin.post("/runs/all/cancel?argument=7&argument=8").status_code == 400
 
 
 def test_counts_go_past_a_thousand(admin, work):

@@ -23,6 +23,8 @@ def test_runs_are_listed_newest_first_by_filter_and_page(cli, charge, drain):
     assert [run["id"] for run in cli.json("runs")] == [bad.id, good.id]
     assert [run["id"] for run in cli.json("runs --state FAILED")] == [bad.id]
     assert [run["id"] for run in cli.json(f"runs --before {bad.id}")] == [good.id]
+    assert [run["id"] for run in cli.json("runs --argument=-1")] == [bad.id]
+    assert cli.json("runs --meta a=1 --meta b=2") == cli.json("runs --waiting-for paid") == []
     assert "declined" in cli("runs").stdout
     assert "Did you mean 'charge'?" in cli("runs --job chrage", code=1).stderr
     assert "is not one of" in cli("runs --state done", code=2).stderr
