@@ -1,4 +1,4 @@
-"""Retrying, cancelling and discarding all the runs of a selection."""
+"""Retrying, cancelling, discarding and notifying all the runs of a selection."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,11 +6,13 @@ from enum import StrEnum
 from typing import NamedTuple, Self
 
 from flask_jobs import clock
+from flask_jobs.client import notifications
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection, count_matching, scans
 from flask_jobs.lifecycle import pruning, steering
+from flask_jobs.model import limits
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, RunRecord, Stage, new_id
 from flask_jobs.store import runs, search
@@ -127,6 +129,19 @@ def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
     applied = _apply_in_batches(client, command, where, fitting, math.inf)
     applied.refused += set(ids).difference(fitting)
     return applied
+
+
+def notify_all(selection: Selection, topic: str, value: object) -> int:
+    """Returns how many runs were notified."""
+    client, where = selection.client, _subject_to(selection, Command.CANCEL)
+    topic, encoded = notifications.checked(topic, value)
+    size = max(1, min(_BATCH, limits.VALUE_BYTES // len(encoded or "-")))
+    total = 0
+    for ids, _ in scans(client, where, size) if where.stages else ():
+        count, woken = client.database.write(notifications.notify_each, where, ids, topic, encoded)
+        after_commit(client, woken)
+        total += count
+    return total
 
 
 def _subject_to(selection: Selection, command: Command) -> RunFilter:

@@ -48,6 +48,7 @@ def records(
     """The runs as they are to be stored. `now` is the database's time."""
     options, further = job.options, _further_options(job, given)
     start_by = seconds_at(given.expires, now)
+    deadline = seconds_at(given.deadline or options.deadline, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
     made = [
@@ -70,6 +71,7 @@ def records(
             retry=retry,
             options=further,
             start_by=start_by,
+            deadline=deadline,
         )
         for run_id, call, meta in drafts
     ]
@@ -94,6 +96,8 @@ def _further_options(job: JobInfo, given: RunOptions) -> str | None:
         further["when"] = given.when
     if given.timeout:
         further["timeout"] = given.timeout
+    if deadline := given.deadline or job.options.deadline:
+        further["deadline"] = deadline
     if given.debounce:
         further["debounce"] = True
     if isinstance(given.expires, timedelta):

@@ -9,15 +9,21 @@ from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import NotFound, Refused
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.steps import Notification
-from flask_jobs.store import runs, steps
+from flask_jobs.store import runs, search, steps
 from flask_jobs.store.migrations import database_id
+from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
+
+
+def checked(topic: str, value: Any) -> tuple[str, str | None]:
+    """As they are stored."""
+    topic = validators.parse_value("topic", topic, validators.name)
+    return topic, None if value is None else codec.encode(value, f"the value for {topic!r}")
 
 
 def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any) -> bool:
     """Whether it has come in time. `run` is as the caller last saw it."""
-    topic = validators.parse_value("topic", topic, validators.name)
-    encoded = None if value is None else codec.encode(value, f"the value for {topic!r}")
+    topic, encoded = checked(topic, value)
     notification = Notification(new_id(), run.id, topic, 0, encoded)
     if session is not None:
         return _notify_on_commit(client, run, notification, session)
@@ -38,6 +44,18 @@ def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any)
     is_in_time, woken = client.database.write(store)
     after_commit(client, woken)
     return is_in_time
+
+
+def notify_each(
+    db: Transaction, where: RunFilter, ids: list[str], topic: str, value: str | None
+) -> tuple[int, list[RunRecord]]:
+    """Notify those of these runs that still match. Returns their number, and those it woke."""
+    matching, woken = search.lock_matching(db, where, ids), []
+    notified = [run_id for run_id in matching if steps.count_unread(db, run_id) < limits.STEPS]
+    for run_id in notified:
+        steps.add_notification(db, Notification(new_id(), run_id, topic, 0, value))
+        woken += changes.wake(db, run_id)
+    return len(notified), woken
 
 
 def _notify_on_commit(

@@ -123,6 +123,10 @@ class RunFields:
         return to_datetime(self.record.run_at)
 
     @property
+    def deadline(self) -> datetime | None:
+        return to_datetime(self.record.deadline)
+
+    @property
     def started_at(self) -> datetime | None:
         """When its latest attempt began."""
         return to_datetime(self.record.started_at)

@@ -86,6 +86,10 @@ class RunOptions:
     timeout: Annotated[
         timedelta | None, as_for_jobs("timeout", "For each attempt, instead of the job's.")
     ] = None
+    deadline: Annotated[
+        timedelta | datetime | None,
+        as_for_jobs("deadline", "Fail unless it ends this long after it is due, or by this time."),
+    ] = None
     attempts: Annotated[int | None, as_for_jobs("attempts", "Instead of the job's.")] = None
     category: Annotated[str | None, as_for_jobs("category", "A label to filter by.")] = None
     keep: Annotated[

@@ -86,6 +86,10 @@ class Runs:
         """Delete the matching runs that have finished, and count them."""
         return commands.apply(self._select(matching), Command.DISCARD).total
 
+    def notify_all(self, topic: str, value: object = None, **matching: Unpack[Matching]) -> int:
+        """Notify the matching runs that have not finished, and count them."""
+        return commands.notify_all(self._select(matching), topic, value)
+
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
         named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}
         return Selection(self._client, {**matching, **named}, before)

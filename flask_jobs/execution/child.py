@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from flask_jobs import instrumentation
+from flask_jobs import clock, instrumentation
 from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.execution import stop_signals, thread
@@ -71,11 +71,16 @@ def main(request: dict[str, Any]) -> None:
     else:
         claim = Claim(client, run)
         claim.outer_span = request["span"]
-        claim.may_wait, claim.on_wait = request["may_wait"], lambda: send(claim.awaited)
+        claim.may_wait, claim.on_change = request["may_wait"], lambda: send(_news_of(claim))
         outcome, is_logged = _execute(claim), True
     with suppress(OSError, ValueError):  # A closed stdout must not cost the job its outcome.
         sys.stdout.flush()
     send({field: getattr(outcome, field) for field in _ANSWER} | {"is_logged": is_logged})
+
+
+def _news_of(claim: Claim) -> list[Any]:
+    """The runs that the job waits for, and the seconds that its timed steps have left."""
+    return [claim.awaited, [at - clock.monotonic() for at in claim.step_deadlines.copy()]]
 
 
 def _load(address: Address, module: str, database: str, job: str) -> Client:
@@ -98,7 +103,7 @@ def _execute(claim: Claim) -> Outcome:
             _store_report(claim)
             if claim.moved_at != last_moved_at:
                 last_moved_at = claim.moved_at
-                claim.on_wait()  # Any line from this process tells the worker that the job is live.
+                claim.on_change()  # Any line from here tells the worker that the job is live.
         _store_report(claim)
 
     reporter = threading.Thread(target=keep_reporting, daemon=True)

@@ -20,7 +20,7 @@ from flask_jobs.execution.reports import Reports
 from flask_jobs.masking import Masker
 from flask_jobs.model import masks
 from flask_jobs.model.errors import Cancelled, JobsError
-from flask_jobs.model.runs import Ending, Outcome, Report, RunRecord
+from flask_jobs.model.runs import PAST_DEADLINE, Ending, Outcome, Report, RunRecord
 from flask_jobs.model.steps import StepRecord
 from flask_jobs.store import claims
 from flask_jobs.timing import format_duration
@@ -63,6 +63,11 @@ class Claim:
         """The record as last stored."""
         self.job = client.catalog.jobs[run.job]
         self.timeout: timedelta | None = run.option("timeout") or self.job.options.timeout
+        self._ends_at_deadline = False
+        if run.deadline:
+            left = timedelta(seconds=max(run.deadline - (run.started_at or 0), 0.001))
+            if self.timeout is None or left <= self.timeout:
+                self.timeout, self._ends_at_deadline = left, True
         self.claimed_at = self.moved_at = clock.monotonic()
         """`moved_at` is when the job last reported."""
         self.started_at: float | None = None
@@ -78,11 +83,11 @@ class Claim:
         """One for each thread that is in `sleep`."""
         self.awaited: list[str] = []
         """The runs that the job is waiting for, in `Run.wait`."""
-        self.on_wait: Callable[[], object] = _nothing
-        """Called when `awaited` has changed."""
+        self.on_change: Callable[[], object] = _nothing
+        """Called when `awaited` or `step_deadlines` has changed."""
         self.may_wait = True
-        self.timed_steps: set[RunningStep] = set()
-        """Its running steps that have a timeout."""
+        self.step_deadlines: list[float] = []
+        """Those of its running steps that have a timeout."""
         self.forgiven = run.forgiven
         """See `RunRecord.forgiven`. A new step may raise it."""
         self.held_up_for = 0.0
@@ -153,7 +158,7 @@ class Claim:
             if self.on_cancelled:
                 self.on_cancelled()
             raise Cancelled(self.reason_for(self.stopped_as))
-        if self.timed_steps and clock.monotonic() >= _deadline_of_step():
+        if self.step_deadlines and clock.monotonic() >= _deadline_of_step():
             raise Cancelled("The step has timed out.")
 
     def sleep(self, seconds: float) -> None:
@@ -196,14 +201,16 @@ class Claim:
 
         self.awaited.append(awaited.id)
         try:
-            self.on_wait()
+            self.on_change()
             yield sleep
         finally:
             self.awaited.remove(awaited.id)
-            self.on_wait()
+            self.on_change()
 
     def reason_for(self, ending: Ending) -> str:
-        if ending is Ending.TIMED_OUT:
+        if ending is Ending.TIMED_OUT and self._ends_at_deadline:
+            return self._reason or PAST_DEADLINE
+        if ending is Ending.TIMED_OUT and not self._reason:
             return f"It timed out after {format_duration(self.timeout or timedelta())}."
         return self._reason or _REASONS[ending]
 
@@ -223,5 +230,7 @@ class Claim:
         """The outcome of an attempt that ends now."""
         now = clock.monotonic()
         seconds = now - (self.started_at or now)
+        if self._ends_at_deadline and ending is Ending.TIMED_OUT and not self._reason:
+            retry_in = None
         facts = result, error, traceback, retry_in, now, seconds, at_step, depth, is_forgiven
         return Outcome(self.run, ending, *facts, starts_over)

@@ -16,7 +16,7 @@ from flask_jobs.masking import Masker
 from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed, StepFailed
 from flask_jobs.model.masks import HIDDEN, masker_of
-from flask_jobs.model.runs import Ending, Outcome, RunRecord
+from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.model.text import describe_error, where_raised
 from flask_jobs.timing import format_duration
 
@@ -140,12 +140,12 @@ def log_outcome(
             log(logging.INFO if is_routine else logging.WARNING)
 
 
-def log_failure(client: Client, run: RunRecord) -> None:
-    """For a run that has failed with no worker to see it, as after too many crashes."""
-    with _about(client, run), tracing.reporting(client, run, run.error or "", None):
-        logger.error(
-            f"Run %s of {_escaped_job(run)} has failed: %s", run.id, run.error, extra=_extra(run)
-        )
+def log_failures(client: Client, changed: Sequence[RunRecord]) -> None:
+    """For runs that have failed with no attempt to see it, as after too many crashes."""
+    for run in (run for run in changed if run.stage == Stage.FAILED):
+        with _about(client, run), tracing.reporting(client, run, run.error or "", None):
+            template = f"Run %s of {_escaped_job(run)} has failed: %s"
+            logger.error(template, run.id, run.error, extra=_extra(run))
 
 
 def _about(

@@ -94,9 +94,9 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
             claim.raise_if_stopped()
             child.stdin.write(f"{request}\n".encode())
             child.stdin.flush()
-            # Before its answer, a JSON object, the child may send lists of the runs it waits for.
+            # Before its answer, a JSON object, the child may send news of the job, as lists.
             while (answer := child.stdout.readline()).startswith(b"[") and answer.endswith(b"\n"):
-                _note_awaited(claim, json.loads(answer))
+                _note_news(claim, *json.loads(answer))
             with suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=2)
         finally:
@@ -106,11 +106,12 @@ def _run_child(claim: Claim, request: str) -> tuple[bytes, int]:
     return answer, child.wait()
 
 
-def _note_awaited(claim: Claim, awaited: list[str]) -> None:
+def _note_news(claim: Claim, awaited: list[str], seconds_left: list[float]) -> None:
     claim.moved_at = clock.monotonic()
+    claim.step_deadlines = [claim.moved_at + seconds for seconds in seconds_left]
     if awaited != claim.awaited:
         claim.awaited = awaited
-        claim.on_wait()
+        claim.on_change()
 
 
 @instrumentation.suppressed()

@@ -154,8 +154,9 @@ class Step:
         claim, running, timeout = self._journal.claim, self._running, self._options.timeout
         token = current_step.set(running)
         if timeout:
-            running.deadline = clock.monotonic() + timeout.total_seconds()
-            claim.timed_steps.add(running)
+            running.deadline = deadline = clock.monotonic() + timeout.total_seconds()
+            claim.step_deadlines.append(deadline)
+            claim.on_change()
         try:
             with tracing.step(claim, self.record.name):
                 try:
@@ -165,7 +166,9 @@ class Step:
                         raise
                     raise self._timed_out() from None
         finally:
-            claim.timed_steps.discard(running)
+            if timeout:
+                claim.step_deadlines.remove(deadline)
+                claim.on_change()
             current_step.reset(token)
 
     def _timed_out(self) -> TimeoutError:

@@ -1,10 +1,10 @@
-"""Runs whose time has come: to start, or to expire."""
+"""Runs whose time has come: to start, to expire, or to fail at their deadline."""
 
 from collections.abc import Sequence
 
 from flask_jobs.lifecycle import changes, fan_outs, joins
-from flask_jobs.lifecycle.events import Skip
-from flask_jobs.model.runs import Lane, RunRecord, Stage
+from flask_jobs.lifecycle.events import GiveUp, Skip
+from flask_jobs.model.runs import PAST_DEADLINE, Lane, RunRecord, Stage
 from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
@@ -20,15 +20,16 @@ def expire_and_promote(db: Transaction) -> list[RunRecord]:
 
 
 def expire(db: Transaction, limit: int) -> list[RunRecord]:
-    """Skip the runs that have not started in the time that they were given."""
-    condition = f"{runs.UNSTARTED_WITH_EXPIRY} AND start_by <= :now"
-    late = runs.select(
-        db,
-        f"{condition} ORDER BY start_by LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED",
-        now=db.now,
-        limit=limit,
-    )
-    return changes.apply(db, [(run, Skip("It expired before it could start.")) for run in late])
+    """End the queued runs that have not started, or ended, in the time that they were given."""
+
+    def past(column: str, among: str) -> list[RunRecord]:
+        first = f"ORDER BY {column} LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED"
+        return runs.select(db, f"{among} AND {column} <= :now {first}", now=db.now, limit=limit)
+
+    late = past("start_by", runs.UNSTARTED_WITH_EXPIRY)
+    changed = changes.apply(db, [(run, Skip("It expired before it could start.")) for run in late])
+    overdue = past("deadline", runs.QUEUED_WITH_DEADLINE)
+    return changed + changes.apply(db, [(run, GiveUp(PAST_DEADLINE)) for run in overdue])
 
 
 def promote(db: Transaction, limit: int) -> None:

@@ -98,11 +98,12 @@ def _merge(db: Transaction, run: RunRecord, stays_open: bool) -> RunRecord | Non
 def _debounce(db: Transaction, run: RunRecord) -> RunRecord | None:
     """Move the same call, if it has not been claimed, to the time of this one."""
     rows = db.rows(
-        f"""UPDATE flask_jobs.runs SET start_by = :start_by, run_at = :run_at,
+        f"""UPDATE flask_jobs.runs SET start_by = :start_by, run_at = :run_at, deadline = :deadline,
             stage = CASE WHEN stage = 'ready' THEN 'later' ELSE stage END
         WHERE fingerprint = :fingerprint RETURNING {runs.COLUMNS}""",
         fingerprint=run.fingerprint,
         run_at=run.run_at,
         start_by=run.start_by,
+        deadline=run.deadline,
     )
     return RunRecord._make(rows[0]) if rows else None

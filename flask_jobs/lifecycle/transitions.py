@@ -33,11 +33,14 @@ def _delay(run: RunRecord, event: events.Delay, now: float) -> RunRecord:
 
 def _bring_forward(run: RunRecord, event: events.BringForward, now: float) -> RunRecord:
     # A wait is not cut short. And the run no longer stands for other calls that are due later.
-    return run if run.is_waiting else _due(run, now, now)._replace(fingerprint=None)
+    if run.is_waiting:
+        return run
+    return _due(run.with_deadline(None), now, now)._replace(fingerprint=None)
 
 
 def _block(run: RunRecord, event: events.Block, now: float) -> RunRecord:
-    return run._replace(stage=Stage.BLOCKED.value)
+    deadline = None if _time_allowed(run) else run.deadline
+    return run._replace(stage=Stage.BLOCKED.value, deadline=deadline)
 
 
 def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
@@ -120,8 +123,8 @@ def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
 
 
 def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
-    """It gets a fresh allowance of attempts and crashes, and no longer expires."""
-    run = _due(run, now, now)._replace(
+    """It gets fresh attempts and crashes, and no longer expires or has a deadline."""
+    run = _due(run.with_deadline(None), now, now)._replace(
         finished_at=None,
         kept_until=None,
         error=None,
@@ -144,7 +147,15 @@ def _in_a_new_round(run: RunRecord) -> RunRecord:
 
 
 def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
+    if allowed := _time_allowed(run):
+        run = run._replace(deadline=max(run_at, now) + allowed.total_seconds())
     return run._replace(stage=(Stage.READY if run_at <= now else Stage.LATER).value, run_at=run_at)
+
+
+def _time_allowed(run: RunRecord) -> timedelta | None:
+    """A deadline that is a duration counts from when the run is due. It moves until that starts."""
+    limit = None if run.claims else run.option("deadline")
+    return limit if isinstance(limit, timedelta) else None
 
 
 def _finished(

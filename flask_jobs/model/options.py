@@ -7,7 +7,7 @@ checkers cannot, so each record has a `TypedDict` of what may be passed, which a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, TypedDict, get_args
 
 from flask_jobs.model import validators
@@ -42,12 +42,17 @@ class Option:
 
     @property
     def takes_moment(self) -> bool:
-        return self.parse in (validators.moment, validators.duration_or_moment)
+        return self.parse in (validators.moment, validators.duration_or_moment, _deadline)
 
 
 def options_of(record: Any) -> dict[str, Option]:
     """The `Option` of each field of a dataclass, by name."""
     return {field.name: get_args(field.type)[1] for field in fields(record)}
+
+
+def _deadline(value: object) -> timedelta | datetime:
+    is_moment = isinstance(value, datetime)
+    return validators.moment(value) if is_moment else validators.positive_duration(value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,7 @@ class JobOptions:
     attempts: Annotated[int | None, Option(validators.whole_number(1))] = None
     retry_in: Annotated[tuple[timedelta, ...] | None, Option(validators.durations)] = None
     timeout: Annotated[timedelta | None, Option(validators.positive_duration)] = None
+    deadline: Annotated[timedelta | datetime | None, Option(_deadline, is_published=True)] = None
     isolated: Annotated[bool, Option(validators.flag)] = False
     concurrency: Annotated[int | None, Option(validators.whole_number(1), is_published=True)] = None
     ordered: Annotated[bool, Option(validators.flag, is_published=True)] = False
@@ -83,6 +89,7 @@ class JobAndRunKeywords(TypedDict, total=False):
     category: str | None
     attempts: int | None
     timeout: Duration | None
+    deadline: Duration | datetime | None
     keep: Duration | None
 
 

@@ -59,6 +59,7 @@ class Ending(StrEnum):
     """It reached a wait, or raised `Snooze`."""
 
 
+PAST_DEADLINE = "It did not end by its deadline."
 DROPPED_RESULT = "null"
 """Stands for a result that could not be stored. It reads as None, which is stored as no text."""
 
@@ -131,6 +132,8 @@ class RunRecord(NamedTuple):
     """The step that it waits at, until it is next claimed, or that it has failed at."""
     start_by: float | None = None
     """When it expires, if it has not started by then."""
+    deadline: float | None = None
+    """When it fails, if it has not ended by then. The option of this name has it as given."""
 
     @property
     def claim_id(self) -> "ClaimId":
@@ -147,6 +150,15 @@ class RunRecord(NamedTuple):
 
     def option(self, name: str) -> Any:
         return codec.decode(self.options).get(name) if self.options else None
+
+    def with_options(self, **changes: Any) -> "RunRecord":
+        """None removes one."""
+        merged = (codec.decode(self.options) or {}) | changes
+        kept = {name: value for name, value in merged.items() if value is not None}
+        return self._replace(options=codec.encode(kept, "the options") if kept else None)
+
+    def with_deadline(self, limit: timedelta | datetime | None) -> "RunRecord":
+        return self.with_options(deadline=limit)._replace(deadline=seconds_at(limit, self.run_at))
 
     @property
     def is_skipped_slot(self) -> bool:

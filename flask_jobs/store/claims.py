@@ -4,11 +4,13 @@ Every write about a running run passes the claim check: `still_held`, or `steps.
 """
 
 from collections.abc import Sequence
+from datetime import timedelta
 from operator import attrgetter
 
 from flask_jobs.model import limits
+from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
+from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord, seconds_at
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
@@ -17,20 +19,21 @@ _CHANGING = ("cancel_requested", "kept_for", "forgiven", "crashes")
 _changing_values = attrgetter(*_CHANGING)
 
 
-def assign_consumer(
-    db: Transaction, ids: list[str], job: str, category: str | None, keep: float
-) -> None:
+def assign_consumer(db: Transaction, ids: list[str], job: JobInfo) -> None:
     """Give messages, whose sender did not know their consumer, that job's name and options."""
+    deadline = job.options.deadline
     db.rows(
-        """UPDATE flask_jobs.runs SET
+        f"""UPDATE flask_jobs.runs SET
             job = :job, category = coalesce(category, :category), sensitive = false,
+            deadline = coalesce(deadline, {"run_at + " * isinstance(deadline, timedelta)}:deadline),
             kept_for = CASE WHEN kept_for = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
                 THEN :keep ELSE kept_for END
         WHERE id = ANY(:ids)""",
         ids=ids,
-        job=job,
-        category=category,
-        keep=keep,
+        job=job.name,
+        category=job.options.category,
+        deadline=seconds_at(deadline, 0),
+        keep=job.options.keep.total_seconds(),
         default=DEFAULT_KEEP.total_seconds(),
     )
 

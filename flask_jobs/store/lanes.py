@@ -51,7 +51,8 @@ _HAS_ITS_TURN = f"""(NOT serial OR NOT EXISTS
 
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
 WHERE {_HAS_ITS_TURN} AND crashes < :crashes
-AND (start_by IS NULL OR start_by > :now OR started_at IS NOT NULL)"""
+AND (start_by IS NULL OR start_by > :now OR started_at IS NOT NULL)
+AND (deadline IS NULL OR deadline > :now)"""
 
 _FIRST_OF_NEXT_KEY = f"""SELECT id FROM flask_jobs.runs WHERE lane = :lane AND key > {{}}
     ORDER BY key, {_ORDER} LIMIT 1"""

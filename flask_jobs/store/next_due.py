@@ -11,6 +11,7 @@ class NextDue(NamedTuple):
     next_slot: float | None
     next_later: float | None
     next_expiry: float | None
+    next_deadline: float | None
     next_rate_opening: float | None
     mode: str | None
     """The mode that an operator has switched to."""
@@ -18,8 +19,9 @@ class NextDue(NamedTuple):
 
     @property
     def next_change(self) -> float | None:
-        """When a run comes due or expires."""
-        return min(filter(None, (self.next_later, self.next_expiry)), default=None)
+        """When a run comes due, expires, or reaches its deadline."""
+        times = (self.next_later, self.next_expiry, self.next_deadline)
+        return min(filter(None, times), default=None)
 
     @property
     def next_at(self) -> float | None:
@@ -36,6 +38,8 @@ def next_due(db: Transaction, fireable: list[str], postponed: list[str]) -> Next
             AND NOT (name = ANY(:postponed)) ORDER BY next_at LIMIT 1),
         (SELECT min(run_at) FROM flask_jobs.runs WHERE stage = 'later'),
         (SELECT min(start_by) FROM flask_jobs.runs WHERE {runs.UNSTARTED_WITH_EXPIRY}),
+        (SELECT deadline FROM flask_jobs.runs WHERE {runs.QUEUED_WITH_DEADLINE}
+            ORDER BY deadline LIMIT 1),
         (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
         (SELECT value FROM flask_jobs.marks WHERE name = 'mode'),
         EXISTS (SELECT 1 FROM flask_jobs.fan_outs)""",

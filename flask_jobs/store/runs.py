@@ -12,6 +12,7 @@ from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
+QUEUED_WITH_DEADLINE = "deadline IS NOT NULL AND finished_at IS NULL AND stage || '' <> 'running'"
 _UNFINISHED_OF_SCHEDULE = "schedule = :schedule AND kept_until IS NULL AND finished_at IS NULL"
 _MERGED_ID_LASTS = 7 * 86400
 """Seconds beyond the time at which its run would be pruned, if that ran when it was due."""

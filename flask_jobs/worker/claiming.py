@@ -190,9 +190,7 @@ class Claimer:
         options, ids = job.options, [candidate.id for candidate in chosen]
         # A message whose sender did not know the queue's consumer is stored under "@queue".
         if messages := [candidate.id for candidate in chosen if candidate.lane.startswith("@")]:
-            claims.assign_consumer(
-                db, messages, job.name, options.category, options.keep.total_seconds()
-            )
+            claims.assign_consumer(db, messages, job)
         if options.ordered:
             limits.take_keys(db, ids)
         if options.rate:

@@ -101,7 +101,7 @@ class Pool:
     def execute(self, claims: list[Claim]) -> None:
         may_wait = sum(bool(claim.awaited) for claim in self.claims) < _MOST_WAITING
         for claim in claims:
-            claim.on_wait, claim.may_wait = self._wake, may_wait
+            claim.on_change, claim.may_wait = self._wake, may_wait
             self.claims.add(claim)
             if claim.job.uses_loop:
                 self._async_places.add(claim)
@@ -173,10 +173,11 @@ class Pool:
                 claim.stop(Ending.TIMED_OUT)
                 if overtime > ABANDON_AFTER:
                     self._abandon(claim)
-        for claim in [claim for claim in self.claims if claim.timed_steps and not claim.outcome]:
-            if any(now > step.deadline + ABANDON_AFTER for step in claim.timed_steps.copy()):
-                claim.stop(Ending.TIMED_OUT)
-                self._abandon(claim, "A step")
+        for claim in [claim for claim in self.claims if claim.step_deadlines and not claim.outcome]:
+            if now > min(claim.step_deadlines.copy(), default=now) + ABANDON_AFTER:
+                claim.stop(Ending.TIMED_OUT, "A step timed out, and did not stop.")
+                if not claim.job.options.isolated:  # Its process has just been killed.
+                    self._abandon(claim, "A step")
 
     def _abandon(self, claim: Claim, what: str = "It") -> None:
         reason = (

@@ -6,9 +6,9 @@ from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import LONGEST_BACKOFF
-from flask_jobs.execution.failures import log_failure, log_outcome
+from flask_jobs.execution.failures import log_failures, log_outcome
 from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
+from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.workers import Activity
 from flask_jobs.store import claims, lock_files, runs, workers
 from flask_jobs.store.transaction import Transaction
@@ -51,9 +51,7 @@ class Rescuer:
         for outcome in outcomes:
             if outcome.ending is not Ending.UNSTARTED:
                 log_outcome(self._client, outcome)
-        for run in changed:
-            if run.stage == Stage.FAILED:
-                log_failure(self._client, run)
+        log_failures(self._client, changed)
         self._signals.send(signals_for(changed))
         self._client.wake()
 

@@ -13,6 +13,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.failures import log_failures
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.model.errors import DatabaseError
@@ -172,7 +173,7 @@ class Worker:
         self._claimer.bookmarks.are_allowed = stays and self._client.database.kind == "postgresql"
         self._poller.poll(at_once=not (stays or self.is_busy), awaited=self._pool.awaited)
         self._fire_due_slots()
-        self._signals.send(signals_for(self._poller.expire_and_promote()))
+        self._expire_and_promote()
         self._work_on_fan_outs()
         self._store_outcomes_and_claim()
 
@@ -219,6 +220,11 @@ class Worker:
             fired = self._poller.fire_slots()
             self._skipped_slots.log(fired.ended + fired.new, clock.monotonic())
             self._signals.send(signals_for(fired.ended, fired.new))
+
+    def _expire_and_promote(self) -> None:
+        changed = self._poller.expire_and_promote()
+        log_failures(self._client, changed)
+        self._signals.send(signals_for(changed))
 
     def _work_on_fan_outs(self) -> None:
         if not (self.is_stopping or self._signals.is_behind):

@@ -291,3 +291,17 @@ def test_a_killed_child_is_not_run_again_if_its_job_says_so(project):
     run = project.app.pay.enqueue().wait(30)
     assert (run.state, run.attempts) == ("failed", 1)
     assert "killed by signal 9. It is not run again" in run.error
+
+
+def test_a_step_that_does_not_stop_at_its_timeout_is_killed(project):
+    project.write("""
+        from flask_jobs.worker import pool
+        pool.ABANDON_AFTER = app.config.get("GRACE", pool.ABANDON_AFTER)
+
+        @jobs.job(isolated=True, attempts=1)
+        def convert():
+            current_run.using(timeout=0.1).step("hang", time.sleep, 600)
+    """)
+    project.worker(env={"FLASK_GRACE": 0})
+    run = project.app.convert.enqueue().wait(60)
+    assert (run.state, run.error) == ("failed", "A step timed out, and did not stop.")

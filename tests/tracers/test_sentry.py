@@ -8,7 +8,7 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 
 from flask_jobs import current_run, job_succeeded
 from flask_jobs.error_log import ErrorLog
-from flask_jobs.execution.failures import log_failure
+from flask_jobs.execution.failures import log_failures
 from flask_jobs.log import logger
 from flask_jobs.secrets import MASK
 from tests.support.waiting import wait_until
@@ -98,7 +98,8 @@ def test_a_run_that_no_worker_saw_fail_is_reported_too(jobs, shop, start):
     outbox = start()
     jobs.use_sentry()
     run = jobs.job(repr).enqueue(1)
-    log_failure(shop.extensions["jobs"], run.record._replace(error="Its worker crashed 5 times."))
+    failed = run.record._replace(stage="failed", error="Its worker crashed 5 times.")
+    log_failures(shop.extensions["jobs"], [failed])
     [event] = outbox.events
     assert (event["message"], event["tags"]["run_id"]) == ("Its worker crashed 5 times.", run.id)
 

@@ -9,6 +9,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from flask_jobs import Snooze, current_run, job_retrying
+from flask_jobs.client import commands
 from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.testing import JobTester
 
@@ -276,3 +277,25 @@ def test_the_reason_for_a_wait_names_a_pause_too(jobs, shop, tester):
 
     flow.pause()
     assert reason(shop, run) == "It waits at 'rest' for another 1h. The job 'flow' is paused."
+
+
+def test_notify_all_reaches_each_unfinished_run_that_matches(jobs, drain, monkeypatch):
+    monkeypatch.setattr(commands, "_BATCH", 2)
+
+    @jobs.job
+    def follow(topic, timeout=None):
+        return [current_run.wait_for(topic, timeout), current_run.wait_for(topic, "1d")]
+
+    waiting = follow.enqueue_many([("restocked",), ("restocked", "1h")] * 2)
+    other, cancelled = follow.enqueue("paid"), follow.enqueue("restocked")
+    drain()
+    cancelled.cancel()
+    unstarted = follow.enqueue("restocked")
+
+    assert jobs.runs.notify_all("restocked", 1, waiting_for="restocked") == 4
+    assert jobs.runs.notify_all("restocked", 2, job=follow) == 6
+    assert jobs.runs.notify_all("restocked", state="cancelled") == 0
+    drain()
+    assert [run.refresh().result for run in waiting] == [[1, 2]] * 4
+    assert [step.result for step in unstarted.steps()] == [2, None]
+    assert other.refresh().state == "queued"

@@ -36,6 +36,7 @@ _TABLES = {
         enqueued_at double precision NOT NULL,
         run_at double precision NOT NULL,
         start_by double precision,
+        deadline double precision,
         name text,
         category text,
         key text COLLATE "C",
@@ -96,6 +97,7 @@ _TABLES = {
             "later": "(stage, run_at) WHERE stage = 'later'",
             "expiring": """(start_by)
                 WHERE start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL""",
+            "with_deadline": "(deadline) WHERE deadline IS NOT NULL AND finished_at IS NULL",
             "owning_key": "(key, id) WHERE owns_key AND finished_at IS NULL",
             "holding_up": "(next_slot) WHERE serial AND claims > 0 AND finished_at IS NULL",
             "gathered": "(parent_step, parent, id) WHERE parent_step IS NOT NULL",
