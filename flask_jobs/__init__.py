@@ -20,6 +20,7 @@ from flask_jobs.model.errors import (
     Snooze,
     StepFailed,
 )
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.model.runs import Ending, State
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.secrets import ConfigError, load_config, load_env
@@ -55,6 +56,7 @@ __all__ = [
     "Job",
     "JobScheduler",
     "JobsError",
+    "Limit",
     "Message",
     "NameInUse",
     "NotFound",

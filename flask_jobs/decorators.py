@@ -14,6 +14,7 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.model.options import JOB_IDENTITY, JOB_OPTIONS, JobKeywords
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.model.schedule_fields import ScheduleKeywords
 from flask_jobs.model.schedules import SCHEDULE_OPTIONS, Fields, Rule, parse_layer, with_trigger
 from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
@@ -153,6 +154,19 @@ class Decorators:
         queue = validators.parse_value("queue", queue, validators.name)
         return self._declare({**options, "queue": queue}, consumer_of=queue)
 
+    def limit(
+        self,
+        name: str,
+        *,
+        concurrency: int | None = None,
+        rate: str | None = None,
+        per_key: bool = False,
+    ) -> Limit:
+        """Declare a limit for the `limits` of several jobs. It counts all their runs together."""
+        limit = Limit.shared(name, concurrency=concurrency, rate=rate, per_key=per_key)
+        self._registry.add_limit(limit)
+        return limit
+
     def _declare(
         self,
         given: Mapping[str, Any],
@@ -161,6 +175,8 @@ class Decorators:
         custom: Trigger | None = None,
         consumer_of: str | None = None,
     ) -> Decorator:
+        if given.get("limits") is not None:
+            given = {**given, "limits": self._registry.limits_meant_by(given["limits"])}
         parsers = JOB_IDENTITY | JOB_OPTIONS | (_SCHEDULE_KEYWORDS if trigger else {})
         options = validators.without_none(validators.parse_fields(given, parsers))
         fields = {

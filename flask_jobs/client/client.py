@@ -27,6 +27,8 @@ class Client:
         """Makes the `Run` of a record, for modules that cannot import `Run`: it imports them."""
         self.wakers: list[Callable[[], None]] = []
         """The `wake` of each worker that is running in this process."""
+        self.on_pause: list[Callable[[], None]] = []
+        """Each has one of those hand back the runs that it has claimed ahead."""
         self.on_waiting: Callable[[], None] = lambda: None
         """Called again and again while app code waits for a run."""
         self.synced: Catalog | None = None

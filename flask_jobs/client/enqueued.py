@@ -6,6 +6,7 @@ from typing import NamedTuple
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.uniqueness import is_same_call
 from flask_jobs.store.transaction import Transaction
 
 MakeRuns = Callable[[Transaction], list[RunRecord]]
@@ -26,7 +27,7 @@ class Enqueued(NamedTuple):
         handles = []
         for made, run in zip(self.made, self.stored, strict=True):
             duplicate = run.id != made.id
-            if duplicate and (made.fingerprint is None or run.fingerprint != made.fingerprint):
+            if duplicate and not is_same_call(made, run):
                 raise NameInUse(Run(client, run))
             handles.append(Run(client, run, duplicate=duplicate))
         return handles

@@ -8,9 +8,9 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 from flask_jobs.client.client import current_client
 from flask_jobs.client.enqueuing import check_call, enqueue
 from flask_jobs.client.new_runs import CheckedCall
-from flask_jobs.client.queues import Queues
+from flask_jobs.client.queues import Queues, Until
 from flask_jobs.client.run import Run
-from flask_jobs.client.run_options import RunKeywords, RunOptions
+from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.registry import Registry
@@ -63,18 +63,26 @@ class Job(Generic[P, R]):
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Run]:
         """Store one run for each tuple of arguments: all of them, or none."""
-        if self._options.name:
-            raise InvalidValue("name", "it belongs to one run, so it cannot go with enqueue_many.")
+        for option in ("name", "once"):
+            if getattr(self._options, option):
+                problem = "it belongs to one run, so it cannot go with enqueue_many."
+                raise InvalidValue(option, problem)
         return self._enqueue(self._check(_positional(args), {}) for args in calls)
 
-    def pause(self) -> bool:
-        """Keep its runs from starting, on all workers. False if it was paused already."""
+    def pause(self, *, until: Until = None) -> bool:
+        """Keep its runs, or those of the key in `using`, from starting. False if no change."""
         client = current_client(self._registry)
-        return Queues(client).pause_job(client.catalog.job(self.name))
+        return Queues(client).pause_job(client.catalog.job(self.name), self._only_key(), until)
 
     def resume(self) -> bool:
         client = current_client(self._registry)
-        return Queues(client).resume_job(client.catalog.job(self.name))
+        return Queues(client).resume_job(client.catalog.job(self.name), self._only_key())
+
+    def _only_key(self) -> str:
+        for option in RUN_OPTIONS.keys() - {"key"}:
+            if getattr(self._options, option) != getattr(_NO_OPTIONS, option):
+                raise InvalidValue(option, "a pause is of a whole job, or of one key of it.")
+        return self._options.key or ""
 
     def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> CheckedCall:
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flask_jobs import clock
 from flask_jobs.client.run_options import RunOptions
@@ -27,6 +27,8 @@ Draft = tuple[str, CheckedCall, str | None]
 
 
 def check_options(job: JobInfo, given: RunOptions) -> None:
+    if given.once and (given.unique or given.debounce):
+        raise InvalidValue("once", "with unique or debounce, the key would be lost in a merge.")
     if job.options.ordered:
         is_message = consumer_alias(given.queue or "") in job.aliases
         for option in ("priority", "host") if is_message else ("priority", "host", "queue"):
@@ -51,6 +53,7 @@ def records(
     deadline = seconds_at(given.deadline or options.deadline, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
     retry = codec.encode([given.attempts, None], "attempts") if given.attempts else None
+    once = next(iter(_once_values(job, given)), None)
     made = [
         RunRecord(
             run_id,
@@ -63,6 +66,7 @@ def records(
             run_at=now,
             kept_for=keep,
             name=given.name,
+            once=once,
             category=given.category or options.category,
             key=given.key,
             meta=meta,
@@ -89,20 +93,33 @@ def records(
 
 def _further_options(job: JobInfo, given: RunOptions) -> str | None:
     """For `RunRecord.options`."""
-    further: dict[str, Any] = {}
+    further = job.options.for_each_run()
     if given.keep is not None and job.name.startswith("@"):  # Or the consumer's would apply.
         further["keep"] = given.keep
     if given.when == "finished":
         further["when"] = given.when
     if given.timeout:
         further["timeout"] = given.timeout
-    if deadline := given.deadline or job.options.deadline:
-        further["deadline"] = deadline
+    if given.deadline:
+        further["deadline"] = given.deadline
+    if given.keep_failed is not None:
+        further["keep_failed"] = given.keep_failed
+    if former := _once_values(job, given)[1:]:
+        further["former_once"] = former
     if given.debounce:
         further["debounce"] = True
     if isinstance(given.expires, timedelta):
         further["expires"] = given.expires
     return codec.encode(further, "the options") if further else None
+
+
+def _once_values(job: JobInfo, given: RunOptions) -> list[str]:
+    """That of `RunRecord.once`, and then those that the job's former names would have made."""
+    if not given.once:
+        return []
+    alias = consumer_alias(given.queue or "")  # Another sender may know the job by no other name.
+    names = [alias, *job.names] if alias in job.aliases else job.names
+    return [f"{name}\t{given.once}" for name in dict.fromkeys(names)]
 
 
 def _identity(job: JobInfo, arguments: str) -> str:

@@ -21,15 +21,20 @@ def checked(topic: str, value: Any) -> tuple[str, str | None]:
     return topic, None if value is None else codec.encode(value, f"the value for {topic!r}")
 
 
-def notify(client: Client, run: RunRecord, topic: str, value: Any, session: Any) -> bool:
+def notify(
+    client: Client, run: RunRecord, topic: str, value: Any, session: Any, once: object
+) -> bool:
     """Whether it has come in time. `run` is as the caller last saw it."""
     topic, encoded = checked(topic, value)
-    notification = Notification(new_id(), run.id, topic, 0, encoded)
+    key = None if once is None else validators.parse_value("once", once, validators.key)
+    notification = Notification(new_id(), run.id, topic, 0, encoded, key)
     if session is not None:
         return _notify_on_commit(client, run, notification, session)
 
     def store(db: Transaction) -> tuple[bool, list[RunRecord]]:
         stored = next(iter(runs.lock(db, [run.id])), None)
+        if steps.is_repeat(db, notification):
+            return True, []
         if not _can_be_notified(db, stored or run):
             return False, []
         if stored is None:
@@ -66,6 +71,8 @@ def _notify_on_commit(
 
     def look(db: Transaction) -> tuple[Notification | None, bool]:
         """What to store, with the time of this call, and whether it is in time."""
+        if steps.is_repeat(db, notification):
+            return None, True
         if not _can_be_notified(db, runs.get(db, run.id) or run):  # It may be in the same outbox.
             return None, False
         is_in_time = not waits.has_run_out(db, run.id, notification.topic)

@@ -244,7 +244,7 @@ def _store_entry(db: Transaction, entry: Entry, *, is_last_resort: bool) -> list
     for given, run in zip(calls, stored, strict=True):
         if run.id == given.id:
             new.append(run)
-        elif given.fingerprint and given.fingerprint == run.fingerprint:
+        elif uniqueness.is_same_call(given, run):
             runs.note_merged(db, given.id, run)
         else:
             reason = f"Run {run.id} took the name {run.name!r} before this one was committed."
@@ -267,7 +267,7 @@ def _deliver(db: Transaction, notification: Notification, *, is_last_resort: boo
 
 def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> list[RunRecord]:
     logger.error("Run %s of %s is cancelled. %s", given[0].id, given[0].job, reason)
-    cancelled = [decide(run, Cancel(reason), db.now) for run in given]
+    cancelled = [decide(run._replace(once=None), Cancel(reason), db.now) for run in given]
     enqueuing.insert(db, cancelled)
     stats.add(db, cancelled)
     return cancelled

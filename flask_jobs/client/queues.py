@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from inspect import Signature
 
 from flask_jobs.client.client import Client
@@ -12,10 +13,14 @@ from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.options import JobOptions
 from flask_jobs.model.parameters import Parameters
-from flask_jobs.model.pauses import Pauses
-from flask_jobs.model.runs import Lane
+from flask_jobs.model.pauses import Pause, Pauses, Scope
+from flask_jobs.model.runs import Lane, seconds_at
 from flask_jobs.store import lanes, pauses
 from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import Duration
+
+Until = Duration | datetime | None
+"""When a pause ends by itself. It never makes one shorter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,38 +46,49 @@ class Queues:
             lambda db: measure(db, lanes.lanes(db), pauses.get(db), COUNT_CAP, known)
         )
 
-    def pause(self, name: str) -> bool:
+    def pause(self, name: str, *, until: Until = None) -> bool:
         name = validators.parse_value("name", name, validators.name)
-        before = self._change(lambda p: p._replace(queues=p.queues | {name}))
-        return name not in before.queues
+        return self._pause(Pause(Scope.QUEUE.value, name), until)
 
     def resume(self, name: str) -> bool:
-        name = validators.parse_value("name", name, validators.name)
-        before = self._change(lambda p: _unless_all(p)._replace(queues=p.queues - {name}))
-        return name in before.queues
+        this = Scope.QUEUE, validators.parse_value("name", name, validators.name)
+        return self._resume(lambda db: [p for p in _unless_all(db).active if p[:2] == this])
 
-    def pause_all(self) -> bool:
-        before = self._change(lambda p: p._replace(everything=True))
-        return not before.everything
+    def pause_all(self, *, until: Until = None) -> bool:
+        return self._pause(Pause(Scope.ALL.value), until)
 
     def resume_all(self) -> bool:
-        """End every pause of a queue or a job."""
-        before = self._change(lambda p: Pauses(resumed=p.resumed))
-        return bool(before.describe())
+        """End every pause of a queue, a job or a key."""
+        return self._resume(lambda db: [p for p in pauses.everything(db) if p.until > db.now])
 
-    def pause_job(self, job: JobInfo) -> bool:
-        before = self._change(lambda p: p.with_job(job.name, job.aliases))
-        return not before.of_job(job.names)
+    def pause_job(self, job: JobInfo, key: str = "", until: Until = None) -> bool:
+        aliases = "\n".join(alias for alias in job.aliases if not alias.startswith("@"))
+        return self._pause(Pause(Scope.JOB.value, job.name, key, aliases=aliases), until, job.names)
 
-    def resume_job(self, job: JobInfo) -> bool:
-        before = self._change(lambda p: _unless_all(p).without_job(job.names))
-        return bool(before.of_job(job.names))
+    def resume_job(self, job: JobInfo, key: str = "") -> bool:
+        def find(db: Transaction) -> builtins.list[Pause]:
+            _unless_all(db)
+            return pauses.of_job(db, job.names, [key])
 
-    def _change(self, changed: Callable[[Pauses], Pauses]) -> Pauses:
-        """Returns the pauses as they were before."""
-        before = self._client.database.write(pauses.change, changed)
+        return self._resume(find)
+
+    def _pause(self, pause: Pause, until: Until, job_names: Sequence[str] = ()) -> bool:
+        limit = validators.parse_fields({"until": until}, {"until": validators.time_limit})["until"]
+
+        def add(db: Transaction) -> bool:
+            end = seconds_at(limit, db.now) or pause.until
+            ends = [other.until for other in pauses.of_job(db, job_names, [pause.key])]
+            return end > max(ends, default=db.now) and pauses.add(db, pause._replace(until=end))
+
+        is_changed = self._client.database.write(add)
+        for hand_back in self._client.on_pause:
+            hand_back()
+        return is_changed
+
+    def _resume(self, find: Callable[[Transaction], Sequence[Pause]]) -> bool:
+        is_changed = self._client.database.write(lambda db: pauses.end(db, find(db)))
         self._client.wake()
-        return before
+        return is_changed
 
 
 def job_called(client: Client, name: str) -> JobInfo:
@@ -115,7 +131,7 @@ def measure(
     return [Queue(n, depths[n], waits[n], bool(paused.holding(n, ()))) for n in names]
 
 
-def _unless_all(paused: Pauses) -> Pauses:
-    if paused.everything:
+def _unless_all(db: Transaction) -> Pauses:
+    if (paused := pauses.get(db)).everything:
         raise Refused("All queues are paused. Resume them all, and then pause what should stay so.")
     return paused

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self, cast
+from uuid import UUID
 
 from flask import current_app
 from werkzeug.local import LocalProxy
@@ -38,7 +39,7 @@ class Run(RunFields):
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
         self.duplicate = duplicate
-        """True if `unique` or `debounce` found this run waiting, and enqueued nothing."""
+        """True if `unique`, `debounce` or `once` found this run, and enqueued nothing."""
         self._in_outbox: RunRecord | None = None
         """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
 
@@ -145,12 +146,20 @@ class Run(RunFields):
             self._explain_refused_retry()
         return False
 
-    def notify(self, topic: str, value: Any = None, *, session: Any = None) -> bool:
+    def notify(
+        self,
+        topic: str,
+        value: Any = None,
+        *,
+        session: Any = None,
+        once: str | int | UUID | None = None,
+    ) -> bool:
         """Store a value for its `current_run.wait_for(topic)`.
 
-        False if the run has finished, or its latest wait for that topic has timed out.
+        False if the run has finished, or its latest wait for that topic has timed out. A second
+        call with the same topic and `once` does nothing, and returns true.
         """
-        return notifications.notify(self._client, self.record, topic, value, session)
+        return notifications.notify(self._client, self.record, topic, value, session, once)
 
     def end_wait(self, step: int | None = None) -> bool:
         """Have the time of its `wait` or `wait_for` be up now, if it is at one, or at this one."""

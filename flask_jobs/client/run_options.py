@@ -45,6 +45,7 @@ class RunKeywords(JobAndRunKeywords, total=False):
     key: str | int | UUID | None
     name: str | None
     unique: bool
+    once: str | int | UUID | None
     meta: dict[str, Any] | None
     after: Run | str | Iterable[Run | str] | None
     when: str | None
@@ -95,6 +96,9 @@ class RunOptions:
     keep: Annotated[
         timedelta | None, as_for_jobs("keep", "How long to keep the run once it has finished.")
     ] = None
+    keep_failed: Annotated[
+        timedelta | None, as_for_jobs("keep_failed", "How long to keep the run if it fails.")
+    ] = None
     key: Annotated[
         str | None, Option(validators.key, "What the job's concurrency and rate count by.")
     ] = None
@@ -104,6 +108,9 @@ class RunOptions:
     unique: Annotated[bool, Option(validators.flag, "Do nothing if the same call is waiting.")] = (
         False
     )
+    once: Annotated[
+        str | None, Option(validators.key, "Do nothing if a run of the job has had this key.")
+    ] = None
     meta: Annotated[dict[str, Any] | None, Option(_meta)] = None
     after: Annotated[tuple[RunRecord, ...], Option(_runs)] = ()
     when: Annotated[str, Option(validators.choice(["succeeded", "finished"]))] = "succeeded"

@@ -12,6 +12,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection
+from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedule_fields import Named, name_of
@@ -48,6 +49,13 @@ class Matching(TypedDict, total=False):
     """The topic of the `wait_for` that it is at."""
 
 
+class Discarded(int):
+    """How many runs `discard_all` has deleted."""
+
+    left = 0
+    """How many still match: they are unfinished, or another run needs them."""
+
+
 class Runs:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -82,9 +90,15 @@ class Runs:
         """Cancel the matching runs that have not finished, and count them."""
         return commands.apply(self._select(matching), Command.CANCEL).total
 
-    def discard_all(self, **matching: Unpack[Matching]) -> int:
-        """Delete the matching runs that have finished, and count them."""
-        return commands.apply(self._select(matching), Command.DISCARD).total
+    def discard_all(self, **matching: Unpack[Matching]) -> Discarded:
+        """Delete the matching runs that have finished, and count them and those that are left."""
+        selection = self._select(matching)
+        deleted = Discarded(commands.apply(selection, Command.DISCARD).total)
+        deleted.left = selection.size()
+        if deleted.left:
+            text = "discard_all has left %d matching runs, which are unfinished or still needed."
+            logger.warning(text, deleted.left)
+        return deleted
 
     def notify_all(self, topic: str, value: object = None, **matching: Unpack[Matching]) -> int:
         """Notify the matching runs that have not finished, and count them."""

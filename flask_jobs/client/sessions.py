@@ -17,6 +17,7 @@ from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.uniqueness import is_same_call
 from flask_jobs.store import migrations, runs
 from flask_jobs.store import outbox as table
 from flask_jobs.store.transaction import Transaction
@@ -65,7 +66,7 @@ def _through_outbox(
         handle._in_outbox = run if handle.duplicate else None
 
     def update_handles() -> None:
-        if after or any(run.name or run.fingerprint for run in enqueued.made):
+        if after or any(run.name or run.fingerprint or run.once for run in enqueued.made):
             with suppress(DatabaseError):  # The runs are stored. Only the handles stay as they are.
                 client.database.read(_update_handles, handles, enqueued.made)
 
@@ -85,7 +86,7 @@ def _refuse_name_in_outbox(
     client: Client, connection: Connection, database_id: str, run: RunRecord
 ) -> None:
     holder = run.name and table.holder_of(connection, database_id, run.name)
-    if holder and not (run.fingerprint and run.fingerprint == holder.fingerprint):
+    if holder and not is_same_call(run, holder):
         raise NameInUse(Run(client, holder))
 
 

@@ -117,9 +117,10 @@ def _checked(journal: Journal, step: StepRecord, calls: Iterable[Any]) -> Iterat
                 f"The gather {step.name!r} needs calls from job.prepare(...), "
                 f"not a value of type {type(call).__name__}."
             )
-        if call.options.unique or call.options.debounce or call.options.session is not None:
+        options = call.options
+        if options.unique or options.debounce or options.once or options.session is not None:
             journal.refuse(
-                f"The children of {step.name!r} cannot have unique, debounce or session."
+                f"The children of {step.name!r} cannot have unique, debounce, once or session."
             )
         job = journal.claim.client.catalog.counterpart(call.job._definition)
         if job.options.ordered and (job.name, call.options.key) in keys_above():
@@ -151,7 +152,8 @@ def _to_store(
 
     client, parent, allowance = journal.claim.client, journal.claim.run, enqueuing.Allowance(refuse)
     for (job, options), alike in itertools.groupby(calls, key=lambda c: (c.job, c.options)):
-        options = replace(options, site=options.site or parent.site)
+        meta = (codec.decode(parent.meta) or {}) | (options.meta or {})
+        options = replace(options, site=options.site or parent.site, meta=meta)
         known = client.catalog.job(job.name)
         if parent.sensitive:  # Their arguments are made from its data.
             known = replace(known, options=replace(known.options, sensitive=True))

@@ -55,6 +55,10 @@ class CurrentRun(Workflow):
         return self._run.attempt
 
     @property
+    def key(self) -> str | None:
+        return self._run.key
+
+    @property
     def meta(self) -> dict[str, Any]:
         return codec.decode(self._run.meta) or {}
 

@@ -1,6 +1,6 @@
 """`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its place."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from flask_jobs.error_log import ErrorLog
@@ -27,7 +27,7 @@ def finish(journal: Journal, known: StepRecord, given: Duration | datetime | Non
     limit = None
     if not known.is_stored and (given is not None or known.kind == Kind.WAIT):
         limit = validators.parse_value(
-            "until" if known.kind == Kind.WAIT else "timeout", given, _limit
+            "until" if known.kind == Kind.WAIT else "timeout", given, validators.time_limit
         )
     journal.require_commit(known.kind, known.name)
 
@@ -51,12 +51,6 @@ def finish(journal: Journal, known: StepRecord, given: Duration | datetime | Non
     if step.finished_at is None:
         journal.unwind(Waiting(step))
     return journal.in_full(step)
-
-
-def _limit(given: object) -> timedelta | datetime:
-    """A time that has passed is over at once."""
-    is_past = isinstance(given, timedelta) and given < timedelta()
-    return timedelta() if is_past else validators.duration_or_moment(given)
 
 
 def _if_over(db: Transaction, step: StepRecord) -> StepRecord:

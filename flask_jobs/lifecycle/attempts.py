@@ -21,14 +21,18 @@ def take(
     starting: list[str],
     at_most_once: bool,
     sensitive: bool,
+    counters: list[str],
 ) -> list[RunRecord]:
-    """Claim runs that this transaction has locked. Those not `starting` are claimed ahead."""
+    """Claim runs that this transaction has locked. Those not `starting` are claimed ahead.
+
+    `counters` are those of their shared limits, for workers that do not know their job.
+    """
     rows = db.rows(
         f"""UPDATE flask_jobs.runs SET
             stage = 'running', worker = :worker, started_at = :now, fingerprint = NULL,
             at_step = NULL, start_by = CASE WHEN id = ANY(:starting) THEN NULL ELSE start_by END,
             claims = claims + 1, attempt = attempt + 1, ahead = NOT (id = ANY(:starting)),
-            at_most_once = :at_most_once, sensitive = sensitive OR :sensitive
+            at_most_once = :at_most_once, sensitive = sensitive OR :sensitive, counters = :counters
         WHERE id = ANY(:ids) RETURNING {runs.COLUMNS}""",
         ids=ids,
         worker=worker,
@@ -36,6 +40,7 @@ def take(
         starting=starting,
         at_most_once=at_most_once,
         sensitive=sensitive,
+        counters="\n".join(counters) or None,
     )
     return [RunRecord._make(row) for row in rows]
 

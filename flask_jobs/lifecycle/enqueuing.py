@@ -38,7 +38,7 @@ def add(
 ) -> list[RunRecord]:
     """Store runs that wait for those in `after`, and return them as stored.
 
-    A run whose name or fingerprint is taken is not stored: the run that has it stands in its place.
+    A run whose name, fingerprint or `once` is taken is not stored: the other stands in its place.
     `stays_open` says that the transaction is the app's, and that workers go on beside it.
     """
     # Only the run of an event comes here blocked.
@@ -47,7 +47,7 @@ def add(
     ]
     if after:
         new, held = Prerequisites(db, after, stays_open=stays_open).hold(new, after)
-    if any(run.name or run.fingerprint for run in new):
+    if any(run.name or run.fingerprint or run.once for run in new):
         stored = [_add_unless_taken(db, run, stays_open) for run in new]
         new = [run for run, same in zip(new, stored, strict=True) if run is same]
         ids = {run.id for run in new}
@@ -70,7 +70,7 @@ def complete(db: Transaction, inserted: list[RunRecord], held: list[Hold]) -> No
 def _add_unless_taken(db: Transaction, run: RunRecord, stays_open: bool) -> RunRecord:
     # Another process may take or let go between the look and the insert: then look again.
     while True:
-        duplicate = _merge(db, run, stays_open) if run.fingerprint else None
+        duplicate = _merge(db, run, stays_open) if run.fingerprint else runs.duplicate_of(db, run)
         if other := duplicate or (runs.holder_of(db, run.name) if run.name else None):
             return other
         if insert(db, [run], or_ignore=True):

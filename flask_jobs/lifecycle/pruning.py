@@ -16,7 +16,7 @@ _IS_FOLLOWED = """EXISTS (
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
     SELECT 1 FROM flask_jobs.runs AS above
     WHERE above.id = run.parent AND above.stage <> 'succeeded')"""
-_TABLES_BY_RUN = ("attempts", "messages", "holds", "notifications")
+_TABLES_BY_RUN = ("attempts", "messages", "holds", "notifications", "receipts")
 
 
 def delete(db: Transaction, ids: Sequence[str]) -> list[str]:

@@ -18,6 +18,8 @@ from flask_jobs.model.runs import (
 )
 
 KEEP_FAILED = timedelta(days=90)
+KEEP_ONCE = timedelta(days=7)
+"""A run with an idempotency key is kept at least this long, since the key goes with it."""
 NOT_RUN_AGAIN = "It is not run again, since its job has rerun_interrupted=False."
 
 
@@ -35,7 +37,7 @@ def _bring_forward(run: RunRecord, event: events.BringForward, now: float) -> Ru
     # A wait is not cut short. And the run no longer stands for other calls that are due later.
     if run.is_waiting:
         return run
-    return _due(run.with_deadline(None), now, now)._replace(fingerprint=None)
+    return _due(_without_deadline(run), now, now)._replace(fingerprint=None)
 
 
 def _block(run: RunRecord, event: events.Block, now: float) -> RunRecord:
@@ -124,7 +126,7 @@ def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
 
 def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
     """It gets fresh attempts and crashes, and no longer expires or has a deadline."""
-    run = _due(run.with_deadline(None), now, now)._replace(
+    run = _due(_without_deadline(run), now, now)._replace(
         finished_at=None,
         kept_until=None,
         error=None,
@@ -152,6 +154,10 @@ def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
     return run._replace(stage=(Stage.READY if run_at <= now else Stage.LATER).value, run_at=run_at)
 
 
+def _without_deadline(run: RunRecord) -> RunRecord:
+    return run.with_options(deadline=None)._replace(deadline=None)
+
+
 def _time_allowed(run: RunRecord) -> timedelta | None:
     """A deadline that is a duration counts from when the run is due. It moves until that starts."""
     limit = None if run.claims else run.option("deadline")
@@ -170,7 +176,11 @@ def _finished(
 ) -> RunRecord:
     keep = run.kept_for
     if stage is Stage.FAILED:
-        keep = max(keep or 0, KEEP_FAILED.total_seconds())
+        given = run.option("keep_failed")
+        usual = max(keep or 0, KEEP_FAILED.total_seconds())
+        keep = usual if given is None else given.total_seconds()
+    if run.once:
+        keep = max(keep or 0, KEEP_ONCE.total_seconds())
     return run._replace(
         stage=stage.value,
         finished_at=now,

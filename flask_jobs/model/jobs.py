@@ -10,6 +10,7 @@ from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.options import JOB_OPTIONS, JobOptions
 from flask_jobs.model.parameters import Parameters
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.timing import parse_rate
 
 _PUBLISHED = [name for name, option in JOB_OPTIONS.items() if option.is_published]
@@ -35,6 +36,14 @@ class JobInfo:
         """Every name that its runs may be stored under."""
         return (self.name, *self.aliases)
 
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        """Its own, and those that it shares."""
+        options = self.options
+        if not (options.concurrency or options.rate):
+            return options.limits
+        return (Limit("", options.concurrency, options.rate, True, self.names), *options.limits)
+
     def encode_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
         """The arguments as they are stored, or `InvalidArguments`."""
         annotations, names = self.parameters.annotations, self.parameters.positional
@@ -54,6 +63,7 @@ class JobInfo:
             "parameters": self.parameters.outline(),
             "types": self.parameters.annotations.simple_types(),
             "rate": self.options.rate and str(self.options.rate),
+            "limits": [limit.outline() for limit in self.options.limits],
             **{option: getattr(self.options, option) for option in _PUBLISHED},
         }
 
@@ -61,6 +71,7 @@ class JobInfo:
     def from_outline(outline: dict[str, Any]) -> "JobInfo":
         options = JobOptions(
             rate=outline["rate"] and parse_rate(outline["rate"]),
+            limits=tuple(Limit.shared(**limit) for limit in outline.get("limits", ())),
             **{option: outline[option] for option in _PUBLISHED if option in outline},
         )
         name, *aliases = outline["names"]

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, TypedDict, get_args
 
 from flask_jobs.model import validators
+from flask_jobs.model.run_limits import Limit, parse_limits
 from flask_jobs.timing import Duration, Rate, parse_duration, parse_rate
 
 DEFAULT_QUEUE = "default"
@@ -71,13 +72,16 @@ class JobOptions:
     concurrency: Annotated[int | None, Option(validators.whole_number(1), is_published=True)] = None
     ordered: Annotated[bool, Option(validators.flag, is_published=True)] = False
     rate: Annotated[Rate | None, Option(parse_rate)] = None
+    limits: Annotated[tuple[Limit, ...], Option(parse_limits)] = ()
+    keep_failed: Annotated[timedelta | None, Option(parse_duration, is_published=True)] = None
     keep: Annotated[timedelta, Option(parse_duration, is_published=True)] = DEFAULT_KEEP
     sensitive: Annotated[bool, Option(validators.flag, is_published=True)] = False
     rerun_interrupted: Annotated[bool, Option(validators.flag)] = True
 
-    @property
-    def limited(self) -> bool:
-        return self.concurrency is not None or self.rate is not None
+    def for_each_run(self) -> dict[str, Any]:
+        """Those that a run keeps in its `options`, since its job may be unknown when they apply."""
+        given = {"deadline": self.deadline, "keep_failed": self.keep_failed}
+        return validators.without_none(given)
 
 
 class JobAndRunKeywords(TypedDict, total=False):
@@ -91,6 +95,7 @@ class JobAndRunKeywords(TypedDict, total=False):
     timeout: Duration | None
     deadline: Duration | datetime | None
     keep: Duration | None
+    keep_failed: Duration | None
 
 
 class JobKeywords(JobAndRunKeywords, total=False):
@@ -103,6 +108,7 @@ class JobKeywords(JobAndRunKeywords, total=False):
     concurrency: int
     ordered: bool
     rate: str
+    limits: Sequence[Limit | str]
     sensitive: bool
     rerun_interrupted: bool
 

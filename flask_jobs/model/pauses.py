@@ -1,75 +1,78 @@
-"""What an operator has paused, for all workers."""
+"""What is paused, for all workers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from enum import StrEnum
 from typing import NamedTuple
 
-Scope = tuple[str, str]
-"""What a pause applies to: ("queue", name), ("job", name) or ("all", "")."""
-_RESUMES_KEPT = 7 * 86400
+from flask_jobs.model.runs import to_datetime
+
+UNTIL_RESUMED = 1e15
+"""The end of a pause that has none of its own."""
 
 
-class Pauses(NamedTuple):
-    queues: frozenset[str] = frozenset()
-    jobs: frozenset[str] = frozenset()
-    everything: bool = False
-    resumed: frozenset[tuple[Scope, float]] = frozenset()
-    """The pauses that have lately ended, each with the time."""
-    former_names: frozenset[tuple[str, str]] = frozenset()
-    """Pairs of an alias and its paused job. An older release knows the job only by that alias."""
+class Scope(StrEnum):
+    ALL = "all"
+    QUEUE = "queue"
+    JOB = "job"
 
-    def of_job(self, names: Collection[str]) -> frozenset[str]:
-        """Those of `jobs` that pause the job with these names."""
-        renamed = [job for alias, job in self.former_names if alias in names]
-        return self.jobs.intersection([*names, *renamed])
 
-    def with_job(self, name: str, aliases: Collection[str]) -> "Pauses":
-        if self.of_job([name, *aliases]):
-            return self
-        pairs = {(alias, name) for alias in aliases if not alias.startswith("@")}
-        return self._replace(jobs=self.jobs | {name}, former_names=self.former_names | pairs)
+class Pause(NamedTuple):
+    """A row of the pauses table. Resuming only moves its end, so it also tells when that was."""
 
-    def without_job(self, names: Collection[str]) -> "Pauses":
-        jobs = self.jobs - self.of_job(names)
-        former_names = frozenset((alias, job) for alias, job in self.former_names if job in jobs)
-        return self._replace(jobs=jobs, former_names=former_names)
+    scope: str
+    name: str = ""
+    key: str = ""
+    """If it is of only one key of a job."""
+    until: float = UNTIL_RESUMED
+    aliases: str = ""
+    """The job's former names, a line each. An older release knows it only by one of those."""
 
-    def joined_with(self, other: "Pauses") -> "Pauses":
-        return self._replace(
-            queues=self.queues | other.queues,
-            jobs=self.jobs | other.jobs,
-            everything=self.everything or other.everything,
-            former_names=self.former_names | other.former_names,
-        )
+    def covers(self, queue: str, job_names: Collection[str]) -> bool:
+        if self.scope == Scope.JOB:
+            return any(name in job_names for name in (self.name, *self.aliases.splitlines()))
+        return self.scope == Scope.ALL or self.name == queue
+
+    def describe(self) -> str:
+        return f"{self._subject}{self._end}"
+
+    def as_sentence(self) -> str:
+        verb = "are" if self.scope == Scope.ALL else "is"
+        return f"{self._subject[0].upper()}{self._subject[1:]} {verb} paused{self._end}."
+
+    @property
+    def _subject(self) -> str:
+        whole = "all queues" if self.scope == Scope.ALL else f"the {self.scope} {self.name!r}"
+        return f"the key {self.key!r} of {whole}" if self.key else whole
+
+    @property
+    def _end(self) -> str:
+        has_end = self.until < UNTIL_RESUMED
+        return f" until {to_datetime(self.until):%Y-%m-%d %H:%M:%S} UTC" if has_end else ""
+
+
+class Pauses:
+    """Those of whole queues and jobs, at one moment. Keys may be many, so a `Gate` reads those."""
+
+    def __init__(self, stored: Iterable[Pause] = (), now: float = 0) -> None:
+        in_order = sorted(stored, key=lambda p: (list(Scope).index(Scope(p.scope)), p.name))
+        self.has_keys = any(pause.key and pause.until > now for pause in in_order)
+        """Whether any key is paused."""
+        self.active = [pause for pause in in_order if pause.until > now and not pause.key]
+        self._ended = [pause for pause in in_order if pause.until <= now and not pause.key]
+        self.everything = any(pause.scope == Scope.ALL for pause in self.active)
+        self.queues = {pause.name for pause in self.active if pause.scope == Scope.QUEUE}
+        self.jobs = {pause.name for pause in self.active if pause.scope == Scope.JOB}
+
+    def of_job(self, names: Collection[str]) -> list[Pause]:
+        return [p for p in self.active if p.scope == Scope.JOB and p.covers("", names)]
 
     def holding(self, queue: str, job_names: Collection[str]) -> str | None:
         """The pause that keeps such runs from starting, in words."""
-        if self.everything:
-            return "All queues are paused."
-        if queue in self.queues:
-            return f"The queue {queue!r} is paused."
-        job = min(self.of_job(job_names), default=None)
-        return f"The job {job!r} is paused." if job else None
+        return next((p.as_sentence() for p in self.active if p.covers(queue, job_names)), None)
 
     def describe(self) -> list[str]:
-        return [
-            *(["all queues"] if self.everything else []),
-            *(f"the queue {queue!r}" for queue in sorted(self.queues)),
-            *(f"the job {job!r}" for job in sorted(self.jobs)),
-        ]
-
-    def scopes(self) -> set[Scope]:
-        return {
-            *([("all", "")] if self.everything else []),
-            *(("queue", queue) for queue in self.queues),
-            *(("job", job) for job in self.jobs),
-        }
-
-    def with_resumed(self, ended: Collection[Scope], now: float) -> "Pauses":
-        times = dict(self.resumed) | dict.fromkeys(ended, now)
-        recent = ((pause, at) for pause, at in times.items() if now - at < _RESUMES_KEPT)
-        return self._replace(resumed=frozenset(recent))
+        return [pause.describe() for pause in self.active]
 
     def resumed_at(self, queue: str, job_names: Collection[str]) -> float:
         """When such runs were last freed from a pause. Their wait until then is no stall."""
-        holding = Pauses(frozenset([queue]), frozenset(job_names), everything=True).scopes()
-        return max((at for pause, at in self.resumed if pause in holding), default=0.0)
+        return max((p.until for p in self._ended if p.covers(queue, job_names)), default=0.0)

@@ -1,6 +1,7 @@
 """The records of a run, its attempts and its messages. Times are seconds since the epoch."""
 
 import os
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple, overload
@@ -87,6 +88,8 @@ class RunRecord(NamedTuple):
     sensitive: bool = False
     fingerprint: str | None = None
     """Identifies a `unique` call until it is first claimed."""
+    once: str | None = None
+    """Its job's name and its idempotency key."""
 
     schedule: str | None = None
     event: str | None = None
@@ -157,8 +160,12 @@ class RunRecord(NamedTuple):
         kept = {name: value for name, value in merged.items() if value is not None}
         return self._replace(options=codec.encode(kept, "the options") if kept else None)
 
-    def with_deadline(self, limit: timedelta | datetime | None) -> "RunRecord":
-        return self.with_options(deadline=limit)._replace(deadline=seconds_at(limit, self.run_at))
+    def with_defaults(self, options: Mapping[str, Any]) -> "RunRecord":
+        """With those of these options that it lacks, and the deadline that they give it."""
+        if not options:
+            return self
+        run = self.with_options(**{**options, **(codec.decode(self.options) or {})})
+        return run._replace(deadline=run.deadline or seconds_at(run.option("deadline"), run.run_at))
 
     @property
     def is_skipped_slot(self) -> bool:

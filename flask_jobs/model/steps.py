@@ -83,10 +83,11 @@ class Endings(NamedTuple):
 
 
 class Notification(NamedTuple):
-    """A row of the notifications table, which holds those that are unread."""
+    """A row of the notifications table, which holds those that are unread, and its `once`."""
 
     id: str
     run: str
     topic: str
     at: float
     value: str | None
+    once: str | None = None

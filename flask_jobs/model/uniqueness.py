@@ -25,6 +25,17 @@ def following(run: RunRecord, after: Sequence[RunRecord]) -> RunRecord:
     return run._replace(fingerprint=f"{first_part} {_digest(sorted({p.id for p in after}))}")
 
 
+def is_same_call(new: RunRecord, other: RunRecord) -> bool:
+    """Whether the run that has kept `new` out does its work, and does not just have its name."""
+    has_fingerprint = new.fingerprint is not None and new.fingerprint == other.fingerprint
+    return has_fingerprint or other.once in once_values(new)
+
+
+def once_values(run: RunRecord) -> list[str]:
+    """Those that an earlier run with the same idempotency key may have."""
+    return [run.once, *(run.option("former_once") or ())] if run.once else []
+
+
 def can_stand_for(waiting: RunRecord, new: RunRecord) -> bool:
     """For a run with the same job and arguments, which has no fingerprint to compare."""
     return new.name in (None, waiting.name) and _circumstances(waiting) == _circumstances(new)

@@ -96,6 +96,12 @@ def duration_or_moment(value: object) -> timedelta | datetime:
     return moment(value) if isinstance(value, datetime) else parse_duration(value)
 
 
+def time_limit(value: object) -> timedelta | datetime:
+    """Like `duration_or_moment`, for the end of a wait. One that has passed is over at once."""
+    is_past = isinstance(value, timedelta) and value < timedelta()
+    return timedelta() if is_past else duration_or_moment(value)
+
+
 def flag(value: object) -> bool:
     try:
         return _WORDS[str(value).strip().lower()]

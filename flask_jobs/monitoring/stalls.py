@@ -34,7 +34,7 @@ def problems(
     return [
         *_stalled_queues(db, obstacles, overdue, max_wait),
         *(_overlooked(db, catalog, paused, max_wait) if obstacles.fleet.available else ()),
-        *_stalled_schedules(db, catalog, paused, max_wait),
+        *_stalled_schedules(db, obstacles, max_wait),
         *_overdue_schedules(db, catalog, paused, max_wait),
     ]
 
@@ -117,14 +117,11 @@ def _overlooked(
         )
 
 
-def _stalled_schedules(
-    db: Transaction, catalog: Catalog, paused: Pauses, max_wait: float
-) -> Iterator[Problem]:
+def _stalled_schedules(db: Transaction, obstacles: Obstacles, max_wait: float) -> Iterator[Problem]:
     """A slot is due, and the schedule's last run neither ends nor moves."""
     for run in runs.holding_up_slots(db, db.now - max_wait, _MOST_HOLDING_UP):
         schedule = schedules.get(db, run.schedule or "")
-        is_paused = paused.holding(run.queue, catalog.names_of(run.job))
-        if is_paused or not (schedule and schedule.next_at):
+        if obstacles.pause_of(run) or not (schedule and schedule.next_at):
             continue
         still = db.now - max(run.next_slot or 0, _run_moved_at(db, run))
         if still <= max_wait:

@@ -47,7 +47,7 @@ def could_take_it_here(client: Client, run: RunRecord) -> bool:
 
 def _reason(db: Transaction, run: RunRecord, catalog: Catalog) -> Reason:
     obstacles = Obstacles(db, catalog)
-    fleet, pause = obstacles.fleet, obstacles.paused.holding(run.queue, catalog.names_of(run.job))
+    fleet, pause = obstacles.fleet, obstacles.pause_of(run)
     match obstacle := obstacles.of(run):
         case None:
             return _why_not_taken(db, run, fleet)
@@ -61,7 +61,7 @@ def _reason(db: Transaction, run: RunRecord, catalog: Catalog) -> Reason:
             text = f"The runs of the schedule {run.schedule!r} go one at a time, in order."
             return Reason(text, lanes.ahead_of(db, run.id, _RUNS_NAMED))
         case Obstacle.ORDERED | Obstacle.CONCURRENCY | Obstacle.RATE:
-            return _limit(db, run, obstacle, obstacles.gate(run))
+            return _limit(run, obstacles.gate(run))
     return Reason(pause or fleet.why_none_is_eligible(run) or "")
 
 
@@ -133,14 +133,18 @@ def _prerequisites(db: Transaction, run: RunRecord) -> Reason:
     return Reason(text, ids)
 
 
-def _limit(db: Transaction, run: RunRecord, obstacle: Obstacle, gate: Gate) -> Reason:
-    job = gate.job
-    subject = f"The job {job.name!r}" + (f" with the key {run.key!r}" if run.key else "")
-    if obstacle is Obstacle.ORDERED:
+def _limit(run: RunRecord, gate: Gate) -> Reason:
+    obstacle, limit = gate.barrier(run) or (None, None)
+    with_key = f" with the key {run.key!r}" if run.key else ""
+    subject = f"The job {gate.job.name!r}{with_key}"
+    if limit is None:
         owner, _ = gate.owners[run.key or ""]
         return Reason(f"{subject} is ordered, and an earlier run has not finished.", [owner])
-    if obstacle is Obstacle.RATE:
-        return Reason(f"{subject} is at its rate limit of {job.options.rate}.")
-    rivals = [r.id for r in runs.running(db) if r.job in job.names and r.key == run.key]
-    text = f"{subject} is at its concurrency limit of {job.options.concurrency}."
+    is_rate = obstacle is Obstacle.RATE
+    kind, amount = ("rate", limit.rate) if is_rate else ("concurrency", limit.concurrency)
+    text = f"{subject} is at its {kind} limit of {amount}."
+    if limit.name:
+        scope = with_key if limit.per_key else ""
+        text = f"It waits for the limit {limit.name!r}, which is at its {kind} of {amount}{scope}."
+    rivals = [] if is_rate else gate.running[limit][limit.key_for(run.key)]
     return Reason(text, rivals[:_RUNS_NAMED])

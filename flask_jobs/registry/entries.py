@@ -65,7 +65,7 @@ class Entries:
         self.apps: WeakKeyDictionary[Flask, int] = WeakKeyDictionary()
         self.version = 0
         """Goes up whenever an app may get something else."""
-        self._last_app = 0
+        self.last_app = 0
         self._last_init: Lines = ()
 
     def of(self, app: Flask) -> list[Definition | Hook]:
@@ -77,7 +77,7 @@ class Entries:
 
     def draft(self, value: Definition | Hook, site: CallSite) -> Entry:
         """An entry is for the latest app, unless a new call repeats what led up to that app."""
-        lines, latest = site.lines, self._last_app
+        lines, latest = site.lines, self.last_app
         route = _apart_from(self._last_init, lines)
         # An import is not repeated. A function may be, by other callers, as a test's fixture is.
         route = route if route[0].function == MODULE else route[-1:]
@@ -103,10 +103,10 @@ class Entries:
 
     def add_app(self, app: Flask, site: CallSite) -> None:
         """It gets what was declared before any app, and what its factory has just declared."""
-        number = self._last_app + 1
+        number = self.last_app + 1
         factories = {*site.functions_with(app), len(site.lines) - 1}
         app.extensions[_REPLACED], app.extensions[_CALLS] = [], set()
-        for entry in [entry for entry in self.shared if entry.apps_before == self._last_app]:
+        for entry in [entry for entry in self.shared if entry.apps_before == self.last_app]:
             route = _apart_from(site.lines, entry.lines)
             depth = len(entry.lines) - len(route)
             is_above = _is_above(route[0], site.lines[depth])
@@ -117,7 +117,7 @@ class Entries:
             entry.app, entry.route = number, route
             if is_above:
                 app.extensions[_CALLS].add(site.calls[depth])
-        self.apps[app] = self._last_app = number
+        self.apps[app] = self.last_app = number
         self._last_init = site.lines
         self.version += 1
 

@@ -1,62 +1,67 @@
 """The one answer to "may this run start, and if not, why".
 
-`Obstacles.of` gives it for one run, to the health check and to "why is it waiting". A claim makes
-the same checks in bulk: `lane_obstacle` for each lane, and then the `Gate` of each job.
+`Obstacles.of` gives it for one run, to the health check and to "why is it waiting". A claim asks
+the same parts in bulk: `Pauses` and `Eligibility` for each lane, and then the `Gate` of each job.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.obstacles import Obstacle
 from flask_jobs.model.pauses import Pauses
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.model.runs import Candidate, Lane, RunRecord, Stage
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.registry.eligibility import Eligibility, Fleet
+from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.store import lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 
 _UNLIMITED = 2**31
 
 
-def lane_obstacle(
-    lane: Lane | RunRecord, catalog: Catalog, paused: Pauses, takers: Eligibility | Fleet
-) -> Obstacle | None:
-    """What keeps one worker, or all, from every run like this one."""
-    if paused.holding(lane.queue, catalog.names_of(lane.job)):
-        return Obstacle.PAUSED
-    return takers.obstacle(lane)
+class Barrier(NamedTuple):
+    obstacle: Obstacle
+    limit: Limit | None = None
 
 
 class Gate:
-    """What `concurrency`, `rate` and `ordered` let start. A run without a key has the key ""."""
+    """What a job's limits, `ordered` and paused keys let start. No key counts as the key ""."""
 
-    def __init__(self, db: Transaction, job: JobInfo) -> None:
+    def __init__(self, db: Transaction, job: JobInfo, paused: Pauses) -> None:
         self.job = job
         self.owners: dict[str, tuple[str, str]] = {}
         """For an `ordered` job, the id and stage of the run that has begun with each key."""
         self._db = db
-        self._running = limits.running(db, job.names) if job.options.concurrency else Counter[str]()
-        self._left: dict[str, dict[Obstacle, int]] = {}
-        """For each key, how many more runs each limit lets start."""
+        self._limits = job.limits
+        self._has_paused_keys = paused.has_keys
+        self.running = {lim: limits.running(db, lim) for lim in self._limits if lim.concurrency}
+        self._left: dict[str, dict[Barrier, int]] = {}
+        """For each key, how many more runs each barrier lets start."""
         self._room: dict[str, int] = {}
         """The least of those."""
+        self._left_in_all = self._count_limits([""], per_key=False)[""]
+        self.room_in_all = min(self._left_in_all.values(), default=_UNLIMITED)
+        """These two are the same for the limits that count all keys together."""
 
     @classmethod
-    def lock(cls, db: Transaction, job: JobInfo) -> "Gate | None":
-        """Counting and then claiming would race, so this is None while another has the lock."""
-        names = job.names if job.options.limited else ()
-        return cls(db, job) if all(db.lock(f"job {name}", wait=False) for name in names) else None
+    def lock(cls, db: Transaction, job: JobInfo, paused: Pauses) -> "Gate | None":
+        """Counting and then claiming would race, so this is None while another has a lock."""
+        counters = sorted(counter for limit in job.limits for counter in limit.counters)
+        is_locked = all(db.lock(f"job {counter}", wait=False) for counter in counters)
+        return cls(db, job, paused) if is_locked else None
 
-    def obstacle(self, run: Candidate | RunRecord, starting: int = 0) -> Obstacle | None:
+    def barrier(self, run: Candidate | RunRecord, starting: int = 0) -> Barrier | None:
         """What keeps a ready run back, if so many others of its key start before it."""
         if (key := run.key or "") not in self._left:
             self._count([key])
         if key in self.owners and self.owners[key][0] != run.id:
-            return Obstacle.ORDERED
-        if starting < self._room[key]:
+            return Barrier(Obstacle.ORDERED)
+        if starting < min(self._room[key], self.room_in_all):
             return None
-        return next(limit for limit, left in self._left[key].items() if left <= starting)
+        left = self._left[key] | self._left_in_all
+        return next(barrier for barrier in left if left[barrier] <= starting)
 
     def room(self, keys: list[str]) -> dict[str, int]:
         """How many more runs may start, for these keys and those asked about before."""
@@ -72,34 +77,45 @@ class Gate:
 
         For an `ordered` job, each is replaced by the run of its key whose turn it is.
         """
-        if not self.job.options.limited:
+        if not (self._limits or self._has_paused_keys):
             return candidates
         keys = self.with_room(list(dict.fromkeys(run.key or "" for run in candidates)))
         if self.job.options.ordered:
             candidates = self._in_turn(keys, in_lanes)
         admitted, starting = [], Counter[str | None]()
         for run in candidates:
-            if not self.obstacle(run, starting[run.key]):
+            if not self.barrier(run, starting[run.key]):
                 starting[run.key] += 1
                 admitted.append(run)
-        return admitted
+        return admitted[: max(0, self.room_in_all)]
 
     def _count(self, keys: Iterable[str]) -> None:
         if not (new := set(keys) - self._left.keys()):
             return
-        options = self.job.options
-        started = limits.recent_starts(self._db, self.job, new) if options.rate else {}
-        if options.ordered:
+        has_pauses = self._has_paused_keys and any(new)
+        paused = {p.key for p in pauses.of_job(self._db, self.job.names, new)} if has_pauses else ()
+        if self.job.options.ordered:
             self.owners |= limits.key_owners(self._db, self.job, new)
-        for key in new:
-            left = self._left[key] = {}
+        for key, left in self._count_limits(new, per_key=True).items():
             if key in self.owners and self.owners[key][1] != Stage.READY:
-                left[Obstacle.ORDERED] = 0
-            if options.concurrency:
-                left[Obstacle.CONCURRENCY] = options.concurrency - self._running[key]
-            if options.rate:
-                left[Obstacle.RATE] = options.rate.count - started[key]
-            self._room[key] = min(left.values(), default=_UNLIMITED)
+                left = {Barrier(Obstacle.ORDERED): 0} | left
+            if key in paused:
+                left = {Barrier(Obstacle.PAUSED): 0} | left
+            self._left[key], self._room[key] = left, min(left.values(), default=_UNLIMITED)
+
+    def _count_limits(self, keys: Collection[str], per_key: bool) -> dict[str, dict[Barrier, int]]:
+        left: dict[str, dict[Barrier, int]] = {key: {} for key in keys}
+        for limit in (limit for limit in self._limits if limit.per_key == per_key):
+            if limit.concurrency:
+                barrier, running = Barrier(Obstacle.CONCURRENCY, limit), self.running[limit]
+                for key in keys:
+                    left[key][barrier] = limit.concurrency - len(running.get(key, ()))
+            if limit.rate:
+                barrier = Barrier(Obstacle.RATE, limit)
+                started = limits.recent_starts(self._db, limit, keys)
+                for key in keys:
+                    left[key][barrier] = limit.rate.count - started[key]
+        return left
 
     def _in_turn(self, keys: list[str], in_lanes: list[Lane]) -> list[Candidate]:
         """For each key, the run that owns it or, if none does, its first run."""
@@ -127,18 +143,25 @@ class Obstacles:
             return Obstacle.HELD
         if run.stage == Stage.LATER and (run.is_waiting or run.run_at > self._db.now):
             return Obstacle.NOT_DUE
-        if found := self.of_lane(run):
+        if self.pause_of(run):
+            return Obstacle.PAUSED
+        if found := self.fleet.obstacle(run):
             return found
         if run.serial and lanes.ahead_of(self._db, run.id, 1):
             return Obstacle.SCHEDULE
-        return self.gate(run).obstacle(run)
+        barrier = self.gate(run).barrier(run)
+        return barrier.obstacle if barrier else None
 
-    def of_lane(self, lane: Lane | RunRecord) -> Obstacle | None:
-        return lane_obstacle(lane, self._catalog, self.paused, self.fleet)
+    def pause_of(self, run: RunRecord) -> str | None:
+        """That of its queue, job or key, in words."""
+        names = self._catalog.names_of(run.job)
+        if (whole := self.paused.holding(run.queue, names)) or not run.key:
+            return whole
+        return next((p.as_sentence() for p in pauses.of_job(self._db, names, [run.key])), None)
 
     def gate(self, run: RunRecord) -> Gate:
         """That of its job, as a worker has it that may take the run."""
         if run.job not in self._gates:
             taker = self.fleet.available[self.fleet.eligible(run)[0]]
-            self._gates[run.job] = Gate(self._db, taker.jobs[run.job])
+            self._gates[run.job] = Gate(self._db, taker.jobs[run.job], self.paused)
         return self._gates[run.job]

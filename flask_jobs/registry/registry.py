@@ -7,7 +7,8 @@ from typing import Any
 from flask import Flask
 
 from flask_jobs.compat import call_site
-from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.errors import InvalidValue, did_you_mean
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.registry.definition import Definition, merge
 from flask_jobs.registry.entries import Entries
 from flask_jobs.registry.hooks import Hook
@@ -26,6 +27,8 @@ class Registry:
         """Each is called with the reserved queues that have ready runs, and returns at once."""
         self.engines: list[Any] = []
         """The SQLAlchemy engines of `use_outbox`."""
+        self._limits: dict[str, tuple[Limit, int]] = {}
+        """By name, each with the number of apps that had been set up when it was declared."""
 
     @property
     def version(self) -> int:
@@ -46,6 +49,24 @@ class Registry:
     def add_tracer(self, tracer: Tracer) -> None:
         """It replaces one of its kind, which an app factory's last call has added."""
         self.tracers = [*(t for t in self.tracers if type(t) is not type(tracer)), tracer]
+
+    def add_limit(self, limit: Limit) -> None:
+        """A factory may choose other numbers for each app."""
+        earlier, apps_before = self._limits.get(limit.name, (limit, 0))
+        if earlier != limit and apps_before == self.entries.last_app:
+            raise InvalidValue("name", f"two limits are called {limit.name!r}.")
+        self._limits[limit.name] = limit, self.entries.last_app
+
+    def limits_meant_by(self, given: object) -> list[object]:
+        """A decorator's `limits`, with each name replaced by its limit."""
+        many = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        return [self._limit(each.strip()) if isinstance(each, str) else each for each in many]
+
+    def _limit(self, name: str) -> Limit:
+        if name not in self._limits:
+            hint = did_you_mean(name, self._limits) or " Declare it first, with jobs.limit."
+            raise InvalidValue("limits", f"there is no limit called {name!r}.{hint}")
+        return self._limits[name][0]
 
     def add_hook(self, hook: Hook) -> None:
         self.entries.add(self.entries.draft(hook, call_site.here()))

@@ -4,13 +4,13 @@ Every write about a running run passes the claim check: `still_held`, or `steps.
 """
 
 from collections.abc import Sequence
-from datetime import timedelta
 from operator import attrgetter
 
 from flask_jobs.model import limits
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord, seconds_at
+from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
+from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
@@ -21,21 +21,15 @@ _changing_values = attrgetter(*_CHANGING)
 
 def assign_consumer(db: Transaction, ids: list[str], job: JobInfo) -> None:
     """Give messages, whose sender did not know their consumer, that job's name and options."""
-    deadline = job.options.deadline
-    db.rows(
-        f"""UPDATE flask_jobs.runs SET
-            job = :job, category = coalesce(category, :category), sensitive = false,
-            deadline = coalesce(deadline, {"run_at + " * isinstance(deadline, timedelta)}:deadline),
-            kept_for = CASE WHEN kept_for = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
-                THEN :keep ELSE kept_for END
-        WHERE id = ANY(:ids)""",
-        ids=ids,
-        job=job.name,
-        category=job.options.category,
-        deadline=seconds_at(deadline, 0),
-        keep=job.options.keep.total_seconds(),
-        default=DEFAULT_KEEP.total_seconds(),
-    )
+    options, rows = job.options, []
+    for run in runs.select(db, "id = ANY(:ids)", ids=ids):
+        is_default = run.option("keep") is None and run.kept_for == DEFAULT_KEEP.total_seconds()
+        run = run.with_defaults(options.for_each_run())
+        keep = options.keep.total_seconds() if is_default else run.kept_for
+        category = run.category or options.category
+        rows.append((run.id, job.name, category, False, keep, run.deadline, run.options))
+    columns = ("id", "job", "category", "sensitive", "kept_for", "deadline", "options")
+    db.update("runs", columns, rows)
 
 
 def held_by(db: Transaction, worker: str, among: list[str] | None = None) -> dict[ClaimId, bool]:

@@ -1,37 +1,51 @@
-"""How much of its `concurrency` and `rate` a job has used. A run without a key has the key ""."""
+"""How much of a limit is in use. A run without a key has the key ""."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.run_limits import Limit
 from flask_jobs.store.transaction import Transaction
 
 
-def running(db: Transaction, jobs: Collection[str]) -> Counter[str]:
+def running(db: Transaction, limit: Limit) -> dict[str, list[str]]:
+    """By key, the ids of the running runs that it counts."""
     # Few runs are running and many have this job, so only the stage goes into the query.
-    rows = db.rows("SELECT job, key FROM flask_jobs.runs WHERE stage = 'running'")
-    return Counter(key or "" for job, key in rows if job in jobs)
+    rows = db.rows("SELECT id, key, job, counters FROM flask_jobs.runs WHERE stage = 'running'")
+    found: dict[str, list[str]] = {}
+    for run_id, key, job, shared in rows:
+        if job in limit.counters or (shared and limit.counters[0] in shared.split("\n")):
+            found.setdefault(limit.key_for(key), []).append(run_id)
+    return found
 
 
-def recent_starts(db: Transaction, job: JobInfo, keys: Collection[str]) -> Counter[str]:
-    """For each key, the starts that still count against the job's rate."""
-    assert job.options.rate is not None
+def recent_starts(db: Transaction, limit: Limit, keys: Collection[str]) -> Counter[str]:
+    """For each key, the starts that still count against the rate."""
+    assert limit.rate is not None
     # One that would count for over twice the period was made before the clock was put back.
-    latest = db.now + 2 * job.options.rate.period.total_seconds() + 1
-    # A subquery for each key, since PostgreSQL would read all of the job's rows to match a list.
+    latest = db.now + 2 * limit.rate.period.total_seconds() + 1
+    # A subquery for each key, since PostgreSQL would read all of a counter's rows to match a list.
     statement = """SELECT given.value, (SELECT coalesce(sum(starts), 0) FROM flask_jobs.rate_uses
-        WHERE job = :job AND key = given.value AND expires_at > :now AND expires_at < :latest)
+        WHERE counter = :counter AND key = given.value
+        AND expires_at > :now AND expires_at < :latest)
     FROM unnest(CAST(:keys AS text[])) AS given (value)"""
-    starts = Counter[str]()
-    for name in job.names:
-        rows = db.rows(statement, job=name, keys=list(keys), now=db.now, latest=latest)
-        starts.update(dict(rows))
+    by_digest, starts = {digest_of(key): key for key in keys}, Counter[str]()
+    for counter in limit.counters:
+        rows = db.rows(statement, counter=counter, keys=[*by_digest], now=db.now, latest=latest)
+        starts.update({by_digest[digest]: count for digest, count in rows})
     return starts
 
 
-def record_starts(db: Transaction, job: str, keys: Sequence[str], period: float) -> None:
-    rows = [(job, key, db.now + period, starts) for key, starts in Counter(keys).items()]
-    db.insert("rate_uses", ("job", "key", "expires_at", "starts"), rows, or_add=("starts",))
+def record_starts(db: Transaction, limit: Limit, keys: Sequence[str | None], period: float) -> None:
+    counts = Counter(digest_of(limit.key_for(key)) for key in keys)
+    rows = [(limit.counters[0], key, db.now + period, starts) for key, starts in counts.items()]
+    db.insert("rate_uses", ("counter", "key", "expires_at", "starts"), rows, or_add=("starts",))
+
+
+def digest_of(key: str) -> str:
+    """A key may name a customer, and the count of its starts outlives its runs."""
+    return key and hashlib.sha256(key.encode()).hexdigest()[:24]
 
 
 def prune(db: Transaction) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flask_jobs.model.pauses import UNTIL_RESUMED
 from flask_jobs.store import runs
 from flask_jobs.store.transaction import Transaction
 
@@ -13,6 +14,7 @@ class NextDue(NamedTuple):
     next_expiry: float | None
     next_deadline: float | None
     next_rate_opening: float | None
+    next_resume: float | None
     mode: str | None
     """The mode that an operator has switched to."""
     has_fan_outs: bool
@@ -25,7 +27,7 @@ class NextDue(NamedTuple):
 
     @property
     def next_at(self) -> float | None:
-        times = (self.next_slot, self.next_change, self.next_rate_opening)
+        times = (self.next_slot, self.next_change, self.next_rate_opening, self.next_resume)
         return min((at for at in times if at is not None), default=None)
 
 
@@ -41,6 +43,7 @@ def next_due(db: Transaction, fireable: list[str], postponed: list[str]) -> Next
         (SELECT deadline FROM flask_jobs.runs WHERE {runs.QUEUED_WITH_DEADLINE}
             ORDER BY deadline LIMIT 1),
         (SELECT min(expires_at) FROM flask_jobs.rate_uses WHERE expires_at > :now),
+        (SELECT min(until) FROM flask_jobs.pauses WHERE until > :now AND until < {UNTIL_RESUMED}),
         (SELECT value FROM flask_jobs.marks WHERE name = 'mode'),
         EXISTS (SELECT 1 FROM flask_jobs.fan_outs)""",
         fireable=fireable,

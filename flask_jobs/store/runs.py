@@ -6,7 +6,7 @@ from typing import Any
 
 from flask_jobs.model import limits
 from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
-from flask_jobs.model.uniqueness import can_stand_for
+from flask_jobs.model.uniqueness import can_stand_for, once_values
 from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
 
@@ -121,10 +121,12 @@ def holder_of(db: Transaction, name: str) -> RunRecord | None:
 
 
 def duplicate_of(db: Transaction, run: RunRecord, lock: str = "") -> RunRecord | None:
-    """For a `unique` run, the same call that is waiting and has never started.
+    """The run with the same `once` or, if it is `unique`, the same call that has never started.
 
     A `lock`, such as "FOR SHARE", keeps it from being claimed until this transaction ends.
     """
+    if run.once:
+        return next(iter(select(db, "once = ANY(:values)", values=once_values(run))), None)
     if run.fingerprint is None:
         return None
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)

@@ -20,7 +20,7 @@ _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
 _SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
     AND stage || '' = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
-_NOTIFICATION = ", ".join(Notification._fields)
+_NOTIFICATION = Notification._fields[:-1]
 
 
 def _select(db: Transaction, columns: str, condition: str, /, **values: Any) -> list[StepRecord]:
@@ -122,9 +122,19 @@ def forget_markers(db: Transaction, database: str, ids: list[str]) -> None:
 
 
 def add_notification(db: Transaction, notification: Notification) -> None:
-    """One that was sent with `session=` keeps the time of that call."""
-    timed = notification._replace(at=notification.at or db.now)
-    db.insert("notifications", Notification._fields, [timed])
+    """Unless it is a repeat. One that was sent with `session=` keeps the time of that call."""
+    receipt = notification.run, notification.topic, notification.once
+    columns = ("run", "topic", "once")
+    if not notification.once or db.insert("receipts", columns, [receipt], or_ignore=True):
+        timed = notification._replace(at=notification.at or db.now)
+        db.insert("notifications", _NOTIFICATION, [timed[:-1]])
+
+
+def is_repeat(db: Transaction, notification: Notification) -> bool:
+    """Whether its run has had one with this topic and `once`."""
+    statement = """SELECT 1 FROM flask_jobs.receipts
+        WHERE run = :run AND topic = :topic AND once = :once"""
+    return bool(notification.once and db.rows(statement, **notification._asdict()))
 
 
 def unread(
@@ -132,14 +142,14 @@ def unread(
 ) -> list[Notification]:
     """Oldest first within each topic."""
     rows = db.rows(
-        f"""SELECT {_NOTIFICATION} FROM flask_jobs.notifications
+        f"""SELECT {", ".join(_NOTIFICATION)} FROM flask_jobs.notifications
         WHERE run = :run {"AND topic = :topic" if topic else ""}
         ORDER BY topic, at, id LIMIT :limit""",
         run=run_id,
         topic=topic,
         limit=limit,
     )
-    return [Notification._make(row) for row in rows]
+    return [Notification(*row) for row in rows]
 
 
 def count_unread(db: Transaction, run_id: str) -> int:

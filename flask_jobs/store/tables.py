@@ -3,8 +3,9 @@
 from flask_jobs.store.transaction import Transaction
 
 TABLES = (
-    *("runs", "attempts", "messages", "holds", "rate_uses", "stale_markers"),
+    *("runs", "attempts", "messages", "holds", "rate_uses", "stale_markers", "pauses"),
     *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs", "stats"),
+    "receipts",
 )
 
 

@@ -32,7 +32,7 @@ _STATE = (
 )
 _STATE_OF_FORMAT_2 = (
     "SELECT id FROM flask_jobs.notifications ORDER BY id DESC LIMIT 1",
-    "SELECT value FROM flask_jobs.marks WHERE name = 'pauses'",
+    "SELECT scope, name, key, until FROM flask_jobs.pauses ORDER BY key, scope, name",
 )
 
 
@@ -95,9 +95,10 @@ def _fill(target: Transaction, source: Transaction, digest: str) -> dict[str, in
         target.rows(f"DELETE FROM flask_jobs.{table}")
     migrations.set_database_id(target, migrations.database_id(source))
     copied = {table: _copy(source, target, table) for table in TABLES}
-    # `_copy` keeps the target's value of a mark that both have, but programs hold the old tokens.
+    # `_copy` keeps the target's row where both have one. But programs hold the old tokens.
     key_values.put_rows(target, key_values.about_access(source))
-    pauses.change(target, pauses.get(source).joined_with)
+    for pause in pauses.everything(source):
+        pauses.add(target, pause)
     key_values.put(target, _MARK, digest)
     return copied
 
@@ -115,7 +116,7 @@ def _copy(source: Transaction, target: Transaction, table: str) -> int:
     columns = tuple(source.column(f"SELECT name FROM pragma_table_info('flask_jobs_{table}')"))
     rows = _rows(source, table, columns)
     return sum(
-        target.insert(table, columns, batch, or_ignore=table == "marks")
+        target.insert(table, columns, batch, or_ignore=table in ("marks", "pauses"))
         for batch in in_batches(rows, _size_of, count=_BATCH_ROWS, size=_BATCH_CHARACTERS)
     )
 

@@ -3,6 +3,7 @@
 import math
 from itertools import chain, zip_longest
 
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.gate import Gate
@@ -19,7 +20,13 @@ _PRIORITIES_TRIED = 8
 
 class Backlog:
     def __init__(
-        self, owner: Owner, job: Definition, its_lanes: list[Lane], *, has_dead_entries: bool
+        self,
+        owner: Owner,
+        job: Definition,
+        its_lanes: list[Lane],
+        paused: Pauses,
+        *,
+        has_dead_entries: bool,
     ) -> None:
         self.owner = owner
         self.job = job
@@ -29,22 +36,34 @@ class Backlog:
         """The best rank that its runs can have. A rank is a negated priority: lowest goes first."""
         self.since = min(lane.run_at for lane in its_lanes)
         self.may_have_more = True
+        self.is_at_limit = False
+        """Whether a limit holds all of its runs, whatever their keys."""
+        self._paused = paused
         self._has_dead_entries = has_dead_entries
 
     @property
     def queue(self) -> str:
         return self.owner[0]
 
+    def lock_gate(self, db: Transaction) -> Gate | None:
+        return Gate.lock(db, self.job, self._paused)
+
+    def shares_a_limit_with(self, other: "Backlog") -> bool:
+        return any(limit in other.job.options.limits for limit in self.job.options.limits)
+
     def first(self, db: Transaction, wanted: int, turns: Turns) -> list[Candidate]:
         """Lock up to so many runs that may start now, in the order in which they should."""
-        if (gate := Gate.lock(db, self.job)) is None:
+        gate = self.lock_gate(db)
+        self.is_at_limit = gate is not None and gate.room_in_all <= 0
+        if gate is None or self.is_at_limit:
             found = []
         elif self.lanes[0].first_key is None:
-            room = min(wanted, gate.room([""])[""])
+            room = min(wanted, gate.room_in_all, gate.room([""])[""])
             found = gate.admit(self._front(db, room), self.lanes) if room > 0 else []
             self.may_have_more = len(found) == wanted
         else:
-            found = self._first_with_keys(db, wanted, gate, turns.round_of(self.owner))
+            room = min(wanted, gate.room_in_all)
+            found = self._first_with_keys(db, room, gate, turns.round_of(self.owner))
         self.may_have_more &= bool(found)
         self.rank = found[0].rank if found else self.rank
         return found

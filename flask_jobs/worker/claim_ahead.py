@@ -40,8 +40,9 @@ class QuickJobs:
         job, outcome = claim.job, claim.outcome
         if outcome is None or outcome.ending is not Ending.SUCCEEDED or outcome.seconds is None:
             return
-        if job.options.rerun_interrupted and not (
-            job.options.rate or job.options.ordered or job.is_async
+        options = job.options
+        if options.rerun_interrupted and not (
+            options.rate or options.limits or options.ordered or job.is_async
         ):
             seconds = max(outcome.seconds, len(claim.run.arguments) * _SECONDS_FOR_EACH_BYTE)
             self._average[job.name] = 0.8 * self._average.get(job.name, seconds) + 0.2 * seconds

@@ -13,7 +13,6 @@ from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.eligibility import Eligibility
-from flask_jobs.registry.gate import Gate, lane_obstacle
 from flask_jobs.store import claims, lanes, limits, pauses
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
@@ -63,7 +62,7 @@ class Claimer:
             if self._takes_all
             else self._client.eligibility(self.queues, self._reserved_queues)
         )
-        return [lane for lane in ready if not lane_obstacle(lane, catalog, paused, mine)]
+        return [lane for lane in catalog.unpaused(ready, paused) if not mine.obstacle(lane)]
 
     def claim(self, db: Transaction, *capacities: Capacity) -> list[RunRecord]:
         """Claim runs, in the order in which they should start."""
@@ -90,10 +89,11 @@ class Claimer:
     def _backlogs(self, db: Transaction) -> list[Backlog]:
         jobs, ready = self._client.catalog.jobs, self.bookmarks.lanes(db)
         found: defaultdict[Owner, list[Lane]] = defaultdict(list)
-        for lane in self.eligible(ready, pauses.get(db)) if ready else ():
+        paused, has_dead_entries = pauses.get(db) if ready else Pauses(), self.bookmarks.are_in_use
+        for lane in self.eligible(ready, paused):
             found[lane.queue, jobs[lane.job].name, lane.first_key is not None].append(lane)
         return [
-            Backlog(owner, jobs[owner[1]], its_lanes, has_dead_entries=self.bookmarks.are_in_use)
+            Backlog(owner, jobs[owner[1]], its_lanes, paused, has_dead_entries=has_dead_entries)
             for owner, its_lanes in found.items()
         ]
 
@@ -145,7 +145,7 @@ class Claimer:
         while backlogs and (left := capacity.free + capacity.ahead.runs - len(taken)) > 0:
             rank = min(backlog.rank for backlog in backlogs)
             rivals = [backlog for backlog in backlogs if backlog.rank == rank]
-            backlog = min(rivals, key=lambda b: (self._turns.place_of(b.owner), b.since))
+            backlog = self._next_in_turn(rivals)
             free, room = max(0, capacity.free - len(taken)), capacity.less(taken).queue_room
             if backlog.job.name in capacity.ahead.jobs and backlog.queue not in room:
                 wanted = min(left, max(_QUICK_TURN, left // len(rivals)))
@@ -172,8 +172,15 @@ class Claimer:
                 self._note_unfinished_search(backlog)
         return taken
 
+    def _next_in_turn(self, rivals: list[Backlog]) -> Backlog:
+        """Jobs take turns at a shared limit across queues, or one in a busy queue would starve."""
+        place_of = self._turns.place_of
+        first = min(rivals, key=lambda backlog: (place_of(backlog.owner), backlog.since))
+        sharing = filter(first.shares_a_limit_with, rivals)
+        return min([first, *sharing], key=lambda backlog: place_of(backlog.owner)[1:])
+
     def _note_unfinished_search(self, backlog: Backlog) -> None:
-        if backlog.lanes[0].first_key is not None:
+        if backlog.lanes[0].first_key is not None and not backlog.is_at_limit:
             goes_on_at = self._turns.round_of(backlog.owner).goes_on_at
             self.search_goes_on_at = min(self.search_goes_on_at, goes_on_at)
 
@@ -193,10 +200,11 @@ class Claimer:
             claims.assign_consumer(db, messages, job)
         if options.ordered:
             limits.take_keys(db, ids)
-        if options.rate:
-            keys = [candidate.key or "" for candidate in chosen]
-            period = options.rate.period.total_seconds()
-            limits.record_starts(db, job.name, keys, period + min(self._rate_margin, period / 20))
+        for limit in job.limits:
+            if limit.rate:
+                period = limit.rate.period.total_seconds()
+                period += min(self._rate_margin, period / 20)
+                limits.record_starts(db, limit, [candidate.key for candidate in chosen], period)
         taken = attempts.take(
             db,
             ids,
@@ -204,6 +212,7 @@ class Claimer:
             starting=ids[:starting],
             at_most_once=not options.rerun_interrupted,
             sensitive=options.sensitive,
+            counters=[limit.counters[0] for limit in options.limits],
         )
         by_id = {run.id: run for run in taken}
         return [by_id[run_id] for run_id in ids]
@@ -222,7 +231,7 @@ def _first_startable(
     by_lane = {lane.lane: backlog for backlog in backlogs for lane in backlog.lanes}
     for candidate in sorted(lanes.among(db, ids, even_alone=True)):
         backlog = by_lane.get(candidate.lane)
-        gate = backlog and Gate.lock(db, backlog.job)
+        gate = backlog and backlog.lock_gate(db)
         if backlog and gate and candidate in gate.admit([candidate], backlog.lanes):
             return backlog.job, [candidate]
     return None

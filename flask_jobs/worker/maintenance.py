@@ -15,7 +15,7 @@ from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import owners_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
-from flask_jobs.store import key_values, limits, schedules, stats, workers
+from flask_jobs.store import key_values, limits, pauses, schedules, stats, workers
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.schedules import Owner
 from flask_jobs.store.transaction import Transaction
@@ -181,4 +181,5 @@ def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:
     workers.touch_release(db, catalog.release.id)
     key_values.prune(db)
     limits.prune(db)
+    pauses.prune(db)
     stats.fold(db)

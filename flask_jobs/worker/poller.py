@@ -146,6 +146,7 @@ class Poller:
         self._fire_at = math.inf if self._options.only_run else local(due.next_slot)
         self._promote_at = local(due.next_change)
         self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
-        if has_work and due.next_rate_opening:
-            self._poll_at = min(self._poll_at, now + due.next_rate_opening - due.now)
+        for opening in (has_work and due.next_rate_opening, due.next_resume):
+            if opening:
+                self._poll_at = min(self._poll_at, now + opening - due.now)
         self._interval = min(2 * self._interval, longest)

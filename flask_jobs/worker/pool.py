@@ -129,7 +129,7 @@ class Pool:
         return ended
 
     def hand_back(self) -> None:
-        """End the claims that no thread has begun, so that other workers can take their runs."""
+        """End the claims that no thread has begun, and free their runs. Any thread may call it."""
         self._threads.hand_back()
 
     def end_threads(self) -> None:

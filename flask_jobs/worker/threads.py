@@ -54,9 +54,11 @@ class Threads:
 
     def hand_back(self) -> None:
         """End the claims that no thread has begun."""
+        claims = self._queue
         with suppress(queue.Empty):
-            while claim := self._queue.get_nowait():
+            while claim := claims.get_nowait():
                 self._on_end(claim, claim.conclude(Ending.UNSTARTED))
+            claims.put(None)  # That was for a thread, which is to end.
 
     def abandon(self, claim: Claim) -> None:
         """Give up on the claim's thread. Another takes its place."""

@@ -101,6 +101,7 @@ class Worker:
         `DatabaseError` if it cannot reach the database.
         """
         self._client.wakers.append(self.wake)
+        self._client.on_pause.append(self._pool.hand_back)
         try:
             while clock.monotonic() < self._give_up_at:
                 self._try_turn(stays())
@@ -109,6 +110,7 @@ class Worker:
                 self._sleep(stays())
         finally:
             self._client.wakers.remove(self.wake)
+            self._client.on_pause.remove(self._pool.hand_back)
             self._end_threads()
 
     def wake(self) -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+from flask_jobs.model.pauses import Pause
 from flask_jobs.store import pauses
 
 pytestmark = pytest.mark.sqlite_only
@@ -45,7 +46,5 @@ def test_the_form_sets_dates_and_placement_and_keeps_the_rest_of_an_interval(adm
 
 
 def test_a_paused_job_that_has_left_the_code_can_be_resumed(admin, shop):
-    shop.extensions["jobs"].database.write(
-        pauses.change, lambda p: p._replace(jobs=frozenset(["old"]))
-    )
+    shop.extensions["jobs"].database.write(pauses.add, Pause("job", "old"))
     assert "Resumed the job old" in admin.press(admin.open("/jobs"), "Resume").text

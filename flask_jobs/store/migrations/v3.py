@@ -4,9 +4,11 @@ Each table that changes is made anew, and filled from the old one. Runs, schedul
 workers each lack a column that earlier releases name, so a process of theirs can use none of them.
 """
 
+import hashlib
 import json
 from typing import Any, NamedTuple
 
+from flask_jobs.model import codec
 from flask_jobs.store.transaction import Transaction
 
 
@@ -43,6 +45,7 @@ _TABLES = {
         site text,
         sensitive boolean NOT NULL DEFAULT false,
         fingerprint text,
+        once text,
         retry text,
         options text,
         parent text COLLATE "C",
@@ -63,6 +66,7 @@ _TABLES = {
         worker text,
         ahead boolean NOT NULL DEFAULT false,
         at_most_once boolean NOT NULL DEFAULT false,
+        counters text,
         owns_key boolean NOT NULL DEFAULT false,
         cancel_requested boolean NOT NULL DEFAULT false,
         at_step integer,
@@ -107,6 +111,7 @@ _TABLES = {
                 WHERE schedule IS NOT NULL AND kept_until IS NULL""",
             "unique_name": "(name) WHERE name IS NOT NULL AND finished_at IS NULL",
             "unique_fingerprint": "(fingerprint) WHERE fingerprint IS NOT NULL",
+            "unique_once": "(once) WHERE once IS NOT NULL",
             # One for each filter of a list.
             "by_stage": "(stage, id)",
             "by_job": "(job, id)",
@@ -151,6 +156,24 @@ _TABLES = {
         result text,
         PRIMARY KEY (run, number)""",
         {},
+    ),
+    "receipts": _Table(
+        None,
+        """run text COLLATE "C" NOT NULL,
+        topic text NOT NULL,
+        once text NOT NULL,
+        PRIMARY KEY (run, topic, once)""",
+        {},
+    ),
+    "pauses": _Table(
+        None,
+        """scope text NOT NULL,
+        name text NOT NULL,
+        key text NOT NULL,
+        until double precision NOT NULL,
+        aliases text NOT NULL,
+        PRIMARY KEY (key, scope, name)""",
+        {"ending": "(until)"},
     ),
     "stale_markers": _Table(
         None, "database text NOT NULL, id text NOT NULL, PRIMARY KEY (database, id)", {}
@@ -207,11 +230,11 @@ _TABLES = {
     ),
     "rate_uses": _Table(
         "rate_uses",
-        """job text NOT NULL,
+        """counter text NOT NULL,
         key text NOT NULL,
         expires_at double precision NOT NULL,
         starts integer NOT NULL,
-        PRIMARY KEY (job, key, expires_at)""",
+        PRIMARY KEY (counter, key, expires_at)""",
         {"expiring": "(expires_at)"},
     ),
 }
@@ -339,10 +362,8 @@ def _fill(db: Transaction) -> None:
         """id, host, pid, kind, activity, release, queues, reserved_queues, queue_threads, threads,
         abandoned, blocked_by, lease, started_at, seen_at, moved_at""",
     )
-    db.rows(
-        """INSERT INTO flask_jobs.rate_uses (job, key, expires_at, starts)
-        SELECT job, key, expires_at, count(*) FROM flask_jobs.old_rate_uses GROUP BY 1, 2, 3"""
-    )
+    _fill_rate_uses(db)
+    _fill_pauses(db)
     # Format 1 counted runs without their jobs, queues or times.
     for ending in ("succeeded", "failed", "cancelled", "skipped"):
         db.rows(
@@ -360,6 +381,30 @@ def _copy(db: Transaction, table: str, kept: str, changed: dict[str, str] | None
         f"""INSERT INTO flask_jobs.{table} ({", ".join([kept, *changed])})
         SELECT {", ".join([kept, *changed.values()])} FROM flask_jobs.old_{table} AS old"""
     )
+
+
+def _fill_rate_uses(db: Transaction) -> None:
+    old = "SELECT job, key, expires_at, count(*) FROM flask_jobs.old_rate_uses GROUP BY 1, 2, 3"
+    rows = [
+        (job, key and hashlib.sha256(key.encode()).hexdigest()[:24], *rest)
+        for job, key, *rest in db.rows(old)
+    ]
+    db.insert("rate_uses", ("counter", "key", "expires_at", "starts"), rows)
+
+
+def _fill_pauses(db: Transaction) -> None:
+    """Format 2 had them all in one value."""
+    stored = db.value("DELETE FROM flask_jobs.marks WHERE name = 'pauses' RETURNING value")
+    old = codec.decode(stored) or {}
+    paused = [("all", "")] * old.get("everything", False)
+    paused += [(scope, name) for scope in ("queue", "job") for name in old.get(f"{scope}s", ())]
+    ends = dict(old.get("resumed", ())) | dict.fromkeys(paused, 1e15)
+    former = sorted(old.get("former_names", ()))
+    rows = [
+        (*pause, "", until, "\n".join(alias for alias, job in former if ("job", job) == pause))
+        for pause, until in ends.items()
+    ]
+    db.insert("pauses", ("scope", "name", "key", "until", "aliases"), rows)
 
 
 def _fill_columns_from_fields(db: Transaction) -> None:
