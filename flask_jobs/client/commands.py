@@ -134,11 +134,11 @@ def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
 def notify_all(selection: Selection, topic: str, value: object) -> int:
     """Returns how many runs were notified."""
     client, where = selection.client, _subject_to(selection, Command.CANCEL)
-    topic, encoded = notifications.checked(topic, value)
-    size = max(1, min(_BATCH, limits.VALUE_BYTES // len(encoded or "-")))
+    new = notifications.draft("", topic, value)
+    size = max(1, min(_BATCH, limits.VALUE_BYTES // len(new.value or "-")))
     total = 0
     for ids, _ in scans(client, where, size) if where.stages else ():
-        count, woken = client.database.write(notifications.notify_each, where, ids, topic, encoded)
+        count, woken = client.database.write(notifications.store_for_each, where, ids, new)
         after_commit(client, woken)
         total += count
     return total

@@ -15,55 +15,43 @@ from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
 
 
-def checked(topic: str, value: Any) -> tuple[str, str | None]:
-    """As they are stored."""
+def draft(run_id: str, topic: str, value: Any, once: object = None) -> Notification:
     topic = validators.parse_value("topic", topic, validators.name)
-    return topic, None if value is None else codec.encode(value, f"the value for {topic!r}")
-
-
-def notify(
-    client: Client, run: RunRecord, topic: str, value: Any, session: Any, once: object
-) -> bool:
-    """Whether it has come in time. `run` is as the caller last saw it."""
-    topic, encoded = checked(topic, value)
+    encoded = None if value is None else codec.encode(value, f"the value for {topic!r}")
     key = None if once is None else validators.parse_value("once", once, validators.key)
-    notification = Notification(new_id(), run.id, topic, 0, encoded, key)
-    if session is not None:
-        return _notify_on_commit(client, run, notification, session)
-
-    def store(db: Transaction) -> tuple[bool, list[RunRecord]]:
-        stored = next(iter(runs.lock(db, [run.id])), None)
-        if steps.is_repeat(db, notification):
-            return True, []
-        if not _can_be_notified(db, stored or run):
-            return False, []
-        if stored is None:
-            raise NotFound(
-                f"Run {run.id} is not in the jobs database. If it was enqueued with session=, "
-                "commit first, or pass that session to notify too."
-            )
-        is_in_time = not waits.has_run_out(db, run.id, topic)
-        steps.add_notification(db, notification)
-        return is_in_time, changes.wake(db, run.id)
-
-    is_in_time, woken = client.database.write(store)
-    after_commit(client, woken)
-    return is_in_time
+    return Notification(new_id(), run_id, topic, 0, encoded, key)
 
 
-def notify_each(
-    db: Transaction, where: RunFilter, ids: list[str], topic: str, value: str | None
+def store(db: Transaction, run: RunRecord, new: Notification) -> tuple[bool, list[RunRecord]]:
+    """Returns whether it has come in time, and the run if that woke. `run` is as last seen."""
+    stored = next(iter(runs.lock(db, [run.id])), None)
+    if steps.is_repeat(db, new):
+        return True, []
+    if not _can_be_notified(db, stored or run):
+        return False, []
+    if stored is None:
+        raise NotFound(
+            f"Run {run.id} is not in the jobs database. If it was enqueued with session=, "
+            "commit first, or pass that session to notify too."
+        )
+    is_in_time = not waits.has_run_out(db, run.id, new.topic)
+    steps.add_notification(db, new)
+    return is_in_time, changes.wake(db, run.id)
+
+
+def store_for_each(
+    db: Transaction, where: RunFilter, ids: list[str], new: Notification
 ) -> tuple[int, list[RunRecord]]:
-    """Notify those of these runs that still match. Returns their number, and those it woke."""
+    """Notify those of these runs that still match. Returns their number, and those that woke."""
     matching, woken = search.lock_matching(db, where, ids), []
     notified = [run_id for run_id in matching if steps.count_unread(db, run_id) < limits.STEPS]
     for run_id in notified:
-        steps.add_notification(db, Notification(new_id(), run_id, topic, 0, value))
+        steps.add_notification(db, new._replace(id=new_id(), run=run_id))
         woken += changes.wake(db, run_id)
     return len(notified), woken
 
 
-def _notify_on_commit(
+def store_on_commit(
     client: Client, run: RunRecord, notification: Notification, session: Any
 ) -> bool:
     from flask_jobs.client import app_transaction, outbox_writing  # These load SQLAlchemy.
@@ -78,7 +66,7 @@ def _notify_on_commit(
         is_in_time = not waits.has_run_out(db, run.id, notification.topic)
         return notification._replace(at=db.now), is_in_time
 
-    def store(db: Transaction) -> bool:
+    def store_unwoken(db: Transaction) -> bool:
         timed, is_in_time = look(db)
         if timed:
             steps.add_notification(db, timed)
@@ -93,7 +81,7 @@ def _notify_on_commit(
     database, transaction = client.database, app_transaction.join(session)
     if database.is_at(transaction.connection.engine.url):
         transaction.on_commit(wake)
-        return database.within(transaction.connection, store)
+        return database.within(transaction.connection, store_unwoken)
     timed, is_in_time = database.read(look)
     if timed:
         entries = [Entry([], (), timed)]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 from uuid import UUID
 
 from flask import current_app
@@ -22,7 +22,10 @@ from flask_jobs.model.errors import JobsError, NotFound, Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Ending, RunRecord, Stage, to_datetime
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import runs, steps
+from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Duration, parse_duration
+
+T = TypeVar("T")
 
 _HISTORY_SHOWN = 100
 
@@ -34,7 +37,7 @@ way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(cloc
 class Run(RunFields):
     """A run as it was when last read. `refresh()` reads it again."""
 
-    __slots__ = ("_in_outbox", "duplicate")
+    __slots__ = ("_in_outbox", "_seen", "duplicate")
 
     def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         super().__init__(client, record)
@@ -42,6 +45,7 @@ class Run(RunFields):
         """True if `unique`, `debounce` or `once` found this run, and enqueued nothing."""
         self._in_outbox: RunRecord | None = None
         """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
+        self._seen: str | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.job}: {self.state}>"
@@ -79,11 +83,9 @@ class Run(RunFields):
             for attempt in self._client.database.read(runs.attempts, self.id, _HISTORY_SHOWN)
             if attempt.claim < run.claims or run.stage != Stage.RUNNING
         ]
-        if self.started_at and run.stage in (Stage.RUNNING, Stage.SUCCEEDED):
-            ending = Ending.SUCCEEDED if self.finished else None
-            found.append(
-                Attempt(run.attempt, run.worker, self.started_at, self.finished_at, ending)
-            )
+        if run.started_at and run.stage in (Stage.RUNNING, Stage.SUCCEEDED):
+            began, ending = to_datetime(run.started_at), Ending.SUCCEEDED if self.finished else None
+            found.append(Attempt(run.attempt, run.worker, began, self.finished_at, ending))
         return found
 
     def steps(self, limit: int = limits.STEPS) -> list[Step]:
@@ -125,21 +127,26 @@ class Run(RunFields):
                     await off_the_loop(lambda: (sleep(0), self.refresh()))
         return self
 
+    def as_seen(self, version: str | None) -> "Run":
+        """A handle whose commands raise `Refused` unless the run is still at this `version`."""
+        handle = Run(self._client, self.record)
+        handle._seen = version
+        return handle
+
     def cancel(self) -> bool:
         """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
-        return self._take_change(self._client.database.write(steering.cancel, [self.id]))
+        return self._take_change(self._write(steering.cancel, [self.id]))
 
     def retry(self, *, from_step: str | None = None) -> bool:
         """Queue it again if it ended without success, or now if it waits for later.
 
         With `from_step`, any finished run forgets that step and all that began later.
         """
-        database = self._client.database
         if from_step is None:
-            changed = database.write(steering.retry, [self.id])
+            changed = self._write(steering.retry, [self.id])
         else:
             name = validators.parse_value("from_step", from_step, validators.name)
-            changed = database.write(steering.retry_from, self.id, name)
+            changed = self._write(steering.retry_from, self.id, name)
         if self._take_change(changed):
             return True
         if self.record.stage in RETRYABLE_STAGES or (from_step and self.finished):
@@ -159,19 +166,32 @@ class Run(RunFields):
         False if the run has finished, or its latest wait for that topic has timed out. A second
         call with the same topic and `once` does nothing, and returns true.
         """
-        return notifications.notify(self._client, self.record, topic, value, session, once)
+        notification = notifications.draft(self.id, topic, value, once)
+        if session is not None:
+            return notifications.store_on_commit(self._client, self.record, notification, session)
+        is_in_time, woken = self._write(notifications.store, self.record, notification)
+        after_commit(self._client, woken)
+        return is_in_time
 
     def end_wait(self, step: int | None = None) -> bool:
         """Have the time of its `wait` or `wait_for` be up now, if it is at one, or at this one."""
-        return self._take_change(self._client.database.write(steering.end_wait, self.id, step))
+        return self._take_change(self._write(steering.end_wait, self.id, step))
 
     def discard(self) -> bool:
         """Delete it, with its history. False if it is unfinished, or another run still needs it."""
-        return bool(self._client.database.write(pruning.delete, [self.id]))
+        return bool(self._write(pruning.delete, [self.id]))
 
     def status_url(self, expires_in: Duration = "24h", *, external: bool = False) -> str:
         """A signed link to its state, progress and typed messages, for the app's pages to poll."""
         return status_links.url(self._client.app, self.id, parse_duration(expires_in), external)
+
+    def _write(self, change: Callable[..., T], *args: Any) -> T:
+        def if_unchanged(db: Transaction) -> T:
+            if self._seen and [run.version for run in runs.lock(db, [self.id])] != [self._seen]:
+                raise Refused(f"Run {self.id} has changed since you saw it, so nothing was done.")
+            return change(db, *args)
+
+        return self._client.database.write(if_unchanged)
 
     def _pauses(self, timeout: Duration | None) -> Iterator[float]:
         """The seconds between looks, for as long as it is unfinished."""
@@ -227,7 +247,7 @@ class _RunAsValue(Run):
 
     def __init__(self, run_id: str) -> None:
         self._client, self._id = _CURRENT_CLIENT, run_id
-        self.duplicate, self._in_outbox = False, None
+        self.duplicate, self._in_outbox, self._seen = False, None, None
 
     def __repr__(self) -> str:
         return f"<Run {self._id}>"

@@ -35,6 +35,11 @@ class RunFields:
         return self.record.state
 
     @property
+    def version(self) -> str:
+        """For `Run.as_seen`."""
+        return self.record.version
+
+    @property
     def finished(self) -> bool:
         return self.record.finished_at is not None
 
@@ -128,8 +133,8 @@ class RunFields:
 
     @property
     def started_at(self) -> datetime | None:
-        """When its latest attempt began."""
-        return to_datetime(self.record.started_at)
+        """When its latest attempt began or, for a workflow, its first."""
+        return to_datetime(self.record.began_at or self.record.started_at)
 
     @property
     def finished_at(self) -> datetime | None:
@@ -137,8 +142,9 @@ class RunFields:
 
     @property
     def duration(self) -> timedelta | None:
-        started_at, finished_at = self.started_at, self.finished_at
-        return finished_at - started_at if started_at and finished_at else None
+        """That of its last attempt or, for a workflow, all its working time."""
+        seconds = self.record.seconds_of_work
+        return None if seconds is None else timedelta(seconds=seconds)
 
     def _call(self) -> Call:
         """Plain data, if the job's code is elsewhere or its types have changed since."""

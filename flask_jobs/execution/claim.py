@@ -119,6 +119,8 @@ class Claim:
         """Note that a report has been stored, and return the signals to send for it."""
         run, self.moved_at = report.run, clock.monotonic()
         self.run = self.run._replace(progress=run.progress, message_count=run.message_count)
+        for step in report.steps:
+            self.reports.begun.pop(step.number, None)
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
 

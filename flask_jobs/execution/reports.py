@@ -6,6 +6,7 @@ from collections import deque
 from flask_jobs import clock
 from flask_jobs.model import codec, limits
 from flask_jobs.model.runs import MessageRecord, Report, RunRecord
+from flask_jobs.model.steps import StepRecord
 
 REPORT_EVERY = 0.1
 """Seconds between writes of a running job's progress and messages."""
@@ -23,12 +24,18 @@ class Reports:
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
         self._withheld: deque[MessageRecord] | None = None
         self.progress: tuple[float, float | None] | None = None
+        self.begun: dict[int, StepRecord] = {}
+        """By number, the steps that have begun and are not stored yet."""
+
+    def now(self) -> float:
+        """By the database's clock."""
+        return clock.monotonic() + self._clock_offset
 
     def add(
         self, kind: str, level: str, text: str, data: str | None = None, step: str | None = None
     ) -> None:
-        at = clock.monotonic() + self._clock_offset
-        message = MessageRecord(self._id, 0, at, kind, level, text, data, self._attempt, step)
+        facts = kind, level, text, data, self._attempt, step
+        message = MessageRecord(self._id, 0, self.now(), *facts)
         with self._lock:
             if self._withheld is None:
                 self._keep(message)
@@ -57,10 +64,11 @@ class Reports:
             while self._messages and self._messages[0].number <= run.message_count:
                 self._messages.popleft()
             messages, count = list(self._messages), self._count
-        if not messages and progress == run.progress:
+        begun = list(self.begun.copy().values())
+        if not (messages or begun) and progress == run.progress:
             return None
         updated = run._replace(progress=progress, message_count=count)
-        return Report(updated, messages, progressed=progress != run.progress)
+        return Report(updated, messages, progress != run.progress, begun)
 
     def _keep(self, message: MessageRecord) -> None:
         self._count += 1

@@ -124,6 +124,9 @@ class Step:
         self._journal.executing.add(self.record.number)
         try:
             self._journal.raise_if_over()
+            reports, state = self._journal.claim.reports, StepState.RUNNING.value
+            begun = self.record._replace(state=state, started_at=reports.now())
+            reports.begun[begun.number] = begun
             yield
         finally:
             self._journal.executing.discard(self.record.number)
@@ -232,6 +235,7 @@ class Step:
         return step
 
     def _store(self, step: StepRecord) -> StepRecord:
+        self._journal.claim.reports.begun.pop(step.number, None)
         step, is_final = self._journal.placed(step), step.state != StepState.RETRYING
         return self._journal.complete(
             lambda now: step._replace(

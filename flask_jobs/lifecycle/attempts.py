@@ -21,7 +21,7 @@ def take(
     starting: list[str],
     at_most_once: bool,
     sensitive: bool,
-    counters: list[str],
+    counters: Sequence[str] = (),
 ) -> list[RunRecord]:
     """Claim runs that this transaction has locked. Those not `starting` are claimed ahead.
 
@@ -65,6 +65,8 @@ def store_outcomes(db: Transaction, outcomes: Sequence[Outcome]) -> list[RunReco
         if outcome.starts_over and not current.cancel_requested:
             steps.forget(db, run.id, 1)
             db.rows("DELETE FROM flask_jobs.attempts WHERE run = :run", run=run.id)
+        if outcome.ending not in (Ending.SUCCEEDED, Ending.UNSTARTED) and not event.waits_until:
+            steps.interrupt(db, run.id, outcome.error)
         ended.append((current, event))
         if outcome.ending not in _NOT_IN_HISTORY:
             history.append(_attempt_record(outcome, started_at, ended_at))

@@ -52,6 +52,9 @@ def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
 def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:
     outcome, ended_at = event.outcome, event.at
     ending = outcome.ending
+    if outcome.seconds is not None and (run.began_at or outcome.is_of_a_workflow):
+        began_at = run.began_at or event.started_at
+        run = run._replace(began_at=began_at, worked=run.worked + ended_at - event.started_at)
     if ending is Ending.SUCCEEDED:
         return _finished(
             run, Stage.SUCCEEDED, ended_at, result=outcome.result, started_at=event.started_at
@@ -135,6 +138,8 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
         crashes=0,
         cancel_requested=False,
         start_by=None,
+        began_at=None,
+        worked=0.0,
         at_step=None,
     )
     return decide(run, events.Block(), now) if event.is_held else run

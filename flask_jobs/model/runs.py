@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, overload
 
 from flask_jobs import clock
 from flask_jobs.model import codec
+from flask_jobs.model.steps import StepRecord
 
 
 class State(StrEnum):
@@ -119,6 +120,10 @@ class RunRecord(NamedTuple):
     cancel_requested: bool = False
 
     started_at: float | None = None
+    """When its latest attempt or wake began."""
+    began_at: float | None = None
+    worked: float = 0.0
+    """For a workflow that has paused or failed: its first start, and its seconds of work since."""
     finished_at: float | None = None
     kept_until: float | None = None
     result: str | None = None
@@ -168,6 +173,18 @@ class RunRecord(NamedTuple):
         return run._replace(deadline=run.deadline or seconds_at(run.option("deadline"), run.run_at))
 
     @property
+    def seconds_of_work(self) -> float | None:
+        """Once it has ended: all of a workflow's, without its waits, or else the last attempt's."""
+        if not (self.started_at and self.finished_at):
+            return None
+        return self.worked if self.began_at else self.finished_at - self.started_at
+
+    @property
+    def version(self) -> str:
+        """It differs once the run has started, been woken, ended or been retried."""
+        return f"{self.state}-{self.claims}-{int(self.is_waiting)}-{self.finished_at or 0:.6f}"
+
+    @property
     def is_skipped_slot(self) -> bool:
         return self.stage == Stage.SKIPPED and self.slot is not None
 
@@ -195,6 +212,11 @@ class Outcome(NamedTuple):
     """Whether the failure counts against a step, and not against the run."""
     starts_over: tuple[str, str] | None = None
     """The shape and the arguments with which the run is to begin again."""
+
+    @property
+    def is_of_a_workflow(self) -> bool:
+        """Whether the job, which has not succeeded, had come to a step or a wait."""
+        return self.at_step is not None or self.depth > 0
 
 
 class AttemptRecord(NamedTuple):
@@ -232,6 +254,8 @@ class Report(NamedTuple):
     """With the latest progress and message count."""
     messages: list[MessageRecord]
     progressed: bool
+    steps: list[StepRecord]
+    """Those that have begun, and are not stored yet."""
 
 
 class Lane(NamedTuple):

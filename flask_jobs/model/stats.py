@@ -46,7 +46,7 @@ class Histogram:
 
 @dataclass(slots=True)
 class Figures:
-    """Times are those of the last attempt of each run that has succeeded or failed."""
+    """Times are those of each run that has succeeded or failed: see `seconds_of_work`."""
 
     ended: Counter[str] = field(default_factory=Counter)
     duration: Histogram = field(default_factory=Histogram)

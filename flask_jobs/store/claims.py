@@ -10,7 +10,7 @@ from flask_jobs.model import limits
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
-from flask_jobs.store import runs
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
@@ -28,8 +28,9 @@ def assign_consumer(db: Transaction, ids: list[str], job: JobInfo) -> None:
         keep = options.keep.total_seconds() if is_default else run.kept_for
         category = run.category or options.category
         rows.append((run.id, job.name, category, False, keep, run.deadline, run.options))
-    columns = ("id", "job", "category", "sensitive", "kept_for", "deadline", "options")
-    db.update("runs", columns, rows)
+    db.update(
+        "runs", ("id", "job", "category", "sensitive", "kept_for", "deadline", "options"), rows
+    )
 
 
 def held_by(db: Transaction, worker: str, among: list[str] | None = None) -> dict[ClaimId, bool]:
@@ -101,6 +102,8 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> None:
     )
     if messages := [message for report in reports for message in report.messages]:
         db.insert("messages", MessageRecord._fields, messages, or_ignore=True)
+    for step in (step for report in reports for step in report.steps):
+        steps.note_running(db, step)
     for run in reported:
         if (oldest := run.message_count - limits.MESSAGES_PER_RUN) > 0:
             statement = "DELETE FROM flask_jobs.messages WHERE run = :run AND number <= :oldest"

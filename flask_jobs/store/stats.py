@@ -28,7 +28,7 @@ def add(db: Transaction, ended: Sequence[RunRecord]) -> None:
     for run in ended:
         started_at, stage = run.started_at, run.stage
         if stage in ("succeeded", "failed") and started_at and run.run_at < started_at + 1:
-            took, waited = (run.finished_at or 0) - started_at, max(0, started_at - run.run_at)
+            took, waited = run.seconds_of_work or 0, max(0, started_at - run.run_at)
             times[run.job, run.queue, stage, bisect_left(BOUNDS, took)].append(took)
             times[run.job, run.queue, WAIT, bisect_left(BOUNDS, waited)].append(waited)
         else:

@@ -14,7 +14,7 @@ NOT_LOADED = ""
 _FIELDS = StepRecord._fields
 _COLUMNS = ", ".join(_FIELDS)
 _BRIEF = _COLUMNS.replace("result", "CASE WHEN length(result) > 2000 THEN '' ELSE result END")
-_INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
+_INSERT = f"""INSERT INTO flask_jobs.steps AS stored ({_COLUMNS})
     SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
@@ -68,6 +68,25 @@ def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
     return bool(db.rows(_SAVE_IF_HELD, **claim, **step._asdict()))
 
 
+def note_running(db: Transaction, step: StepRecord) -> None:
+    """Unless this try has been stored since, as it may have by the job's own thread."""
+    db.rows(
+        f"""{_INSERT} ON CONFLICT (run, number)
+        DO UPDATE SET state = 'running', started_at = excluded.started_at
+        WHERE stored.state IN ('retrying', 'interrupted') AND stored.tries = excluded.tries""",
+        **step._asdict(),
+    )
+
+
+def interrupt(db: Transaction, run_id: str, error: str | None) -> None:
+    db.rows(
+        """UPDATE flask_jobs.steps SET state = 'interrupted', error = :error, traceback = NULL
+        WHERE run = :run AND state = 'running'""",
+        run=run_id,
+        error=error,
+    )
+
+
 def endings(db: Transaction, gather: StepRecord) -> Endings:
     """Of its children as they are now or, once some are pruned, as the job was told."""
     found = runs.stages_of_children(db, gather.run, gather.number)
@@ -80,7 +99,7 @@ def reopen_failed(db: Transaction, run_id: str) -> None:
     """For a retry by hand: fresh tries for each failed step, unless another has begun since."""
     db.rows(
         """UPDATE flask_jobs.steps SET state = 'retrying', tries = 0, finished_at = NULL
-        WHERE run = :run AND (state = 'retrying' OR state = 'failed'
+        WHERE run = :run AND (state IN ('retrying', 'interrupted') OR state = 'failed'
             AND last_begun >= (SELECT max(number) FROM flask_jobs.steps WHERE run = :run))""",
         run=run_id,
     )

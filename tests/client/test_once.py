@@ -67,6 +67,9 @@ def test_deliveries_at_the_same_moment_have_one_effect_also_with_a_session(make_
         with shop.client.app.app_context():
             session = shop.db.session if number else None
             together.wait()
+            if session:
+                session.add(shop.models[0]())
+                session.flush()
             run = shop.ship.using(once="evt_1", session=session).enqueue(label="run")
             assert target.notify("paid", "notified", once="evt_1", session=session)
             shop.db.session.rollback() if number == 1 else shop.db.session.commit()

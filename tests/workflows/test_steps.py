@@ -12,7 +12,9 @@ from sqlalchemy import create_engine, text
 from flask_jobs import Ending, Fail, JobsError, Retry, Snooze, StepFailed, current_run
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.model import limits
+from flask_jobs.store import stats
 from flask_jobs.worker.rescue import rescue
+from tests.support.waiting import wait_until
 
 
 @dataclass
@@ -347,3 +349,49 @@ def test_the_log_record_of_a_failed_step_points_at_the_apps_line(jobs, drain, ca
     jobs.job(lambda: current_run.step("divide", lambda: 1 / 0), name="flow").enqueue()
     drain()
     assert [record.pathname for record in caplog.records] == [__file__]
+
+
+@pytest.mark.sqlite_only
+def test_a_step_is_listed_while_it_runs_and_after_its_attempt_was_cut_short(jobs, start_worker):
+    tries = []
+
+    def convert():
+        tries.append(True)
+        if len(tries) == 1:
+            raise ConnectionError
+        current_run.sleep(60)
+
+    @jobs.job(retry_in=0)
+    def flow():
+        current_run.step("fetch", int)
+        current_run.step("convert", convert)
+
+    start_worker()
+    run = flow.enqueue()
+    wait_until(lambda: len(tries) == 2 and run.steps()[-1].state == "running")
+    run.cancel()
+    assert [(step.state, step.error) for step in run.wait(30).steps()] == [
+        ("succeeded", None),
+        ("interrupted", "It was cancelled."),
+    ]
+
+
+def test_a_workflow_counts_all_its_work_and_none_of_its_waiting(jobs, shop, drain, clock):
+    def work(seconds):
+        clock.now += timedelta(seconds=seconds)
+        current_claim.get().started_at -= seconds
+
+    @jobs.job
+    def flow():
+        current_run.step("first", work, 12)
+        current_run.wait("nap", "1h")
+        current_run.step("second", work, 3)
+
+    run, began = flow.enqueue(), clock.now
+    drain()
+    clock.now += timedelta(hours=1)
+    drain()
+    assert run.refresh().started_at == began
+    assert run.duration.total_seconds() == pytest.approx(15, abs=0.1)
+    figures = shop.extensions["jobs"].database.read(stats.total)
+    assert figures.duration.percentile(50) == pytest.approx(15, abs=0.1)

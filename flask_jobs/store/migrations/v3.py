@@ -71,6 +71,8 @@ _TABLES = {
         cancel_requested boolean NOT NULL DEFAULT false,
         at_step integer,
         started_at double precision,
+        began_at double precision,
+        worked double precision NOT NULL DEFAULT 0,
         reported_at double precision,
         retried_at double precision,
         finished_at double precision,
