@@ -33,6 +33,7 @@ nav:
       - steering.md
       - transactions.md
       - testing.md
+      - recipes.md
   - Operate:
       - admin.md
       - changing-schedules.md
