@@ -1,6 +1,23 @@
 """What counts as a secret, and how it is hidden in text."""
 
-from flask_jobs.masking.masker import MASK, Masker, mask, never_mask, remember, was_decrypted
+from flask_jobs.masking.masker import (
+    MASK,
+    Masker,
+    mask,
+    never_mask,
+    remember,
+    remember_secrets_in,
+    was_decrypted,
+)
 from flask_jobs.masking.secret_names import is_secret
 
-__all__ = ["MASK", "Masker", "is_secret", "mask", "never_mask", "remember", "was_decrypted"]
+__all__ = [
+    "MASK",
+    "Masker",
+    "is_secret",
+    "mask",
+    "never_mask",
+    "remember",
+    "remember_secrets_in",
+    "was_decrypted",
+]

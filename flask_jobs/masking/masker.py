@@ -1,6 +1,7 @@
 """The one rule for what is a secret, which every page, command, log and stored text goes by.
 
 A secret is a value that was decrypted, one that has a secret's name, or the password in a URL.
+Finding it in free text is best effort. Only `sensitive=True` is a promise.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,19 +31,7 @@ class Masker:
 
     def learn(self, name: str, value: object) -> None:
         """From now on, also hide the secrets in this value wherever they turn up."""
-        for names, item in _texts_in(value, (name,)):
-            text = str(item)
-            # A short value is judged by its own name alone. Otherwise credentials={"user": "admin"}
-            # would mask the word "admin" everywhere.
-            relevant = names[-1:] if _is_ordinary(text) else names
-            if any(is_secret(each, item) for each in relevant):
-                self._add(text)
-            else:
-                for start, end in places.in_text(text):
-                    self._add(text[start:end])
-
-    def _add(self, secret: str) -> None:
-        for spelling in spellings.of_secret(secret):
+        for spelling in _spellings_in(name, value):
             self._by_ending.setdefault(spelling[-SHORTEST:], set()).add(spelling)
 
     def __call__(self, text: str) -> str:
@@ -77,6 +66,11 @@ def remember(name: Name, value: object) -> None:
             _spellings.update(spellings.of_secret(str(text)))
 
 
+def remember_secrets_in(name: str, value: object) -> None:
+    """Have every masker hide what `Masker.learn` would."""
+    _spellings.update(list(_spellings_in(name, value)))
+
+
 def never_mask(names: Iterable[str]) -> None:
     """For the names of jobs, queues, schedules and zones, even if a decrypted value is one."""
     _never_masked.update(list(names))
@@ -91,6 +85,14 @@ def was_decrypted(setting: str, *keys: str) -> bool:
         if found and (wanted.startswith(rest) or rest.startswith(wanted)):
             return True
     return False
+
+
+def _spellings_in(name: str, value: object) -> Iterator[str]:
+    for names, item in _texts_in(value, (name,)):
+        text = str(item)
+        is_whole = any(is_secret(each, item) for each in names)
+        for start, end in [(0, len(text))] if is_whole else places.in_text(text):
+            yield from spellings.of_secret(text[start:end])
 
 
 def _is_ordinary(text: str) -> bool:

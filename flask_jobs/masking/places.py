@@ -40,12 +40,14 @@ _PAIR = re.compile(rf"""\\?['"], ?{_QUOTED}""")
 """('Cookie', 'abc'), or '--password', 'abc'."""
 _OPTION = re.compile(r" (?P<value>[^\s-]\S*)")
 """--password abc"""
-_SQL_PARAMETERS = re.compile(
-    r"\[SQL: (?P<statement>(?:(?!\[SQL: )[\s\S])*?)\]\n[ |]*\[parameters: (?P<value>.*)\]"
+_SQL_COLUMNS = re.compile(r"\[SQL: (?:(?!\[SQL: )[\s\S])*?\]$|DETAIL: +Key \([^\n=]{1,400}", re.M)
+"""Where a database error names columns. Its values may have no names, so these decide for all."""
+_SQL_VALUES = re.compile(
+    r"""\[parameters:\ (?P<parameters>.*)\] | \)=\((?P<key>.*)\)
+    | ^[ |]*LINE\ \d+:\ (?P<statement>.*) | :\ "(?P<invalid_input>.{1,4000})"$""",
+    re.VERBOSE | re.MULTILINE,
 )
-"""SQLAlchemy's errors. The values may have no names, so the statement's columns decide."""
-_SQL_KEY = re.compile(r"DETAIL: +Key \((?P<statement>[^\n=]{1,400})\)=\((?P<value>.*)\)")
-"""PostgreSQL's words for a value that breaks a constraint."""
+"""SQLAlchemy's parameters, and the keys, statements and values that PostgreSQL quotes."""
 _HEADER_NAME = re.compile(r"Authorization|Cookie|[A-Z]\w*(-[A-Z]\w*)+")
 _SIGNED = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")
 """Names that mean a secret only in a query string, and only with a long value."""
@@ -57,9 +59,8 @@ def in_text(text: str) -> Iterator[Span]:
     if not HINT.search(text):
         return
     yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
-    for query in (*_SQL_PARAMETERS.finditer(text), *_SQL_KEY.finditer(text)):
-        if any(map(is_secret, re.findall(r"\w+", query["statement"]))):
-            yield query.span("value")
+    if any(map(is_secret, re.findall(r"\w+", " ".join(_SQL_COLUMNS.findall(text))))):
+        yield from (found.span(found.lastgroup or 0) for found in _SQL_VALUES.finditer(text))
     done = 0
     for named in _NAME.finditer(text):
         name = named[0]

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-SHORTEST = 3
-_SHORT_WORD = 8
+SHORTEST = 6
+_SHORTEST_WORD = 9
 
 # A password may hold an unquoted "@", and so may the rest of the URL: both readings are masked.
 _URL_PASSWORDS = [re.compile(r"://[^:/\s]*:(\S+)@"), re.compile(r"://[^:/\s]*:([^@\s]+)@")]
@@ -26,19 +26,18 @@ def of_secret(secret: str) -> set[str]:
     lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= 16]
     token = re.sub("^(Bearer|Basic|Token) ", "", secret.strip())
     parts = {secret, secret.strip(), token, *lines, *_passwords_in(secret)}
-    return {text for part in parts if len(part.strip()) >= SHORTEST for text in _spell(part)}
+    return {text for part in parts if not _is_common(part.strip()) for text in _spell(part)}
+
+
+def _is_common(text: str) -> bool:
+    """Whether it would turn up in unrelated messages, as "null" and "postgres" do."""
+    return len(text) < (_SHORTEST_WORD if text.isalpha() else SHORTEST)
 
 
 def find(spelling: str, text: str) -> Iterator[tuple[int, int]]:
-    """A short word or number is found only on its own: "prod", but not in "product"."""
-    is_word = len(spelling) < _SHORT_WORD and (spelling.isalpha() or spelling.isdigit())
-    start = text.find(spelling)
-    while start != -1:
-        end = start + len(spelling)
-        beside = text[end : end + 1] + text[start - 1 : start]
-        if not (is_word and re.search(r"\w", beside)):
-            yield start, end
-        start = text.find(spelling, start + 1)
+    start = -1
+    while (start := text.find(spelling, start + 1)) != -1:
+        yield start, start + len(spelling)
 
 
 def _passwords_in(secret: str) -> Iterator[str]:

@@ -27,10 +27,9 @@ def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
 def learn(masker: Masker, name: str, encoded: str | None) -> None:
     """From a stored value, such as a step's result."""
     if encoded and HINT.search(f"{name} {encoded}"):
-        # A step called "reset password" may return "done" or a summary, and neither is a secret.
         value = codec.decode(encoded)
-        may_be_secret = isinstance(value, str | int) and not str(value).isalpha()
-        masker.learn(name if may_be_secret else "", value)
+        # A step called "reset password" may return a summary, which is no secret.
+        masker.learn(name if isinstance(value, str | int) else "", value)
 
 
 def learn_keywords(masker: Masker, kwargs: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 
 from flask_jobs import current_run, load_config, masking
+from flask_jobs.model.text import describe_error
 from flask_jobs.secrets import MASK
 from flask_jobs.secrets.cli import secrets
 from tests.admin.visitor import Visitor
@@ -110,6 +111,7 @@ def test_a_sensitive_jobs_error_is_logged_without_its_text(jobs, drain, shown, c
     run = charge.enqueue(HUSH)
     drain()
     assert HUSH not in caplog.text
+    assert "Not a number." in caplog.text
     caplog.records.pop(0)  # The app's own record keeps its exception.
     assert HUSH not in shown(run)
     assert "failed: ValueError (hidden: this job is sensitive)" in caplog.text
@@ -294,12 +296,15 @@ def test_a_formatter_still_sees_an_error_that_holds_no_secret(jobs, shop, drain)
         "UPDATE account SET api_key = :h WHERE 1 / 0 = 1",
         "INSERT INTO account (name, api_key) SELECT 'bob', api_key FROM account",
         "UPDATE account SET name = NULL",
+        "UPDATE account SET token = CAST(:h AS uuid)",
+        f"UPDATE account SET token = '{HUSH}'",
     ],
 )
 def test_what_postgresql_quotes_in_an_error_is_masked(postgres_url, statement):
     with sa.create_engine(postgres_url, poolclass=sa.NullPool).connect() as connection:
-        connection.exec_driver_sql("CREATE TABLE account (name text NOT NULL, api_key text UNIQUE)")
+        columns = "name text NOT NULL, api_key text UNIQUE, token uuid"
+        connection.exec_driver_sql(f"CREATE TABLE account ({columns})")
         connection.execute(sa.text("INSERT INTO account VALUES ('ada', :h)"), {"h": HUSH})
         with pytest.raises(sa.exc.DBAPIError, match=HUSH) as raised:
             connection.execute(sa.text(statement), {"h": HUSH})
-    assert HUSH not in masking.mask(str(raised.value))
+    assert HUSH not in repr(describe_error(raised.value))

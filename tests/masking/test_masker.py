@@ -36,12 +36,12 @@ def test_each_spelling_is_masked(spell, masked):
         ("x://me:s3cret@db?as=a@b", "bad s3cret", "bad ********"),
         ("postgres://me:pw@db", "postgresql://me:pw@db", "postgresql://me:********@db"),
         ("https://0123456789abcdef@host/1", "key 0123456789abcdef", "key ********"),
-        ("Server=db;Password={a;b c};", "db said a;b c", "db said ********"),
+        ("Server=db;Password={ab;c d};", "db said ab;c d", "db said ********"),
         ("Server=db;Pwd=open sesame;", "db said open sesame", "db said ********"),
         ("-\nMIIEvQIBADANBgkqhkiG\n-", "at MIIEvQIBADANBgkqhkiG", "at ********"),
         ("hunter2", r"a\nhunter2b", r"a\n********b"),
-        ("prod", "prod, product", "********, product"),
-        (["abcdefgh", "efghijkl"], "abcdefghijkl!", "********!"),
+        ("swordfish", "bad swordfish", "bad ********"),
+        (["abc123de", "3defg456"], "abc123defg456!", "********!"),
         (12345678, "PIN 12345678", "PIN ********"),
         (["", "on", "    ", True], "on    True", "on    True"),
     ],
@@ -57,9 +57,9 @@ def test_parts_and_short_values(secret, text, masked):
         ("DB_USER", "shop", False),
         ("DB_NAME", "production", False),
         ("MAX_UPLOAD", 100_000, False),
-        ("DB_PASSWORD", "shop", True),
-        ("DOOR_PIN", 1234, True),
-        ("STRIPE_KEY", "abcd", True),
+        ("DB_PASSWORD", "production", True),
+        ("DOOR_PIN", 123456, True),
+        ("STRIPE_KEY", "abc123", True),
         ("LOGIN", "s3cret-word", True),
         ("ACCOUNT", 4242424242424242, True),
     ],
@@ -67,6 +67,14 @@ def test_parts_and_short_values(secret, text, masked):
 def test_a_short_word_or_number_is_a_secret_only_by_its_name(name, value, is_masked):
     remember(("secrets", name), value)
     assert mask(f"got {value}.") == f"got {MASK if is_masked else value}."
+
+
+def test_a_password_that_is_a_common_word_is_masked_only_where_it_stands_as_one():
+    remember(("REDIS_PASSWORD",), "null")
+    remember(("DATABASE_URL",), "postgresql://postgres:postgres@db/shop")
+    error = "null value violates not-null constraint on the postgresql server, as user postgres"
+    assert mask(error) == error
+    assert mask("redis://:null@cache") == f"redis://:{MASK}@cache"
 
 
 def test_names_that_say_secret():
