@@ -17,6 +17,7 @@ from typing import Any
 
 from flask_jobs.model import codec, hints, kinds, plain_data, simple_types
 from flask_jobs.model.converters import converter
+from flask_jobs.model.declared import Declared
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.text import first_line
 
@@ -177,6 +178,8 @@ class Annotations:
     ) -> Call:
         def changed(place: int | str, value: Any) -> Any:
             name, annotation = self.of(place)
+            if isinstance(value, Declared):
+                return value
             return change(annotation, value, f"argument {name!r} of {job}")
 
         return (

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 from flask_jobs.model import kinds, validators
 from flask_jobs.model.annotations import Annotation, Annotations
 from flask_jobs.model.converters import UnsupportedType, converter, rewritten
+from flask_jobs.model.declared import Declared
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.timing import parse_duration, parse_time_of_day
 
@@ -41,7 +42,7 @@ def from_json(annotations: Annotations, field: str, given: Any) -> Any:
     def read(place: int | str, value: Any) -> Any:
         name, annotation = annotations.of(place)
         try:
-            return None if value is None else _reader(annotation.hint)(value)
+            return value if isinstance(value, Declared | None) else _reader(annotation.hint)(value)
         except ValueError as error:
             raise InvalidValue(field, f"the value for {name!r} does not fit: {error}.") from None
 
