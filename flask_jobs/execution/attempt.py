@@ -15,7 +15,7 @@ from flask_jobs.execution import failures, journal, stop_signals, uncommitted
 from flask_jobs.execution.claim import Claim, current_claim, executing
 from flask_jobs.execution.journal import StartingOver, Unwinding, Waiting
 from flask_jobs.log import logger
-from flask_jobs.model import limits
+from flask_jobs.model import declared, limits
 from flask_jobs.model.errors import Fail, Snooze
 from flask_jobs.model.runs import DROPPED_RESULT, Ending, Outcome
 from flask_jobs.model.steps import SNOOZED
@@ -39,7 +39,11 @@ def begin(claim: Claim) -> AppContext:
 
 
 def call(claim: Claim) -> Any:
-    args, kwargs = claim.job.decode_call(claim.run.arguments)
+    arguments = claim.client.catalog.arguments_of(claim.run, claim.client.database)
+    args, kwargs = claim.job.decode_call(arguments)
+    # A worker takes no such run, but an isolated job's process may have loaded newer code.
+    if claim.run.schedule and declared.places({"args": args, "kwargs": kwargs}):
+        raise Fail(f"The schedule {claim.run.schedule!r} no longer declares this run's arguments.")
     if claim.run.event:
         kwargs = claim.job.parameters.narrow(kwargs)
     return claim.job.call(args, kwargs)

@@ -144,7 +144,12 @@ class ScheduleFields:
     ] = None
     args: Annotated[
         list[Any],
-        Option(validators.sequence, "A JSON list.", label="Arguments", example='[42, "text"]'),
+        Option(
+            validators.sequence,
+            "A JSON list. Values from code or config are masked.",
+            label="Arguments",
+            example='[42, "text"]',
+        ),
     ] = field(default_factory=list)
     kwargs: Annotated[
         dict[str, Any],

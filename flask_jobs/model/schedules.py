@@ -158,12 +158,19 @@ class Rule(ScheduleFields):
         return None
 
 
+def declared_fields(declared: str | None) -> Fields:
+    fields: Fields = codec.decode(declared) or {}
+    fields.pop("identity", None)
+    return fields
+
+
 class ScheduleRecord(NamedTuple):
     """A row of the schedules table."""
 
     name: str
     declared: str | None = None
-    """The fields from code and config, encoded. None for a schedule made at run time."""
+    """The fields from code and config, encoded, with a `Declared` for each argument. A decorator's
+    also have its `identity`. None for a schedule made at run time."""
     edits: str = "{}"
     release: str | None = None
     """The release whose declaration this is."""
@@ -190,7 +197,7 @@ class ScheduleRecord(NamedTuple):
     once its declaration is known to have been removed or renamed."""
 
     def fields(self) -> Fields:
-        return stack(codec.decode(self.declared) or {}, codec.decode(self.edits))
+        return stack(declared_fields(self.declared), codec.decode(self.edits))
 
     def rule(self) -> Rule:
         return Rule.of(self.fields())

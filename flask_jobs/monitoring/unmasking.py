@@ -33,7 +33,7 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
         elif given is not None:
             given = validators.parse_value(field, given, SCHEDULE_FIELDS[field])
             if known:
-                real = getattr(known, field)
+                real = getattr(known.record.rule(), field)
                 given = _restored(given, shown[field], real, is_in_place=is_same_job)
             if _has_mask(given):
                 raise InvalidValue(field, f"type the real value in place of {MASK}.")

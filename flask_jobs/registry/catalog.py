@@ -1,6 +1,7 @@
 """The jobs, declared schedules and hooks of one app, with that app's settings applied."""
 
 import hashlib
+import os
 from collections import defaultdict
 from dataclasses import replace
 
@@ -8,18 +9,20 @@ from flask import Flask
 
 from flask_jobs import masking
 from flask_jobs.log import logger
-from flask_jobs.model import codec
+from flask_jobs.model import codec, declared, masks
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
+from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
-from flask_jobs.model.runs import Lane, to_datetime
+from flask_jobs.model.runs import Lane, RunRecord, to_datetime
 from flask_jobs.model.schedules import (
     APPLICATION_START,
     PLACEMENT,
     Fields,
     Rule,
     ScheduleRecord,
+    declared_fields,
     stack,
 )
 from flask_jobs.model.settings import Settings
@@ -28,21 +31,26 @@ from flask_jobs.registry import schedule_names
 from flask_jobs.registry.definition import Declaration, Definition, merge, numbered
 from flask_jobs.registry.hooks import EnqueueHook, Guard, Hook, Wrapper
 from flask_jobs.registry.registry import Registry
-from flask_jobs.store import workers
+from flask_jobs.registry.schedule_names import Identity
+from flask_jobs.store import schedules, workers
+from flask_jobs.store.database import Database
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger
+
+_FOLDERS = ("PWD", "OLDPWD")
+"""The shell's variables, which are no passwords."""
 
 
 class Catalog:
     def __init__(self, registry: Registry, app: Flask, settings: Settings) -> None:
         self.version = registry.version
         self._settings = settings
-        declared = registry.entries.of(app)
-        hooks = [hook for hook in declared if isinstance(hook, Hook)]
+        entries = registry.entries.of(app)
+        hooks = [hook for hook in entries if isinstance(hook, Hook)]
         self.wrappers: list[Wrapper] = [f for kind, f in hooks if kind == "around_run"]
         self.enqueue_hooks: list[EnqueueHook] = [f for kind, f in hooks if kind == "before_enqueue"]
         self.guards: list[Guard] = [f for kind, f in hooks if kind == "admin_guard"]
-        self._definitions = [_with_defaults(job, settings) for job in merge(declared).values()]
+        self._definitions = [_with_defaults(job, settings) for job in merge(entries).values()]
         self.jobs = {name: job for job in self._definitions for name in job.names}
         """By every name, former ones included."""
         self.skipped_decorators = registry.skipped_decorators.mistakes()
@@ -51,14 +59,17 @@ class Catalog:
         # The id must not depend on what is stored, so it goes by the names of a new database.
         self._release = ReleaseRecord(_digest(jobs, *sorted(self.fireable)), jobs, "[]")
         self._logged: set[str] = set()
+        self._is_recognised = False
 
     @property
     def release(self) -> ReleaseRecord:
-        return self._release._replace(schedules=codec.encode(sorted(self.declared), "schedules"))
+        names = sorted([*self.declared, *self.declared_arguments])
+        return self._release._replace(schedules=codec.encode(names, "schedules"))
 
     def recognise(self, stored: list[ScheduleRecord]) -> None:
         """Have the declarations go by the names that they are stored under."""
         self._declare(stored)
+        self._is_recognised = True
         for mistake in [m for m in self.mistakes if m not in self._logged]:
             self._logged.add(mistake)
             logger.error(mistake)
@@ -102,7 +113,22 @@ class Catalog:
             return False
         if (given := Rule.of(declaration.fields)).job not in self.names_of(rule.job):
             return False
-        return (given.on, given.args, given.kwargs) == (rule.on, rule.args, rule.kwargs)
+        call = declared.with_values(vars(rule), self.fields_of(schedule))
+        return (given.on, given.args, given.kwargs) == (rule.on, call["args"], call["kwargs"])
+
+    def fields_of(self, schedule: str) -> Fields:
+        """What this process declares for the schedule, with the values of its arguments."""
+        return self.declarations[schedule].fields if schedule in self.declarations else {}
+
+    def arguments_of(self, run: RunRecord, database: Database) -> str:
+        """`run.arguments`, with those that this process declares for its schedule."""
+        if not (run.schedule and split_shape(run.shape).declared):
+            return run.arguments
+        if not self._is_recognised:  # Or `sync-2` might stand for another of the job's schedules.
+            self.recognise(database.read(schedules.declared))
+        args, kwargs = codec.decode(run.arguments)
+        call = declared.with_values({"args": args, "kwargs": kwargs}, self.fields_of(run.schedule))
+        return codec.encode_call(run.job, call["args"], call["kwargs"])
 
     def trigger(self, schedule: ScheduleRecord, rule: Rule) -> Trigger | None:
         """None for an event's schedule, and for a custom trigger that only other code has."""
@@ -120,15 +146,16 @@ class Catalog:
             if schedule.declared and (job := self.jobs.get(codec.decode(schedule.declared)["job"])):
                 by_job[job.name].append(schedule)
         decorated: dict[str, Declaration] = {}
+        identities: dict[str, Fields] = {}
         former_names: dict[str, str] = {}
         for job in self._definitions:
             defaults = {"job": job.name, "timezone": settings.timezone}
             fields = [defaults | declaration.fields for declaration in job.declarations]
-            names = schedule_names.recognise(job, fields, by_job[job.name], config)
-            for declaration, its_fields, (name, former) in zip(
-                job.declarations, fields, names, strict=True
-            ):
-                decorated[name] = replace(declaration, fields=its_fields)
+            ours = [Identity.of(its_fields, number) for number, its_fields in enumerate(fields)]
+            names = schedule_names.recognise(job, ours, by_job[job.name], config)
+            for number, (name, former) in enumerate(names):
+                decorated[name] = replace(job.declarations[number], fields=fields[number])
+                identities[name] = {"identity": tuple(ours[number])}
                 if former:
                     former_names[name] = former
         declarations, mistakes = dict(decorated), []
@@ -148,8 +175,9 @@ class Catalog:
         masking.never_mask(
             [*self.jobs, *declarations, *(j.options.queue for j in self._definitions)]
         )
-        for declared in declarations.values():
-            masking.never_mask(text for text in declared.fields.values() if isinstance(text, str))
+        for each in declarations.values():
+            masking.never_mask(text for text in each.fields.values() if isinstance(text, str))
+        layers = {n: declared.without_values(d.fields, d.fields) for n, d in declarations.items()}
         self._decorated = decorated
         self.declarations = declarations
         self.former_names = former_names
@@ -157,11 +185,28 @@ class Catalog:
         self.mistakes = mistakes
         """Entries of `JOBS_SCHEDULES` that had to be left out."""
         self.declared = {
-            name: codec.encode(dict(sorted(declaration.fields.items())), f"the schedule {name}")
-            for name, declaration in declarations.items()
+            name: codec.encode(layer | identities.get(name, {}), f"the schedule {name}")
+            for name, layer in layers.items()
         }
-        self.fireable = [*self.jobs, *(needs_for(*declared) for declared in self.declared.items())]
+        self.declared_arguments = frozenset(
+            each for name, layer in layers.items() for each in declared.argument_names(name, layer)
+        )
+        """Those that this process can supply to a run."""
+        self.fireable = [*self.jobs, *(needs_for(*pair) for pair in self.declared.items())]
         """The values of `ScheduleRecord.needs` that this process can fire."""
+        self._remember_secrets()
+
+    def _remember_secrets(self) -> None:
+        """No run holds its declared arguments, so no run's own masker learns their secrets."""
+        calls = []
+        for declaration in self.declarations.values():
+            rule = Rule.of(declaration.fields)
+            calls += [*masks.named(self.jobs[rule.job], rule.args), *rule.kwargs.items()]
+        text = repr(calls)
+        # The name of the variable that an argument came from may be the only one that tells.
+        variables = [(n, v) for n, v in os.environ.items() if v in text and n not in _FOLDERS]
+        for name, value in calls + variables:
+            masking.remember_secrets_in(name, value)
 
     def _present_name(self, key: str, layer: Fields) -> str:
         """An entry of `JOBS_SCHEDULES` goes on changing a decorator's schedule after a rename."""
@@ -226,8 +271,9 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
         raise InvalidValue("kwargs" if rule.kwargs else "args", str(error)) from None
 
 
-def needs_for(schedule: str, declared: str) -> str:
-    return f"#{_digest(schedule, declared)}"
+def needs_for(schedule: str, declaration: str) -> str:
+    """The same whatever the values of its arguments, so a new secret makes no new release."""
+    return f"#{_digest(schedule, declared.as_text(declared_fields(declaration)))}"
 
 
 def _digest(*texts: str) -> str:

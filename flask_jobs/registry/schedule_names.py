@@ -4,60 +4,75 @@ A pause, edits and history belong to a name. By position alone, removing one dec
 them to the next. So a declaration is recognised by what it says, and only a new one gets a number.
 """
 
+import hashlib
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from flask_jobs.model import codec
+from flask_jobs.model import codec, declared
 from flask_jobs.model.schedules import Fields, ScheduleRecord
 from flask_jobs.registry.definition import Definition, numbered
 
 K = TypeVar("K")
-_Marks = Callable[[Fields], list[Hashable]]
-_CALL = ("args", "kwargs", "on")
+
+
+class Identity(NamedTuple):
+    """What is stored to recognise a decorator by."""
+
+    position: int
+    call: tuple[str, ...]
+    """A checksum of each argument, and of its event."""
+    others: tuple[str, ...]
+    """Likewise of its other fields."""
+
+    @classmethod
+    def of(cls, fields: Fields, position: int = 0) -> "Identity":
+        event = [("on", fields["on"])] if "on" in fields else []
+        call = [*declared.arguments(fields).items(), *event]
+        others = [pair for pair in fields.items() if pair[0] not in ("job", "args", "kwargs", "on")]
+        return cls(position, _checksums(call), _checksums(others))
 
 
 def recognise(
     job: Definition,
-    declared: list[Fields],
+    ours: list[Identity],
     stored: list[ScheduleRecord],
     config: Mapping[str, Fields],
 ) -> list[tuple[str, str | None]]:
     """For each declaration: its name and, if that is a new `schedule_name`, the one that it had."""
     known = _by_present_name(job, stored, config)
-    fields = {name: codec.decode(schedule.declared) for name, schedule in known.items()}
-    for name in fields:
-        fields[name]["job"] = job.name
-    active = [name for name in known if not known[name].retired] or list(known)
+    theirs = {name: _identity_of(schedule) for name, schedule in known.items()}
+    in_order = sorted(known, key=lambda name: (known[name].retired, theirs[name].position))
+    active = [name for name in in_order if not known[name].retired] or in_order
     found = {n: d.name for n, d in enumerate(job.declarations) if d.name and d.name in known}
 
-    def pair(numbers: Iterable[int], names: Iterable[str]) -> None:
-        left = [number for number in numbers if number not in found]
-        claimed = set(found.values()) if left else ()
-        found.update(zip(left, (n for n in names if n not in claimed), strict=False))
-
-    def match(marks: _Marks, ours: Iterable[int], among: list[str], *, alone: bool) -> None:
-        """Pair those that share a mark. If `alone`, only where no other has it too."""
-        theirs = _by_mark({name: fields[name] for name in among}, marks)
-        for mark, numbers in _by_mark({n: declared[n] for n in ours}, marks).items():
-            if not alone or len(numbers) == len(theirs[mark]) == 1:
-                pair(numbers, theirs[mark])
+    def match(
+        marks: Callable[[Identity], Iterable[Hashable]],
+        numbers: Iterable[int],
+        names: list[str],
+        *,
+        alone: bool = False,
+    ) -> None:
+        """Of those that are left, pair those that share a mark. If `alone`, no other may."""
+        claimed = set(found.values())
+        stored_with = _by_mark({name: theirs[name] for name in names if name not in claimed}, marks)
+        for mark, left in _by_mark({n: ours[n] for n in numbers if n not in found}, marks).items():
+            if not alone or len(left) == len(stored_with[mark]) == 1:
+                for number, name in zip(left, stored_with[mark], strict=False):
+                    if number not in found and name not in claimed:
+                        found[number] = name
+                        claimed.add(name)
 
     # A name that somebody chose passes only to the very same call, as does a new `schedule_name`.
-    numbered_ones = [name for name in active if number_in(name, job.name)]
     unnamed = [number for number, d in enumerate(job.declarations) if not d.name]
-    everyone = range(len(declared))
-    match(_everything, everyone, active, alone=False)
-    match(_each_argument, unnamed, numbered_ones, alone=True)
-    match(_each_field, unnamed, numbered_ones, alone=True)
-    match(_whole_call, everyone, active, alone=False)
-    if len(declared) == len(active) == 1:
-        pair(unnamed, numbered_ones)
-    match(_everything, everyone, list(known), alone=False)
-    # What config lays over a declaration hides what the declaration said.
-    pair(unnamed, [name for name in numbered_ones if config.get(name, {}).keys() & _CALL])
+    numbered_ones = [name for name in active if number_in(name, job.name)]
+    match(lambda its: [(its.call, its.others)], range(len(ours)), in_order)
+    match(lambda its: its.call, unnamed, numbered_ones, alone=True)
+    match(lambda its: its.others, unnamed, numbered_ones, alone=True)
+    match(lambda its: [its.call], range(len(ours)), active)
+    match(lambda its: ["any"], unnamed, numbered_ones)  # Such as two whose secrets have changed.
 
     taken = {*known, *(declaration.name for declaration in job.declarations)}
     free = (name for n in itertools.count(1) if (name := numbered(job.name, n)) not in taken)
@@ -88,32 +103,23 @@ def number_in(name: str, job: str) -> int | None:
     return int(found[1] or 1) if found else None
 
 
-def _by_mark(owners: Mapping[K, Fields], marks: _Marks) -> defaultdict[Hashable, list[K]]:
+def _by_mark(
+    owners: Mapping[K, Identity], marks: Callable[[Identity], Iterable[Hashable]]
+) -> defaultdict[Hashable, list[K]]:
     found = defaultdict(list)
-    for owner, fields in owners.items():
-        for mark in marks(fields):
+    for owner, identity in owners.items():
+        for mark in marks(identity):
             found[mark].append(owner)
     return found
 
 
-def _everything(fields: Fields) -> list[Hashable]:
-    return [frozenset(_each_field(fields))]
+def _identity_of(schedule: ScheduleRecord) -> Identity:
+    """Releases before format 3 stored the arguments themselves."""
+    fields = codec.decode(schedule.declared)
+    return Identity(*fields["identity"]) if "identity" in fields else Identity.of(fields)
 
 
-def _each_field(fields: Fields) -> list[Hashable]:
-    """With other positional arguments it is another schedule, although at the same time."""
-    args = _text(fields.get("args") or [])
-    return [(args, name, _text(value)) for name, value in fields.items()]
-
-
-def _each_argument(fields: Fields) -> list[Hashable]:
-    arguments = [*enumerate(fields.get("args") or ()), *(fields.get("kwargs") or {}).items()]
-    return [(place, _text(value)) for place, value in arguments]
-
-
-def _whole_call(fields: Fields) -> list[Hashable]:
-    return [_text([fields.get(name) or None for name in _CALL])]
-
-
-def _text(value: object) -> str:
-    return codec.canonical(codec.encode(value, "a schedule"))
+def _checksums(named: Iterable[tuple[declared.Place, object]]) -> tuple[str, ...]:
+    """16 bits each: enough to tell a job's schedules apart, and too few to hold a secret."""
+    texts = {name: declared.as_text(value).encode() for name, value in named}
+    return tuple(sorted(f"{n}={hashlib.sha256(t).hexdigest()[:4]}" for n, t in texts.items()))

@@ -8,7 +8,7 @@ from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.lifecycle import pruning
-from flask_jobs.model import codec, limits, validators
+from flask_jobs.model import codec, declared, limits, validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.schedule_fields import Named, ScheduleChanges, name_of
@@ -161,8 +161,11 @@ class Schedules:
             hint = did_you_mean(rule.job, catalog.jobs)
             raise InvalidValue("job", f"there is no job called {rule.job!r}.{hint}")
         check_arguments(job, rule)
-        layer = stack(codec.decode(schedule.edits), with_plain_arguments(job, changes))
+        changes = with_plain_arguments(job, changes)
+        changes = declared.without_values(changes, catalog.fields_of(wanted))
+        layer = stack(codec.decode(schedule.edits), changes)
         schedule = schedule._replace(edits=codec.encode(layer, "the schedule"))
+        _require_declared(schedule)
         return with_next_slot(schedule, known.rule() if known else None, catalog, db.now)
 
     def _revise(
@@ -207,6 +210,17 @@ class Schedules:
     def _write(self, work: Callable[[Transaction], Any]) -> Any:
         ensure_synced(self._client)
         return self._client.database.write(work)
+
+
+def _require_declared(schedule: ScheduleRecord) -> None:
+    """Refuse an edit that stands for an argument which code and config no longer give."""
+    given = declared.places(codec.decode(schedule.declared) or {})
+    for place in declared.places(schedule.fields()):
+        if place not in given:
+            raise InvalidValue(
+                "args" if isinstance(place, int) else "kwargs",
+                "give their values, which came from code or config and were never stored.",
+            )
 
 
 def _is_part_of_an_interval(changes: Fields) -> bool:

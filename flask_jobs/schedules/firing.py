@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from flask_jobs.lifecycle import changes, enqueuing
 from flask_jobs.lifecycle.events import Event, GiveUp, Skip
 from flask_jobs.lifecycle.transitions import decide
-from flask_jobs.model import codec
+from flask_jobs.model import codec, declared
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.parameters import with_hosts
@@ -17,6 +17,9 @@ from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
+
+_ARGUMENTS_NAMED = 20
+"""In a run's shape, which must fit into an entry of PostgreSQL's index."""
 
 
 @dataclass
@@ -41,7 +44,7 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         new_id(),
         job.name,
         arguments=codec.encode_call(job.name, rule.args, rule.kwargs),
-        shape=with_hosts(job.parameters.shape(len(rule.args), rule.kwargs), rule.host),
+        shape=shape_of(job.parameters.shape(len(rule.args), rule.kwargs), schedule, rule),
         queue=rule.queue or job.options.queue,
         priority=job.options.priority if rule.priority is None else rule.priority,
         enqueued_at=now,
@@ -54,6 +57,12 @@ def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> Run
         serial=rule.is_serial,
         retry=codec.encode([rule.attempts, rule.retry_in], "retries") if has_policy else None,
     )
+
+
+def shape_of(call: str, schedule: ScheduleRecord, rule: Rule) -> str:
+    """It keeps the run from a worker whose release lacks the schedule or one of its arguments."""
+    needed = declared.argument_names(schedule.name, vars(rule))[-_ARGUMENTS_NAMED:]
+    return "\n".join([with_hosts(call, rule.host), *needed])
 
 
 def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> None:

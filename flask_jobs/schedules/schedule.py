@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from flask_jobs.model import codec, limits, validators
+from flask_jobs.model import codec, declared, limits, validators
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedule_fields import ScheduleFields
 from flask_jobs.model.schedules import APPLICATION_START, SCHEDULE_FIELDS, ScheduleRecord
@@ -24,7 +24,7 @@ class Schedule(ScheduleFields):
         self._rule = rule = record.rule()
         fields = {name: getattr(rule, name) for name in SCHEDULE_FIELDS}
         fields.update(title=rule.title or record.name, enabled=rule.enabled and not self.retired)
-        super().__init__(**fields)
+        super().__init__(**declared.with_values(fields, catalog.fields_of(record.name)))
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name}: {self.describe()}>"

@@ -7,8 +7,8 @@ So the new side wins a rolling deploy, and after a rollback the old side takes o
 from flask_jobs.client.client import Client
 from flask_jobs.lifecycle import holds
 from flask_jobs.log import logger
-from flask_jobs.model import codec
-from flask_jobs.model.schedules import ScheduleRecord
+from flask_jobs.model import codec, declared
+from flask_jobs.model.schedules import ScheduleRecord, declared_fields
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules.next_slot import next_slot, with_next_slot
@@ -60,7 +60,7 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
         elif holder and holder.release in rivals:
             if not is_worker or holder.release in newer:
                 continue
-        elif holder and holder.release == mine.id and not holder.rule().custom:
+        elif holder and _is_up_to_date(holder, catalog, mine):
             continue
         if _take_over(db, catalog, name, renamed.get(name)) and name in renamed:
             stored.pop(renamed[name].name, None)
@@ -69,6 +69,12 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
     unwanted = [s for s in stored.values() if s.name not in wanted and not s.retired]
     kept = [s for s in unwanted if not _retire(db, catalog, s, releases, is_worker=is_worker)]
     return bool(kept)
+
+
+def _is_up_to_date(schedule: ScheduleRecord, catalog: Catalog, release: ReleaseRecord) -> bool:
+    """New values of its arguments make no new release, but they change its identity."""
+    is_the_same = schedule.declared == catalog.declared.get(schedule.name)
+    return is_the_same and schedule.release == release.id and not schedule.rule().custom
 
 
 def owners_in_this_app(db: Transaction, catalog: Catalog) -> set[schedules.Owner]:
@@ -108,6 +114,11 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
     schedule = (known or ScheduleRecord(name))._replace(
         declared=catalog.declared[name], release=catalog.release.id, retired=False
     )
+    before = declared_fields(known.declared if known else None)
+    if declared.arguments(before).keys() <= set(declared.places(codec.decode(schedule.declared))):
+        # Before format 3, an edit of one argument stored a copy of the others too.
+        edits = declared.without_values(codec.decode(schedule.edits), before)
+        schedule = schedule._replace(edits=codec.encode(edits, "the schedule"))
     try:
         if known and _custom_trigger_has_changed(schedule, catalog, db.now):
             schedule = schedule._replace(next_at=None)

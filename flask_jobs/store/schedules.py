@@ -88,8 +88,14 @@ def note_last_successes(db: Transaction, names: list[str]) -> None:
 
 
 def move_history(db: Transaction, former: str, name: str) -> None:
-    statement = "UPDATE flask_jobs.runs SET schedule = :name WHERE schedule = :former"
-    db.rows(statement, former=former, name=name)
+    db.rows(
+        """UPDATE flask_jobs.runs SET schedule = :name, shape = replace(shape, :old, :new)
+        WHERE schedule = :former""",
+        former=former,
+        name=name,
+        old=f"\n{former}\t",  # See `declared.argument_names`.
+        new=f"\n{name}\t",
+    )
     statement = "UPDATE flask_jobs.holds SET ref = :name WHERE kind = 'listener' AND ref = :former"
     db.rows(statement, former=former, name=name)
 
