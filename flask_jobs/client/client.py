@@ -63,10 +63,9 @@ class Client:
         self, queues: Collection[str] | None, reserved_queues: Collection[str]
     ) -> Eligibility:
         """What a worker of this process may take, if it works these queues."""
-        settings = self.settings
-        return Eligibility(
-            self.catalog.jobs, queues, reserved_queues, settings.host_name, settings.queue_threads
-        )
+        catalog, host, threads = self.catalog, self.settings.host_name, self.settings.queue_threads
+        declared = catalog.declared_arguments
+        return Eligibility(catalog.jobs, queues, reserved_queues, host, threads, declared)
 
     def wake(self) -> None:
         """Wake this process's workers."""

@@ -14,6 +14,7 @@ class Obstacle(IntEnum):
     NO_WORKER = auto()
     NO_JOB = auto()
     OTHER_PARAMETERS = auto()
+    NOT_DECLARED = auto()
     OTHER_HOST = auto()
     OTHER_QUEUE = auto()
 

@@ -120,12 +120,15 @@ class Shape(NamedTuple):
     call: str
     hosts: tuple[str, ...]
     """Those that the run itself is for."""
+    declared: frozenset[str]
+    """The arguments that a worker must declare, since the run does not hold them."""
 
 
 @functools.lru_cache(maxsize=1024)
 def split_shape(shape: str) -> Shape:
-    call, _, hosts = shape.partition(_HOSTS_MARK)
-    return Shape(call, tuple(hosts.split()))
+    first, *declared = shape.split("\n")
+    call, _, hosts = first.partition(_HOSTS_MARK)
+    return Shape(call, tuple(hosts.split()), frozenset(declared))
 
 
 def with_hosts(shape: str, hosts: Sequence[str] | None) -> str:

@@ -25,13 +25,17 @@ class Eligibility:
     host: str | None = None
     """None stands for every host, in tests."""
     queue_threads: Mapping[str, int] = field(default_factory=dict)
+    declared: frozenset[str] | None = None
+    """The `Catalog.declared_arguments` of its release. None stands for all, in tests."""
 
     def obstacle(self, run: RunRecord | Lane) -> Obstacle | None:
         if (job := self.jobs.get(run.job)) is None:
             return Obstacle.NO_JOB
-        call, hosts = split_shape(run.shape)
+        call, hosts, declared = split_shape(run.shape)
         if not job.parameters.accepts(call):
             return Obstacle.OTHER_PARAMETERS
+        if self.declared is not None and not declared <= self.declared:
+            return Obstacle.NOT_DECLARED
         if self.host is not None and self.host not in (hosts or job.options.host or [self.host]):
             return Obstacle.OTHER_HOST
         if self.queue_threads.get(run.queue) == 0:
@@ -48,6 +52,7 @@ class Fleet:
         self.workers = workers.live(db)
         releases = workers.releases(db, [worker.release for worker in self.workers])
         jobs = {release.id: release.job_infos() for release in releases.values()}
+        declared = {r.id: frozenset(codec.decode(r.schedules)) for r in releases.values()}
         self.has_jobs = any(jobs.values())
         self.available = {
             worker: Eligibility(
@@ -56,6 +61,7 @@ class Fleet:
                 codec.decode(worker.reserved_queues),
                 worker.host,
                 codec.decode(worker.queue_threads),
+                declared.get(worker.release),
             )
             for worker in self.workers
             # The worker of `flask jobs run` takes only that run and what it waits for.
@@ -96,6 +102,8 @@ class Fleet:
                 return f"No live worker has code for the job {run.job!r}."
             case Obstacle.OTHER_PARAMETERS:
                 return f"No live worker has a version of {run.job!r} that takes these arguments."
+            case Obstacle.NOT_DECLARED:
+                return f"No live worker that has {run.job!r} declares its schedule's arguments."
             case Obstacle.OTHER_HOST:
                 hosts = split_shape(run.shape).hosts or self.job(run.job).options.host or ()
                 return f"No live worker that has {run.job!r} is on the host {' or '.join(hosts)}."

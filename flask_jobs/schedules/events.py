@@ -22,7 +22,7 @@ from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
-from flask_jobs.model.parameters import ANY_SHAPE, with_hosts
+from flask_jobs.model.parameters import ANY_SHAPE
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
 from flask_jobs.model.text import storable
@@ -141,7 +141,7 @@ def _run_for(
         {"sender": sender, **data} if takes_sender else data
     )
     run = firing.draft(listener, rule, job, db.now)._replace(
-        shape=with_hosts(ANY_SHAPE, rule.host),
+        shape=firing.shape_of(ANY_SHAPE, listener, rule),
         event=rule.on,
         serial=False,
     )

@@ -84,6 +84,8 @@ def add_release(db: Transaction, release: ReleaseRecord) -> None:
             id=release.id,
             kept=_RELEASES_KEPT,
         )
+    else:  # A later release may have renamed one of its schedules.
+        db.update("releases", ("id", "schedules"), [(release.id, release.schedules)])
 
 
 def touch_release(db: Transaction, release_id: str) -> None:

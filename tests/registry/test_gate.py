@@ -47,4 +47,5 @@ def test_a_worker_takes_a_run_exactly_when_one_has_no_obstacle(jobs, shop, clock
         assert (taken[0].id in free) if taken else not free
         seen.update(told.values())
     unmet = {Obstacle.NO_WORKER, Obstacle.NO_JOB, Obstacle.OTHER_PARAMETERS, Obstacle.OTHER_QUEUE}
+    unmet.add(Obstacle.NOT_DECLARED)
     assert seen == {None, *Obstacle} - unmet
