@@ -138,8 +138,9 @@ class RunFields:
 
     def _call(self) -> Call:
         """Plain data, if the job's code is elsewhere or its types have changed since."""
+        arguments = self._client.catalog.arguments_of(self.record, self._client.database)
         if job := self._client.catalog.jobs.get(self.record.job):
             with suppress(InvalidArguments):
-                return job.decode_call(self.record.arguments)
-        args, kwargs = codec.decode(self.record.arguments)
+                return job.decode_call(arguments)
+        args, kwargs = codec.decode(arguments)
         return args, kwargs
