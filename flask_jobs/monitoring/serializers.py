@@ -149,12 +149,11 @@ class Presenter:
         ]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
+        rule = schedule.record.rule()  # Unlike the schedule, it lacks the declared arguments.
         return {
             "name": schedule.name,
             **own_fields(schedule, *_SCHEDULE_FIELDS),
-            **self._call(
-                schedule.job, schedule.args, schedule.kwargs, Masker(), self._hides(schedule)
-            ),
+            **self._call(schedule.job, rule.args, rule.kwargs, Masker(), self._hides(schedule)),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
         }
