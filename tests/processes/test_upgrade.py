@@ -1,5 +1,6 @@
 """What each release stored opens whole. Its own code makes the data."""
 
+import re
 import sqlite3
 from contextlib import closing
 from datetime import date
@@ -97,6 +98,43 @@ def test_a_database_opens_whole_and_its_work_goes_on(each_project, released, ver
     results = [run.wait(30).result for run in (ready, later, resumed, follower, heard)]
     assert results == ["ready", "later", 50, "follows", "heard"]
     assert over_the_rate.refresh().state == "queued"
+
+
+FEEDS = """
+    @jobs.daily(args=[os.environ["FEED_US"]], kwargs={"limit": 1})
+    @jobs.daily(args=[os.environ["FEED_EU"]], kwargs={"limit": 1})
+    def feed(source, limit):
+        return source[::-1], limit
+"""
+
+EDIT_FEEDS = """
+from app import *
+jobs.schedules.run_now("feed")
+jobs.schedules.save("feed-2", args=[os.environ["FEED_US"], 5], kwargs={}, enabled=False)
+"""
+
+
+@pytest.mark.parametrize("version", COMMITS)
+def test_schedules_give_up_the_secrets_that_they_stored(project, released, version, monkeypatch):
+    project.write(FEEDS)
+    before = {"FEED_EU": "eu-before", "FEED_US": "us-before"}
+    assert project.python("-c", EDIT_FEEDS, env=released(version) | before).wait(60) == 0
+    monkeypatch.setenv("FEED_EU", "eu-after")
+    monkeypatch.setenv("FEED_US", "us-after")
+
+    eu, us = project.jobs.schedules.list()
+    assert (eu.args, eu.enabled, us.args, us.enabled) == (
+        ["eu-after"],
+        True,
+        ["us-after", 5],
+        False,
+    )
+    assert not re.search("before|after", repr([eu.record, us.record]))
+    [stored] = project.jobs.runs.list()
+    fresh = project.jobs.schedules.run_now(us)
+    assert project.app.app.test_cli_runner().invoke(args=["jobs", "tick"]).exit_code == 0
+    assert stored.refresh().result == ("eu-before"[::-1], 1)
+    assert fresh.refresh().result == ("us-after"[::-1], 5)
 
 
 def test_a_file_is_backed_up_before_its_upgrade_and_can_be_restored_or_transferred(
