@@ -1,10 +1,13 @@
 """Public keys, as a config file lists them."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import combinations, islice
 
+_LISTS_TRIED = 5000
 _LINE = re.compile(r"((?i:age1[a-z0-9]+)|ssh-(?:rsa|ed25519) [A-Za-z0-9+/=]+)(?: (.*))?")
 
 
@@ -37,6 +40,19 @@ class PublicKey:
 def describe(keys: Iterable[PublicKey]) -> str:
     """List keys in a message."""
     return ", ".join(key.short for key in keys)
+
+
+@functools.lru_cache(maxsize=64)
+def keys_behind(
+    wanted: str, listed: tuple[PublicKey, ...], known: tuple[PublicKey, ...]
+) -> tuple[PublicKey, ...] | None:
+    """Find the keys that have this fingerprint, trying the fewest changes to the list first."""
+    changes = (each for count in range(len(known) + 1) for each in combinations(known, count))
+    for changed in islice(changes, _LISTS_TRIED):
+        keys = tuple(key for key in known if (key in listed) != (key in changed))
+        if fingerprint(keys) == wanted:
+            return keys
+    return None
 
 
 def fingerprint(keys: Iterable[PublicKey]) -> str:

@@ -3,7 +3,9 @@
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.document import Document
@@ -11,7 +13,7 @@ from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.key_lists import KEY_LIST
 from flask_jobs.secrets.names import Name, spell
-from flask_jobs.secrets.public_keys import PublicKey, describe, fingerprint
+from flask_jobs.secrets.public_keys import PublicKey, describe, fingerprint, keys_behind
 from flask_jobs.secrets.syntax import look_up, walk
 
 # What commands call the top level, where they take a section's name.
@@ -24,6 +26,8 @@ class Setting:
 
     full_name: Name
     encrypted: bool
+    readers: tuple[PublicKey, ...] = ()
+    """The keys that can decrypt it. After a merge, they may not be those that its section lists."""
 
     @property
     def name(self) -> str:
@@ -101,6 +105,20 @@ class ConfigFile:
         """The keys that can read any of it."""
         return tuple(dict.fromkeys(key for part in self.top_and_sections for key in part.keys))
 
+    def as_json(self) -> dict[str, Any]:
+        """What `status --json` and the admin's API give."""
+        return {
+            "path": str(self.path),
+            "name": self.path.name,
+            **_section_as_json(self.top),
+            "sections": [
+                {"name": section.name, "encrypted": section.encrypted, **_section_as_json(section)}
+                for section in self.sections
+            ],
+            "revoked_keys": _keys_as_json(self.revoked_keys),
+            "problems": list(self.problems),
+        }
+
     def section(self, name: str) -> Section:
         for section in (*self.sections, self.top):
             if section.name == name:
@@ -114,18 +132,35 @@ class ConfigFile:
         raise ConfigError(f"{self.path} has no section {name!r}. Its sections: {names}.")
 
 
+def _section_as_json(section: Section) -> dict[str, Any]:
+    settings = [
+        {"name": s.name, "encrypted": s.encrypted, "readers": [key.text for key in s.readers]}
+        for s in section.settings
+    ]
+    return {"state": section.state, "keys": _keys_as_json(section.keys), "settings": settings}
+
+
+def _keys_as_json(keys: tuple[PublicKey, ...]) -> list[dict[str, str]]:
+    return [{"key": key.text, "label": key.label} for key in keys]
+
+
 def outline(document: Document) -> ConfigFile:
     """Describe a document."""
+    tables: list[Name] = [(key,) for key, value in document.data.items() if isinstance(value, dict)]
+    lists = {table: key_lists.listed_keys(document, table) for table in [(), *tables]}
+    revoked = key_lists.revoked_keys(document)
+    known = tuple(dict.fromkeys(chain(revoked, *lists.values())))
     groups: defaultdict[Name, list[Setting]] = defaultdict(list)
     for name in document.names:
         if not key_lists.is_key_list(name):
-            setting = Setting(name, is_ciphertext(look_up(document.data, name)))
-            groups[key_lists.table_of(document, name)].append(setting)
-    tables: list[Name] = [(key,) for key, value in document.data.items() if isinstance(value, dict)]
-    parts = [
-        Section(table, tuple(groups[table]), key_lists.listed_keys(document, table))
-        for table in [(), *tables]
-    ]
+            table, value = key_lists.table_of(document, name), look_up(document.data, name)
+            readers: tuple[PublicKey, ...] = ()
+            if is_ciphertext(value) and (envelope := Envelope.parse(value)):
+                # If the file no longer has all of its keys, any that was revoked may be among them.
+                found = keys_behind(envelope.fingerprint, lists[table], known)
+                readers = found or (*lists[table], *revoked)
+            groups[table].append(Setting(name, is_ciphertext(value), readers))
+    parts = [Section(table, tuple(groups[table]), keys) for table, keys in lists.items()]
     problems = [problem for part in parts for problem in _problems_in(part, document)]
     in_place = {setting.full_name for part in parts for setting in part.encrypted_settings}
     problems += [
@@ -133,7 +168,6 @@ def outline(document: Document) -> ConfigFile:
         for name, value in walk(document.data)
         if is_ciphertext(value) and name not in in_place
     ]
-    revoked = key_lists.revoked_keys(document)
     return ConfigFile(
         document.path, parts[0], tuple(parts[1:]), revoked, (*problems, *document.problems)
     )
@@ -158,6 +192,17 @@ def revoked_reader(document: Document, section: Section) -> str | None:
     )
 
 
+def unlisted_reader(section: Section, setting: Setting) -> str | None:
+    """Say so if a key that has lost its access can read a value. Encrypting again is no cure."""
+    if not (keys := [key for key in setting.readers if key not in section.keys]):
+        return None
+    return (
+        f"{spell(setting.full_name)} was encrypted to a key that is no longer listed, as after a "
+        f"merge or a lost key: {describe(keys)}. That key can read it in every commit that has it. "
+        "Change the secret where it was issued, then `flask secrets set` it."
+    )
+
+
 def _problems_in(section: Section, document: Document) -> list[str]:
     if not section.keys:
         return [lost_key_list(section)] if section.encrypted else []
@@ -173,10 +218,13 @@ def _problems_in(section: Section, document: Document) -> list[str]:
         envelope = Envelope.parse(look_up(document.data, setting.full_name))
         if envelope is None:
             problems.append(f"{name} is damaged. Restore it, or run `flask secrets set`.")
+        elif exposure := unlisted_reader(section, setting):
+            problems.append(exposure)
         elif envelope.fingerprint != fingerprint(section.keys):
             problems.append(
                 f"{name} is encrypted to other keys than are listed, as after a merge or a lost "
                 "key. Check the list, then run `flask secrets grant` with any key in it, "
-                "or `flask secrets set` the value."
+                "or `flask secrets set` the value. If a key was taken off the list, change the "
+                "secret too."
             )
     return problems

@@ -66,4 +66,5 @@ def test_a_loaded_env_file_and_top_level_settings_show_what_is_encrypted(
     page = Visitor(site).open("/config")
     assert "Settings Partly plain SHOP_TOKEN encrypted SHOP_CITY plain Readable with" in page.text
     assert "Outside any section Encrypted SHOP_NAME encrypted Readable with" in page.text
+    assert page.text.count("flask secrets encrypt") == page.text.count("encrypt .env NAME") == 1
     assert not any(value in page.html for value in ["token-4471", "Ghent", "ENC["])

@@ -1,5 +1,6 @@
 """What happens to a file's keys when people decrypt, leave, merge branches and lose keys."""
 
+import json
 import re
 import subprocess
 
@@ -54,6 +55,57 @@ def test_a_section_merged_from_before_a_revocation_takes_no_new_secret(team, sec
     assert "pay.PAY_KEY" in secrets(*status.split("Run: flask secrets ")[1].split())
     secrets("encrypt", team, "pay")
     assert "revoked: nothing" in secrets("status", team, "--check")
+
+
+def merge_a_new_secret(path, secrets, *command):
+    """One branch sets a secret while the other runs the command."""
+    base, branch = path.with_name("base.toml"), path.with_name("branch.toml")
+    for copy in (base, branch):
+        copy.write_text(path.read_text())
+    secrets("set", branch, "db", "NEW", stdin="set on a branch")
+    secrets(command[0], path, *command[1:])
+    # Git would merge cleanly if the lines were further apart.
+    [line] = [line for line in branch.read_text().splitlines() if line.startswith("NEW")]
+    edit(path, "POOL_SIZE", f"{line}\nPOOL_SIZE")
+
+
+@pytest.mark.parametrize("keeps_a_section", [False, True])
+@pytest.mark.parametrize("cure", [("grant", "--key", "production"), ("decrypt", "db")])
+def test_a_secret_merged_from_before_a_revocation_must_be_changed(
+    team, secrets, keeps_a_section, cure
+):
+    if keeps_a_section:
+        secrets("encrypt", team, "mail", "--key", "bob")
+    merge_a_new_secret(team, secrets, "revoke", "db", "--key", "bob")
+    advice = r"db\.NEW was encrypted to .*: bob .* Change the secret"
+    status = secrets("status", team, "--check", fails=True)
+    assert re.search(r"bob \(.*\)(, revoked)?: db\.NEW(, \[mail\])?\n", status)
+    assert re.search(advice, status)
+    assert re.search(advice, secrets(cure[0], team, *cure[1:]))
+
+
+def test_a_secret_merged_from_before_a_grant_need_not_be_changed(team, secrets):
+    secrets("revoke", team, "--key", "bob")
+    secrets("keygen", "ada")
+    merge_a_new_secret(team, secrets, "grant", "--key", "ada")
+    status = secrets("status", team, "--check", fails=True)
+    assert "revoked: nothing" in status
+    assert re.search(r"ada \(.*\): db\.DATABASE_URL, db\.POOL_SIZE, db\.replica", status)
+    assert "Change" not in status + secrets("grant", team, "--key", "ada")
+
+
+def test_status_as_json_says_who_reads_each_value_and_what_is_wrong(team, secrets):
+    merge_a_new_secret(team, secrets, "revoke", "--key", "bob")
+    output = secrets("status", team, "--json", "--require", "mail", fails=True)
+    [file], _ = json.JSONDecoder().raw_decode(output)
+    [db] = [section for section in file["sections"] if section["name"] == "db"]
+    readers = {setting["name"]: setting["readers"] for setting in db["settings"]}
+    [production], [bob] = ([k["key"] for k in ks] for ks in (db["keys"], file["revoked_keys"]))
+    assert (readers["POOL_SIZE"], set(readers["NEW"])) == ([production], {production, bob})
+    assert [problem.split()[:2] for problem in file["problems"]] == [
+        ["db.NEW", "was"],
+        ["section", "mail"],
+    ]
 
 
 def test_only_grant_lets_a_revoked_key_back_in(team, secrets):

@@ -6,7 +6,15 @@ from pathlib import Path
 import click
 
 from flask_jobs.secrets import editing, key_lists, setting_lookup
-from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, count_values, keys_for, note, note_readers
+from flask_jobs.secrets.cli.shared import (
+    FILE,
+    KEY_HELP,
+    count_values,
+    keys_for,
+    note,
+    note_exposed,
+    note_readers,
+)
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.formats import read_document
 from flask_jobs.secrets.keyring import Keyring
@@ -69,6 +77,7 @@ def decrypt(path: Path, names: tuple[str, ...], forget_keys: bool) -> None:
     for section, settings in chosen.items():
         if encrypted := [setting for setting in settings if setting.encrypted]:
             click.echo(f"Decrypted {_describe(section, encrypted)}.")
+            note_exposed(section, encrypted)
         elif section.table:
             click.echo(f"{section.subject} is already plain.")
         else:

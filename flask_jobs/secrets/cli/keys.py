@@ -1,12 +1,13 @@
 """The commands that make keys and decide what they can read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from flask_jobs.secrets import accounts, containers, editing, key_lists
-from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, note, note_if_unreadable
+from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, note, note_exposed, note_if_unreadable
 from flask_jobs.secrets.decrypting import decrypt_literal
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
@@ -158,6 +159,8 @@ def _change_keys(
         else:
             click.echo(f"{section.subject} is now encrypted to {describe(keys)}.")
         note_if_unreadable(section, keys)
+        rewritten = [setting for setting in section.settings if setting not in unreadable]
+        note_exposed(replace(section, keys=(*section.keys, *added)), rewritten)
     if restored := [key for key in was_revoked if key in added]:
         note(f"{describe(restored)} had been revoked, and is let back in.")
     if unreadable:

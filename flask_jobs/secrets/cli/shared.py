@@ -10,7 +10,7 @@ from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.key_lookup import keys_to_add
 from flask_jobs.secrets.keyring import Keyring
 from flask_jobs.secrets.public_keys import PublicKey, describe
-from flask_jobs.secrets.sections import ConfigFile, Section
+from flask_jobs.secrets.sections import ConfigFile, Section, Setting, unlisted_reader
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 KEY_HELP = "A container's name, a public key, a .pub file or a label in FILE. May be repeated."
@@ -53,6 +53,13 @@ def note_readers(file: ConfigFile, section: Section, keys: Sequence[PublicKey]) 
         note(f"These keys read other sections of the file, but not this: {describe(left_out)}.")
     if others and (only_here := [key for key in keys if key not in others]):
         note(f"These keys read {section.title}, but no other part: {describe(only_here)}.")
+
+
+def note_exposed(section: Section, settings: Sequence[Setting]) -> None:
+    """For values that have just been rewritten, so that `status` can no longer say it."""
+    for setting in settings:
+        if exposure := unlisted_reader(section, setting):
+            note(exposure)
 
 
 def note_if_unreadable(section: Section, keys: Sequence[PublicKey]) -> None:

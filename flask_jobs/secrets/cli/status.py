@@ -1,5 +1,7 @@
 """The `status` command."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -8,6 +10,8 @@ from flask_jobs.secrets import setting_lookup
 from flask_jobs.secrets.cli.shared import FILE, note
 from flask_jobs.secrets.formats import read_document
 from flask_jobs.secrets.loading import repeated_keys
+from flask_jobs.secrets.names import spell
+from flask_jobs.secrets.public_keys import PublicKey
 from flask_jobs.secrets.sections import ConfigFile, Section, outline
 
 
@@ -25,26 +29,29 @@ from flask_jobs.secrets.sections import ConfigFile, Section, outline
     multiple=True,
     help="Check, and also fail if this section or setting is plain. May be repeated.",
 )
-def status(paths: tuple[Path, ...], check: bool, required: tuple[str, ...]) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: a list, with each file.")
+def status(paths: tuple[Path, ...], check: bool, required: tuple[str, ...], as_json: bool) -> None:
     """Show what is encrypted, and who can read it.
 
     No value is shown, and no private key is needed.
     """
-    problems = []
+    files = []
     for path in paths:
         document = read_document(path)
         file = outline(document)
-        _show(file)
+        if not as_json:
+            _show(file)
         for repetition in repeated_keys(document).values():
             note(f"{path}: {repetition}")
-        problems += [f"{path}: {problem}" for problem in file.problems]
-        problems += [
-            f"{path}: {what} is not encrypted. Run `flask secrets encrypt`."
-            for what in _plain_among(file, required)
-        ]
-    for problem in problems:
-        note(problem)
-    if problems and (check or required):
+        plain = _plain_among(file, required)
+        missing = [f"{what} is not encrypted. Run `flask secrets encrypt`." for what in plain]
+        files.append(replace(file, problems=(*file.problems, *missing)))
+    if as_json:
+        click.echo(json.dumps([file.as_json() for file in files], indent=2))
+    for file in files:
+        for problem in file.problems:
+            note(f"{file.path}: {problem}")
+    if (check or required) and any(file.problems for file in files):
         raise click.exceptions.Exit(1)
 
 
@@ -67,20 +74,16 @@ def _show(file: ConfigFile) -> None:
     if file.keys:
         click.echo("  Who can read what")
     for key in dict.fromkeys([*file.keys, *file.revoked_keys]):
-        readable = [
-            name
-            for section in file.top_and_sections
-            if key in section.keys
-            for name in _encrypted_names(section)
-        ]
+        readable = [name for part in file.top_and_sections for name in _readable(part, key)]
         revoked = ", revoked" if key in file.revoked_keys else ""
         click.echo(f"    {key.short}{revoked}: {', '.join(readable) or 'nothing'}")
 
 
-def _encrypted_names(section: Section) -> list[str]:
-    if section.table:
+def _readable(section: Section, key: PublicKey) -> list[str]:
+    readable = [setting for setting in section.settings if key in setting.readers]
+    if section.table and key in section.keys and len(readable) == len(section.encrypted_settings):
         return [f"[{section.name}]"]
-    return [setting.name for setting in section.encrypted_settings]
+    return [spell(setting.full_name) for setting in readable]
 
 
 def _show_section(section: Section, indent: str) -> None:
