@@ -1,8 +1,9 @@
 """Decrypt one value of a config file, or say exactly why that cannot be done."""
 
 import re
+from contextlib import suppress
 
-from flask_jobs.secrets import age, containers, key_lists
+from flask_jobs.secrets import age, containers, env_syntax, key_lists
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
@@ -55,6 +56,23 @@ def decrypt_envelope(document: Document, name: Name, text: str, keyring: Keyring
     return match[2]
 
 
+def decrypt_variable(variable: str, text: str, keyring: Keyring) -> tuple[str, str]:
+    """Return the name and the value that ciphertext from the environment was made of."""
+    subject = f"The environment variable {variable}"
+    if envelope := Envelope.parse(text):
+        if (plaintext := age.decrypt(envelope.ciphertext, keyring.private_keys)) is None:
+            raise ConfigError(f"{subject} is encrypted. {keyring.describe()} {_supply_key()}.")
+        with suppress(ValueError):
+            if match := _PLAINTEXT.fullmatch(plaintext.decode().strip()):
+                return match[1], env_syntax.parse_literal(match[2])
+    raise ConfigError(f"{subject} is damaged. Pass it exactly as a .env file has it.")
+
+
+def _supply_key() -> str:
+    folder = containers.keys_folder()
+    return f"Put the key's file in {folder} (JOBS_KEYS_DIR), or the key itself in {VARIABLE}"
+
+
 def _why_unreadable(document: Document, name: Name, envelope: Envelope, keyring: Keyring) -> str:
     keys = key_lists.listed_keys(document, key_lists.table_of(document, name))
     if keys and envelope.fingerprint != fingerprint(keys):
@@ -68,8 +86,7 @@ def _why_unreadable(document: Document, name: Name, envelope: Envelope, keyring:
         return _DAMAGED
     needed = f"is encrypted to {describe(keys)}." if keys else "is encrypted."
     return (
-        f"{needed} {keyring.describe()} Put the key's file in {containers.keys_folder()} "
-        f"(JOBS_KEYS_DIR), or the key itself in {VARIABLE}, or have someone who can read the "
+        f"{needed} {keyring.describe()} {_supply_key()}, or have someone who can read the "
         "value run `flask secrets grant` for your key. If nobody can, start over with "
         "`flask secrets rotate --lost`."
     )

@@ -68,14 +68,15 @@ class EnvDocument(Document):
 
     def literal(self, name: Name) -> str:
         statement = self._only(name)
-        literal = env_syntax.with_lf(self.text[statement.start : statement.end]) or '""'
+        literal = env_syntax.with_lf(self.text[statement.start : statement.end])
         # It is about to become the only copy of the value.
         if self.parse_literal(literal) != statement.value:
             raise self._cannot_edit()
-        return literal
+        return literal or env_syntax.EMPTY
 
     def with_values(self, literals: Mapping[Name, str]) -> Self:
         text = self.text
+        literals = {name: "" if new == env_syntax.EMPTY else new for name, new in literals.items()}
         for name in sorted(literals, key=lambda name: -self._only(name).start):
             statement = self._only(name)
             literal = literals[name].replace("\n", splicing.newline_of(self.text, statement.end))

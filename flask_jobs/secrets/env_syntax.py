@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flask_jobs.secrets import extra
+from flask_jobs.secrets.errors import ConfigError
 
 # python-dotenv says where a statement is, but not where its value is. It has already accepted the
 # statement, so these only have to find the value's two ends.
@@ -16,6 +17,8 @@ _NEWLINE = re.compile(r"\r\n|\r|\n")
 # There is no escape for "${", even in single quotes. This is a variable with no name, which is
 # never set, and "$" for its default.
 _DOLLAR = "${:-$}"
+EMPTY = "${:-}"
+"""Stands for no text at all after a name, since what is encrypted cannot be empty."""
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 
 
@@ -82,8 +85,11 @@ def references(value: str) -> list[str]:
     return [atom.name for atom in _atoms(value) if hasattr(atom, "name")]
 
 
-def expand(value: str, variables: Mapping[str, str]) -> str:
-    """Replace each `${NAME}` and `${NAME:-default}`."""
+def expand(value: str, variables: Mapping[str, str | ConfigError]) -> str:
+    """Replace each `${NAME}` and `${NAME:-default}`. A variable that is an error is raised."""
+    for name in references(value):
+        if isinstance(error := variables.get(name), ConfigError):
+            raise error
     return "".join(atom.resolve(variables) for atom in _atoms(value))
 
 

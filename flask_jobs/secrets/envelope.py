@@ -12,7 +12,8 @@ from flask_jobs.secrets.public_keys import PublicKey, fingerprint
 
 _OPENING = "ENC[age,"
 _ENVELOPE = re.compile(r"ENC\[age,([0-9a-f]{8}),([A-Za-z0-9+/]+=*)\]")
-_START = re.compile(r"ENC\[age,[0-9a-f]{8},")
+IN_TEXT = re.compile(r"ENC\[age,[0-9a-f]{8},[^\]]*\]?")
+"""Finds an envelope, even one that is cut short, in text from outside a config file."""
 _AGE_HEADER = base64.b64encode(b"age-encryption.org/v1").decode()
 
 
@@ -52,4 +53,4 @@ def holds_envelope(text: str) -> bool:
 
     This asks for more than `is_ciphertext`, because an app may hold age files of its own.
     """
-    return bool(_START.search(text))
+    return bool(IN_TEXT.search(text))

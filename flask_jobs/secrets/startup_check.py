@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from flask_jobs.secrets.env_loading import loaded_env_paths
 from flask_jobs.secrets.envelope import holds_envelope
 from flask_jobs.secrets.errors import ConfigError
 
@@ -15,15 +14,11 @@ _DEPTH = 5
 def refuse_ciphertext(config: Mapping[str, Any]) -> None:
     """Raise `ConfigError` if the environment or an app's config holds an encrypted value."""
     if names := _encrypted_names(os.environ):
-        if loaded := ", ".join(map(str, loaded_env_paths())):
-            raise ConfigError(
-                f"Still encrypted in the environment: {names}. load_env has read only {loaded}. "
-                "If the ciphertext is from another file, load that too. If the file has changed "
-                "since, unset the variables. Do not call load_dotenv(override=True) afterwards."
-            )
         raise ConfigError(
             f"Still encrypted in the environment: {names}. Call flask_jobs.load_env() before "
-            "any code reads them, such as at the top of the module with your Config class."
+            "any code reads them, such as at the top of the module with your Config class, and do "
+            "not call load_dotenv() after it. If the file is not on this host, give it "
+            "missing_ok=True."
         )
     if names := _encrypted_names(config):
         raise ConfigError(

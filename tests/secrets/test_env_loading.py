@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import dotenv
 import flask.cli
 import pytest
 from werkzeug.local import LocalProxy
@@ -60,18 +61,19 @@ def environment_after(*loaders):
 @pytest.mark.parametrize("names", [NAMES, NAMES[::2], NAMES[1::2]], ids=["all", "even", "odd"])
 @pytest.mark.parametrize("real", [{}, {"PASSWORD": "real", "HOST": "real"}], ids=["", "real"])
 @pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n")], ids=["lf", "windows"])
-def test_values_are_those_that_flask_reads_from_the_plain_file(
+def test_values_are_those_that_load_dotenv_reads_from_the_plain_file(
     project, secrets, names, real, saved
 ):
     os.environ.update(OUTSIDE="outside", **real)
     path = project / ".env"
     path.write_text(AWKWARD, encoding=saved[0], newline=saved[1])
-    expected = environment_after(flask.cli.load_dotenv)
+    expected = environment_after(lambda: dotenv.load_dotenv(path))
     assert expected["PEM"].count("\n") == 4
     secrets("encrypt", path, *names)
     assert len(envelopes(path)) == len(names)
     assert environment_after(load_env) == expected  # As under gunicorn.
     assert environment_after(flask.cli.load_dotenv, load_env) == expected
+    assert environment_after(lambda: dotenv.load_dotenv(path), load_env) == expected
     assert environment_after(flask.cli.load_dotenv, load_env, load_env) == expected
 
 
@@ -113,30 +115,76 @@ def test_a_key_is_needed_only_for_values_that_are_used(env_file, keys):
     assert os.environ["DB_URL"] == URL.replace("hunter2", "dummy")
 
 
-def test_ciphertext_that_docker_passed_with_its_quotes_is_replaced(env_file):
-    os.environ["SECRET_KEY"] = f'"{envelopes(env_file)[0]}"  # Ask before changing.'
-    load_env()
-    assert os.environ["SECRET_KEY"] == "correct horse"
+def as_docker_run(path):
+    lines = [line for line in path.read_text().splitlines() if "=" in line and line[0] != "#"]
+    return dict(line.removeprefix("export ").split("=", 1) for line in lines)
 
 
-def test_another_files_ciphertext_never_gets_this_files_value(env_file, project, secrets, site):
+def as_systemd(path):
+    return dotenv.dotenv_values(path, interpolate=False)
+
+
+@pytest.mark.parametrize("read", [as_docker_run, as_systemd, dotenv.dotenv_values])
+@pytest.mark.parametrize("has_file", [True, False])
+@pytest.mark.parametrize("password", ["hunter2", "override"])
+def test_the_values_are_the_same_whoever_passes_the_file(
+    env_file, secrets, read, has_file, password
+):
+    with env_file.open("a") as file:
+        file.write('REPLICA="${DB_URL}-2"  # Ask first.\nBOTH=${SHOP_TITLE} ${REPLICA}\n')
+    secrets("encrypt", env_file, "BOTH")
+    secrets("set", env_file, "DOLLARS", stdin="${DB_PASSWORD}")
+    os.environ.update(read(env_file))  # With `${NAME}` replaced, as Compose does it.
+    if password == "override":
+        os.environ["DB_PASSWORD"] = password
+    if not has_file:
+        env_file.unlink()
+    url = URL.replace("hunter2", password)
+    for _ in range(2):
+        load_env(missing_ok=True)
+        values = [os.environ[name] for name in ("SECRET_KEY", "DB_URL", "BOTH", "DOLLARS")]
+        assert values == ["correct horse", url, f"Shop {url}-2", "${DB_PASSWORD}"]
+
+
+def test_passed_ciphertext_is_masked_in_a_child_process_too(env_file, monkeypatch):
+    os.environ.update(dotenv.dotenv_values(env_file))
+    for _ in ("parent", "child"):
+        monkeypatch.setattr(masker, "_spellings", set())
+        load_env("absent.env", missing_ok=True)
+        assert mask("correct horse") == MASK
+
+
+def test_passed_ciphertext_that_cannot_be_read_gets_its_cause(env_file, keys):
+    os.environ["PASSED"] = envelopes(env_file)[0][:-20]
+    with pytest.raises(ConfigError, match="variable PASSED is damaged"):
+        load_env()
+    os.environ["PASSED"] = envelopes(env_file)[0]
+    (keys / "production.key").unlink()
+    with pytest.raises(ConfigError, match=r"PASSED is encrypted\. No private key .* JOBS_CONFIG"):
+        load_env("absent.env", missing_ok=True)
+
+
+def test_another_files_ciphertext_never_gets_this_files_value(env_file, project, secrets):
     (project / ".env.production").write_text("SECRET_KEY=production-only\n")
     secrets("encrypt", ".env.production", "SECRET_KEY")
     flask.cli.load_dotenv(".env.production")  # flask --env-file .env.production
     load_env()
-    with pytest.raises(ConfigError, match=r"environment: SECRET_KEY\. load_env has read only"):
-        JobScheduler(site)
-    load_env(".env.production")
     assert os.environ["SECRET_KEY"] == "production-only"
 
 
-def test_a_reference_to_another_files_ciphertext_is_refused(env_file, project):
+def test_a_line_may_refer_to_another_files_ciphertext(env_file, project):
     (project / "local.env").write_text("COPY=${SECRET_KEY}\n")
     flask.cli.load_dotenv()
-    with pytest.raises(ConfigError, match=r"COPY refers to .* Load that file first"):
-        load_env("local.env")
-    load_env(), load_env("local.env")
+    load_env("local.env")
     assert os.environ["COPY"] == "correct horse"
+
+
+def test_decrypt_restores_every_line_as_it_was_written(project, secrets):
+    (path := project / ".env").write_text(text := f'QUOTES=""\n{AWKWARD}')
+    secrets("encrypt", path, "QUOTES", *NAMES)
+    assert secrets("get", path, "EMPTY") == "\n"
+    secrets("decrypt", path, "QUOTES", *NAMES, "--forget-keys")
+    assert path.read_text() == text
 
 
 def test_the_file_may_say_where_its_key_is(env_file, keys):
