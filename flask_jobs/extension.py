@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -60,6 +60,7 @@ class JobScheduler(Decorators):
         if not app.testing:
             choose_database(app, settings)  # Refuses a bad choice now.
         client = app.extensions["jobs"] = Client(app, self._registry, Run)
+        client.before_ending = partial(events.store_end_listeners, client)
         origin.remember(app)
         for engine in self._registry.engines:
             remember_engine(app, engine)

@@ -1,9 +1,10 @@
 """`JobTester`, and the pytest plugin with its fixture `job_tester`."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from flask import Flask
 
@@ -11,9 +12,12 @@ from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
+from flask_jobs.execution.claim import Claim
 from flask_jobs.hosts import servers
 from flask_jobs.model import limits
-from flask_jobs.model.runs import Stage, to_datetime
+from flask_jobs.model.errors import Retry, RunFailed
+from flask_jobs.model.runs import Ending, RunRecord, Stage, to_datetime
+from flask_jobs.model.schedule_fields import Named, name_of
 from flask_jobs.schedules.events import start_application
 from flask_jobs.store import tables
 from flask_jobs.store.location import choose_test_database, engines_of
@@ -21,6 +25,8 @@ from flask_jobs.timing import Duration, parse_duration
 from flask_jobs.worker.inline import InlineWorker
 
 __all__ = ["JobTester", "job_tester"]
+
+Jobs = str | Named | Iterable[str | Named] | None
 
 _MOST_STEPS_AT_ONE_TIME = 100_000
 
@@ -54,13 +60,16 @@ class JobTester:
             raise ValueError(f"{moment!r} has no time zone. Add tzinfo=UTC.")
         self._now = moment.timestamp()
 
-    def drain(self) -> list[Run]:
+    def drain(self, *, only: Jobs = None, raise_errors: bool = False) -> list[Run]:
         """Do all that is due now. Returns the runs that finished, unless skipped, in order."""
         _warn_of_open_transactions(self._client.app)
+        self._worker.keep_to(self._names_of(only))
         finished: list[Run] = []
         for _ in range(_MOST_STEPS_AT_ONE_TIME):
             if (changed := self._worker.step()) is None:
                 return finished
+            if raise_errors:
+                _raise_any_error(self._worker.last_claim, changed)
             finished += [
                 Run(self._client, run)
                 for run in changed
@@ -68,13 +77,16 @@ class JobTester:
             ]
         raise RuntimeError("drain() would never end: some job keeps enqueuing more work.")
 
-    def advance(self, duration: Duration) -> list[Run]:
+    def advance(
+        self, duration: Duration, *, only: Jobs = None, raise_errors: bool = False
+    ) -> list[Run]:
         """Move the clock on through each slot and retry. Returns the runs that finished."""
         until = (self.now + parse_duration(duration)).timestamp()
-        finished = self.drain()
+        drain = partial(self.drain, only=self._names_of(only), raise_errors=raise_errors)
+        finished = drain()
         while (next_at := self._worker.poll().next_at) is not None and self._now < next_at <= until:
             self._now = next_at
-            finished += self.drain()
+            finished += drain()
         self._now = until
         return finished
 
@@ -84,7 +96,7 @@ class JobTester:
         self._worker.poll()
         start_id = servers.this_process("test").start_id
         fired = client.database.write(start_application, client.catalog, start_id)
-        after_commit(client, fired.ended, fired.new)
+        after_commit(client, fired.changed, fired.new)
         return self.drain()
 
     def enqueued(self, job: object = None) -> list[Run]:
@@ -98,6 +110,23 @@ class JobTester:
         if self._earlier:
             client.database = self._earlier
         client.under_test, client.synced = False, None
+
+    def _names_of(self, only: Jobs) -> list[str] | None:
+        if only is None:
+            return None
+        jobs = only if isinstance(only, Iterable) and not isinstance(only, str) else [only]
+        return [self._client.catalog.job(str(name_of(job))).name for job in jobs]
+
+
+def _raise_any_error(claim: Claim | None, changed: list[RunRecord]) -> None:
+    """A job that asks for a `Retry` has no error, until it has no attempts left."""
+    outcome = claim and claim.outcome
+    if claim and isinstance(claim.error, Exception) and not isinstance(claim.error, Retry):
+        raise claim.error
+    has_timed_out = outcome and outcome.ending is Ending.TIMED_OUT
+    for run in changed:
+        if run.stage == Stage.FAILED or has_timed_out:
+            raise RunFailed(f"Run {run.id} of {run.job}: {run.error}")
 
 
 def _warn_of_open_transactions(app: Flask) -> None:

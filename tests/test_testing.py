@@ -9,7 +9,7 @@ import pytest
 from flask import Flask, g, has_request_context
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_jobs import JobScheduler, JobsError, current_run
+from flask_jobs import JobScheduler, JobsError, NotFound, Retry, RunFailed, current_run
 from flask_jobs.testing import JobTester
 from tests.support.processes import child_environment
 
@@ -147,3 +147,46 @@ def test_a_forgotten_commit_on_a_database_in_memory_is_named():
         db.session.execute(db.text("INSERT INTO users VALUES (1)"))
         with pytest.warns(UserWarning, match="Commit before you run jobs"):
             tester.drain()
+
+
+@pytest.fixture
+def tester(jobs, make_app):
+    with closing(JobTester(make_app(None), now=datetime(2030, 1, 1, 12, tzinfo=UTC))) as tester:
+        yield tester
+
+
+@pytest.mark.parametrize(
+    ("work", "error"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError),
+        (lambda: current_run.step("divide", divmod, 1, 0), ZeroDivisionError),
+        (lambda: current_run.sleep("2h"), RunFailed),
+        (lambda: [current_run.step("twice", int) for _ in "ab"], RunFailed),
+    ],
+)
+def test_raise_errors_fails_the_test_at_a_jobs_first_error(jobs, tester, work, error):
+    run = jobs.job(work, name="work", timeout="1h").enqueue()
+    with pytest.raises(error):
+        tester.advance("1d", raise_errors=True)
+    assert run.refresh().attempts == 1
+
+
+def test_raise_errors_lets_a_job_ask_for_a_retry(jobs, tester):
+    @jobs.job
+    def poll():
+        if current_run.attempt == 1:
+            raise Retry
+
+    poll.enqueue()
+    assert [run.state for run in tester.advance("1m", raise_errors=True)] == ["succeeded"]
+
+
+def test_only_leaves_other_jobs_and_schedules_alone(jobs, tester):
+    report = jobs.daily(lambda: None, name="report")
+    noise = jobs.minutely(lambda: None, name="noise")
+    waiting = noise.enqueue()
+    assert [run.job for run in tester.advance("7d", only=[report])] == ["report"] * 7
+    assert jobs.runs.list(job=noise) == tester.enqueued() == [waiting]
+    assert tester.drain()[0] == waiting
+    with pytest.raises(NotFound, match="Did you mean 'report'"):
+        tester.drain(only="reprot")

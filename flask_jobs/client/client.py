@@ -31,6 +31,8 @@ class Client:
         """Each has one of those hand back the runs that it has claimed ahead."""
         self.on_waiting: Callable[[], None] = lambda: None
         """Called again and again while app code waits for a run."""
+        self.before_ending: Callable[[], None] = lambda: None
+        """Called before app code cancels a run, to store the listeners for that."""
         self.synced: Catalog | None = None
         """The catalog whose schedules this process has stored."""
         self.under_test = False

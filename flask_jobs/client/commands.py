@@ -153,6 +153,7 @@ def _subject_to(selection: Selection, command: Command) -> RunFilter:
 def _apply_in_batches(
     client: Client, command: Command, where: RunFilter, ids: list[str], deadline: float
 ) -> Applied:
+    client.before_ending()
     ids = _in_order(client, command, ids)
     tried, matched, changed, stopping = set[str](), set[str](), set[str](), set[str]()
     for start in range(0, len(ids), _BATCH):
@@ -162,6 +163,8 @@ def _apply_in_batches(
         matching, done, saved = client.database.write(_change, command, where, batch)
         after_commit(client, saved)
         stages = {run.id: run.stage for run in saved} | finish_fan_outs(client, saved)
+        if command is Command.RETRY:  # It may also have cancelled listeners.
+            stages = {i: stage for i, stage in stages.items() if stage != Stage.CANCELLED}
         tried.update(batch)
         matched.update(matching)
         changed.update(done, stages)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from inspect import Parameter, Signature
 from typing import Any, NoReturn
 
@@ -24,6 +25,8 @@ from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.registry.hooks import EnqueueHook
 from flask_jobs.store.transaction import Transaction
 
+makes_echoes = ContextVar("flask_jobs.echo", default=False)
+"""True in a listener for the end of any run, and in each run that descends from one."""
 _ONE_MESSAGE = Parameters(Signature([Parameter("message", Parameter.POSITIONAL_ONLY)]))
 
 
@@ -87,7 +90,8 @@ def runs_for(
     hooks = client.catalog.enqueue_hooks if is_from_app else ()
     made = ((new_id(), call, meta_for(client, job.name, options.meta, hooks)) for call in calls)
     drafts = list((allowance or Allowance()).spend(made, len(options.after)))
-    return lambda db: new_runs.records(job, options, site, drafts, db.now)
+    is_echo = makes_echoes.get()
+    return lambda db: new_runs.records(job, options, site, drafts, db.now, is_echo=is_echo)
 
 
 def meta_for(

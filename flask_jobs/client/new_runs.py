@@ -45,10 +45,16 @@ def check_options(job: JobInfo, given: RunOptions) -> None:
 
 
 def records(
-    job: JobInfo, given: RunOptions, site: str | None, drafts: Sequence[Draft], now: float
+    job: JobInfo,
+    given: RunOptions,
+    site: str | None,
+    drafts: Sequence[Draft],
+    now: float,
+    *,
+    is_echo: bool,
 ) -> list[RunRecord]:
     """The runs as they are to be stored. `now` is the database's time."""
-    options, further = job.options, _further_options(job, given)
+    options, further = job.options, _further_options(job, given, is_echo)
     start_by = seconds_at(given.expires, now)
     deadline = seconds_at(given.deadline or options.deadline, now)
     keep = (options.keep if given.keep is None else given.keep).total_seconds()
@@ -91,7 +97,7 @@ def records(
     return [uniqueness.following(run, given.after) for run in unique]
 
 
-def _further_options(job: JobInfo, given: RunOptions) -> str | None:
+def _further_options(job: JobInfo, given: RunOptions, is_echo: bool) -> str | None:
     """For `RunRecord.options`."""
     further = job.options.for_each_run()
     if given.keep is not None and job.name.startswith("@"):  # Or the consumer's would apply.
@@ -106,6 +112,8 @@ def _further_options(job: JobInfo, given: RunOptions) -> str | None:
         further["keep_failed"] = given.keep_failed
     if former := _once_values(job, given)[1:]:
         further["former_once"] = former
+    if is_echo:
+        further["is_echo"] = True
     if given.debounce:
         further["debounce"] = True
     if isinstance(given.expires, timedelta):

@@ -28,7 +28,7 @@ from flask_jobs.model.errors import JobsError, NotFound
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification
 from flask_jobs.model.text import first_line
-from flask_jobs.store import key_values, markers, outbox, runs, stats, steps
+from flask_jobs.store import key_values, markers, outbox, runs, steps
 from flask_jobs.store.app_tables import AppTable, engine_like, label_of
 from flask_jobs.store.location import engines_of, is_lasting, remember_engine
 from flask_jobs.store.migrations import database_id
@@ -269,7 +269,7 @@ def _store_cancelled(db: Transaction, given: list[RunRecord], reason: str) -> li
     logger.error("Run %s of %s is cancelled. %s", given[0].id, given[0].job, reason)
     cancelled = [decide(run._replace(once=None), Cancel(reason), db.now) for run in given]
     enqueuing.insert(db, cancelled)
-    stats.add(db, cancelled)
+    enqueuing.record_endings(db, cancelled)
     return cancelled
 
 

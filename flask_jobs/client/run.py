@@ -16,7 +16,7 @@ from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.details import LOG, Attempt, Message, Step, message_from
 from flask_jobs.client.run_fields import RunFields
-from flask_jobs.lifecycle import joins, pruning, steering
+from flask_jobs.lifecycle import pruning, steering
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.errors import JobsError, NotFound, Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Ending, RunRecord, Stage, to_datetime
@@ -135,6 +135,7 @@ class Run(RunFields):
 
     def cancel(self) -> bool:
         """Cancel it or, if it is running, ask it to stop. False if it had already finished."""
+        self._client.before_ending()
         return self._take_change(self._write(steering.cancel, [self.id]))
 
     def retry(self, *, from_step: str | None = None) -> bool:
@@ -208,13 +209,10 @@ class Run(RunFields):
 
     def _explain_refused_retry(self) -> None:
         database = self._client.database
-        if deleted := database.read(joins.deleted_prerequisites, [self.id]).get(self.id):
-            raise Refused(
-                f"Run {self.id} is to start after run {deleted}, which did not succeed and has "
-                "been deleted. Enqueue both again."
-            )
         if holder := self.name and database.read(runs.holder_of, self.name):
             raise NameInUse(Run(self._client, holder))
+        if reason := database.read(steering.refused_retries, [self.id]).get(self.id):
+            raise Refused(f"Run {self.id} cannot be retried. {reason}")
 
     def _take_change(self, changed: list[RunRecord]) -> bool:
         after_commit(self._client, changed)

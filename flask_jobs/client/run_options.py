@@ -8,9 +8,16 @@ from typing import Annotated, Any, Self
 from uuid import UUID
 
 from flask_jobs.client.run import Run
-from flask_jobs.model import codec, limits, validators
+from flask_jobs.model import limits, validators
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.model.options import JOB_OPTIONS, JobAndRunKeywords, Option, as_for_jobs, options_of
+from flask_jobs.model.options import (
+    JOB_OPTIONS,
+    JobAndRunKeywords,
+    Option,
+    as_for_jobs,
+    options_of,
+    parse_meta,
+)
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.timing import Duration, parse_duration
 
@@ -29,10 +36,6 @@ def _record_of(run: Run | str) -> RunRecord:
     if isinstance(run, Run):
         return run._in_outbox or run.record
     return RunRecord(validators.name(run).lower(), "", "", "")
-
-
-def _meta(value: object) -> Any:
-    return codec.decode(codec.encode(validators.mapping(value), "meta"))
 
 
 class RunKeywords(JobAndRunKeywords, total=False):
@@ -111,7 +114,7 @@ class RunOptions:
     once: Annotated[
         str | None, Option(validators.key, "Do nothing if a run of the job has had this key.")
     ] = None
-    meta: Annotated[dict[str, Any] | None, Option(_meta)] = None
+    meta: Annotated[dict[str, Any] | None, Option(parse_meta)] = None
     after: Annotated[tuple[RunRecord, ...], Option(_runs)] = ()
     when: Annotated[str, Option(validators.choice(["succeeded", "finished"]))] = "succeeded"
     session: Annotated[Any, Option(lambda session: session)] = None

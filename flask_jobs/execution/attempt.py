@@ -10,21 +10,45 @@ from flask.ctx import AppContext
 
 from flask_jobs import clock
 from flask_jobs.client.details import LOG
+from flask_jobs.client.enqueuing import makes_echoes
 from flask_jobs.client.run import way_to_wait
 from flask_jobs.execution import failures, journal, stop_signals, uncommitted
 from flask_jobs.execution.claim import Claim, current_claim, executing
 from flask_jobs.execution.journal import StartingOver, Unwinding, Waiting
+from flask_jobs.lifecycle import listeners
 from flask_jobs.log import logger
 from flask_jobs.model import declared, limits
 from flask_jobs.model.errors import Fail, Snooze
 from flask_jobs.model.runs import DROPPED_RESULT, Ending, Outcome
-from flask_jobs.model.steps import SNOOZED
+from flask_jobs.model.schedules import END_EVENTS
+from flask_jobs.model.steps import SNOOZED, StepRecord
 from flask_jobs.model.text import storable
+from flask_jobs.store import steps as stored_steps
+from flask_jobs.store.transaction import Transaction
 
 _forked_by: Claim | None = None
 """In a process that a job has forked, the claim of that job."""
 _logged: set[tuple[str, str]] = set()
 """Jobs, each with a problem that it has been warned of."""
+
+
+def has_reading_to_do(claim: Claim) -> bool:
+    return claim.run.claims > 1 or claim.run.event in END_EVENTS
+
+
+def read(claim: Claim) -> None:
+    """What must be known before the job is called: its stored steps, and those of its subject."""
+    journal.load(claim)
+    if claim.run.event in END_EVENTS:
+        database = claim.client.database
+        for step in journal.persist(claim, lambda: database.read(_in_doubt, claim.run.id)):
+            from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+
+            session_steps.settle(claim, step)
+
+
+def _in_doubt(db: Transaction, listener_id: str) -> list[StepRecord]:
+    return stored_steps.committing(db, listeners.subject_of(db, listener_id) or "")
 
 
 def begin(claim: Claim) -> AppContext:
@@ -34,6 +58,8 @@ def begin(claim: Claim) -> AppContext:
     current_claim.set(claim)
     uncommitted.watch(claim.client.app)
     way_to_wait.set(claim.waiting_for)
+    if claim.run.option("is_echo"):
+        makes_echoes.set(True)
     claim.raise_if_stopped()
     return app_context(claim)
 

@@ -73,6 +73,8 @@ class Claim:
         self.started_at: float | None = None
         """When an executor began. These times are by `clock.monotonic()`."""
         self.outcome: Outcome | None = None
+        self.error: BaseException | None = None
+        """Under test, what the job or its step has raised."""
         self.checkpoint = run.checkpoint
         self.stopped_as: Ending | None = None
         self.on_stop: Callable[[], object] | None = None

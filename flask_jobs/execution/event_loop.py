@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, job_tasks, journal, task_sessions, tracing
+from flask_jobs.execution import attempt, job_tasks, task_sessions, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.model.errors import Cancelled
 from flask_jobs.model.runs import Outcome
@@ -74,8 +74,8 @@ async def _attempt(claim: Claim) -> Outcome:
 
 async def _outcome(claim: Claim) -> Outcome:
     try:
-        if claim.run.claims > 1:
-            await shared_loop.off_the_loop(journal.load, claim)
+        if attempt.has_reading_to_do(claim):
+            await shared_loop.off_the_loop(attempt.read, claim)
         with attempt.begin(claim):
             result = await _supervise(_call_in_wrappers(claim), claim)
         return attempt.succeeded(claim, result)

@@ -47,6 +47,8 @@ def outcome_of_error(claim: Claim, error: BaseException, steps: Journal | None =
             retry_in = None
     if steps:
         log_caught(steps)
+    if claim.client.under_test:
+        claim.error = (isinstance(error, StepFailed) and error.__cause__) or error
     summary, traceback = describe_error(error, claim.masker)
     ending = claim.stopped_as or Ending.FAILED
     outcome = claim.conclude(

@@ -180,7 +180,7 @@ class Journal:
 
     def persist(self, use_database: Callable[[], T]) -> T:
         try:
-            return _persist(self.claim, use_database)
+            return persist(self.claim, use_database)
         except DataRejected as error:
             self.refuse(f"A step could not be stored. {error}")
 
@@ -312,9 +312,9 @@ class Journal:
 
 
 def load(claim: Claim) -> None:
-    """Before the job of a run that has been claimed before: read its steps, if it has any."""
+    """Before the job is called: read the steps of its run, if that has any."""
     read = claim.client.database.read
-    if stored := _persist(claim, lambda: read(steps.latest, claim.run.id, limits.STEPS)):
+    if stored := persist(claim, lambda: read(steps.latest, claim.run.id, limits.STEPS)):
         _journals[claim] = Journal(claim, stored)
 
 
@@ -336,7 +336,7 @@ def close(claim: Claim) -> Journal | None:
     return found
 
 
-def _persist(claim: Claim, use_database: Callable[[], T]) -> T:
+def persist(claim: Claim, use_database: Callable[[], T]) -> T:
     """Call `use_database` again and again through an outage, unless the run is stopped."""
     while True:
         try:

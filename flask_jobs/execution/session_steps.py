@@ -22,13 +22,16 @@ from sqlalchemy.orm import Session
 
 from flask_jobs.client import app_transaction, outbox
 from flask_jobs.execution import steps, uncommitted
-from flask_jobs.execution.journal import WorkflowError
+from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.journal import WorkflowError, persist
 from flask_jobs.execution.steps import Step
-from flask_jobs.model.errors import DatabaseError, InvalidValue, SchemaError
+from flask_jobs.model import limits
+from flask_jobs.model.errors import DatabaseError, InvalidValue, JobsError, SchemaError
 from flask_jobs.model.steps import StepRecord, StepState
 from flask_jobs.model.text import first_line
-from flask_jobs.store import app_tables, markers
+from flask_jobs.store import app_tables, markers, runs
 from flask_jobs.store import steps as stored_steps
+from flask_jobs.store.location import engines_of
 from flask_jobs.store.markers import Marker
 from flask_jobs.store.transaction import Transaction
 
@@ -173,6 +176,31 @@ class SessionStep(Step):
     def _refuse(self, problem: str) -> NoReturn:
         self._refusal = WorkflowError(f"The step {self.record.name!r} has session=, and {problem}")
         self._journal.unwind(self._refusal)
+
+
+def settle(claim: Claim, step: StepRecord) -> None:
+    """For a listener: store whether a step did commit, although its run ended without knowing."""
+    engines = engines_of(claim.client.app)
+    engine = next((e for e in engines if app_tables.label_of(e) == step.marker_database), None)
+    if engine is None:
+        raise JobsError(
+            f"Only {step.marker_database} tells whether the step {step.name!r} of run {step.run} "
+            "has committed. Call jobs.use_outbox(engine) where you make that engine."
+        )
+    marker = persist(claim, partial(settled_marker, engine, step.marker or ""))
+
+    def store(db: Transaction) -> None:
+        has_ended = any(run.finished_at for run in runs.lock(db, [step.run]))
+        stored = stored_steps.latest(db, step.run, limits.STEPS)
+        if has_ended and step in stored:  # Or a retry has taken over.
+            settled = step._replace(state=StepState.INTERRUPTED.value)
+            if marker:
+                position = 1 + max(other.position or 0 for other in stored)
+                settled = step._replace(position=position, error=None, traceback=None)
+                settled = settled.finished(StepState.SUCCEEDED, db.now, marker.result)
+            stored_steps.save(db, settled)
+
+    persist(claim, partial(claim.client.database.write, store))
 
 
 def settled_marker(engine: sa.Engine, marker_id: str) -> Marker | None:

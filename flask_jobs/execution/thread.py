@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, event_loop, journal, tracing
+from flask_jobs.execution import attempt, event_loop, tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.model.runs import Outcome
 
@@ -27,8 +27,8 @@ def _attempt(claim: Claim) -> Outcome:
 
 def _outcome(claim: Claim) -> Outcome:
     try:
-        if claim.run.claims > 1:
-            journal.load(claim)
+        if attempt.has_reading_to_do(claim):
+            attempt.read(claim)
         with attempt.begin(claim):
             result = _call_in_wrappers(claim) if claim.client.catalog.wrappers else _call(claim)
         return attempt.succeeded(claim, result)

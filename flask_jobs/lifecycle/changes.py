@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from flask_jobs.lifecycle import fan_outs, holds, joins, waits
+from flask_jobs.lifecycle import enqueuing, fan_outs, holds, joins, waits
 from flask_jobs.lifecycle.events import Change
 from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.store import failures, stats, steps
+from flask_jobs.store import failures, steps
 from flask_jobs.store.transaction import Transaction
 
 
@@ -24,11 +24,10 @@ def apply(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:
         ended = [run for run in changed if run.finished_at]
         _end_waits(db, ended)
         changed = _store(db, joins.after_ending(db, ended, max(0, most - len(saved))))
-    if ended := [run for run in saved if run.finished_at]:
-        stats.add(db, ended)
-    if failed := [run for run in ended if run.stage == "failed"]:
+    enqueuing.record_endings(db, saved)
+    if failed := [run for run in saved if run.stage == "failed"]:
         failures.mark(db, failed)
-    if len(ended) < len(saved):
+    if not all(run.finished_at for run in saved):
         db.wake_workers()
     return saved
 

@@ -1,11 +1,14 @@
 """Storing new runs."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import attrgetter
 
-from flask_jobs.lifecycle import holds
+from flask_jobs.lifecycle import holds, listeners
+from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.holds import Awaited, Hold
 from flask_jobs.lifecycle.joins import Prerequisites
+from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs, stats
 from flask_jobs.store.transaction import Transaction
@@ -59,12 +62,28 @@ def add(
     return stored
 
 
+def add_in_line(db: Transaction, new: list[RunRecord]) -> list[RunRecord]:
+    """Store runs of which each waits for the end of the one before it."""
+    held = [Hold(run.id, Awaited.END.value, before.id) for before, run in pairwise(new)]
+    new = [*new[:1], *(decide(run, Block(), db.now) for run in new[1:])]
+    insert(db, new)
+    complete(db, new, held)
+    return new
+
+
 def complete(db: Transaction, inserted: list[RunRecord], held: list[Hold]) -> None:
     """Store what goes with new runs."""
     holds.add(db, held)
-    if ended := [run for run in inserted if run.finished_at]:
-        stats.add(db, ended)
+    record_endings(db, inserted)
     db.wake_workers()
+
+
+def record_endings(db: Transaction, stored: list[RunRecord]) -> None:
+    """Count those of these runs that have ended, and give their listeners a run for each."""
+    if ended := [run for run in stored if run.finished_at]:
+        stats.add(db, ended)
+        if new := listeners.runs_for(db, ended):
+            add(db, new)
 
 
 def _add_unless_taken(db: Transaction, run: RunRecord, stays_open: bool) -> RunRecord:

@@ -16,7 +16,17 @@ _IS_FOLLOWED = """EXISTS (
 _IS_GATHERED = """parent IS NOT NULL AND EXISTS (
     SELECT 1 FROM flask_jobs.runs AS above
     WHERE above.id = run.parent AND above.stage <> 'succeeded')"""
-_TABLES_BY_RUN = ("attempts", "messages", "holds", "notifications", "receipts")
+_IS_SUBJECT = """EXISTS (
+    SELECT 1 FROM flask_jobs.subjects AS link
+    JOIN flask_jobs.runs AS listener ON listener.id = link.run
+    WHERE link.subject = run.id AND listener.finished_at IS NULL)"""
+# Without it, a plain retry of its subject would no longer be refused.
+_MAY_HAVE_UNDONE = """event IS NOT NULL AND claims > 0 AND EXISTS (
+    SELECT 1 FROM flask_jobs.subjects AS link
+    JOIN flask_jobs.runs AS ended ON ended.id = link.subject
+    WHERE link.run = run.id AND may_undo AND NOT is_outdated AND ended.stage <> 'succeeded'
+    AND EXISTS (SELECT 1 FROM flask_jobs.steps AS step WHERE step.run = link.subject))"""
+_TABLES_BY_RUN = ("attempts", "messages", "holds", "notifications", "receipts", "subjects")
 
 
 def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
@@ -25,7 +35,8 @@ def delete(db: Transaction, ids: Sequence[str]) -> list[str]:
     db.rows("SELECT 1 FROM flask_jobs.runs WHERE id = ANY(:ids) ORDER BY id FOR UPDATE", ids=[*ids])
     deleted = db.column(
         f"""DELETE FROM flask_jobs.runs AS run WHERE id = ANY(:ids) AND finished_at IS NOT NULL
-        AND NOT ({_IS_FOLLOWED}) AND NOT ({_IS_GATHERED}) AND NOT EXISTS
+        AND NOT ({_IS_FOLLOWED}) AND NOT ({_IS_GATHERED})
+        AND NOT ({_IS_SUBJECT}) AND NOT ({_MAY_HAVE_UNDONE}) AND NOT EXISTS
         (SELECT 1 FROM flask_jobs.fan_outs AS fan_out WHERE fan_out.run = run.id) RETURNING id""",
         ids=list(ids),
     )

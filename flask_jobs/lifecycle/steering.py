@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flask_jobs.lifecycle import changes, fan_outs, holds, joins
+from flask_jobs.lifecycle import changes, fan_outs, holds, joins, listeners
 from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, Rewind, WithdrawCancel
 from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.model import codec, limits
@@ -33,12 +33,23 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     for schedule in sorted({run.schedule for run in found if run.schedule and run.serial}):
         runs.lock_unfinished(db, schedule)  # Lets a claim that is under way be seen first.
     ended = _with_free_names(db, [run for run in found if run.stage in RETRYABLE_STAGES])
-    stranded = joins.deleted_prerequisites(db, [run.id for run in ended])
-    ended = [run for run in ended if run.id not in stranded]
+    listeners.lock_undoing(db, [run.id for run in ended])
+    refused = refused_retries(db, [run.id for run in ended])
+    ended = [run for run in ended if run.id not in refused]
     _reopen(db, ended)
     held = holds.held(db, [run.id for run in ended])
     sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]
-    return changes.apply(db, [*sooner, *((run, Revive(run.id in held)) for run in ended)])
+    revived = [(run, Revive(run.id in held)) for run in ended]
+    return changes.apply(db, [*sooner, *revived, *_cancels_of_listeners(db, ended)])
+
+
+def refused_retries(db: Transaction, ids: list[str]) -> dict[str, str]:
+    """Why a plain retry cannot be, for those of these runs where it cannot."""
+    gone = "which did not succeed and has been deleted. Enqueue both again."
+    return listeners.refused_retries(db, ids) | {
+        run_id: f"It is to start after run {needed}, {gone}"
+        for run_id, needed in joins.deleted_prerequisites(db, ids).items()
+    }
 
 
 def retry_from(db: Transaction, run_id: str, name: str) -> list[RunRecord]:
@@ -55,7 +66,12 @@ def retry_from(db: Transaction, run_id: str, name: str) -> list[RunRecord]:
         step = stored[step.inside]
     steps.forget(db, run_id, step.number)
     db.update("runs", ("id", "retried_at"), [(run_id, db.now)])
-    return changes.apply(db, [(run, Rewind()) for run in ended])
+    return changes.apply(db, [(ended[0], Rewind()), *_cancels_of_listeners(db, ended)])
+
+
+def _cancels_of_listeners(db: Transaction, retried: list[RunRecord]) -> list[Change]:
+    event = Cancel("The run that it was for has been retried.")
+    return [(run, event) for run in listeners.outdate(db, [run.id for run in retried])]
 
 
 def _with_free_names(db: Transaction, ended: list[RunRecord]) -> list[RunRecord]:

@@ -8,6 +8,7 @@ import base64
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -42,6 +43,13 @@ def _clock_reader(kind: type[datetime] | type[time]) -> Callable[[Any], Any]:
     return read
 
 
+@dataclass(frozen=True)
+class RunId:
+    """For code below `Run`, which is what it is read back as."""
+
+    id: str
+
+
 _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     datetime: ("datetime", _write_clock),
     time: ("time", _write_clock),
@@ -51,6 +59,7 @@ _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     Decimal: ("decimal", str),
     bytes: ("bytes", lambda value: base64.b64encode(value).decode()),
     type(Path()): ("path", str),
+    RunId: ("run", lambda run: run.id),
 }
 _COPIERS: dict[type, Callable[[Any], Any]] = {
     str: str.__str__,

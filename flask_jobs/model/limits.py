@@ -23,6 +23,8 @@ BATCH_RUNS = 100_000
 BATCH_BYTES = 64 * VALUE_BYTES
 """The calls of one `enqueue_many` or gather, and their arguments."""
 
+BACKFILL_SLOTS = 10_000
+
 STEPS = 20_000
 """Steps, waits and gathers of one run, and its unread notifications."""
 

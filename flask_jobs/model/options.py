@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypedDict, get_args
 
-from flask_jobs.model import validators
+from flask_jobs.model import codec, validators
 from flask_jobs.model.run_limits import Limit, parse_limits
 from flask_jobs.timing import Duration, Rate, parse_duration, parse_rate
 
@@ -49,6 +49,10 @@ class Option:
 def options_of(record: Any) -> dict[str, Option]:
     """The `Option` of each field of a dataclass, by name."""
     return {field.name: get_args(field.type)[1] for field in fields(record)}
+
+
+def parse_meta(value: object) -> Any:
+    return codec.decode(codec.encode(validators.mapping(value), "meta"))
 
 
 def _deadline(value: object) -> timedelta | datetime:

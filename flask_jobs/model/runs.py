@@ -99,6 +99,7 @@ class RunRecord(NamedTuple):
     next_slot: float | None = None
     missed: int = 0
     serial: bool = False
+    backfill: bool = False
     retry: str | None = None
     """The `[attempts, retry_in]` of its schedule or of `using()`, encoded."""
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Protocol, TypedDict
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from flask_jobs.model import validators
-from flask_jobs.model.options import JobKeywords, Option, as_for_jobs
+from flask_jobs.model.options import JobKeywords, Option, as_for_jobs, parse_meta
 from flask_jobs.timing import (
     CatchUp,
     Cron,
@@ -38,6 +39,13 @@ class Named(Protocol):
 def name_of(given: object) -> object:
     # A `StrEnum` member has a `name` too, but stands for its value.
     return given if isinstance(given, str) else getattr(given, "name", given)
+
+
+def _jobs(given: Any) -> tuple[str, ...]:
+    many = given if isinstance(given, str | list | tuple | set) else [given]
+    if not (names := validators.names(many if isinstance(many, str) else [*map(name_of, many)])):
+        raise ValueError("give at least one job, or leave it out to hear of all.")
+    return tuple(sorted(names))
 
 
 def _one_of(choices: Mapping[Any, str], help: str, label: str) -> Option:
@@ -97,6 +105,9 @@ class ScheduleFields:
             example="order.paid",
         ),
     ] = None
+    of: Annotated[tuple[str, ...] | None, Option(_jobs, "For a run's end: only of these jobs.")] = (
+        None
+    )
     title: Annotated[
         str | None,
         Option(
@@ -159,6 +170,12 @@ class ScheduleFields:
             label="Keyword arguments",
             example='{"limit": 10}',
         ),
+    ] = field(default_factory=dict)
+    key: Annotated[
+        str | None, Option(validators.key, "The key of its runs.", label="Key", example="acme")
+    ] = None
+    meta: Annotated[
+        dict[str, Any], Option(parse_meta, "The meta of its runs, as a JSON object.")
     ] = field(default_factory=dict)
     timezone: Annotated[
         str,
@@ -248,6 +265,9 @@ class _OwnKeywords(TypedDict, total=False):
     end: date | str | None
     args: Sequence[Any] | None
     kwargs: Mapping[str, Any] | None
+    key: str | int | UUID | None
+    meta: Mapping[str, Any] | None
+    of: str | Named | Sequence[str | Named] | None
     timezone: str | ZoneInfo | None
     enabled: bool | None
     run_on_start: bool | None

@@ -26,6 +26,13 @@ from flask_jobs.timing import (
 Fields = dict[str, Any]
 
 APPLICATION_START = "application_start"
+END_EVENTS = {
+    "signal job-succeeded": {"succeeded"},
+    "signal job-failed": {"failed"},
+    "signal job-cancelled": {"cancelled"},
+    "signal job-finished": {"succeeded", "failed", "cancelled"},
+}
+"""What `@jobs.on(job_failed)` and the like listen to, each with the stages that raise it."""
 INTERVAL_FIELDS = ("every", "starting_at", "delay")
 TRIGGER_FIELDS = (*INTERVAL_FIELDS, "cron", "custom")
 PLACEMENT = ("queue", "priority", "host")
@@ -76,7 +83,7 @@ class Rule(ScheduleFields):
     """Whether its arguments come from encrypted config."""
 
     @classmethod
-    def of(cls, fields: Fields) -> Self:
+    def from_fields(cls, fields: Fields) -> Self:
         return cls(**{name: value for name, value in fields.items() if value is not None})
 
     @classmethod
@@ -84,7 +91,7 @@ class Rule(ScheduleFields):
         """The rule for stacked layers, or an error if they do not make a whole one."""
         if not fields.get("job"):
             raise InvalidValue("job", "say which job the schedule runs.")
-        rule = cls.of(fields)
+        rule = cls.from_fields(fields)
         for name in ("starting_at", "delay"):
             if fields.get(name) is not None and not rule.every:
                 raise InvalidValue(
@@ -92,6 +99,8 @@ class Rule(ScheduleFields):
                 )
         if not (rule.is_timed or rule.on):
             raise InvalidValue("every", "say when it runs, with every, cron or on.")
+        if rule.of and rule.on not in END_EVENTS:
+            raise InvalidValue("of", "it is for a run's end, as in @jobs.on(job_failed, of=...).")
         if rule.window[1] < rule.window[0]:
             raise InvalidValue("end", "it is before the start.")
         return rule
@@ -200,4 +209,4 @@ class ScheduleRecord(NamedTuple):
         return stack(declared_fields(self.declared), codec.decode(self.edits))
 
     def rule(self) -> Rule:
-        return Rule.of(self.fields())
+        return Rule.from_fields(self.fields())

@@ -1,5 +1,6 @@
 """The records of workers and releases. Times are seconds since the epoch."""
 
+import functools
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -70,4 +71,9 @@ class ReleaseRecord(NamedTuple):
     seen_at: float = 0.0
 
     def job_infos(self) -> dict[str, JobInfo]:
-        return {name: JobInfo.from_outline(o) for name, o in codec.decode(self.jobs).items()}
+        return _job_infos(self.jobs)
+
+
+@functools.lru_cache(maxsize=16)
+def _job_infos(jobs: str) -> dict[str, JobInfo]:
+    return {name: JobInfo.from_outline(outline) for name, outline in codec.decode(jobs).items()}

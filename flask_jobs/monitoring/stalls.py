@@ -123,7 +123,8 @@ def _stalled_schedules(db: Transaction, obstacles: Obstacles, max_wait: float) -
         schedule = schedules.get(db, run.schedule or "")
         if obstacles.pause_of(run) or not (schedule and schedule.next_at):
             continue
-        still = db.now - max(run.next_slot or 0, _run_moved_at(db, run))
+        due = runs.oldest_slot_waiting(db, schedule.name) if run.backfill else run.next_slot
+        still = db.now - max(due or db.now, _run_moved_at(db, run))
         if still <= max_wait:
             continue
         how, advice = (

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from flask import Flask
@@ -18,6 +19,7 @@ from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, RunRecord, to_datetime
 from flask_jobs.model.schedules import (
     APPLICATION_START,
+    END_EVENTS,
     PLACEMENT,
     Fields,
     Rule,
@@ -93,6 +95,20 @@ class Catalog:
     def names_of(self, job: str) -> tuple[str, ...]:
         return self.jobs[job].names if job in self.jobs else (job,)
 
+    def among(self, names: Collection[str] | None) -> dict[str, Definition]:
+        """Like `jobs`, with only these. None means all."""
+        return (
+            self.jobs if names is None else {n: j for n, j in self.jobs.items() if j.name in names}
+        )
+
+    def fireable_for(self, names: Collection[str] | None) -> list[str]:
+        """Like `fireable`, for the schedules of only these jobs."""
+        if names is None:
+            return self.fireable
+        jobs = self.among(names)
+        theirs = (name for name, its in self.declarations.items() if its.fields["job"] in jobs)
+        return [*jobs, *(needs_for(name, self.declared[name]) for name in theirs)]
+
     def unpaused(self, ready: list[Lane], paused: Pauses) -> list[Lane]:
         if not (paused.everything or paused.queues or paused.jobs):
             return ready
@@ -100,18 +116,13 @@ class Catalog:
 
     def find(self, db: Transaction, job: str) -> JobInfo | None:
         """A job of this process or, failing that, of the newest release that has it."""
-        if job in self.jobs:
-            return self.jobs[job]
-        for release in reversed(workers.releases(db).values()):
-            if found := release.job_infos().get(job):
-                return found
-        return None
+        return self.jobs.get(job) or workers.jobs_beside(db, job).get(job)
 
     def is_as_decorated(self, schedule: str, rule: Rule) -> bool:
         """Whether a decorator in this process says which call the schedule makes, and for what."""
         if (declaration := self._decorated.get(schedule)) is None:
             return False
-        if (given := Rule.of(declaration.fields)).job not in self.names_of(rule.job):
+        if (given := Rule.from_fields(declaration.fields)).job not in self.names_of(rule.job):
             return False
         call = declared.with_values(vars(rule), self.fields_of(schedule))
         return (given.on, given.args, given.kwargs) == (rule.on, call["args"], call["kwargs"])
@@ -200,7 +211,7 @@ class Catalog:
         """No run holds its declared arguments, so no run's own masker learns their secrets."""
         calls = []
         for declaration in self.declarations.values():
-            rule = Rule.of(declaration.fields)
+            rule = Rule.from_fields(declaration.fields)
             calls += [*masks.named(self.jobs[rule.job], rule.args), *rule.kwargs.items()]
         text = repr(calls)
         # The name of the variable that an argument came from may be the only one that tells.
@@ -264,6 +275,10 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
     try:
         if rule.is_timed or rule.run_on_start or rule.on == APPLICATION_START:
             job.parameters.check(job.name, rule.args, rule.kwargs)
+        elif rule.on in END_EVENTS:
+            job.parameters.check(
+                job.name, rule.args, rule.kwargs | job.parameters.narrow({"run": 0})
+            )
         else:
             job.parameters.check_part(job.name, rule.args, rule.kwargs)
         job.parameters.annotations.to_plain(job.name, rule.args, rule.kwargs)

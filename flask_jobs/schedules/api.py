@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Callable
+from datetime import date, datetime
 from typing import Any, Unpack
 
 from flask_jobs.client.after_commit import after_commit
@@ -9,8 +10,10 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.lifecycle import pruning
 from flask_jobs.model import codec, declared, limits, validators
+from flask_jobs.model.drafts import draft
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
+from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedule_fields import Named, ScheduleChanges, name_of
 from flask_jobs.model.schedules import (
     INTERVAL_FIELDS,
@@ -21,7 +24,8 @@ from flask_jobs.model.schedules import (
     stack,
 )
 from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
-from flask_jobs.schedules import firing, held_events
+from flask_jobs.schedules import backfill, firing, held_events
+from flask_jobs.schedules.backfill import Slots
 from flask_jobs.schedules.next_slot import with_next_slot
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.schedules.sync import ensure_synced
@@ -96,10 +100,15 @@ class Schedules:
         return self._revise(name, emptied)
 
     def run_now(self, name: str | Named) -> Run:
-        """Make a run outside the slots, even if paused. `overlap` may have it skipped."""
+        """Make a run outside the slots, even if paused. `overlap` may have it skipped.
+
+        If a slot's run is waiting for a retry, that is brought forward instead.
+        """
 
         def fire(db: Transaction) -> firing.Fired:
             schedule = self._existing(db, name)
+            if retried := firing.bring_retry_forward(db, schedule):
+                return firing.Fired(changed=retried)
             rule = schedule.rule()
             job = firing.job_of(db, self._client.catalog, rule)
             shape = job.parameters.shape(len(rule.args), rule.kwargs)
@@ -110,13 +119,30 @@ class Schedules:
                 )
             job.parameters.check(job.name, rule.args, rule.kwargs)
             fired = firing.Fired()
-            firing.admit(db, rule, [firing.draft(schedule, rule, job, db.now)], fired)
+            firing.admit(db, rule, [draft(schedule, rule, job, db.now)], fired)
             schedules.mark_untrimmed(db, [schedule.name])
             return firing.store(db, fired)
 
         fired: firing.Fired = self._write(fire)
-        after_commit(self._client, fired.ended, fired.new)
-        return Run(self._client, fired.new[0])
+        after_commit(self._client, fired.changed, fired.new)
+        return Run(self._client, (fired.new or fired.changed)[0])
+
+    def backfill(self, name: str | Named, start: date | str, end: date | str) -> builtins.list[Run]:
+        """Make one more run for each slot from `start` up to and not including `end`."""
+        slots, catalog = self._slots_between(name, start, end), self._client.catalog
+        new = self._write(lambda db: backfill.store(db, self._existing(db, name), catalog, slots))
+        after_commit(self._client, new=new)
+        return [Run(self._client, run) for run in new]
+
+    def preview_backfill(
+        self, name: str | Named, start: date | str, end: date | str
+    ) -> builtins.list[datetime]:
+        """The slots that `backfill` would make runs for."""
+        return [to_datetime(slot) for _, slot, _ in self._slots_between(name, start, end)]
+
+    def _slots_between(self, name: str | Named, start: date | str, end: date | str) -> Slots:
+        schedule, now = self._read(lambda db: (self._existing(db, name, schedules.get), db.now))
+        return backfill.slots_between(schedule, self._client.catalog, start, end, now)
 
     def delete(self, name: str | Named) -> None:
         """Delete a schedule that is not declared. Its runs stay, and age like any others."""

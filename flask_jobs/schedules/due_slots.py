@@ -1,6 +1,7 @@
 """Turns due slots into runs. One transaction moves a schedule on and stores its runs."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ from flask_jobs import clock
 from flask_jobs.lifecycle.events import Skip
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
+from flask_jobs.model.drafts import draft
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
 from flask_jobs.model.schedules import Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
@@ -26,6 +28,8 @@ class DueSlots:
     def __init__(self) -> None:
         self._postponed_until: dict[str, float] = {}
         """By schedule, in `clock.monotonic()`."""
+        self.only_jobs: Collection[str] | None = None
+        """For tests."""
 
     @property
     def retry_at(self) -> float:
@@ -34,13 +38,15 @@ class DueSlots:
 
     def next_due(self, db: Transaction, catalog: Catalog) -> NextDue:
         """What is coming, with only the slots that this process can fire."""
-        return next_due(db, catalog.fireable, self._postponed())
+        return next_due(db, catalog.fireable_for(self.only_jobs), self._postponed())
 
     def fire(self, db: Transaction, catalog: Catalog) -> firing.Fired:
         """Fire a batch of the schedules that are due and that no other process has locked."""
         fired = firing.Fired()
         advanced = []
-        for schedule in schedules.lock_due(db, catalog.fireable, self._postponed(), _BATCH):
+        for schedule in schedules.lock_due(
+            db, catalog.fireable_for(self.only_jobs), self._postponed(), _BATCH
+        ):
             try:
                 rule = schedule.rule()
                 plan = _plan(schedule, rule, catalog, db.now)
@@ -92,7 +98,7 @@ def _runs_for(
     """A run for each planned slot or, if all were dropped, one skipped run that says so."""
     job = firing.job_of(db, catalog, rule)
     if not plan.slots:
-        run = firing.draft(schedule, rule, job, db.now)._replace(
+        run = draft(schedule, rule, job, db.now)._replace(
             slot=to_seconds(plan.last_dropped),
             next_slot=to_seconds(plan.next_at),
             missed=plan.dropped - 1,
@@ -100,7 +106,7 @@ def _runs_for(
         reason = f"No worker saw this slot within {format_duration(rule.grace)} of its time."
         return [decide(run, Skip(reason), db.now)]
     return [
-        firing.draft(schedule, rule, job, db.now)._replace(
+        draft(schedule, rule, job, db.now)._replace(
             slot=slot.at.timestamp(),
             previous_slot=to_seconds(slot.previous),
             next_slot=to_seconds(slot.next),

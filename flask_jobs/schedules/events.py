@@ -12,19 +12,19 @@ from flask import Flask, current_app, has_app_context
 from flask_jobs import signals
 from flask_jobs.client import tracing
 from flask_jobs.client.client import Client, client_of, current_client
-from flask_jobs.client.enqueuing import meta_for, store_runs
+from flask_jobs.client.enqueuing import makes_echoes, meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
 from flask_jobs.compat import loaded
-from flask_jobs.lifecycle import holds
-from flask_jobs.lifecycle.events import Block, GiveUp
+from flask_jobs.lifecycle import listeners
+from flask_jobs.lifecycle.events import GiveUp
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
-from flask_jobs.model import limits, validators
+from flask_jobs.model import codec, limits, validators
+from flask_jobs.model.drafts import draft, draft_for_event
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
-from flask_jobs.model.parameters import ANY_SHAPE
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.model.schedules import APPLICATION_START, ScheduleRecord
+from flask_jobs.model.schedules import APPLICATION_START, END_EVENTS, ScheduleRecord
 from flask_jobs.model.text import storable
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.registry import Registry
@@ -36,6 +36,12 @@ from flask_jobs.timing import CatchUp
 
 _START_REMEMBERED = 5 * 365 * 86400
 _NO_SENDER = object()
+_END_SIGNALS = (
+    signals.job_succeeded,
+    signals.job_failed,
+    signals.job_cancelled,
+    signals.job_finished,
+)
 
 
 def emit(
@@ -50,11 +56,14 @@ def emit(
     event = validators.parse_value("event", event, validators.name)
     read = _way_to_read(client, session)
     with tracing.sending(client, event) as ids:
-        listeners, drafts = read(lambda db: _drafts(db, client.catalog, event, data, sender))
+        listening, drafts = read(lambda db: _drafts(db, client.catalog, event, data, sender))
         # The app's hooks may use a database, so they are called between the transactions.
         hooks = client.catalog.enqueue_hooks
-        new = [run._replace(meta=meta_for(client, run.job, None, hooks)) for run in drafts]
-        unmarked = [listener.name for listener in listeners if not listener.untrimmed]
+        metas = (meta_for(client, run.job, codec.decode(run.meta), hooks) for run in drafts)
+        new = [run._replace(meta=meta) for run, meta in zip(drafts, metas, strict=True)]
+        if makes_echoes.get():
+            new = [run.with_options(is_echo=True) for run in new]
+        unmarked = [listener.name for listener in listening if not listener.untrimmed]
 
         def make(db: Transaction) -> list[RunRecord]:
             if session is None:
@@ -80,6 +89,13 @@ def emit(
 
     app_transaction.join(session).on_commit(committed)
     return runs
+
+
+def store_end_listeners(client: Client) -> None:
+    """Before this process ends a run. No worker may have started yet, as in a test."""
+    declarations = client.catalog.declarations.values()
+    if any(d.fields.get("on") in END_EVENTS for d in declarations):
+        ensure_synced(client)
 
 
 def is_session(value: object) -> bool:
@@ -113,9 +129,9 @@ def _drafts(
     db: Transaction, catalog: Catalog, event: str, data: Mapping[str, Any], sender: object
 ) -> tuple[list[ScheduleRecord], list[RunRecord]]:
     """The event's listeners, and the runs that they get."""
-    listeners = schedules.listening_to(db, event)
-    made = (_run_for(db, catalog, listener, data, sender) for listener in listeners)
-    return listeners, [run for run in made if run]
+    listening = schedules.listening_to(db, [event])
+    made = (_run_for(db, catalog, listener, data, sender) for listener in listening)
+    return listening, [run for run in made if run]
 
 
 def _run_for(
@@ -125,7 +141,6 @@ def _run_for(
     data: Mapping[str, Any],
     sender: object,
 ) -> RunRecord | None:
-    """Each event gets its run, whatever `overlap` says: an event never comes round again."""
     rule = listener.rule()
     is_listening = rule.enabled and not listener.retired
     if not (is_listening or held_events.is_kept_for(db, catalog, listener)):
@@ -140,11 +155,7 @@ def _run_for(
     kwargs = rule.kwargs | job.parameters.narrow(
         {"sender": sender, **data} if takes_sender else data
     )
-    run = firing.draft(listener, rule, job, db.now)._replace(
-        shape=firing.shape_of(ANY_SHAPE, listener, rule),
-        event=rule.on,
-        serial=False,
-    )
+    run = draft_for_event(listener, rule, job, db.now)
     try:
         run = run._replace(arguments=job.encode_call(rule.args, kwargs))
         job.parameters.check(job.name, rule.args, kwargs)
@@ -154,10 +165,7 @@ def _run_for(
         reason = storable(f"The event does not fit its listener: {error}", limits.ERROR_LENGTH)
         logger.error("Run %s of the schedule %r has failed. %s", run.id, listener.name, reason)
         return decide(run, GiveUp(reason), db.now)
-    # Held runs are released in batches, which the new run of an ordered job must not overtake.
-    if not is_listening or (job.options.ordered and holds.count_blocked_by(db, listener.name, 1)):
-        return decide(run, Block(), db.now)
-    return run
+    return listeners.held_if_need_be(db, listener, rule, job, run)
 
 
 def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firing.Fired:
@@ -172,7 +180,7 @@ def start_application(db: Transaction, catalog: Catalog, start_id: str) -> firin
         if not key_values.take(db, f"start {start_id} {schedule.name}", _START_REMEMBERED):
             continue
         rule, job = schedule.rule(), catalog.jobs[schedule.job]
-        run = firing.draft(schedule, rule, job, db.now)
+        run = draft(schedule, rule, job, db.now)
         overdue = -1 if schedule.next_at is None else db.now - schedule.next_at
         slot_runs_now = overdue >= 0 and (
             rule.catch_up != CatchUp.SKIP or overdue <= rule.grace.total_seconds()
@@ -195,6 +203,8 @@ class SignalBridge:
 
     def event_for(self, signal: Signal, job: str) -> str:
         """The name of the event that `signal` now raises. `job` names a nameless signal."""
+        if signal in _END_SIGNALS:  # The transaction that ends a run makes the runs for these.
+            return f"signal {getattr(signal, 'name', '')}"
         if signal not in self._events:
             event = f"signal {getattr(signal, 'name', f'of {job}')}"
             if event in self._events.values():

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from flask_jobs.lifecycle import changes, enqueuing
+from flask_jobs.lifecycle import changes, enqueuing, steering
 from flask_jobs.lifecycle.events import Event, GiveUp, Skip
 from flask_jobs.lifecycle.transitions import decide
-from flask_jobs.model import codec, declared
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.parameters import with_hosts
-from flask_jobs.model.runs import RunRecord, Stage, new_id
+from flask_jobs.model.runs import RunRecord, Stage
 from flask_jobs.model.schedule_fields import Overlap
 from flask_jobs.model.schedules import Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
@@ -18,17 +16,14 @@ from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
 
-_ARGUMENTS_NAMED = 20
-"""In a run's shape, which must fit into an entry of PostgreSQL's index."""
-
 
 @dataclass
 class Fired:
     """What firing has stored."""
 
     new: list[RunRecord] = field(default_factory=list)
-    ended: list[RunRecord] = field(default_factory=list)
-    """Earlier runs that the new ones have superseded."""
+    changed: list[RunRecord] = field(default_factory=list)
+    """Earlier runs, such as those that the new ones have superseded."""
 
 
 def job_of(db: Transaction, catalog: Catalog, rule: Rule) -> JobInfo:
@@ -37,48 +32,31 @@ def job_of(db: Transaction, catalog: Catalog, rule: Rule) -> JobInfo:
     raise NotFound(f"There is no job called {rule.job!r}.")
 
 
-def draft(schedule: ScheduleRecord, rule: Rule, job: JobInfo, now: float) -> RunRecord:
-    """A run of the schedule, for no slot in particular."""
-    has_policy = rule.attempts or rule.retry_in
-    return RunRecord(
-        new_id(),
-        job.name,
-        arguments=codec.encode_call(job.name, rule.args, rule.kwargs),
-        shape=shape_of(job.parameters.shape(len(rule.args), rule.kwargs), schedule, rule),
-        queue=rule.queue or job.options.queue,
-        priority=job.options.priority if rule.priority is None else rule.priority,
-        enqueued_at=now,
-        run_at=now,
-        category=job.options.category,
-        sensitive=job.options.sensitive or rule.sensitive,
-        schedule=schedule.name,
-        previous_slot=schedule.last_slot,
-        next_slot=schedule.next_at,
-        serial=rule.is_serial,
-        retry=codec.encode([rule.attempts, rule.retry_in], "retries") if has_policy else None,
-    )
-
-
-def shape_of(call: str, schedule: ScheduleRecord, rule: Rule) -> str:
-    """It keeps the run from a worker whose release lacks the schedule or one of its arguments."""
-    needed = declared.argument_names(schedule.name, vars(rule))[-_ARGUMENTS_NAMED:]
-    return "\n".join([with_hosts(call, rule.host), *needed])
-
-
 def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> None:
     """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
-    unfinished = runs.lock_unfinished(db, new[0].schedule or "")
+    found = runs.lock_unfinished(db, new[0].schedule or "")
+    unfinished = [run for run in found if not run.backfill]
+    is_backfilling = any(run.backfill and run.stage == Stage.RUNNING for run in found)
     if rule.catch_up != CatchUp.ALL:
         ends = [(run, end) for run in unfinished if (end := _end_if_superseded(db, run, new[0]))]
-        fired.ended += changes.apply(db, ends)
+        fired.changed += changes.apply(db, ends)
         ended = {run.id for run, _ in ends}
         unfinished = [run for run in unfinished if run.id not in ended]
     for run in new:
-        if reason := _reason_to_skip(rule, run, unfinished):
+        if reason := _reason_to_skip(rule, run, unfinished, is_backfilling):
             run = decide(run, Skip(reason), db.now)
         else:
             unfinished.append(run)
         fired.new.append(run)
+
+
+def bring_retry_forward(db: Transaction, schedule: ScheduleRecord) -> list[RunRecord]:
+    """That of a slot, which a run with no slot could not stand for. Empty if none is waiting."""
+    for run in runs.lock_unfinished(db, schedule.name):
+        is_retry = run.error and run.stage in (Stage.READY, Stage.LATER)
+        if is_retry and run.slot is not None and not run.backfill:
+            return steering.retry(db, [run.id]) or [run]
+    return []
 
 
 def store(db: Transaction, fired: Fired) -> Fired:
@@ -101,9 +79,12 @@ def _end_if_superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> E
     return None
 
 
-def _reason_to_skip(rule: Rule, run: RunRecord, unfinished: list[RunRecord]) -> str | None:
-    # Under catch_up="all" every slot is owed a run, so a slot waits its turn.
-    is_owed = rule.catch_up == CatchUp.ALL and run.slot is not None
+def _reason_to_skip(
+    rule: Rule, run: RunRecord, unfinished: list[RunRecord], is_backfilling: bool
+) -> str | None:
+    # Under catch_up="all" every slot is owed a run, so a slot waits its turn. So does one that
+    # comes while the last is waiting only for a backfill.
+    is_owed = run.slot is not None and (rule.catch_up == CatchUp.ALL or is_backfilling)
     if rule.overlap == Overlap.SKIP and unfinished and not is_owed:
         has_begun = any(earlier.claims for earlier in unfinished)
         return f"The schedule's last run was still {'going' if has_begun else 'waiting to start'}."

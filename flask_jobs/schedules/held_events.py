@@ -1,12 +1,9 @@
 """Events for a listener that is paused, or whose workers are away, are kept until it is back."""
 
-from datetime import timedelta
-
 from flask_jobs.client.client import Client
-from flask_jobs.lifecycle import changes, holds, joins
+from flask_jobs.lifecycle import changes, holds, joins, listeners
 from flask_jobs.lifecycle.events import Skip
 from flask_jobs.lifecycle.holds import Awaited
-from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
@@ -14,16 +11,13 @@ from flask_jobs.store import pauses, runs, schedules, workers
 from flask_jobs.store.transaction import Transaction
 
 _BATCH = 1000
-_REMOVED_AFTER = timedelta(days=30)
-"""A job that no worker has had for this long has been removed, and gets no more events."""
 
 
 def is_kept_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
     """Whether a listener that is not listening now gets its events later."""
     if listener.retired and not _is_away(db, catalog, listener):
         return False
-    # Code or config switch a listener off for good, as on staging. An operator does it for a while.
-    return listener.rule().enabled or codec.decode(listener.edits).get("enabled") is False
+    return not listeners.is_switched_off(listener, listener.rule())
 
 
 def settle(client: Client) -> None:
@@ -56,9 +50,5 @@ def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> boo
     """Whether a listener retired for lack of workers, not because it was removed."""
     if listener.name in catalog.declared and workers.newest_release(db) == listener.release:
         return True  # The newest release has it, and its workers may be yet to start.
-    if not listener.needs or (
-        listener.job in catalog.jobs and listener.name not in catalog.declared
-    ):
-        return False
-    release = workers.releases(db, [listener.release or ""]).get(listener.release or "")
-    return release is not None and db.now - release.seen_at < _REMOVED_AFTER.total_seconds()
+    is_removed = listener.job in catalog.jobs and listener.name not in catalog.declared
+    return not is_removed and listeners.is_away(db, listener)

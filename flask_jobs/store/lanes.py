@@ -42,10 +42,11 @@ WITH RECURSIVE given (name, at_priority, since, previous) AS (
     {_FIRST("lane = given.name AND priority = at_priority AND run_at >= since")},
     {_FIRST("lane = given.name AND priority < at_priority")}) FROM given))"""
 
-# A schedule's serial run waits while another of its runs is older or running.
+# A schedule's serial run waits while another of its runs is older or running. Backfills go last.
 _IS_AHEAD = """other.schedule = run.schedule AND other.kept_until IS NULL
     AND other.finished_at IS NULL AND other.serial
-    AND (other.stage || '' = 'running' OR other.id || '' < run.id)"""
+    AND (other.stage || '' = 'running'
+        OR (other.backfill, other.id || '') < (run.backfill, run.id))"""
 _HAS_ITS_TURN = f"""(NOT serial OR NOT EXISTS
     (SELECT 1 FROM flask_jobs.runs AS other WHERE {_IS_AHEAD}))"""
 
@@ -165,7 +166,7 @@ def ready_slots(db: Transaction, in_lanes: list[str]) -> list[str]:
     """The oldest runs of slots that have their turn, wherever they are in these lanes."""
     return db.column(
         f"""SELECT id FROM flask_jobs.runs AS run WHERE stage = 'ready' AND slot IS NOT NULL
-        AND lane || '' = ANY(:lanes) AND crashes < :crashes AND {_HAS_ITS_TURN}
+        AND lane || '' = ANY(:lanes) AND crashes < :crashes AND NOT backfill AND {_HAS_ITS_TURN}
         ORDER BY slot LIMIT 20""",
         lanes=in_lanes,
         crashes=CRASHES_BEFORE_ALONE,

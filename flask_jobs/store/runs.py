@@ -105,15 +105,23 @@ def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:
 
 
 def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
-    """Those of a schedule that are not an event's."""
-    condition = f"{_UNFINISHED_OF_SCHEDULE} AND event IS NULL FOR NO KEY UPDATE"
-    return select(db, condition, schedule=schedule)
+    """Those of a schedule that are not an event's, or a backfill's that wait in line."""
+    is_in_line = "backfill AND claims = 0 AND stage || '' = 'blocked'"
+    condition = f"{_UNFINISHED_OF_SCHEDULE} AND event IS NULL AND NOT ({is_in_line})"
+    return select(db, f"{condition} FOR NO KEY UPDATE", schedule=schedule)
 
 
 def holding_up_slots(db: Transaction, due_by: float, limit: int) -> list[RunRecord]:
     """Serial runs that have begun and not ended, although the next slot was due by then."""
     condition = "serial AND claims > 0 AND finished_at IS NULL AND next_slot <= :due_by"
     return select(db, f"{condition} ORDER BY next_slot LIMIT :limit", due_by=due_by, limit=limit)
+
+
+def oldest_slot_waiting(db: Transaction, schedule: str) -> float | None:
+    """Since when a live slot of the schedule has had an unfinished run."""
+    statement = f"SELECT min(slot) FROM flask_jobs.runs WHERE {_UNFINISHED_OF_SCHEDULE}"
+    found: float | None = db.value(f"{statement} AND NOT backfill", schedule=schedule)
+    return found
 
 
 def holder_of(db: Transaction, name: str) -> RunRecord | None:

@@ -56,8 +56,13 @@ def advance(db: Transaction, fired: Sequence[ScheduleRecord]) -> None:
 
 
 def mark_untrimmed(db: Transaction, names: list[str]) -> None:
-    statement = "UPDATE flask_jobs.schedules SET untrimmed = true WHERE name = ANY(:names)"
-    db.rows(f"{statement} AND NOT untrimmed", names=names)
+    """One that is locked is left to its next run, so that the end of a run waits for nobody."""
+    db.rows(
+        """UPDATE flask_jobs.schedules SET untrimmed = true WHERE name IN (
+            SELECT name FROM flask_jobs.schedules
+            WHERE name = ANY(:names) AND NOT untrimmed FOR UPDATE SKIP LOCKED)""",
+        names=names,
+    )
 
 
 def mark_trimmed(db: Transaction, names: list[str]) -> None:
@@ -171,9 +176,9 @@ def lock_on_start(db: Transaction) -> list[ScheduleRecord]:
     return _select(db, "on_start AND NOT retired ORDER BY name FOR UPDATE")
 
 
-def listening_to(db: Transaction, event: str) -> list[ScheduleRecord]:
+def listening_to(db: Transaction, events: list[str]) -> list[ScheduleRecord]:
     """Those that are paused or retired are included."""
-    return _select(db, "listens_to = :event ORDER BY name", event=event)
+    return _select(db, "listens_to = ANY(:events) ORDER BY listens_to, name", events=events)
 
 
 def expected(db: Transaction, limit: int) -> list[ScheduleRecord]:

@@ -58,6 +58,10 @@ def gathers(db: Transaction, run_ids: Sequence[str]) -> list[StepRecord]:
     return _select(db, _COLUMNS, "run = ANY(:runs) AND kind = 'gather'", runs=list(run_ids))
 
 
+def committing(db: Transaction, run_id: str) -> list[StepRecord]:
+    return _select(db, _BRIEF, "run = :run AND state = 'committing'", run=run_id)
+
+
 def save(db: Transaction, step: StepRecord) -> None:
     db.rows(f"{_INSERT} {_OR_UPDATE}", **step._asdict())
 

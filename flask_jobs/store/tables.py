@@ -5,7 +5,7 @@ from flask_jobs.store.transaction import Transaction
 TABLES = (
     *("runs", "attempts", "messages", "holds", "rate_uses", "stale_markers", "pauses"),
     *("schedules", "workers", "releases", "marks", "steps", "notifications", "fan_outs", "stats"),
-    "receipts",
+    *("receipts", "subjects"),
 )
 
 

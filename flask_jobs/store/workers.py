@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flask_jobs.model import codec
+from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import Lane
 from flask_jobs.model.workers import ReleaseRecord, WorkerRecord
 from flask_jobs.store import key_values
@@ -64,6 +65,15 @@ def releases(db: Transaction, ids: Sequence[str] | None = None) -> dict[str, Rel
         ids=list(ids or ()),
     )
     return {row[0]: ReleaseRecord._make(row) for row in rows}
+
+
+def jobs_beside(db: Transaction, job: str, release: str | None = None) -> dict[str, JobInfo]:
+    """All the jobs of this release or, if it lacks that job, of the newest that has it."""
+    for ids in ([release], None) if release else (None,):
+        for found in reversed(releases(db, ids).values()):
+            if job in (jobs := found.job_infos()):
+                return jobs
+    return {}
 
 
 def newest_release(db: Transaction) -> str | None:

@@ -1,12 +1,13 @@
 """Find the latest of a trigger's due slots without visiting all of them."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from flask_jobs.timing.interval import Interval
 from flask_jobs.timing.triggers import Trigger, slots_after
 from flask_jobs.timing.wall_clock import SECOND
 
+_EPOCH = datetime(1969, 12, 30, tzinfo=UTC)
 _RESOLUTION = timedelta(microseconds=1)
 
 
@@ -35,6 +36,12 @@ def searched_backlog(
         last_slots, next_at = _walk_the_end(trigger, slots[-1], now, keep=keep)
         slots += last_slots
     return Backlog((due, *slots)[-keep:], 1 + len(slots), next_at)
+
+
+def slot_before(trigger: Trigger, moment: datetime) -> datetime | None:
+    """The last slot before a moment, if there was one since 1970."""
+    slots, _ = _walk_the_end(trigger, _EPOCH, moment - _RESOLUTION, keep=1)
+    return slots[-1] if slots else None
 
 
 def _walk_the_end(

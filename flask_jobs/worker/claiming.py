@@ -48,6 +48,8 @@ class Claimer:
         self._rate_margin = rate_margin
         self._takes_all = takes_all
         """Whether it stands for every worker on every host, in tests."""
+        self.only_jobs: Collection[str] | None = None
+        """Also for tests."""
         self.bookmarks = Bookmarks()
         self._holding_until = math.inf
         """Until when a run that has crashed twice waits for this worker to become idle."""
@@ -58,7 +60,7 @@ class Claimer:
         """The lanes that this worker may take runs from."""
         catalog = self._client.catalog
         mine = (
-            Eligibility(catalog.jobs, None)
+            Eligibility(catalog.among(self.only_jobs), None)
             if self._takes_all
             else self._client.eligibility(self.queues, self._reserved_queues)
         )

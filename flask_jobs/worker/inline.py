@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from flask_jobs import clock, shared_loop, signals
@@ -32,6 +32,12 @@ class InlineWorker:
         self._slots = DueSlots()
         self._claimer = Claimer(client, "inline", takes_all=True)
         self._synced: object = None
+        self.last_claim: Claim | None = None
+        """That of the last step, if it was an attempt."""
+
+    def keep_to(self, jobs: Collection[str] | None) -> None:
+        """From now on, execute only these jobs and fire only their schedules. None means all."""
+        self._claimer.only_jobs = self._slots.only_jobs = jobs
 
     def poll(self) -> NextDue:
         client, catalog = self._client, self._client.catalog
@@ -44,11 +50,11 @@ class InlineWorker:
     def step(self) -> list[RunRecord] | None:
         """Do one thing that is due. Returns the runs that changed, or None if nothing was due."""
         client, database = self._client, self._client.database
-        due = self.poll()
+        due, self.last_claim = self.poll(), None
         if due.next_slot is not None and due.next_slot <= due.now:
             fired = database.write(self._slots.fire, client.catalog)
-            after_commit(client, fired.ended, fired.new)
-            return fired.ended + fired.new
+            after_commit(client, fired.changed, fired.new)
+            return fired.changed + fired.new
         if due.has_fan_outs:
             changed = database.write(fan_out_batches.work) or []
             after_commit(client, changed)
@@ -62,7 +68,7 @@ class InlineWorker:
                 return None
             clock.sleep(max(0, self._claimer.search_goes_on_at - clock.monotonic()))
 
-        claim = Claim(client, claimed[0])
+        claim = self.last_claim = Claim(client, claimed[0])
         send_run_signals(client, [RunSignal(signals.job_started, claim.run)])
         with _timeout_of(claim):
             # The test may be async.

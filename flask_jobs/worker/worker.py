@@ -205,7 +205,7 @@ class Worker:
             self._maintenance.sync_schedules()
         if self._start_id:
             fired = client.database.write(start_application, client.catalog, self._start_id)
-            self._signals.send(signals_for(fired.ended, fired.new))
+            self._signals.send(signals_for(fired.changed, fired.new))
             self._start_id = None
         if self._background is None:
             rescuer = Rescuer(client, self._heartbeat, self._signals) if options.rescues else None
@@ -220,8 +220,8 @@ class Worker:
             # A run that has ended must not look unfinished, or its schedule would skip the slot.
             self._outcomes.store()
             fired = self._poller.fire_slots()
-            self._skipped_slots.log(fired.ended + fired.new, clock.monotonic())
-            self._signals.send(signals_for(fired.ended, fired.new))
+            self._skipped_slots.log(fired.changed + fired.new, clock.monotonic())
+            self._signals.send(signals_for(fired.changed, fired.new))
 
     def _expire_and_promote(self) -> None:
         changed = self._poller.expire_and_promote()

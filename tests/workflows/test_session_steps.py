@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy as sa
 
-from flask_jobs import Fail, StepFailed, current_run
+from flask_jobs import Fail, StepFailed, current_run, job_cancelled
 from flask_jobs.client import operations
 from flask_jobs.client.outbox import Sweeper
 from flask_jobs.execution import thread
@@ -18,6 +18,7 @@ from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claiming import Claimer
 from flask_jobs.worker.inline import InlineWorker
 from flask_jobs.worker.rescue import rescue
+from tests.support.shops import LAYOUTS
 from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.parametrize("make_shop", [("sqlite", "sqlite")], indirect=True)
@@ -113,6 +114,26 @@ def test_rows_exist_once_after_a_death_on_either_side_of_the_commit(store):
     assert [step.state for step in run.steps()] == ["committing"]
     store.drain()
     assert (store.rows(), store.calls) == ([*before, run.refresh().result], 1)
+
+
+@pytest.mark.parametrize("make_shop", LAYOUTS[:2] + LAYOUTS[-2:-1], indirect=True, ids=str)
+def test_a_listener_knows_whether_a_step_had_committed_when_its_worker_died(store):
+    order, seen = store.job(), []
+
+    @store.shop.jobs.on(job_cancelled, of=order)
+    def release(run):
+        seen.append([step.result for step in run.steps() if step.state == "succeeded"])
+
+    run = order.enqueue()
+    store.die_at("before_commit")
+    run.cancel()
+    store.drain()
+    run = order.enqueue()
+    with store.at("after_commit", store.rescue):
+        thread.execute(store.claim())
+    run.cancel()
+    store.drain()
+    assert (seen, len(store.rows())) == ([[], store.rows()], 1)
 
 
 def test_a_failed_try_leaves_nothing_even_of_a_savepoint_or_an_enqueue(store):

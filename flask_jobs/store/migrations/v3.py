@@ -57,6 +57,7 @@ _TABLES = {
         next_slot double precision,
         missed bigint NOT NULL DEFAULT 0,
         serial boolean NOT NULL DEFAULT false,
+        backfill boolean NOT NULL DEFAULT false,
         attempt integer NOT NULL DEFAULT 0,
         forgiven integer NOT NULL DEFAULT 0,
         depth integer NOT NULL DEFAULT 0,
@@ -158,6 +159,14 @@ _TABLES = {
         result text,
         PRIMARY KEY (run, number)""",
         {},
+    ),
+    "subjects": _Table(
+        None,
+        """run text COLLATE "C" NOT NULL PRIMARY KEY,
+        subject text COLLATE "C" NOT NULL,
+        may_undo boolean NOT NULL,
+        is_outdated boolean NOT NULL""",
+        {"by_subject": "(subject)"},
     ),
     "receipts": _Table(
         None,
