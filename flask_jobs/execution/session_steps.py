@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import ORMExecuteState, Session
 
 from flask_jobs.client import app_transaction, outbox
 from flask_jobs.execution import steps, uncommitted
@@ -225,7 +225,7 @@ def _rolled_back_on_error(session: Session) -> Iterator[None]:
 def _watch(session: Session) -> None:
     if not session.info.get(_IS_WATCHED):
         session.info[_IS_WATCHED] = True
-        sa.event.listen(session, "do_orm_execute", lambda state: _owner_of(state.session))
+        sa.event.listen(session, "do_orm_execute", _on_execute)
         sa.event.listen(session, "before_attach", lambda session, _: _owner_of(session))
         sa.event.listen(session, "after_soft_rollback", lambda session, _: _owner_of(session))
         sa.event.listen(session, "before_commit", _on_commit)
@@ -238,6 +238,10 @@ def _owner_of(session: Session) -> SessionStep | None:
     if owner and owner is not _caller.get():
         owner._refuse_sharing()
     return owner
+
+
+def _on_execute(state: ORMExecuteState) -> None:
+    _owner_of(state.session)  # SQLAlchemy would take what this returns for the statement's result.
 
 
 def _on_commit(session: Session) -> None:

@@ -7,13 +7,17 @@ knows what was asked for, whatever the product has made of it.
 import functools
 from contextlib import suppress
 
+import sqlalchemy as sa
 from flask import current_app
+from sqlalchemy.orm import Session
 
-from flask_jobs import Fail, JobScheduler, JobsError, Snooze, current_run
+from flask_jobs import Fail, JobScheduler, JobsError, Snooze, current_run, job_cancelled, job_failed
 from flask_jobs.execution.claim import current_claim
 
 CONCURRENCY = 2
 RATE, RATE_PERIOD = 2, 2
+SHARING = ("caller", "asker")
+"""Together they have `CONCURRENCY` and twice the `RATE`, and one run at a time for each key."""
 LEASE = 4
 ATTEMPTS = 2
 
@@ -54,16 +58,22 @@ def _work():
         raise random.choice([Trouble(), Trouble(), Fail("No."), Snooze(1)])
 
 
-def _step(name):
+def _step(name, session=None):
     """Each step's result is new, so that a replay which gives another one shows."""
     checker, run = _trial().checker, current_claim.get().run
 
     def function():
         checker.step_begins(run, name)
         _work()
+        if session:
+            session.execute(sa.text("INSERT INTO reservations VALUES (:id)"), {"id": run.id})
+            sa.event.listen(session, "after_commit", after_commit, once=True)
         return _trial().random.randrange(10**9)
 
-    checker.step_returns(run, name, current_run.step(name, function))
+    def after_commit(session):
+        _trial().after_the_apps_commit()
+
+    checker.step_returns(run, name, current_run.using(session=session).step(name, function))
 
 
 def make_release(number):
@@ -90,6 +100,9 @@ def make_release(number):
     job("fragile", rerun_interrupted=False)(work)
     job("listener", functools.partial(jobs.on, "paid"))(work)
     job("ledger", functools.partial(jobs.on, "booked"), ordered=True)(work)
+    provider = jobs.limit("provider", concurrency=CONCURRENCY, rate=f"{2 * RATE}/{RATE_PERIOD}s")
+    for name in SHARING:
+        job(name, limits=[provider, jobs.limit("tenant", concurrency=1, per_key=True)])(work)
     if number == 2:
         job("newer")(work)
 
@@ -102,13 +115,23 @@ def make_release(number):
         _work()
 
     @job("flow")
-    def flow(*, label, needs=(), timeout=None):
-        _step("first")
+    def flow(*, label, needs=(), timeout=None, reserves=False):
+        with Session(_trial().engine) as session:
+            _step("first", session if reserves else None)
         current_run.wait("pause", 0.5)
         with suppress(TimeoutError):
             value = current_run.wait_for("go", timeout)
             _trial().checker.received(current_claim.get().run, value)
         _step("last")
+
+    def on_bad_end(**options):
+        return lambda function: jobs.on(job_failed, of="flow")(
+            jobs.on(job_cancelled, of="flow", **options)(function)
+        )
+
+    @job("undo", on_bad_end)
+    def undo(*, run):
+        _trial().checker.undoes(run.id)
 
     @job("batch")
     def batch(*, label, needs=(), size=0, child="plain", child_needs=(), is_strict=True):

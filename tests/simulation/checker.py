@@ -1,15 +1,17 @@
 """The manual's promises, checked after every transaction and once the trial has settled."""
 
+import math
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 from flask_jobs.model import codec
+from flask_jobs.model.runs import PAST_DEADLINE
 from tests.simulation import app, snapshot
 from tests.simulation.snapshot import Snapshot, keywords
 
 ENDED = ("succeeded", "failed", "cancelled", "skipped")
 _RETRIES = ("retry", "retry_all", "retry_batch")
-_DISCARDS = ("discard", "discard_all")
+_DISCARDS = ("discard", "discard_all", "erase")
 
 
 class Broken(AssertionError):
@@ -34,6 +36,13 @@ class Checker:
         self._committed, self._rolled_back = set(), set()
         self._due, self._stored_at = {}, {}
         self._paused = {}
+        self.paused_until = {}
+        """For the job "rated", by key. None stands for all."""
+        self.delivered = set()
+        """The idempotency keys of calls that have returned."""
+        self._holders_of_once = {}
+        self._notified_once = set()
+        self._undone = set()
         self._to_cancel = {}
         """For each thread that is in `cancel_all`, the runs that it began with."""
         self._cancelled_in_bulk = set()
@@ -80,6 +89,14 @@ class Checker:
         self._notified_at.setdefault(run_id, self._trial.time())
 
     @contextmanager
+    def notifying(self, run_id, once):
+        is_repeat = once and run_id in self._notified_once
+        yield (value := self.new_label())
+        if once and value in self._trial.read(snapshot.unread_values):
+            self.require(not is_repeat, "a repeated notification has no effect", run_id)
+            self._notified_once.add(run_id)
+
+    @contextmanager
     def paused(self, scope):
         self._paused[scope] = set(self._labels)
         try:
@@ -118,6 +135,17 @@ class Checker:
             stored = self.stored.steps.get((run.id, name))
             is_same = stored and stored.result == str(result)
             self.require(is_same, "a step returns what is stored", run.id)
+
+    def undoes(self, run_id):
+        self._trial.scheduler.raise_if_dead()
+        run = self.stored.runs.get(run_id)
+        if run and run.finished_at and (step := self.stored.steps.get((run_id, "first"))):
+            self.counts["undo"] += 1
+            self._check_rows(run, step, "a listener knows what was committed")
+
+    def _check_rows(self, run, step, promise):
+        expected = keywords(run)["reserves"] and step is not None and step.state == "succeeded"
+        self.require(snapshot.reservations(self._trial.engine)[run.id] == expected, promise, run.id)
 
     def received(self, run, value):
         self.counts["notification"] += 1
@@ -159,6 +187,7 @@ class Checker:
                 self._check_change(old, run, move)
             if run.claims > (old.claims if old else 0):
                 self._check_start(old or run, run)
+        self._check_listeners(changed)
         for run_id in sorted({run.id for _, run in changed} | (before.held ^ self.stored.held)):
             if (run := runs.get(run_id)) and run.stage not in ENDED[1:]:
                 is_right = (run.stage == "blocked") == (run_id in self.stored.held)
@@ -181,13 +210,37 @@ class Checker:
             self._endings[run.id] += run.stage != "skipped"
             self.counts[run.stage] += 1
 
+    def _check_listeners(self, changed):
+        ended = [
+            run.id
+            for old, run in changed
+            if run.job == "flow" and run.stage in ENDED[1:3] and not (old and old.finished_at)
+        ]
+        made = [keywords(run)["run"].id for old, run in changed if run.job == "undo" and not old]
+        is_right = sorted(ended) == sorted(made)
+        self.require(is_right, "an end is stored with its listener's run", *ended, *made)
+
+    def _live_runs_beside(self, run):
+        """The unfinished runs of its schedule that are no backfill's."""
+        others = [r for r in self.unfinished() if r.schedule == run.schedule and r.id != run.id]
+        return [other.id for other in others if not other.backfill]
+
     def _check_new(self, run):
         self._stored_at[run.id] = self._trial.time()
+        if run.once:
+            first = self._holders_of_once.setdefault(run.once, run.id)
+            self.require(first == run.id, "an idempotency key makes one run", first, run.id)
+        if source := self.stored.runs.get(
+            run.parent or getattr(keywords(run).get("run"), "id", "")
+        ):
+            self.require(run.meta == source.meta, "children and listeners inherit meta", run.id)
+        if run.stage == "skipped" and run.schedule:
+            self.require(self._live_runs_beside(run), "a backfill makes no slot skip", run.id)
         if run.job == "ledger" and run.stage == "ready":
             held = [r for r in self.unfinished() if r.job == run.job and r.stage == "blocked"]
             passed = [other.id for other in held if self._is_ahead(other, run)]
             self.require(not passed, "an ordered event waits behind held ones", run.id, *passed)
-        if run.slot:
+        if run.slot and not run.backfill:
             slot = (run.schedule, run.slot)
             self.require(slot not in self._slots, "a slot makes at most one run", run.id)
             self._slots.add(slot)
@@ -208,6 +261,7 @@ class Checker:
             is_asked = move in _RETRIES or run.parent in self._retried
             self.require(is_asked, "only a retry by hand revives a run", run.id)
             self._due.pop(keywords(run).get("label"), None)
+            self.require(run.id not in self._undone, "what may be undone is not retried", run.id)
             self._retried.add(run.id)
             del self._failures[run.id]
             self.counts["retry"] += 1
@@ -216,6 +270,10 @@ class Checker:
             self._cancelled_in_bulk.add(run.id)
         if old.stage == "running" and run.stage in ("later", "failed") and run.error:
             self._check_attempts(run)
+        if run.error == PAST_DEADLINE and not old.finished_at:
+            self.counts["deadline"] += 1
+            is_past = run.deadline <= self._trial.time()
+            self.require(is_past and run.stage != "later", "a deadline ends a run on time", run.id)
         if run.crashes > old.crashes:
             self.counts["rescue"] += 1
             silence = self._trial.time() - self._heartbeats.get(old.worker, 0)
@@ -261,6 +319,16 @@ class Checker:
         require(now >= self._due.get(given.get("label"), 0), "a run waits for its time", run.id)
         has_expired = old.start_by and not old.started_at and old.start_by <= now
         require(not has_expired, "an expired run does not start", run.id)
+        require(now < (old.deadline or math.inf), "nothing starts past its deadline", run.id)
+        if run.job == "rated":
+            until = max(self.paused_until.get(key, 0) for key in (None, run.key))
+            require(now >= until, "a pause lasts until its time", run.id)
+        if run.backfill:
+            self.counts["backfill"] += 1
+            live = self._live_runs_beside(run)
+            require(not live, "a backfill gives way to live slots", run.id, *live)
+        if run.job == "undo" and not old.claims:
+            self._check_undo(given["run"].id, run)
         needs_new_code = run.job == "newer" or "more" in given
         has_code = not needs_new_code or self._trial.release_of_thread() == 2
         require(has_code, "a worker takes only runs that its code accepts", run.id)
@@ -274,6 +342,13 @@ class Checker:
             require(self._ever[needed] & endings, "a run starts after its needs", run.id, needed)
         self._check_limits(old, run, now)
 
+    def _check_undo(self, subject_id, run):
+        subject = self.stored.runs.get(subject_id)
+        has_ended = not subject or subject.stage in ENDED[1:]
+        self.require(has_ended, "a retry cancels a listener that has not started", run.id)
+        if (subject_id, "first") in self.stored.steps:
+            self._undone.add(subject_id)
+
     def _check_limits(self, old, run, now):
         others = [r for r in self.stored.runs.values() if r.job == run.job and r.id != run.id]
         same_key = [other for other in others if other.key == run.key]
@@ -286,9 +361,20 @@ class Checker:
             self._starts[run.key].append(now)
             recent = [at for at in self._starts[run.key] if at > now - app.RATE_PERIOD]
             self.require(len(recent) <= app.RATE, "the rate holds", run.id)
+        elif run.job in app.SHARING:
+            self._check_shared_limits(run, now)
         if run.job in ("line", "ledger") and old.claims == 0:
             passed = [other.id for other in same_key if self._is_ahead(other, run)]
             self.require(not passed, "an ordered run passes no other", run.id, *passed)
+
+    def _check_shared_limits(self, run, now):
+        running = [r for r in self.unfinished() if r.job in app.SHARING and r.stage == "running"]
+        self._starts[app.SHARING].append(now)
+        recent = [at for at in self._starts[app.SHARING] if at > now - app.RATE_PERIOD]
+        is_within = len(running) <= app.CONCURRENCY and len(recent) <= 2 * app.RATE
+        self.require(is_within, "a shared limit holds", *(other.id for other in running))
+        same_key = [other.id for other in running if other.key == run.key]
+        self.require(len(same_key) == 1, "a shared limit holds for each key", *same_key)
 
     def _is_ahead(self, other, run):
         if other.finished_at or other.id in self._retried:
@@ -300,6 +386,12 @@ class Checker:
 
     def _check_deleted(self, run, move):
         self.counts["deleted"] += 1
+        if move in _DISCARDS:
+            self._holders_of_once.pop(run.once, None)
+        waiting = [
+            r.id for r in self.unfinished() if r.job == "undo" and keywords(r)["run"].id == run.id
+        ]
+        self.require(not waiting, "a run is kept for its listeners", run.id, *waiting)
         self.require(run.stage in ENDED, "an unfinished run is not deleted", run.id)
         if move not in _DISCARDS and not run.schedule:
             is_old = run.stage != "failed" and run.finished_at + run.kept_for <= self._trial.time()
@@ -351,12 +443,18 @@ class Checker:
         return [run for run in self.stored.runs.values() if not run.finished_at]
 
     def lacks_committed_runs(self):
-        return any(not self._runs_of_label[label] for label in self._committed)
+        keys = {run.once.split()[-1] for run in self.seen.values() if run.once}
+        is_missing = any(not self._runs_of_label[label] for label in self._committed)
+        return is_missing or not self.delivered <= keys
 
     def check_end(self, leftovers, *, was_calm):
         self.require(not self.unfinished(), "nothing is stuck", *(r.id for r in self.unfinished()))
         self.require(not self.lacks_committed_runs(), "a commit has its runs")
         self.require(not leftovers, f"nothing is left in {leftovers}")
+        for run in self.stored.runs.values():
+            step = self.stored.steps.get((run.id, "first"))
+            if run.job == "flow" and not (step and step.state == "committing"):
+                self._check_rows(run, step, "a step's rows exist exactly once")
         for label in sorted(self._rolled_back):
             runs = self._runs_of_label[label]
             self.require(not runs, "nothing is left of a rollback", *runs)

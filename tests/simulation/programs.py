@@ -5,15 +5,21 @@ import itertools
 import random
 from collections import Counter
 from contextlib import suppress
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
+import sqlalchemy as sa
 from flask import Flask
+from sqlalchemy.orm import Session
 
 from flask_jobs import Ending, Fail, JobScheduler, StepFailed, current_run
+from flask_jobs.client import outbox
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.rescue import rescue
 
 _STEPS = ["succeeds", "succeeds", "fails once", "always fails", "gives up"]
+_STEPS += [f"{kind} with a session" for kind in ("succeeds", "fails once", "gives up")]
 
 
 def draw(chance, is_async):
@@ -37,7 +43,8 @@ def draw(chance, is_async):
 class Execution:
     """One run of a program. `kill_at` counts the points that it passes, in all its attempts."""
 
-    def __init__(self, program, is_async, kill_at=None):
+    def __init__(self, program, is_async, engine, kill_at=None):
+        self._engine = engine
         self._program, self._is_async, self._kill_at = program, is_async, kill_at
         self.points = 0
         self.paths = []
@@ -103,21 +110,36 @@ class Execution:
             "wait_for": ("wait_for", ["1m"]),
             "gather": ("gather", [[self._child.prepare(name)]]),
         }.get(kind, ("step", [self._function, kind, name]))
+        run = current_run
+        if kind.endswith("with a session"):
+            run, arguments = run.using(session=(session := self._session())), [*arguments, session]
         if self._is_async:
-            outcome = await getattr(current_run, f"{method}_async")(name, *arguments)
+            outcome = await getattr(run, f"{method}_async")(name, *arguments)
         else:
-            outcome = getattr(current_run, method)(name, *arguments)
+            outcome = getattr(run, method)(name, *arguments)
         return outcome.results() if kind == "gather" else outcome
 
-    def _function(self, kind, name):
+    def _session(self):
+        session = Session(self._engine)
+        for moment in ("before_commit", "after_commit"):
+            sa.event.listen(session, moment, lambda _: session.info.get("wrote") and self._point())
+        return session
+
+    def _function(self, kind, name, session=None):
         claim = current_claim.get()
         stored = claim.client.handle(claim.run).steps()
         self.repeated += [name for step in stored if step.name == name and step.finished_at]
         self._calls[name] += 1
         self._point()
-        if kind == "gives up":
+        if session:
+            session.execute(
+                sa.text("INSERT INTO written VALUES (:id, :name)"),
+                {"id": claim.run.id, "name": name},
+            )
+            session.info["wrote"] = True
+        if kind.startswith("gives up"):
             raise Fail(name)
-        if kind == "always fails" or (kind == "fails once" and self._calls[name] == 1):
+        if kind == "always fails" or (kind.startswith("fails once") and self._calls[name] == 1):
             raise ConnectionError(name)
         return name
 
@@ -138,24 +160,36 @@ def check(seed):
             executions[-1].attempt(child).send(None)
 
     flow = jobs.job(as_async if is_async else as_plain, attempts=2, retry_in=0)
-    tester = JobTester(app)
+    tester, folder = JobTester(app), TemporaryDirectory()
+    jobs.use_outbox(engine := sa.create_engine(f"sqlite:///{folder.name}/app.db"))
+    sa.event.listen(engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF"))
+    with engine.begin() as connection:
+        connection.execute(sa.text("CREATE TABLE written (run text, step text)"))
 
     def execute(kill_at=None):
-        executions.append(execution := Execution(program, is_async, kill_at))
+        executions.append(execution := Execution(program, is_async, engine, kill_at))
         run = flow.enqueue()
         tester.advance("1d")
         *earlier, path = execution.paths
         about = f"Seed {seed}, killed at {kill_at}: {program}"
         assert not execution.repeated, about
         assert all(path[: len(other)] == other for other in earlier), f"{about}\n{execution.paths}"
+        with engine.connect() as connection:
+            rows = connection.scalars(
+                sa.text("SELECT step FROM written WHERE run = :id"), {"id": run.id}
+            )
+            stored = [s.name for s in run.steps() if s.record.marker and s.state == "succeeded"]
+            assert sorted(rows) == sorted(stored), about
         return run.refresh().state, run.error, sorted(path, key=lambda outcome: outcome[0])
 
     try:
-        with app.app_context():
+        with app.app_context(), patch.object(outbox, "must_survive_a_crash", lambda *_: True):
             undisturbed = execute()
             assert undisturbed[0] in ("succeeded", "failed")
             for point in range(1, 1 + (points := executions[0].points)):
                 assert execute(point) == undisturbed, f"Seed {seed}, killed at {point}: {program}"
     finally:
         tester.close()
+        engine.dispose()
+        folder.cleanup()
     return points

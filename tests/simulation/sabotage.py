@@ -1,16 +1,16 @@
 """Faults to put into the product, each of which some seed must show: `--sabotage`."""
 
-from collections import Counter
+from datetime import timedelta
 from unittest.mock import patch
 
 from flask_jobs.client import commands
 from flask_jobs.execution import children
 from flask_jobs.execution import waits as job_waits
-from flask_jobs.lifecycle import holds, pruning, waits
+from flask_jobs.lifecycle import holds, listeners, pruning, transitions, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules import held_events
-from flask_jobs.store import claims, key_values, limits, runs, steps
+from flask_jobs.store import claims, key_values, limits, markers, pauses, runs, steps
 from tests.simulation.world import Failure
 
 
@@ -95,12 +95,21 @@ INVENTED = {
         WorkerRecord, "is_live", lambda worker, now: now - worker.seen_at < 0.5
     ),
     "pauses are ignored": _returning(Pauses, "holding", None),
-    "running runs are not counted": _returning(limits, "running", Counter()),
+    "running runs are not counted": _returning(limits, "running", {}),
     "an ordered run does not own its key": _returning(limits, "take_keys", None),
     "a hold is overlooked": _returning(holds, "held", set()),
     "nothing wakes a waiting run": _returning(waits, "woken", []),
     "stored steps are not read": _returning(steps, "latest", []),
     "an outbox row leaves no receipt": _receipts_are_not_kept,
+    "a step's marker is not read": _returning(markers, "get", None),
+    "a listener does not settle a step": _returning(steps, "committing", []),
+    "an undone run may be retried": _returning(listeners, "refused_retries", {}),
+    "a retry leaves its listeners": _returning(listeners, "outdate", []),
+    "starts are not counted": _returning(limits, "record_starts", None),
+    "paused keys are ignored": _returning(pauses, "of_job", []),
+    "an idempotency key is pruned with keep": lambda: patch.object(
+        transitions, "KEEP_ONCE", timedelta()
+    ),
 }
 FAULTS = ONCE_REAL | INVENTED
 """Each returns the patch that makes the fault."""

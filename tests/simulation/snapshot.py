@@ -1,6 +1,9 @@
 """What is stored at one moment. Only this module knows the tables."""
 
+from collections import Counter
 from typing import NamedTuple
+
+import sqlalchemy as sa
 
 from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
@@ -43,9 +46,19 @@ def notified_runs(db):
     return db.column("SELECT run FROM flask_jobs.notifications")
 
 
+def unread_values(db):
+    return list(map(codec.decode, db.column("SELECT value FROM flask_jobs.notifications")))
+
+
+def reservations(engine):
+    """How many rows the step of each run has committed to the app's database."""
+    with engine.connect() as connection:
+        return Counter(connection.scalars(sa.text("SELECT run FROM reservations")))
+
+
 def leftovers(db):
     """The tables that have work to do, or rows of a run that is gone."""
-    of_runs = ["attempts", "messages", "steps", "notifications", "holds"]
+    of_runs = ["attempts", "messages", "steps", "notifications", "holds", "receipts", "subjects"]
     orphans = dict.fromkeys(of_runs, "run NOT IN (SELECT id FROM flask_jobs.runs)")
     return [
         table

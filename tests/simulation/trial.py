@@ -78,13 +78,17 @@ class Trial:
             self._favourites[key] = self.random.choices(options, k=2)
         return self.random.choice(self._favourites[key] if self.random.random() < 0.8 else options)
 
+    def read(self, work):
+        return self._world.read(work)
+
     def release_of_thread(self):
         return self.scheduler.current().process.release
 
     def play(self):
         self._world.database.write(tables.empty)
         with self.engine.begin() as connection:
-            connection.execute(sa.text("DELETE FROM flask_jobs_outbox"))
+            for table in ("flask_jobs_outbox", "flask_jobs_step_markers", "reservations"):
+                connection.execute(sa.text(f"DELETE FROM {table}"))
         try:
             self._use()
             self._settle()
@@ -112,10 +116,10 @@ class Trial:
         self.scheduler.start(web, lambda: user.make(move), move)
 
     def after_the_apps_commit(self):
-        """Its runs are in the outbox, and its process has yet to move them."""
+        """The jobs database has yet to learn of its runs, or of its step."""
         may_die = "kills at commits" in self.plan.faults and not self.is_settling
         if may_die and self.random.random() < 0.3:
-            self._die("before it empties the outbox")
+            self._die("after a commit of the app's")
 
     def _maybe_react(self, changed):
         """Races are in the moments after a change, which moves at random times would miss."""
@@ -180,6 +184,7 @@ class Trial:
         self._wait(0)
 
     def _lift_pauses(self, jobs):
+        self.checker.paused_until.clear()
         jobs.queues.resume_all()
         for name in ("listener", "ledger"):
             jobs.schedules.resume(name)
@@ -196,6 +201,8 @@ class Trial:
         notified = self._world.read(snapshot.notified_runs)
         for run in self.checker.unfinished():
             wait = self.checker.stored.steps.get((run.id, "go"))
+            if run.deadline:
+                continue
             if self.checker.awaits_a_retry(run):
                 jobs.runs.get(run.id).cancel()
             elif wait and not (wait.until or wait.finished_at or run.id in notified):

@@ -1,12 +1,14 @@
 """What an app and its operators do, through the public API. Each move has a thread of its own."""
 
 from contextlib import nullcontext, suppress
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flask_jobs import DatabaseError, JobsError
 from flask_jobs.hosts import standalone
+from tests.simulation import app
 
 MOVES = {
     "enqueue": 8,
@@ -16,6 +18,11 @@ MOVES = {
     "start_batch": 3,
     "emit": 4,
     "order": 2,
+    "deliver": 1.5,
+    "notify_all": 0.3,
+    "erase": 0.4,
+    "pause_for_a_while": 0.7,
+    "backfill": 0.4,
     "notify": 2,
     "end_wait": 1,
     "cancel": 3,
@@ -62,6 +69,7 @@ class User:
 
     def enqueue(self):
         names = ["plain", "plain", "limited", "rated", "line", "fragile", "waiter", "newer"]
+        names += app.SHARING
         name = self._trial.choose([name for name in names if hasattr(self._jobs, name)])
         keywords = {"awaited": self._pick_id()} if name == "waiter" else {}
         if name == "plain" and hasattr(self._jobs, "newer") and self._sometimes():
@@ -81,13 +89,15 @@ class User:
         self._checker.merged(run.id, started)
 
     def start_flow(self):
-        self._enqueue("flow", timeout=self._trial.choose([None, 0, 0.3, 1]))
+        self._enqueue(
+            "flow", timeout=self._trial.choose([None, 0, 0.3, 1]), reserves=self._sometimes(0.5)
+        )
 
     def start_batch(self):
         self._enqueue(
             "batch",
             size=self._trial.choose([0, 1, 2, 3, 5]),
-            child=self._trial.choose(["plain", "plain", "limited", "line", "batch"]),
+            child=self._trial.choose(["plain", "plain", "limited", "caller", "line", "batch"]),
             child_needs=self._needs(),
             is_strict=self._sometimes(0.7),
         )
@@ -120,9 +130,40 @@ class User:
 
             session.commit()
 
+    def deliver(self):
+        """A webhook, which may come again."""
+        key = self._random.choice("xy")
+        with Session(self._trial.engine) as session:
+            given = session if self._sometimes(0.5) else None
+            self._jobs.plain.using(once=key, keep=0, session=given).enqueue(label="same")
+            session.commit()
+        self._checker.delivered.add(key)
+
     def notify(self):
-        if (run := self._pick(_is_open_flow)) and run.notify("go", self._checker.new_label()):
-            self._checker.notified(run.id)
+        if run := self._pick(_is_open_flow):
+            with self._checker.notifying(
+                run.id, once := self._trial.choose([None, "once"])
+            ) as value:
+                if run.notify("go", value, once=once) and not once:
+                    self._checker.notified(run.id)
+
+    def notify_all(self):
+        self._jobs.runs.notify_all("go", self._checker.new_label(), waiting_for="go")
+
+    def erase(self):
+        self._jobs.runs.cancel_all(meta={"tenant": 1})
+        self._jobs.runs.discard_all(meta={"tenant": 1})
+
+    def pause_for_a_while(self):
+        key, seconds = self._trial.choose([None, "b"]), self._trial.choose([0.3, 2])
+        until = self._trial.time() + seconds
+        self._jobs.rated.using(key=key).pause(until=seconds)
+        self._checker.paused_until[key] = max(until, self._checker.paused_until.get(key, 0))
+
+    def backfill(self):
+        now = datetime.fromtimestamp(self._trial.time(), UTC)
+        name = self._trial.choose(["skipper", "queuer"])
+        self._jobs.schedules.backfill(name, now - timedelta(seconds=10), now)
 
     def end_wait(self):
         if run := self._pick(_is_open_flow):
@@ -205,9 +246,13 @@ class User:
             "name": ["only one"],
             "expires": [3],
             "timeout": [1],
+            "deadline": [1, 5],
+            "meta": [{"tenant": 1}],
             "keep": [0, 2],
             "when": ["finished"],
         }
+        if name in app.SHARING and self._sometimes(0.7):
+            return {"key": self._random.choice("abc"), "after": []}
         if name != "line":
             choices |= {"priority": [-1, 1], "queue": ["mail"]}
         chosen = {o: self._random.choice(v) for o, v in choices.items() if self._sometimes(0.15)}

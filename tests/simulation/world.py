@@ -19,7 +19,7 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.lifecycle import fan_out_batches, fan_outs, pruning
 from flask_jobs.model.runs import new_id
 from flask_jobs.schedules import held_events
-from flask_jobs.store import lock_files, outbox
+from flask_jobs.store import lock_files, markers, outbox
 from flask_jobs.store.location import choose_test_database
 from flask_jobs.worker import heartbeat
 from tests.simulation import app, snapshot
@@ -102,6 +102,9 @@ class World:
             self.engine, "connect", lambda driver, _: driver.execute("PRAGMA synchronous = OFF")
         )
         outbox.TABLE.create(self.engine)
+        markers.TABLE.create(self.engine)
+        with self.engine.begin() as connection:
+            connection.execute(sa.text("CREATE TABLE reservations (run text)"))
 
     @contextmanager
     def _simulated(self, trial):

@@ -39,9 +39,8 @@ class Store:
 
     def reserve(self, label="a") -> int:
         self.calls += 1
-        self.db.session.add(row := self.Row(label=label))
-        self.db.session.flush()
-        return row.id
+        self.db.session.add(self.Row(label=label))
+        return self.db.session.scalar(sa.select(sa.func.max(self.Row.id)))
 
     def step(self, function=None, name="reserve", **options):
         with_session = current_run.using(session=self.db.session, **options)
