@@ -246,8 +246,8 @@ _MARKED = f"substr(shape, {len(_SHAPE_MARK) + 1})"
 _RUNS_KEPT_AS_THEY_ARE = """id, job, queue, priority, enqueued_at, run_at, start_by, name, category,
     key, site, sensitive, fingerprint, retry, options, parent, parent_step, schedule, event, slot,
     previous_slot, next_slot, missed, serial, attempt, forgiven, claims, crashes, worker, ahead,
-    at_most_once, cancel_requested, started_at, reported_at, retried_at, finished_at, failure,
-    error_digest, message_count, progress, error, arguments, meta, result, checkpoint"""
+    at_most_once, cancel_requested, started_at, reported_at, retried_at, finished_at,
+    message_count, progress, error, arguments, meta, result, checkpoint"""
 _RUNS_CHANGED = {
     "shape": f"""CASE WHEN shape LIKE '{_SHAPE_MARK}%'
         THEN substr({_MARKED}, strpos({_MARKED}, ',') + 1) ELSE shape END""",
