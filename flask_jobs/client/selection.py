@@ -12,7 +12,7 @@ from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec, moments, plain_data, validators
-from flask_jobs.model.failures import FailureCount
+from flask_jobs.model.failures import PATTERN_DIGITS, FailureCount, groups
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.matching import Match, as_text
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
@@ -22,6 +22,7 @@ from flask_jobs.timing import stored_zone
 
 _MOST_SCANS, _MOST_SCANS_FOR_TEXT = 5, 25
 """Stretches of an index that one page may search."""
+_MOST_COUNTED = 10_000
 _SECONDS_TO_MARK_FAILURES = 5
 _PARSERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
@@ -77,6 +78,9 @@ class Selection:
             stages = list(QUEUED_STAGES)
         elif match.topic and not state:
             stages = [Stage.LATER, Stage.BLOCKED]
+        if failure := given.get("failure"):
+            given["failure"] = failure[:PATTERN_DIGITS]
+            given["failure_values"] = failure[PATTERN_DIGITS:] or None
         if before:
             given["before"] = validators.parse_value("before", before, validators.name).lower()
         self.where = RunFilter(
@@ -87,18 +91,29 @@ class Selection:
             check=(lambda run: match.accepts(run, jobs.get(run.job))) if match else None,
             **given,
         )
+        self._most_scans = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
 
     def page(self, limit: int) -> tuple[list[Run], str | None]:
         """The newest, and the `before` of the next page. A page may be short and not the last."""
-        most = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
         ids: list[str] = []
         before = None
-        for found, floor in islice(scans(self.client, self.where, limit), most):
+        for found, floor in islice(scans(self.client, self.where, limit), self._most_scans):
             ids += found
             before = ids[limit - 1] if len(ids) > limit else floor
             if len(ids) >= limit:
                 break
         return self._load(ids[:limit]), before
+
+    def count_from(self, before: str) -> tuple[int, bool]:
+        """How many match below an id, within the work of a page, and whether that is all."""
+        total, where = 0, replace(self.where, before=before)
+        for found, floor in islice(scans(self.client, where, search.STRETCH), self._most_scans):
+            total += len(found)
+            if floor is None:
+                return total, True
+            if total >= _MOST_COUNTED:
+                break
+        return total, False
 
     def newest(self, limit: int) -> list[Run]:
         """The newest, however far back they have to be looked for."""
@@ -109,17 +124,20 @@ class Selection:
         return count_matching(self.client, self.where)
 
     def failures(self, limit: int) -> Failures:
-        """The failed ones, grouped by job and error."""
+        """The failed ones, grouped by job and error. Within one group, each text is a group."""
         database, deadline = self.client.database, clock.monotonic() + _SECONDS_TO_MARK_FAILURES
         while database.read(failures.has_unmarked) and clock.monotonic() < deadline:
             database.write(failures.mark_batch)
-        where = replace(self.where, stages=[Stage.FAILED.value])
-        if where.reads_each_run:
-            ids = [i for found, _ in scans(self.client, where, search.STRETCH) for i in found]
-            where = RunFilter(failure=where.failure, ids=ids)
-        largest, *totals = database.read(failures.groups, replace(where, stages=()), limit)
-        latest = {run.id: run for run in self._load([group.latest for group in largest])}
-        return Failures([(g, latest[g.latest]) for g in largest if g.latest in latest], *totals)
+        if self.where.reads_each_run:
+            where = replace(self.where, stages=[Stage.FAILED.value])
+            pages = (found for found, _ in scans(self.client, where, search.STRETCH) if found)
+            errors = [e for ids in pages for e in database.read(failures.count_errors_of, ids)]
+        else:
+            errors = database.read(failures.count_errors, replace(self.where, stages=()))
+        found = groups(errors, by_text=bool(self.where.failure))
+        latest = {run.id: run for run in self._load([group.latest for group in found[:limit]])}
+        largest = [(group, latest[group.latest]) for group in found if group.latest in latest]
+        return Failures(largest, len(found), sum(group.runs for group in found))
 
     def _load(self, ids: list[str]) -> list[Run]:
         found = self.client.database.read(search.in_full, ids) if ids else []

@@ -41,6 +41,8 @@ class RunFilter:
     parent: str | None = None
     key: str | None = None
     failure: str | None = None
+    failure_values: str | None = None
+    """The two parts of a `FailureCount.failure`."""
     since: timedelta | datetime | None = None
     search: str | None = None
     """Part of its labels, arguments or `meta`, in any letter case. `check` has the last word."""
@@ -53,7 +55,6 @@ class RunFilter:
     """Texts that it has in these columns."""
     check: Callable[[RunRecord], bool] | None = None
     """What SQL cannot tell. Only the runs that pass all else are loaded for it."""
-    ids: Sequence[str] | None = None
     before: str | None = None
     """An id that its own is below."""
     until: float | None = None
@@ -165,7 +166,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
         "search": where.search and text_pattern(where.search),
         "error": where.error and text_pattern(where.error),
         "topic": where.waiting_for,
-        "among": where.ids and list(where.ids),
+        "values": where.failure_values and f"{where.failure_values}%",
         "before": where.before,
         "until": where.until,
     }
@@ -175,7 +176,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
         "error": "NOT sensitive AND NOT (job = ANY(:sensitive_jobs)) AND error ~ :error",
         "topic": """stage || '' IN ('later', 'blocked') AND EXISTS (SELECT 1 FROM flask_jobs.steps
             WHERE run = id AND number = at_step AND kind = 'wait_for' AND name = :topic)""",
-        "among": "id = ANY(:among)",
+        "values": "error_digest LIKE :values",
         "before": "id < :before",
         "until": _reached_by_then(where.stages),
     }

@@ -26,11 +26,16 @@ def groups(admin, query=""):
 
 
 def test_discarding_one_status_code_spares_the_other(admin, jobs, fail):
-    fail(*["Gateway answered HTTP 503"] * 3, *(f"Order {n}: HTTP 402" for n in (7, 8)))
-    assert groups(admin) == [(3, False), (2, True)]
+    fail(*["Order 1: HTTP 503"] * 3)
+    page = admin.open("/failures")
+    fail(*(f"Order {n}: HTTP 402" for n in (7, 8)))
+    assert "Discard 3 runs?" in admin.follow(page.link("discard?state=failed&job=")).text
+    jobs.runs.discard_all(error="503")
+    fail(*(f"Order {n}: HTTP 503" for n in (1, 2, 3)))
+    assert groups(admin) == groups(admin, "search=refuse") == [(3, True), (2, True)]
     assert groups(admin, "error=http 402") == [(2, True)]
     page = admin.open("/failures")
-    assert page.text.count("The texts differ") == 1
+    assert page.text.count("The texts differ") == 2
 
     question = admin.follow(page.link("discard?state=failed&job=refuse&failure"))
     assert "Discard 3 runs?" in question.text
@@ -81,7 +86,7 @@ def test_a_cancel_spares_a_run_that_was_retried_after_the_question(admin, work, 
 
 
 def test_the_question_on_a_group_names_its_commonest_texts(admin, fail):
-    fail("Order 7 is late", "Order 7 is late", "Order 8 is late")
+    fail(*(f"Order {n} is late" for n in (7, 7, 9, 8)))
     question = admin.follow(admin.open("/failures").link("discard?state=failed&job=refuse&failure"))
     assert "2 refuse Fail: Order 7 is late 1 refuse Fail: Order 8 is late" in question.text
 
