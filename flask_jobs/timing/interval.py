@@ -5,11 +5,13 @@ from datetime import datetime, time, timedelta
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
+from flask_jobs.timing.cron_syntax import WEEKDAYS
 from flask_jobs.timing.durations import period_in_words
 from flask_jobs.timing.time_of_day import format_time_of_day
 from flask_jobs.timing.wall_clock import as_utc, first_reached, wall_time
 
 _DAY = timedelta(days=1)
+_WEEK = timedelta(weeks=1)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,14 @@ class Interval:
         words = f"Every {period_in_words(self.every)}"
         if self.every % _DAY:
             return words
+        if not self.every % _WEEK:
+            words += f" on {WEEKDAYS[self._wall_anchor.isoweekday() % 7]}"
         return f"{words} at {format_time_of_day(self._wall_anchor.time())}"
+
+    def anchor_at(self, time_of_day: time | None, timezone: ZoneInfo) -> datetime:
+        """The anchor of a grid that has the same days as this one, at another time or zone."""
+        at = self._wall_anchor.time() if time_of_day is None else time_of_day
+        return first_reached(datetime.combine(self._wall_anchor.date(), at), timezone)
 
     def slot(self, index: int) -> datetime:
         """The slot that is `index` periods from the anchor."""

@@ -52,7 +52,7 @@ def test_the_first_slot_follows_the_delay_and_then_the_time_of_day(delay, starti
         ("5h 1m 30s", None, "Every 5h 1m 30s"),
         ("24h", None, "Every day at 12:00"),
         ("2d", time(2, 30), "Every 2 days at 02:30"),
-        ("14d", None, "Every 2 weeks at 12:00"),
+        ("14d", None, "Every 2 weeks on Monday at 12:00"),
     ],
 )
 def test_an_interval_is_described_in_plain_words(every, time_of_day, words):
