@@ -1,11 +1,14 @@
 """Works out a schedule's next slot after its fields have changed."""
 
+from dataclasses import replace
+from datetime import datetime, timedelta
+
 from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedules import APPLICATION_START, Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog, needs_for
-from flask_jobs.timing import upcoming
+from flask_jobs.timing import Interval, stored_zone, upcoming
 
 
 def with_next_slot(
@@ -20,7 +23,8 @@ def with_next_slot(
     if before is None or not rule.has_slots_of(before):
         anchor = schedule.anchor
         if not (before and _keeps_anchor(before, rule, has_begun=has_begun)):
-            anchor = rule.anchor_from(moment, with_delay=not has_begun).timestamp()
+            kept = before and _on_the_same_days(before, rule, anchor, has_begun=has_begun)
+            anchor = (kept or rule.anchor_from(moment, with_delay=not has_begun)).timestamp()
         schedule = schedule._replace(anchor=anchor, next_at=None)
 
     if not (rule.enabled and rule.is_timed):
@@ -64,3 +68,21 @@ def _keeps_anchor(before: Rule, rule: Rule, *, has_begun: bool) -> bool:
         return False
     is_first_slot_the_same = (rule.delay, rule.window[0]) == (before.delay, before.window[0])
     return rule.has_anchor_of(before) and (has_begun or is_first_slot_the_same)
+
+
+def _on_the_same_days(
+    before: Rule, rule: Rule, anchor: float, *, has_begun: bool
+) -> datetime | None:
+    """The anchor for an interval of several days of which only the time or the zone changes."""
+    day = timedelta(days=1)
+    if not all(r.every and r.every > day and not r.every % day for r in (before, rule)):
+        return None
+    as_before = replace(rule, starting_at=before.starting_at, timezone=before.timezone)
+    if not _keeps_anchor(before, as_before, has_begun=has_begun):
+        return None
+    try:
+        grid = before.trigger(to_datetime(anchor))
+    except ValueError:  # Its zone is unknown on this host.
+        return None
+    zone = stored_zone(rule.timezone)
+    return grid.anchor_at(rule.starting_at, zone) if isinstance(grid, Interval) else None
