@@ -5,7 +5,12 @@ from datetime import datetime
 from flask_jobs.model import codec, limits, validators
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedule_fields import ScheduleFields
-from flask_jobs.model.schedules import APPLICATION_START, SCHEDULE_FIELDS, ScheduleRecord
+from flask_jobs.model.schedules import (
+    APPLICATION_START,
+    SCHEDULE_FIELDS,
+    TRIGGER_FIELDS,
+    ScheduleRecord,
+)
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.timing import Cron, Interval, upcoming
 
@@ -46,7 +51,12 @@ class Schedule(ScheduleFields):
     @property
     def edited(self) -> frozenset[str]:
         """The fields where a run-time edit overrides code or config."""
-        return frozenset(codec.decode(self.record.edits) if self.declared else ())
+        if not self.declared:
+            return frozenset()
+        edits, given = codec.decode(self.record.edits), codec.decode(self.record.declared)
+        # A trigger is stored whole, with the parts of it that nobody has changed.
+        same = {name for name in TRIGGER_FIELDS if edits.get(name) == given.get(name)}
+        return frozenset(edits.keys() - same or edits)
 
     @property
     def next_at(self) -> datetime | None:
