@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -53,7 +54,7 @@ def from_json(annotations: Annotations, field: str, given: Any) -> Any:
 def from_word(annotation: Annotation, text: str) -> Any:
     """A word of a command line as the first of its annotation's types that it fits."""
     choices = kinds.choices_of(annotation.hint)
-    if types.NoneType in choices and text.strip() in ("null", "None"):
+    if _allows_none(annotation.hint) and text.strip() in ("null", "None"):
         return None
     problems = []
     for choice in choices:
@@ -81,11 +82,16 @@ def describe(hint: Any) -> str:
     return _IN_WORDS.get(kind) or str(getattr(kind, "__name__", "a value"))
 
 
+def _allows_none(hint: Any) -> bool:
+    is_annotated = typing.get_origin(hint) is Annotated
+    return types.NoneType in kinds.choices_of(typing.get_args(hint)[0] if is_annotated else hint)
+
+
 def _meanings(hint: Any, text: str) -> list[Any]:
     """What a word may stand for, likeliest first."""
     meanings = [text, text.strip()]
     with suppress(ValueError, RecursionError):
-        parsed = json.loads(text)
+        parsed = _loads(text)
         if hint is not str:
             meanings.insert(0 if isinstance(parsed, list | dict) else len(meanings), parsed)
     return meanings
@@ -127,8 +133,17 @@ def _parse(kind: type, given: Any) -> Any:
 def json_or_text(text: str) -> Any:
     """For a value that has no annotation to go by, as a notification's."""
     try:
-        return json.loads(text)
+        return _loads(text)
     except (ValueError, RecursionError):
         if text.lstrip().startswith(("{", "[", '"')):
             raise ValueError(f"{text!r:.60} begins like JSON, but is not valid JSON.") from None
         return text
+
+
+def _loads(text: str) -> Any:
+    """JSON, but a number only if that loses nothing: 1.10 may be a version, and 12345e10 an id."""
+    value = json.loads(text)
+    is_plain = re.fullmatch(r"[-.\d]+", text.strip()) and repr(value) == text.strip()
+    if type(value) in (int, float) and not is_plain:
+        raise ValueError("it is not a plain number")
+    return value
