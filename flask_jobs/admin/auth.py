@@ -41,7 +41,7 @@ def check() -> Response | None:
             return None  # The view checks the signed token in its URL.
         case "enter" if not guards:
             return None  # The view checks the admin link's token.
-        case "leave" if not guards and VISIT_COOKIE in request.cookies:
+        case "leave" if not guards and visit_cookie():
             csrf.check()
             return None  # The first half of a double click may have ended the visit.
         case "tick" if _has_token(Scope.TICK):
@@ -71,9 +71,13 @@ def access() -> Access | None:
     return request.environ.get(_ACCESS)
 
 
+def visit_cookie() -> str:
+    return request.cookies.get(requests.cookie_name(VISIT_COOKIE), "")
+
+
 def is_visiting() -> bool:
     """Whether this browser came in by an admin link."""
-    cookie = request.cookies.get(VISIT_COOKIE)
+    cookie = visit_cookie()
     return bool(cookie and tokens.is_visit(requests.current_client(), cookie))
 
 

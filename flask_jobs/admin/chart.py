@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from flask_jobs.model.runs import RunSummary, Stage
+from flask_jobs.monitoring.stats import RECENT_RUNS
 
-STRIP_LENGTH = 20
 _STEP, _TALLEST, _SHORTEST = 6, 22, 5
 
 
@@ -74,7 +74,7 @@ def axis_top(highest: int) -> int:
 def strip(recent: list[RunSummary]) -> dict[str, str]:
     """One path for each state, with a bar for each run that is as tall as the run was long."""
     longest = max((run.seconds or 0 for run in recent), default=0) or 1
-    empty = STRIP_LENGTH - len(recent)
+    empty = RECENT_RUNS - len(recent)
     paths = {"none": "".join(f"M{n * _STEP + 2} {_TALLEST}v-2" for n in range(empty))}
     for n, run in enumerate(recent, start=empty):
         height = _SHORTEST + (_TALLEST - _SHORTEST) * max(run.seconds or 0, 0) / longest

@@ -9,7 +9,7 @@ from typing import Any
 
 from flask import url_for
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from werkzeug import Response
 
 from flask_jobs.admin import chart
@@ -22,6 +22,7 @@ STATIC = Path(__file__).with_name("static")
 _FILTERS = (
     *("span", "relative", "clock", "capped", "plural", "number", "percent"),
     *("job_label", "stage_label", "one_line", "call", "as_text", "children", "step_label"),
+    *("verdict", "workers", "pauses", "matches"),
 )
 
 
@@ -36,6 +37,16 @@ def as_page(template: str, /, **context: Any) -> Response:
 
 def as_json(data: dict[str, Any]) -> Response:
     return Response(json.dumps(data) + "\n", mimetype="application/json")
+
+
+def _with_links(text: str, mentions: list[dict[str, Any]]) -> Markup:
+    """A value's text, in which each of these runs is a link."""
+    shown = escape(text)
+    for run in mentions:
+        words = f"{run['name'] or formatting.job_label(run['job'])}, run {run['id']}"
+        link = Markup('<a href="{}">{}</a>').format(url_for(".run", run_id=run["id"]), words)
+        shown = shown.replace(escape(f'"<Run {run["id"]}>"'), link)
+    return shown
 
 
 @cache
@@ -68,7 +79,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update({name: getattr(formatting, name) for name in _FILTERS}, iso=iso)
+    environment.filters.update({name: getattr(formatting, name) for name in _FILTERS})
+    environment.filters.update(iso=iso, with_links=_with_links)
     environment.globals.update(
         url=lambda view, /, **arguments: url_for(f".{view}", **arguments),
         asset=lambda filename: url_for(".asset", filename=filename, v=_version(filename)),

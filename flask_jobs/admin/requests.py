@@ -54,6 +54,18 @@ def period() -> str:
     return str(query("period", validators.choice(PERIODS), "hour"))
 
 
+def form_command(*commands: str) -> str | None:
+    """The command whose button has sent a form along, so that what was typed there is not lost."""
+    given = request.form.get("command")
+    return given and validators.parse_value("command", given, validators.choice(commands))
+
+
+def cookie_name(name: str) -> str:
+    """A browser sends a host's cookies to all of its ports, where other apps may be."""
+    port = re.search(r":(\d+)$", request.host)
+    return f"{name}_{port[1]}" if port else name
+
+
 def body() -> dict[str, Any]:
     """The fields of a posted form or JSON object."""
     if not request.is_json:

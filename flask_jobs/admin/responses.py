@@ -22,17 +22,18 @@ _NOTICE_COOKIE = "jobs_notice"
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
-    """`data` as JSON under /api, and elsewhere as a page."""
+def show(template: str, data: dict[str, Any], news: str = "", /, **page_only: Any) -> Response:
+    """`data` as JSON under /api, and elsewhere as a page, with any `news` of a change on top."""
     if requests.wants_json():
         return rendering.as_json(data)
     is_refresh = "X-Refresh" in request.headers
-    notice = "" if is_refresh else unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    cookie = requests.cookie_name(_NOTICE_COOKIE)
+    notice = "" if is_refresh else unquote(request.cookies.get(cookie, ""))
     client = requests.current_client()
     response = rendering.as_page(
         template,
         **data | page_only,
-        notice=notice,
+        notice=news or notice,
         here=quote(request.script_root + request.path) + _query_string(),
         form_fields=csrf.form_fields() | repeats.form_fields(),
         app_name=client.app.name,
@@ -41,7 +42,7 @@ def show(template: str, data: dict[str, Any], /, **page_only: Any) -> Response:
         may_change=auth.access() is not auth.Access.READ_ONLY,
     )
     if notice:
-        response.delete_cookie(_NOTICE_COOKIE, path=_root())
+        response.delete_cookie(cookie, path=_root())
     return response
 
 
@@ -84,6 +85,7 @@ def log(news: str) -> None:
 def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> None:
     """Set a cookie that only these pages are sent."""
     is_secure = request.is_secure or current_app.config["SESSION_COOKIE_SECURE"]
+    name = requests.cookie_name(name)
     response.set_cookie(
         name, value, int(seconds), path=_root(), secure=is_secure, httponly=True, samesite="Lax"
     )

@@ -9,7 +9,7 @@ from inspect import Parameter
 from typing import Any
 
 from flask_jobs.masking import is_secret
-from flask_jobs.model import typed_input, validators
+from flask_jobs.model import kinds, typed_input, validators
 from flask_jobs.model.annotations import Annotation, Call
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo
@@ -58,15 +58,25 @@ class Field:
     @property
     def choices(self) -> list[str]:
         """All its values, if there are few."""
-        hint = self.annotation.hint
-        if self.parameter.kind in _STARRED:
-            return []
-        if hint is bool:
-            return ["true", "false"]
-        if isinstance(hint, type) and issubclass(hint, Enum):
-            return [member.name for member in hint]
-        values = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
-        return [str(getattr(value, "value", value)) for value in values]
+        values = None if self.parameter.kind in _STARRED else _values_of(self.annotation.hint)
+        # A blank field stands for the default.
+        return [v for v in values or () if v != "None" or self.parameter.default is not None]
+
+
+def _values_of(hint: Any) -> list[str] | None:
+    """What to type for each value of a type. None if they cannot be listed."""
+    if len(choices := kinds.choices_of(hint)) > 1:
+        parts = list(map(_values_of, choices))
+        return None if None in parts else [value for part in parts for value in part or ()]
+    if typing.get_origin(hint) is typing.Annotated:
+        return _values_of(typing.get_args(hint)[0])
+    if typing.get_origin(hint) is typing.Literal:
+        return [str(getattr(value, "value", value)) for value in typing.get_args(hint)]
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return [member.name for member in hint]
+    if hint is bool:
+        return ["true", "false"]
+    return ["None"] if hint is type(None) else None
 
 
 class RunForm:

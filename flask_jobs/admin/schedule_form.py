@@ -75,6 +75,15 @@ class ScheduleForm:
             if not self._is_changed(name):
                 self.texts[name], self.was[name] = current.texts[name], current.was[name]
 
+    @property
+    def has_changes(self) -> bool:
+        return any(map(self._is_changed, ("kind", *_OFFERED)))
+
+    def set_enabled(self, is_enabled: bool) -> None:
+        """The schedule has just been paused or resumed."""
+        self.texts["enabled"] = _text("enabled", is_enabled)
+        self.was["enabled"] = _digest(self.texts["enabled"])
+
     def changes(self) -> Fields:
         """What to pass to `save`. Whatever is wrong with a field by itself goes into `errors`."""
         changes = {name: self._value(name) for name in _OTHERS if self._is_changed(name)}

@@ -41,20 +41,26 @@ def spend_link(client: Client, token: str) -> bool:
     return nonce is not None and nonces.use_once(client, f"{_LINK} {nonce}", seconds)
 
 
-def new_visit(app: Flask) -> str:
-    """What a browser keeps once it has come in by a link."""
-    return _expiring(app, _VISIT, VISIT_LIFE)
+def new_visit(client: Client) -> str:
+    """What a browser keeps once it has come in by a link.
+
+    It counts only while it is stored, and so not in another app that has the same secret key.
+    """
+    token = _expiring(client.app, _VISIT, VISIT_LIFE)
+    name = f"{_VISIT} {_unexpired(client.app, _VISIT, token)}"
+    nonces.put(client, name, "open", VISIT_LIFE.total_seconds())
+    return token
 
 
 def is_visit(client: Client, token: str) -> bool:
     nonce = _unexpired(client.app, _VISIT, token)
-    return nonce is not None and nonces.get(client, f"{_VISIT} {nonce}") is None
+    return nonce is not None and nonces.get(client, f"{_VISIT} {nonce}") == "open"
 
 
 def end_visit(client: Client, token: str) -> None:
-    """Record the end in the database, so that no process accepts a copy of the cookie."""
+    """After this, no process accepts a copy of the cookie."""
     if nonce := _unexpired(client.app, _VISIT, token):
-        nonces.use_once(client, f"{_VISIT} {nonce}", 2 * VISIT_LIFE.total_seconds())
+        nonces.remove(client, f"{_VISIT} {nonce}")
 
 
 def issue(client: Client, scope: Scope) -> str:

@@ -18,6 +18,7 @@ from flask_jobs.model import moments, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules
@@ -75,6 +76,7 @@ def run(
     elif words:
         raise InvalidValue(name, f"a schedule has its own arguments. Run its job, {schedule.job}.")
     else:
+        refuse_if_gone(client, schedule, {})
         made = schedules.run_now(name)
     if no_wait and not made.finished:
         _report(client, made, as_json)
@@ -153,7 +155,7 @@ def _future_time(option: str, text: str, zone: str, advice: str) -> datetime:
 
 def _report(client: Client, made: Run, as_json: bool) -> None:
     if as_json:
-        terminal.print_json(Presenter(client).run(made) | {"duplicate": made.duplicate})
+        terminal.print_json({"run": Presenter(client).run(made), "duplicate": made.duplicate})
         return
     terminal.say(made.id)
     what = "The same call is already waiting." if made.duplicate else f"Queued {made.job}."

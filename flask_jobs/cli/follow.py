@@ -19,13 +19,14 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage, State
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import formatting, reports
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.monitoring.why_waiting import could_take_it_here, has_worker
+from flask_jobs.monitoring.why_waiting import could_take_it_here, has_late_worker, has_worker
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 
+_NOT_READY = (Stage.LATER, Stage.BLOCKED)
 _POLL = 0.1
 _EXPLAIN_AFTER = 2.0
 _GIVE_UP_AFTER = 10.0
@@ -70,23 +71,30 @@ def _watch(
     client: Client, run: Run, display: "_Display", timeout: float, execution: ExitStack | None
 ) -> None:
     began = ready_since = clock.monotonic()
+    untaken_since = math.inf
     is_here = False
     while True:
         display.update()
         now = clock.monotonic()
         if run.finished or now - began > timeout:
             return
-        if run.record.stage != Stage.READY:
+        stage = run.record.stage
+        if stage != Stage.READY:
             ready_since = now
-        if execution and run.state == State.QUEUED and not has_worker(client, run.record):
+        is_ours = execution is not None and not has_worker(client, run.record)
+        # Until a dead worker's lease ends, its runs may be keeping this one at a limit.
+        is_untaken = is_ours and stage == Stage.READY and not has_late_worker(client)
+        untaken_since = min(untaken_since, now) if is_untaken else math.inf
+        if execution and is_ours:
             # One attempt is made here. A retry may be hours away, and is left to a worker.
-            if run.record.stage != Stage.READY or now - ready_since > _GIVE_UP_AFTER:
+            if stage in _NOT_READY or now - untaken_since > _GIVE_UP_AFTER:
                 return
+            # If it is running, this process takes it over once its worker is given up on.
             if not is_here and could_take_it_here(client, run.record):
                 display.note("No live worker can take it, so this process does.")
                 execution.enter_context(_executing(client, run))
                 is_here = True
-        elif run.record.stage in (Stage.LATER, Stage.BLOCKED) or now - ready_since > _EXPLAIN_AFTER:
+        elif stage in _NOT_READY or now - ready_since > _EXPLAIN_AFTER:
             display.explain()
         clock.sleep(_POLL)
 
@@ -124,11 +132,11 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
-    presenter = Presenter(client)
-    shown = presenter.run_in_full(run)
+    report = reports.run(Presenter(client), run)
     if as_json:
-        terminal.print_json(shown)
+        terminal.print_json(report)
         return
+    shown = report["run"]
     took = f" in {formatting.span(shown['seconds'])}" if shown["seconds"] is not None else ""
     state = f"{shown['state']}{took}" if run.finished else f"is still {shown['state']}"
     terminal.say(f"Run {run.id} {state}.")
@@ -136,8 +144,8 @@ def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
         terminal.say(f"Result: {formatting.one_line(shown['result'])}")
     if shown["error"] and run.state != State.SUCCEEDED:
         terminal.say(shown["error"])
-    if reason := presenter.waiting(run):
-        terminal.say(reason.text)
+    if report["waiting"]:
+        terminal.say(report["waiting"]["text"])
     if not run.finished:
         terminal.say(f"To cancel it: flask jobs cancel {run.id}")
 

@@ -13,8 +13,12 @@ from flask.cli import with_appcontext
 from flask_jobs.cli.terminal import note
 from flask_jobs.masking import mask
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, JobsError, did_you_mean
+from flask_jobs.model.stats import PERIODS
 
-_MODULES = ("schedules", "enqueue", "runs", "queues", "workers", "doctor", "database", "tokens")
+_MODULES = (
+    *("schedules", "enqueue", "runs", "queues", "workers"),
+    *("status", "doctor", "database", "tokens"),
+)
 
 
 class Exit(IntEnum):
@@ -64,3 +68,9 @@ def pass_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+period_option = click.option(
+    "--period",
+    type=click.Choice(list(PERIODS), case_sensitive=False),
+    default="hour",
+    help="The figures are for the last hour, day or week.",
+)

@@ -1,37 +1,39 @@
 """The commands `queues`, `pause` and `resume`. The last two take a schedule too."""
 
-from dataclasses import asdict
 from typing import Any
 
 import click
 
 from flask_jobs.cli import schedules, terminal
-from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.cli.group import json_option, pass_client, period_option
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import (
     Queues,
     job_to_pause_or_resume,
     read_pauses,
-    warnings_about,
 )
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.limits import COUNT_CAP
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import formatting, reports, stats
+from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.serializers import pauses_data
 from flask_jobs.schedules.api import Schedules
 
 
 @click.command("queues")
+@period_option
 @json_option
 @pass_client
-def list_queues(client: Client, as_json: bool) -> None:
+def list_queues(client: Client, period: str, as_json: bool) -> None:
     """List the queues, with their ready runs."""
-    found = Queues(client).list()
+    report = reports.queues(client, period)
     if as_json:
-        terminal.print_json(list(map(asdict, found)))
+        terminal.print_json(report)
         return
-    if found:
-        terminal.print_table([queue_row(asdict(queue)) for queue in found])
+    if report["queues"]:
+        column = f"ended in the last {period}"
+        rows = [queue_row(q) | {column: f"{q['figures']['runs']:,}"} for q in report["queues"]]
+        terminal.print_table(rows)
     _print_pauses(client)
 
 
@@ -69,7 +71,7 @@ def _command(verb: str, text: str) -> click.Command:
         else:
             _change_queues(client, verb == "pause", queues, jobs)
             if as_json:
-                terminal.print_json(pauses_data(read_pauses(client)))
+                terminal.print_json({"paused": pauses_data(read_pauses(client))})
             else:
                 _print_pauses(client)
 
@@ -78,6 +80,7 @@ def _command(verb: str, text: str) -> click.Command:
 
 def _change_schedule(client: Client, verb: str, name: str, as_json: bool) -> None:
     stored = Schedules(client)
+    refuse_if_gone(client, stored.get(name), {"enabled": verb == "resume"})
     try:
         changed = stored.pause(name) if verb == "pause" else stored.resume(name)
     except NotFound as error:
@@ -93,7 +96,7 @@ def _change_queues(
     found = [job_to_pause_or_resume(client, name) for name in jobs]  # A typo changes nothing.
     for job in found:
         (stored.pause_job if is_pause else stored.resume_job)(job)
-    warnings = warnings_about(client, queues)
+    warnings = stats.queue_warnings(client, [queue.strip() for queue in queues]) if is_pause else []
     for queue in queues:
         (stored.pause if is_pause else stored.resume)(queue)
     for warning in warnings:

@@ -1,6 +1,7 @@
 """The commands on stored runs: listing, retrying, cancelling, discarding and notifying them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from flask_jobs.client.selection import Selection
 from flask_jobs.model import limits, typed_input, validators
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
-from flask_jobs.monitoring import command_results, formatting
+from flask_jobs.monitoring import command_results, formatting, reports
 from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
@@ -35,23 +36,27 @@ _FILTERS = {
     "parent": "Only the children of the run with this id.",
     "search": "Only runs with this text in a label, as a whole value, or at the start of the id.",
     "error": "Only runs with this text in their error.",
+    "failure": "Only runs in this group of `flask jobs failures`.",
     "argument": "Only runs with this value as one of their arguments.",
     "meta": "Only runs with this entry in their meta, such as tenant=42. It may be repeated.",
     "waiting-for": "Only runs that wait for this topic.",
 }
 
 
-def filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option, text in reversed(_FILTERS.items()):
+def filter_options(*, without: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def add(command: Callable[..., None]) -> Callable[..., None]:
         many: dict[str, Any] = {"multiple": True, "callback": lambda _, __, given: given or None}
-        command = click.option(f"--{option}", help=text, **many if option == "meta" else {})(
-            command
-        )
-    return command
+        for name, text in reversed(_FILTERS.items()):
+            if name != without:
+                more = many if name == "meta" else {}
+                command = click.option(f"--{name}", help=text, **more)(command)
+        return command
+
+    return add
 
 
 @click.command("runs")
-@filter_options
+@filter_options()
 @click.option("--limit", default="20", show_default=True, help="How many to list.")
 @click.option("--before", metavar="ID", help="Start after this run, for the next page.")
 @json_option
@@ -61,26 +66,61 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     most = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
-    found = _newest(typed_selection(client, filters, before), most)
-    shown = list(map(Presenter(client).run, found))
+    selection = typed_selection(client, filters, before)
+    report = reports.runs(selection, most, to_the_end=True)
+    if not report["runs"]:
+        _refuse_unknown_names(selection)
     if as_json:
-        terminal.print_json(shown)
-    elif shown:
-        terminal.print_table(list(map(_row, shown)), cut=["detail"])
+        terminal.print_json(report)
+    elif report["runs"]:
+        terminal.print_table(list(map(_row, report["runs"])), cut=["arguments", "detail"])
+        notes = [formatting.matches(report["matches"])] if report["matches"] else []
+        notes += [f"For older ones, add --before {report['before']}"] if report["before"] else []
+        if notes:
+            terminal.note(" ".join(notes))
     else:
         terminal.say("No runs match.")
 
 
-def _newest(selection: Selection, limit: int) -> list[Run]:
-    if found := selection.newest(limit):
-        return found
-    # History outlives its job and schedule, so a name is a mistake only if it finds nothing.
+@click.command()
+@filter_options(without="state")
+@click.option("--limit", default="20", show_default=True, help="How many groups to list.")
+@json_option
+@pass_client
+def failures(client: Client, limit: str, as_json: bool, **filters: Any) -> None:
+    """List the failed runs in groups, by job and error."""
+    most = validators.parse_value("limit", limit, validators.whole_number(1, limits.PAGE_SIZE))
+    selection = typed_selection(client, filters | {"state": "failed"})
+    report = reports.failures(selection, most)
+    if not report["groups"]:
+        _refuse_unknown_names(selection)
+    if as_json:
+        terminal.print_json(report)
+        return
+    for group in report["groups"]:
+        latest = group["latest"]
+        terminal.say(f"{formatting.plural(group['count'], 'run')} of {latest['job']}")
+        terminal.say(f"    {latest['error']}")
+        differ = " The others differ in numbers or ids." if group["texts_differ"] else ""
+        when = formatting.relative(latest["finished_at"])
+        terminal.say(f"    That is the latest: {latest['id']}, {when}.{differ}")
+        terminal.say(f"    --failure {group['failure']}")
+        terminal.say()
+    runs = formatting.plural(report["among"], "failed run")
+    terminal.say(f"{runs} in {formatting.plural(report['group_count'], 'group')}.")
+    if report["group_count"] > most:
+        terminal.note(f"These are the {most:,} largest. Filter, or raise --limit.")
+    if report["groups"]:
+        terminal.note("Give a group's --failure to `flask jobs runs`, `retry` or `discard`.")
+
+
+def _refuse_unknown_names(selection: Selection) -> None:
+    """History outlives its job and schedule, so a name is a mistake only if it finds nothing."""
     client, filters = selection.client, selection.filters
     if (job := filters.get("job")) and not Runs(client).list(job=job, limit=1):
         client.catalog.job(job)
     if (name := filters.get("schedule")) and not Runs(client).list(schedule=name, limit=1):
         Schedules(client).require(name)
-    return []
 
 
 def _row(run: dict[str, Any]) -> dict[str, object]:
@@ -91,7 +131,11 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
     else:
         detail = (run["error"] or "").partition("\n")[0]
     return {
-        **{column: run[column] for column in ("id", "job", "name", "state")},
+        "id": run["id"],
+        "job": run["job"],
+        "arguments": run["call"],
+        "name": run["name"],
+        "state": run["state"],
         "when": formatting.relative(at),
         "took": formatting.span(run["seconds"]),
         "detail": detail,
@@ -103,7 +147,7 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
 
     @click.command(command.value, help=f"{summary}\n\nGive their ids or names, or filters.")
     @click.argument("references", metavar="[RUN]...", nargs=-1)
-    @filter_options
+    @filter_options()
     @click.option("--all", "is_all", is_flag=True, help=f"Every {applies_to} run.")
     @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
     @json_option
@@ -122,39 +166,44 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
         if references:
             # All are looked up first, so that a typing mistake changes nothing.
             runs = {find_run(client, reference) for reference in references}
-            applied, has_done_all = _apply_to_runs(client, command, runs)
+            applied = _apply_to_runs(client, command, runs)
         else:
             applied = _apply_to_matching(client, command, filters, None if yes else applies_to)
+        report = reports.applied(applied)
         if as_json:
-            terminal.print_json({PAST[command]: applied.total})
+            terminal.print_json(report)
         else:
-            terminal.say(command_results.describe(client, command, applied, {}))
-        if references and not has_done_all:
+            # Of runs that were named, each that was refused has had a line of its own.
+            told = replace(applied, refused=[]) if references else applied
+            terminal.say(command_results.describe(client, command, told, {}))
+        if report["left"]:
             raise click.exceptions.Exit(Exit.FAILED)
 
     return steer
 
 
-def _apply_to_runs(client: Client, command: Command, runs: set[Run]) -> tuple[Applied, bool]:
-    """Returns what it did, and whether it did all. It says why it could not change a run."""
+def _apply_to_runs(client: Client, command: Command, runs: set[Run]) -> Applied:
+    """It says why it could not change a run."""
     applied = commands.apply_to_runs(client, command, [run.id for run in runs])
     for run in sorted(runs, key=lambda run: run.id):
         if run.id in applied.refused:
             reason = why_refused(client, command, run.refresh())
             terminal.note(plain(f"Run {run.id} cannot be {PAST[command]}: {reason}."))
-    return Applied(applied.changed, applied.stopping), not (applied.refused or applied.gone)
+    return applied
 
 
 def _apply_to_matching(
     client: Client, command: Command, filters: dict[str, Any], asks_about: str | None
 ) -> Applied:
     selection = typed_selection(client, filters)
-    if not _newest(selection, 1):
+    if not selection.newest(1):
+        _refuse_unknown_names(selection)
         return Applied()
     counted = commands.count(selection, command) if asks_about else None
     if counted and counted.runs:
         given = [f"{name} {text!r}" for name, text in selection.filters.items() if name != "state"]
-        which = formatting.plural(counted.runs, f"{filters['state'] or asks_about} run")
+        state = filters["state"] or ("failed" if filters["failure"] else asks_about)
+        which = formatting.plural(counted.runs, f"{state} run")
         scope = f" with {' and '.join(given)}" if given else ""
         question = f"{command.title()} {which}{scope}?"
         click.confirm(terminal.printable(question), abort=True, err=True)
@@ -193,13 +242,13 @@ def end_wait(client: Client, reference: str, as_json: bool) -> None:
 
 def _report(client: Client, run: Run, news: str, as_json: bool) -> None:
     if as_json:
-        terminal.print_json(Presenter(client).run(run))
+        terminal.print_json({"run": Presenter(client).run(run)})
     else:
         terminal.say(news)
 
 
 COMMANDS = [
-    *(list_runs, show, notify, end_wait),
+    *(list_runs, failures, show, notify, end_wait),
     _command(Command.RETRY, "Queue runs again.", "failed"),
     _command(Command.CANCEL, "Cancel runs.", "unfinished"),
     _command(Command.DISCARD, "Delete finished runs.", "finished"),

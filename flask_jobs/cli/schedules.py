@@ -10,12 +10,11 @@ from flask_jobs.cli.arguments import read_call
 from flask_jobs.cli.enqueue import words_argument
 from flask_jobs.cli.group import json_option, pass_client
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run
-from flask_jobs.client.runs import Runs
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import formatting, reports
+from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import own
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.monitoring.unmasking import with_real_arguments
@@ -35,22 +34,12 @@ _OPTIONS_SHOWN = (
 @pass_client
 def list_all(client: Client, search: str, limit: int, as_json: bool) -> None:
     """List schedules and jobs, or those that match SEARCH."""
-    presenter = Presenter(client)
     found = Schedules(client).list(search=search, limit=limit + 1)
-    schedules = [
-        presenter.schedule(schedule)
-        | {"last_run": next(map(presenter.run, _latest(client, schedule)), None)}
-        for schedule in found[:limit]
-    ]
+    schedules = reports.schedules(client, found[:limit])
     jobs = [
-        {
-            "name": name,
-            "parameters": list(job.parameters.signature.parameters),
-            "queue": job.options.queue,
-            "consumes": list(job.consumes),
-        }
-        for name, job in sorted(client.catalog.jobs.items())
-        if name == job.name and search.strip().casefold() in name.casefold()
+        job
+        for job in reports.jobs(client, "hour")["jobs"]
+        if job["queue"] and search.strip().casefold() in job["name"].casefold()
     ]
     if as_json:
         terminal.print_json({"schedules": schedules, "jobs": jobs})
@@ -70,7 +59,8 @@ def next_slots(client: Client, name: str | None, count: int, as_json: bool) -> N
     if name is not None:
         report(client, Schedules(client).require(name), as_json, count)
         return
-    timed = [s for s in Schedules(client).list(limit=limits.PAGE_SIZE) if s.next_at]
+    is_gone, found = Presenter(client).is_gone, Schedules(client).list(limit=limits.PAGE_SIZE)
+    timed = [schedule for schedule in found if schedule.next_at and not is_gone(schedule.job)]
     soonest = sorted(timed, key=lambda schedule: schedule.record.next_at or 0)[:count]
     slots = sorted((at, s.name) for s in soonest for at in s.upcoming(count))[:count]
     shown = [own({"schedule": schedule, "at": at}) for at, schedule in slots]
@@ -83,13 +73,11 @@ def next_slots(client: Client, name: str | None, count: int, as_json: bool) -> N
         terminal.say("No schedule has a coming slot.")
 
 
-def _latest(client: Client, schedule: Schedule) -> list[Run]:
-    return Runs(client).list(schedule=schedule.name, limit=1)
-
-
 def _status(schedule: dict[str, Any]) -> str:
     if schedule["retired"]:
         return "retired"
+    if schedule["job_is_gone"]:
+        return "its job is gone"
     return "enabled" if schedule["enabled"] else "paused"
 
 
@@ -113,13 +101,13 @@ def _print_list(schedules: list[dict[str, Any]], jobs: list[dict[str, Any]]) -> 
 
 
 def _row(schedule: dict[str, Any]) -> dict[str, object]:
-    last = schedule["last_run"] or {}
+    last = schedule["recent"][-1] if schedule["recent"] else {}
     return {
         "schedule": schedule["name"],
         "job": schedule["job"] if schedule["job"] != schedule["name"] else None,
         "when": schedule["when"],
         "next": formatting.relative(schedule["next_at"])
-        if schedule["enabled"]
+        if _status(schedule) == "enabled"
         else _status(schedule),
         "last run": last.get("state"),
         "ended": formatting.relative(last.get("finished_at")),
@@ -131,9 +119,10 @@ def _option(name: str, value: object) -> str:
 
 
 def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) -> None:
-    shown = Presenter(client).schedule(schedule) | {"upcoming": own(schedule.upcoming(count))}
+    [shown] = reports.schedules(client, [schedule])
+    upcoming = Presenter(client).upcoming(schedule, count)
     if as_json:
-        terminal.print_json(shown)
+        terminal.print_json({"schedule": shown, "upcoming": upcoming})
         return
     options = [_option(name, shown[name]) for name in _OPTIONS_SHOWN if shown[name] is not None]
     terminal.print_fields(
@@ -145,7 +134,7 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
             "Status": _status(shown),
             "Options": ", ".join(options),
             "Edited": ", ".join(shown["edited"]),
-            "Next": "\n".join(formatting.exact(at, schedule.timezone) for at in shown["upcoming"]),
+            "Next": "\n".join(formatting.exact(at, schedule.timezone) for at in upcoming),
         }
     )
 
@@ -205,7 +194,9 @@ def schedule(
         job = client.catalog.job(fields.get("job") or known.job)
         fields["args"], fields["kwargs"] = read_call(job, words, keep_masks=True)
     if fields:
-        fields = with_real_arguments(client, fields, schedules.get(name))
+        stored = schedules.get(name)
+        refuse_if_gone(client, stored, fields)
+        fields = with_real_arguments(client, fields, stored)
         known = (schedules.preview if dry_run else schedules.save)(name, **fields)
     report(client, schedules.reset(name) if reset else known, as_json)
     if dry_run:

@@ -11,30 +11,29 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, run_starting_with
 from flask_jobs.model.errors import NotFound
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import formatting, reports
 from flask_jobs.monitoring.serializers import Presenter
 
 
 @click.command()
 @click.argument("reference", metavar="RUN")
 @click.option("--follow", "follows", is_flag=True, help="Follow it until it has finished.")
+@click.option("--after", type=click.IntRange(0, 2**31), help="Show the messages after this many.")
 @timeout_option
 @json_option
 @pass_client
-def show(client: Client, reference: str, follows: bool, timeout: float, as_json: bool) -> None:
+def show(
+    client: Client, reference: str, follows: bool, after: int | None, timeout: float, as_json: bool
+) -> None:
     """Show a run, given its id or name, and say why it waits."""
     run, presenter = find_run(client, reference), Presenter(client)
     if follows:
         follow(client, run, timeout=timeout, as_json=as_json)
-    reason = presenter.waiting(run)
-    shown = presenter.run_in_full(run) | {
-        "messages": presenter.messages(run, run.messages()),
-        "waiting": reason and {"reason": reason.text, "runs": reason.runs},
-    }
+    report = reports.run(presenter, run, after)
     if as_json:
-        terminal.print_json(shown)
+        terminal.print_json(report)
     else:
-        _print_run(shown, client.settings.timezone)
+        _print_run(report, client.settings.timezone)
 
 
 def find_run(client: Client, reference: str) -> Run:
@@ -46,15 +45,15 @@ def find_run(client: Client, reference: str) -> Run:
     raise NotFound(f"There is no run with the id or name {reference!r}.{hint}")
 
 
-def _print_run(run: dict[str, Any], zone: str) -> None:
-    waiting = run["waiting"] or {}
+def _print_run(report: reports.Report, zone: str) -> None:
+    run, waiting, messages = report["run"], report["waiting"] or {}, report["messages"]
     stopping = ", and asked to stop" if run["cancel_requested"] else ""
     terminal.print_fields(
         {
             "Run": run["id"],
             "Job": run["job"],
             "State": run["state"] + stopping,
-            "Waiting": "\n".join([waiting.get("reason", ""), *waiting.get("runs", ())]),
+            "Waiting": "\n".join([waiting.get("text", ""), *waiting.get("runs", ())]),
             "Progress": formatting.progress(run["progress"]),
             **{
                 name.title(): run[name]
@@ -83,10 +82,13 @@ def _print_run(run: dict[str, Any], zone: str) -> None:
         terminal.say(f"    Started {formatting.exact(attempt['started_at'], zone)}{where}")
         if problem := attempt["traceback"] or attempt["error"]:
             terminal.say(f"    {problem}")
-    if run["messages"]:
+    if messages:
         terminal.heading("Messages")
-    for message in run["messages"]:
+    for message in messages:
         terminal.say(formatting.message(message, zone))
+    if messages and len(messages) < run["message_count"]:
+        shown = f"{messages[0]['id']:,} to {messages[-1]['id']:,} of {run['message_count']:,}"
+        terminal.note(f"These are messages {shown}. For others, give --after.")
 
 
 def _print_steps(run: dict[str, Any], zone: str) -> None:

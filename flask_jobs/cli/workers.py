@@ -1,6 +1,7 @@
 """The commands about where runs execute: `worker`, `tick` and `mode`."""
 
 import logging
+from contextlib import suppress
 
 import click
 
@@ -12,7 +13,9 @@ from flask_jobs.client.client import Client
 from flask_jobs.hosts import standalone
 from flask_jobs.log import logger
 from flask_jobs.model import limits, validators
+from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.settings import MODE_CHOICES
+from flask_jobs.monitoring import reports, stats
 from flask_jobs.monitoring.safe_values import plain
 
 
@@ -39,6 +42,7 @@ queue_option = click.option(
 def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) -> None:
     """Execute runs until SIGTERM or Ctrl-C."""
     log_to_stderr(logging.INFO)
+    _warn_of_unused(client, queues)
 
     def say_started(app: object) -> None:
         logger.info(
@@ -59,7 +63,14 @@ def worker(client: Client, queues: tuple[str, ...] | None, threads: int | None) 
 def tick(client: Client, queues: tuple[str, ...] | None) -> None:
     """Do what is due, then exit."""
     log_to_stderr(logging.WARNING)  # Cron mails whatever a command prints.
+    _warn_of_unused(client, queues)
     standalone.tick(client, queues=queues, owns_process=True)
+
+
+def _warn_of_unused(client: Client, queues: tuple[str, ...] | None) -> None:
+    with suppress(DatabaseError):  # The worker reports that, and waits for the database.
+        for warning in stats.queue_warnings(client, queues or client.settings.queues or ()):
+            logger.warning("%s", warning)
 
 
 @click.command()
@@ -77,9 +88,7 @@ def mode(client: Client, choice: str | None, as_json: bool) -> None:
         client.switch_mode(MODE_CHOICES[choice])
     switched, configured = client.switched_mode(), client.settings.mode
     if as_json:
-        terminal.print_json(
-            {"mode": switched or configured, "switched": bool(switched), "configured": configured}
-        )
+        terminal.print_json(reports.modes(client))
     elif switched:
         terminal.say(f"{switched} (switched at run time; JOBS_MODE is {configured})")
     else:

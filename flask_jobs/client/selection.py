@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from flask_jobs import clock
@@ -93,11 +93,15 @@ class Selection:
         )
         self._most_scans = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
 
-    def page(self, limit: int) -> tuple[list[Run], str | None]:
-        """The newest, and the `before` of the next page. A page may be short and not the last."""
+    def page(self, limit: int, *, to_the_end: bool = False) -> tuple[list[Run], str | None]:
+        """The newest, and the `before` of the next page.
+
+        Unless it searches `to_the_end`, a page may be short and not the last.
+        """
+        most = None if to_the_end else self._most_scans
         ids: list[str] = []
         before = None
-        for found, floor in islice(scans(self.client, self.where, limit), self._most_scans):
+        for found, floor in islice(scans(self.client, self.where, limit), most):
             ids += found
             before = ids[limit - 1] if len(ids) > limit else floor
             if len(ids) >= limit:
@@ -117,8 +121,7 @@ class Selection:
 
     def newest(self, limit: int) -> list[Run]:
         """The newest, however far back they have to be looked for."""
-        ids = chain.from_iterable(found for found, _ in scans(self.client, self.where, limit))
-        return self._load(list(islice(ids, limit)))
+        return self.page(limit, to_the_end=True)[0]
 
     def size(self) -> int:
         return count_matching(self.client, self.where)

@@ -1,11 +1,12 @@
 """Puts times, counts and values into words, for the pages and the command line."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from flask_jobs.client.details import LOG
+from flask_jobs.model.pauses import Pauses
 from flask_jobs.timing import stored_zone
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
@@ -79,6 +80,27 @@ def percent(share: float | None) -> str:
         return f"{share:.0%}"
     clamped = min(max(100 * share, 0.1), 99.9)
     return f"{number(round(clamped, 1))}%"
+
+
+def verdict(is_healthy: bool, paused: Mapping[str, Any]) -> str:
+    if not is_healthy:
+        return "Needs attention"
+    return "Paused" if paused["all"] else "Work is getting done"
+
+
+def workers(live: Sequence[Mapping[str, Any]]) -> str:
+    late = sum(worker["late"] for worker in live)
+    return plural(len(live), "worker") + (f", {late:,} late" if late else "")
+
+
+def pauses(paused: Mapping[str, Any]) -> list[str]:
+    queues, jobs = frozenset(paused["queues"]), frozenset(paused["jobs"])
+    return Pauses(queues, jobs, everything=paused["all"]).describe()
+
+
+def matches(found: Mapping[str, Any]) -> str:
+    count = "1 run matches" if found["count"] == 1 else f"{found['count']:,} runs match"
+    return f"{count}." if found["is_all"] else f"{count} so far. Older runs were not counted."
 
 
 def job_label(job: str) -> str:

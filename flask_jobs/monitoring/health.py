@@ -36,7 +36,6 @@ class Status:
     now: float
     mode: Mode
     """An operator's choice, or else this process's `JOBS_MODE`."""
-    is_switched: bool
     workers: list[WorkerRecord]
     counts: dict[Stage, int]
     """A count that equals the cap means at least so many."""
@@ -85,7 +84,7 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
         *_worker_problems(fleet),
         *(_late(db, schedule) for schedule in late),
         *stalls.problems(db, client, obstacles, ready),
-        *_failing_duties(db, fleet, client.settings.lease.total_seconds()),
+        *_failing_duties(db, fleet, ready, client.settings.lease.total_seconds()),
         *(found for listener in holds.listeners(db) for found in _held_events(db, listener, cap)),
         *(_lanes_without_code(fleet, ready) if fleet.available else ()),
         *(
@@ -106,7 +105,6 @@ def _status(db: Transaction, client: Client, cap: int) -> Status:
     return Status(
         db.now,
         mode,
-        bool(switched),
         fleet.workers,
         counts,
         measure(db, all_ready, paused, cap, set()),
@@ -176,15 +174,25 @@ def _worker_problems(fleet: Fleet) -> list[Problem]:
     return problems
 
 
-def _failing_duties(db: Transaction, fleet: Fleet, lease: float) -> Iterator[Problem]:
+def _failing_duties(
+    db: Transaction, fleet: Fleet, ready: list[Lane], lease: float
+) -> Iterator[Problem]:
     # A worker that cannot write, as on a full disk, cannot store that either.
     if fleet.available and all(worker.is_late(db.now) for worker in fleet.available):
         silence = db.now - max(worker.seen_at for worker in fleet.available)
         yield Problem(
             Fault.FAILING_DUTY,
             f"No worker has stored a heartbeat for {span(silence)}.",
-            "If one is still running, its log says why. The database's disk may be full.",
+            "They may have been killed. If not, see their logs: the database's disk may be full.",
         )
+    elif late := {w for w in fleet.available if w.is_late(db.now)}:
+        stranded = (lane for lane in ready if (its := fleet.eligible(lane)) and late >= {*its})
+        for queue in sorted({lane.queue for lane in stranded}):
+            yield Problem(
+                Fault.FAILING_DUTY,
+                f"Runs are waiting in the queue {queue!r}, and their workers store no heartbeat.",
+                "Those may have been killed. If not, see their logs.",
+            )
     releases = {worker.release for worker in fleet.workers}
     for failing in failing_duties.current(db):
         lasted = failing.last_at - failing.since

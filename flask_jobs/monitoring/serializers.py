@@ -3,6 +3,7 @@
 The admin pages, their JSON API and the command line all show only what these return.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -22,17 +23,20 @@ from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind, StepRecord
-from flask_jobs.monitoring.safe_values import iso, own_fields, plain
+from flask_jobs.monitoring.missing_jobs import jobs_at_work
+from flask_jobs.monitoring.safe_values import iso, own, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import search, steps
 
+_RUN = re.compile(r'{"\$":"run","v":"(\w+)"}')
+"""A `Run` as it is stored. In a text, the quotes would be escaped."""
 _LONG = "(too long to show here)"
 _STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
 
 _SCHEDULE_FIELDS = (
     *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
-    *("next_at", "last_slot", "declared", "retired"),
+    *("last_slot", "declared", "retired"),
 )
 
 
@@ -60,6 +64,7 @@ class Presenter:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._known_jobs = cache(partial(known_jobs, client))
+        self._jobs_at_work = cache(lambda: client.database.read(jobs_at_work))
         self._steps: dict[str, list[Step]] = {}
         self._maskers: dict[str, Masker] = {}
 
@@ -105,6 +110,7 @@ class Presenter:
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
             "starts_after": self.links(awaited),
+            "mentions": [] if self.is_sensitive(run) else self.links(_runs_in(run, latest)),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
             "steps": [self._step(run, step) for step in latest],
             "failed_at_step": run.record.at_step if run.finished else None,
@@ -160,16 +166,29 @@ class Presenter:
             ),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
+            **self._outlook(schedule),
         }
 
     def schedule_in_brief(self, schedule: Schedule) -> dict[str, Any]:
         """What a list shows of a schedule."""
         return {
             "name": schedule.name,
-            **own_fields(schedule, "title", "job", "on", "enabled", "retired", "next_at"),
+            **own_fields(schedule, "title", "job", "on", "enabled", "retired"),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
+            **self._outlook(schedule),
         }
+
+    def upcoming(self, schedule: Schedule, count: int = 5) -> list[str]:
+        return [] if self.is_gone(schedule.job) else own(schedule.upcoming(count))
+
+    def _outlook(self, schedule: Schedule) -> dict[str, Any]:
+        is_gone = self.is_gone(schedule.job)
+        return {"job_is_gone": is_gone, "next_at": None if is_gone else own(schedule.next_at)}
+
+    def is_gone(self, job: str) -> bool:
+        """Whether neither this app nor a live worker has it."""
+        return job not in self._client.catalog.jobs and job not in self._jobs_at_work()
 
     def is_sensitive(self, run: Run) -> bool:
         return masks.is_sensitive(run.record, self._client.catalog.jobs.get(run.record.job))
@@ -256,3 +275,9 @@ class Presenter:
         if value is None:
             return None
         return HIDDEN if self.is_sensitive(run) else plain(value, self._masker(run), name)
+
+
+def _runs_in(run: Run, latest: list[Step]) -> list[str]:
+    """The ids of the runs that are values in its arguments or its results."""
+    stored = [run.record.arguments, run.record.result, *(step.record.result for step in latest)]
+    return [found for text in filter(None, stored) for found in _RUN.findall(text)][:_STEPS_SHOWN]

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
+from flask_jobs.model import codec
+from flask_jobs.model.errors import did_you_mean
 from flask_jobs.model.runs import RunSummary, Stage
 from flask_jobs.model.stats import Figures, Period
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules.schedule import Schedule
-from flask_jobs.store import pauses, runs, schedules, search, stats, workers
+from flask_jobs.store import lanes, pauses, runs, schedules, search, stats, workers
 from flask_jobs.store.search import RunFilter
 from flask_jobs.store.transaction import Transaction
+
+RECENT_RUNS = 20
+_SCHEDULES_AT_ONCE = 200
 
 
 def runs_by_stage(client: Client, cap: int) -> dict[Stage, int]:
@@ -84,6 +89,28 @@ def soonest_schedules(client: Client, limit: int) -> list[Schedule]:
     return [Schedule(client.catalog, s) for s in client.database.read(schedules.soonest, limit)]
 
 
-def latest_runs(client: Client, names: Sequence[str], limit: int) -> dict[str, list[RunSummary]]:
+def latest_runs(client: Client, found: Sequence[Schedule]) -> dict[str, list[RunSummary]]:
     """The latest runs of each of these schedules, oldest first."""
-    return client.database.read(search.latest_of, names, limit)
+    latest: dict[str, list[RunSummary]] = {}
+    for start in range(0, len(found), _SCHEDULES_AT_ONCE):
+        names = [schedule.name for schedule in found[start : start + _SCHEDULES_AT_ONCE]]
+        latest |= client.database.read(search.latest_of, names, RECENT_RUNS)
+    return latest
+
+
+def queue_warnings(client: Client, names: Sequence[str]) -> list[str]:
+    """For each of these queues that no job, schedule or run of this app uses, a sentence."""
+    jobs, declared = client.catalog.jobs.values(), client.catalog.declared.values()
+    known = {queue for job in jobs for queue in (job.options.queue, *job.consumes)}
+    known.update(filter(None, (codec.decode(fields).get("queue") for fields in declared)))
+
+    def unused(db: Transaction) -> list[str]:
+        used = stats.grouped(db, None, lambda _, queue: queue).keys() | {
+            lane.queue for lane in lanes.lanes(db)
+        }
+        return [name for name in names if name not in known | used]
+
+    return [
+        f"No job of this app uses the queue {name!r}.{did_you_mean(name, known)}"
+        for name in ([] if known.issuperset(names) else client.database.read(unused))
+    ]

@@ -14,7 +14,7 @@ from flask_jobs.model.workers import Activity
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Gate, Obstacles
-from flask_jobs.store import lanes, runs, schedules, search, steps
+from flask_jobs.store import lanes, runs, schedules, search, steps, workers
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
@@ -34,9 +34,17 @@ def why_waiting(client: Client, run: RunRecord) -> Reason | None:
 
 
 def has_worker(client: Client, run: RunRecord) -> bool:
-    """Whether a worker that may take the run is at work, and not resting between requests."""
-    eligible = client.database.read(Fleet).eligible(run)
-    return any(worker.activity == Activity.WORKING for worker in eligible)
+    """Whether a worker that may take the run is at work: neither resting nor late."""
+
+    def read(db: Transaction) -> bool:
+        eligible = Fleet(db).eligible(run)
+        return any(w.activity == Activity.WORKING and not w.is_late(db.now) for w in eligible)
+
+    return client.database.read(read)
+
+
+def has_late_worker(client: Client) -> bool:
+    return client.database.read(lambda db: any(w.is_late(db.now) for w in workers.live(db)))
 
 
 def could_take_it_here(client: Client, run: RunRecord) -> bool:
@@ -92,6 +100,8 @@ def _why_not_taken(db: Transaction, run: RunRecord, fleet: Fleet) -> Reason:
             f"Its worker crashed {run.crashes} times, so it waits until it can run alone."
         )
     eligible = fleet.eligible(run)
+    if all(worker.is_late(db.now) for worker in eligible):
+        return Reason("Every worker that can take it has missed its heartbeats, and may be dead.")
     if all(sum(other.worker == w.id for other in running) >= w.threads for w in eligible):
         return Reason("Every thread of the workers that can take it is busy.")
     return Reason("It is ready, and a worker will take it in its turn.")

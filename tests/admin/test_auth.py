@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 from flask import abort, redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
+from werkzeug.test import Client
 
 from flask_jobs.admin import tokens
 from tests.admin.visitor import ROOT, Page, Visitor, every_route
@@ -159,6 +160,25 @@ def test_signing_out_ends_the_visit_for_every_copy_of_its_cookie(site):
 
     assert "Signed out" in visitor.press(page, "Sign out").text
     assert [each.open("/").status for each in (visitor, copy, colleague)] == [403, 403, 200]
+
+
+def test_two_apps_on_one_host_have_a_visit_each(site, make_app, jobs, tmp_path):
+    other = make_app(f"sqlite:///{tmp_path / 'other.sqlite3'}", JOBS_MODE="off")
+    other.register_blueprint(jobs.blueprint)
+    apps = {"localhost:5000": site, "localhost:5001": other}
+    browser = Client(lambda environ, start: apps[environ["HTTP_HOST"]](environ, start))
+
+    def status(host, path=f"{ROOT}/"):
+        return browser.get(path, base_url=f"http://{host}").status_code
+
+    for host, app in apps.items():
+        assert status(host) == 403
+        assert status(host, f"{ROOT}/enter?token={tokens.new_link(app)}") == 303
+    assert list(map(status, apps)) == [200, 200]
+
+    first = browser.get_cookie("jobs_admin_5000", path=f"{ROOT}/")
+    browser.set_cookie("jobs_admin_5001", first.value, path=f"{ROOT}/")
+    assert status("localhost:5001") == 403
 
 
 def test_a_reader_sees_every_page_and_can_change_nothing(site, jobs, work):

@@ -4,6 +4,7 @@ import random
 from bisect import bisect_left
 from datetime import date, timedelta
 from enum import Enum
+from typing import Annotated, Literal
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -54,7 +55,7 @@ def history(jobs, export, finish):
 
 
 def test_the_figures_of_jobs_and_queues_outlast_their_runs(admin, history, clock):
-    assert "export reports 10 10% 4 s / 50 s 2 s / 2 s" in admin.open("/jobs").text
+    assert "export reports 10 1 (10%) 4 s / 50 s 2 s / 2 s" in admin.open("/jobs").text
     assert "reports 0 10 0.17 2 s / 2 s" in admin.open("/queues").text
     page = admin.open("/jobs/export")
     for part in ("Write the <b>day's</b> orders", "timeout 1m 30s", "retry_in 1m, 5m", "p95 50 s"):
@@ -113,6 +114,49 @@ def test_a_job_is_paused_and_run_from_its_page(admin, jobs, export, drain):
     admin.press(admin.open("/jobs"), "Resume")
     drain()
     assert jobs.runs.list()[0].result == repr([7, date(2030, 1, 31), Size.LARGE, True])
+
+
+@pytest.mark.sqlite_only
+def test_the_form_keeps_what_was_typed_through_an_error_and_a_pause(admin, jobs, export):
+    typed = {"arg.shop_id": "7", "arg.day": "soon", "arg.api_key": "typed key"}
+    paused = admin.press(admin.press(admin.open("/jobs/export"), "Run now", **typed), "Pause")
+    assert ("Paused the job" in paused.text, jobs.runs.count()) == (True, 0)
+    admin.press(paused, "Run now", **{"arg.day": "2030-01-31"})
+    assert jobs.runs.list()[0].kwargs["api_key"] == "typed key"
+
+
+@pytest.mark.sqlite_only
+def test_optional_choices_have_a_menu(admin, jobs):
+    @jobs.job
+    def pack(
+        a: Size | None = None,
+        b: Annotated[bool | None, "rush"] = True,
+        c: Literal["x"] | None = None,
+        d: Size | str = "",
+    ): ...
+
+    page = admin.open("/jobs/pack")
+    options = [found["value"] for tag, found in page.tags if tag == "option"]
+    assert options == ["", "SMALL", "LARGE", "", "true", "false", "None", "", "x"]
+    admin.press(page, "Run now", **{"arg.a": "LARGE", "arg.b": "None", "arg.c": "x"})
+    assert jobs.runs.list()[0].kwargs == {"a": Size.LARGE, "b": None, "c": "x"}
+
+
+@pytest.mark.sqlite_only
+def test_jobs_are_sorted_and_filtered(admin, work, export, drain):
+    work.greet.enqueue_many([()] * 3)
+    work.refuse.enqueue_many([()] * 2)
+    drain()
+    for query, names in {
+        "": "export greet refuse tidy",
+        "sort=runs": "greet refuse export tidy",
+        "sort=failed&queue=default": "refuse greet tidy",
+        "search=+RE+": "greet refuse",
+    }.items():
+        assert [job["name"] for job in admin.get(f"/jobs?{query}")["jobs"]] == names.split()
+    page = admin.open("/jobs?search=re")
+    assert "refuse default 2 2 (100%)" in page.text
+    assert "search=re" in page.link("sort=wait")
 
 
 def test_the_form_fits_any_signature(admin, jobs, drain):

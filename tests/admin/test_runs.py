@@ -80,7 +80,7 @@ def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
     wanted = work.greet.enqueue()
     work.greet.using(queue="mail").enqueue_many([()] * 12)
     page = admin.open("/runs?queue=default")
-    assert "There are older ones to search" in page.text
+    assert "The search stopped early" in page.text
     assert admin.follow(page.link("before=")).link(wanted.id)
 
 
@@ -118,6 +118,29 @@ def test_the_filters_on_data_last_from_the_list_to_the_command(admin, jobs, work
     admin.press(admin.follow(page.link("all/cancel")), "Cancel 1 run")
     assert jobs.runs.list(state="cancelled") == [meant]
     assert admin.post("/runs/all/cancel?argument=7&argument=8").status_code == 400
+
+
+def test_a_search_says_how_many_match_and_whether_that_is_all(admin, work, monkeypatch):
+    work.greet.enqueue_many([(1234,), (12345,)] * 30)
+    assert "30 runs match." in admin.open("/runs?search=1234").text
+    monkeypatch.setattr(search, "STRETCH", 1)
+    text = admin.open("/runs?search=1234&limit=2").text
+    assert "runs match so far. Older runs were not counted" in text
+
+
+def test_a_run_that_is_a_value_is_a_link(admin, jobs, work, drain):
+    @jobs.job
+    def start(earlier):
+        current_run.step("first", work.refuse.enqueue)
+        return work.greet.enqueue()
+
+    earlier = work.greet.using(name="<b>first</b>").enqueue()
+    run = start.enqueue(earlier)
+    drain()
+    page = admin.open(f"/runs/{run.id}")
+    for other in (earlier, run.steps()[0].result, run.refresh().result):
+        assert page.link(f"/runs/{other.id}")
+    assert f"[ <b>first</b>, run {earlier.id} ]" in page.text
 
 
 def test_counts_go_past_a_thousand(admin, work):

@@ -1,11 +1,13 @@
 """The list of schedules and the form for one."""
 
 from datetime import date, time, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from flask_jobs import JobScheduler
 from flask_jobs.store import schedules
+from flask_jobs.worker.heartbeat import Heartbeat
 from tests.admin.visitor import ROOT
 
 pytestmark = pytest.mark.sqlite_only
@@ -266,3 +268,67 @@ def test_the_page_says_all_that_applies_to_a_schedule(admin, jobs):
     assert "29 Feb 2040" in page.text
     assert "(no change)" in admin.press(page, "Save changes").text
     assert "and so do their retries" in admin.press(page, "Pause").text
+
+
+def test_commands_keep_the_unsaved_edits(admin, jobs, work):
+    page = admin.press(admin.open("/schedules/tidy"), "Pause", title="Sweep", attempts="many")
+    assert (jobs.schedules.get("tidy").enabled, jobs.schedules.get("tidy").title) == (
+        False,
+        "Tidy up",
+    )
+    page = admin.press(page, "Run now")
+    assert ("Nothing was run" in page.text, jobs.runs.count()) == (True, 0)
+    page = admin.press(page, "Resume")
+    assert page.fields(SAVE)["attempts"] == "many"
+    admin.press(page, SAVE, attempts="")
+    tidy = jobs.schedules.get("tidy")
+    assert (tidy.enabled, tidy.title, tidy.edited) == (True, "Sweep", {"title"})
+
+
+@pytest.mark.parametrize(
+    ("typed", "when"),
+    [
+        ({"starting_at": "08:00"}, "Every week on Thursday at 08:00 (UTC)"),
+        ({"starting_at": "23:30"}, "Every week on Thursday at 23:30 (UTC)"),
+        ({"starting_at": ""}, "Every week on Thursday at 09:00 (UTC)"),
+        ({"timezone": "Pacific/Auckland"}, "Every week on Thursday at 09:00 (Pacific/Auckland)"),
+        ({"every": "2w"}, "Every 2 weeks on Thursday at 09:00 (UTC)"),
+    ],
+)
+@pytest.mark.parametrize("days_later", [0, 1, 10])
+def test_an_edit_of_a_weekly_interval_keeps_its_day_and_marks_one_field(
+    admin, jobs, clock, drain, typed, when, days_later
+):
+    clock.now += timedelta(days=2)
+    jobs.every("1w", starting_at="09:00", name="report")(lambda: None)
+    jobs.schedules.list()
+    clock.now += timedelta(days=days_later)
+    drain()
+    assert when in edit(admin, "report", **typed).text
+    saved = jobs.schedules.get("report")
+    assert saved.edited == set(typed)
+    assert saved.next_at.astimezone(ZoneInfo(saved.timezone)).strftime("%A") == "Thursday"
+
+
+def test_a_schedule_whose_job_is_gone_says_so_and_cannot_be_revived(
+    admin, jobs, shop, work, make_app, database_url, drain
+):
+    earlier = JobScheduler()
+    earlier.hourly(name="old")(lambda: None)
+    with (app := make_app(database_url, earlier)).app_context():
+        earlier.schedules.save("extra", job="old", every="1h", delay="1h")
+    drain()
+    for name in ("old", "extra"):
+        assert "It cannot run" in admin.open(f"/schedules/{name}").text
+        assert admin.get(f"/schedules/{name}")["upcoming"] == []
+        assert invalid(edit(admin, name, enabled="on", title="Revived")) == {"job"}
+    assert [schedule["name"] for schedule in admin.get("/")["next"]] == ["tidy"]
+    statuses = [admin.post(f"/schedules/extra/{c}").status_code for c in ("pause", "resume", "run")]
+    assert statuses == [200, 400, 400]
+    for line in ("resume extra", "run extra", "schedule extra --every 2h"):
+        assert "cannot run" in shop.test_cli_runner().invoke(args=f"jobs {line}").output
+
+    (worker := Heartbeat(app.extensions["jobs"], "worker", 1)).beat()
+    assert admin.post("/schedules/extra/resume").json["schedule"]["next_at"]
+    worker.sign_off()
+    assert "It cannot run" not in edit(admin, "extra", job="greet").text

@@ -68,3 +68,20 @@ def test_a_sensitive_job_hides_its_steps_and_notifications(admin, jobs, shop, dr
         assert "parse" in text
         assert " 4242" not in text
     assert [step.result for step in run.steps()] == ["card 4242", "pin 4242", None]
+
+
+@pytest.mark.sqlite_only
+def test_a_notification_arrives_as_it_was_typed_or_stays_in_its_form(admin, jobs, drain):
+    typed = {"1.10": "1.10", "12345e10": "12345e10", "007": "007", "NaN": "NaN", "-0": "-0"}
+    typed |= {"1.5": 1.5, " 42 ": 42, "true": True, '"42"': "42", '{"n": 1.10}': {"n": 1.1}}
+    run = jobs.job(lambda: [current_run.wait_for("x") for _ in typed], name="ask").enqueue()
+    drain()
+    for bad in ('{"n": 1', "[NaN]"):
+        page = admin.press(admin.open(f"/runs/{run.id}"), "Notify", value=bad)
+        assert (page.status, page.fields("Notify")["value"]) == (422, bad)
+        assert "Nothing was sent" in page.text
+    for text in typed:
+        admin.press(page, "Notify", value=text)
+        drain()
+        page = admin.open(f"/runs/{run.id}")
+    assert repr(run.refresh().result) == repr(list(typed.values()))

@@ -11,6 +11,8 @@ class Page(HTMLParser):
         self.status, self.html = response.status_code, response.text
         self.forms, self.links, self.tags, self.words = [], [], [], []
         self._name = self._reading = None
+        self._outside = {}
+        """By a form's id, its buttons, some of which may come before it."""
         self.feed(self.html)
 
     @property
@@ -22,7 +24,8 @@ class Page(HTMLParser):
         self.tags.append((tag, found))
         fields = self.forms[-1]["fields"] if self.forms else {}
         if tag == "form":
-            self.forms.append({"action": found.get("action"), "fields": {}, "buttons": {}})
+            buttons = self._outside.setdefault(found["id"], {}) if "id" in found else {}
+            self.forms.append({"action": found.get("action"), "fields": {}, "buttons": buttons})
         elif tag == "a":
             self.links.append(found["href"])
         elif tag == "input" and (found["type"] not in ("checkbox", "radio") or "checked" in found):
@@ -47,7 +50,10 @@ class Page(HTMLParser):
                 self.forms[-1]["fields"][self._name] = text
             case "button", found:
                 sent = {found["name"]: found["value"]} if "name" in found else {}
-                self.forms[-1]["buttons"][text.strip()] = sent
+                if "form" in found:
+                    self._outside.setdefault(found["form"], {})[text.strip()] = sent
+                else:
+                    self.forms[-1]["buttons"][text.strip()] = sent
 
     def form(self, button):
         return next(form for form in self.forms if button in form["buttons"])

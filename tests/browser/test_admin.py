@@ -62,6 +62,11 @@ def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
     assert page.locator("main img").count() == 0
     assert page.evaluate("window.notReloaded")
 
+    go(page, "Runs")
+    field(page, "Search").fill(MARKUP.upper())
+    press(page, "Filter")
+    expect(page.locator("#matches")).to_have_text("1 run matches.")
+
     site.server.kill()
     expect(page.locator("#live")).to_have_text("Not updating")
 
@@ -105,6 +110,17 @@ def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, 
     press(other, "Resume")
     expect(page.get_by_role("heading", level=1)).to_have_text("Send the report")
     expect(page.locator("#preview li")).to_have_count(5)
+
+    field(page, "Title").fill("Send it")
+    press(page, "Pause")
+    expect(page.get_by_role("status")).to_contain_text("not saved yet")
+    field(page, "Title").press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Send it Paused")
+
+    page.get_by_role("heading", level=1).select_text()
+    expect(page.locator("#live")).to_have_text("Paused for a selection")
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("#live")).to_have_text("Live")
 
     page.get_by_role("button", name="Run now").dblclick(delay=10)
     expect(page.get_by_role("heading", level=1)).to_contain_text("Failed")

@@ -21,7 +21,7 @@ def test_doctor_names_what_keeps_jobs_from_running(jobs, cli, clock):
 
     assert "No worker is live." in text
     assert "'purge' is 2h late" in text
-    assert cli.json("doctor", code=1)["paused"] == ["backup"]
+    assert cli.json("doctor", code=1)["paused_schedules"] == ["backup"]
 
 
 def test_doctor_passes_with_a_live_worker_until_a_run_has_no_code(jobs, cli, start_worker):
@@ -40,7 +40,7 @@ def test_doctor_passes_with_a_live_worker_until_a_run_has_no_code(jobs, cli, sta
 def test_the_mode_is_switched_and_put_back(jobs, cli):
     cli("mode Request")
     assert jobs.mode == "request"
-    assert cli.json("mode config") == {"mode": "timer", "switched": False, "configured": "timer"}
+    assert (cli.json("mode config")["mode"], jobs.mode) == ("timer", "timer")
 
 
 def test_the_commands_of_the_admin_are_in_the_group(jobs, shop, cli):
@@ -54,11 +54,24 @@ def test_upgrade_makes_the_tables_that_auto_migrate_may_not(make_app, cli_for, p
 
     assert "flask jobs upgrade" in cli("runs", code=1).stderr
     cli("upgrade")
-    assert cli.json("runs") == []
+    assert cli.json("runs")["runs"] == []
 
 
 @pytest.mark.parametrize(
-    "line", ["doctor", "list", "runs", "run x", "send q 1", "pause x", "mode", "tick", "upgrade"]
+    "line",
+    [
+        "doctor",
+        "status",
+        "failures",
+        "list",
+        "runs",
+        "run x",
+        "send q 1",
+        "pause x",
+        "mode",
+        "tick",
+        "upgrade",
+    ],
 )
 def test_a_database_that_is_down_gets_one_message_without_its_password(make_app, cli_for, line):
     cli = cli_for(make_app(f"postgresql://shop:hunter2@127.0.0.1:{free_port()}/shop"))

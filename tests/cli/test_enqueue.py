@@ -1,6 +1,12 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
 
 from flask_jobs import Fail, current_run
+from flask_jobs.cli import follow
+from flask_jobs.worker import rescue
+from flask_jobs.worker.heartbeat import Heartbeat
 
 
 def test_with_no_worker_run_executes_that_run_and_nothing_else(jobs, cli):
@@ -30,7 +36,7 @@ def test_with_no_worker_run_executes_that_run_and_nothing_else(jobs, cli):
     assert "100% (3 of 3)" in result.stderr
     assert "succeeded" in result.stdout
     assert "Result: 3" in result.stdout
-    assert cli.json("run count 4")["result"] == 4
+    assert cli.json("run count 4")["run"]["result"] == 4
 
 
 def test_run_leaves_the_work_to_a_live_worker(jobs, cli, start_worker):
@@ -45,7 +51,7 @@ def test_run_leaves_the_work_to_a_live_worker(jobs, cli, start_worker):
     start_worker()
     worker = first.enqueue().wait(30).record.worker
 
-    shown = cli.json("run flaky")
+    shown = cli.json("run flaky")["run"]
 
     assert [(a["ending"], a["worker"]) for a in shown["history"]] == [
         ("failed", worker),
@@ -61,7 +67,7 @@ def test_run_also_executes_the_run_that_its_job_waits_for(jobs, cli):
         return echo.using(delay=0.05).enqueue(1).wait(20).result
 
     other = echo.enqueue(2)
-    assert cli.json("run report")["result"] == "1"
+    assert cli.json("run report")["run"]["result"] == "1"
     assert other.refresh().state == "queued"
 
 
@@ -72,7 +78,7 @@ def test_run_takes_a_schedules_own_arguments(jobs, cli):
 
     jobs.schedules.save("morning", job=greet, cron="0 8 * * *", args=["you"], enabled=False)
 
-    shown = cli.json("run morning")
+    shown = cli.json("run morning")["run"]
 
     assert (shown["schedule"], shown["result"]) == ("morning", "hello you")
     assert "Run its job, greet" in cli("run morning me", code=2).stderr
@@ -94,7 +100,7 @@ def test_run_exits_by_how_the_run_ended(jobs, cli):
 
     assert "no such order" in cli("run hopeless", code=1).stdout
     assert "Its next attempt is due in" in cli("run later", code=3).stdout
-    assert cli.json("run slow --timeout 0.3s", code=3)["state"] == "queued"
+    assert cli.json("run slow --timeout 0.3s", code=3)["run"]["state"] == "queued"
 
 
 def test_a_run_that_overlap_skips_is_no_success(jobs, cli):
@@ -128,3 +134,26 @@ def test_send_types_a_message_for_its_consumer_and_warns_if_there_is_none(jobs, 
 
     assert jobs.runs.get(cli("send thumbnails 7").stdout).args == (7,)
     assert "Did you mean 'thumbnails'?" in cli("send thumbnail 7").stderr
+
+
+@pytest.mark.parametrize("has_claimed", [False, True])
+def test_run_executes_what_a_dead_worker_was_to_take(
+    jobs, cli, shop, clock, claim, monkeypatch, has_claimed
+):
+    jobs.job(lambda: "done", name="work", retry_in=0)
+    jobs.schedules.list()
+    (dead := Heartbeat(shop.extensions["jobs"], "worker", 4)).beat()
+    began, polls = follow.clock.monotonic(), []
+
+    def wait_out_the_lease(seconds):
+        if not polls:
+            clock.now += timedelta(seconds=61)
+            assert not has_claimed or claim(1, dead.record.id)
+            time.monotonic = lambda: began + 61
+        polls.append(sleep(seconds))
+
+    sleep = follow.clock.sleep
+    time = SimpleNamespace(monotonic=lambda: began, sleep=wait_out_the_lease)
+    monkeypatch.setattr(follow, "clock", time)
+    monkeypatch.setattr(rescue, "_TIME_TO_RECONNECT", 0)
+    assert cli.json("run work")["run"]["result"] == "done"

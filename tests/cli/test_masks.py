@@ -17,7 +17,7 @@ def test_commands_work_when_ordinary_words_were_encrypted(jobs, cli, drain):
 
     assert "02:30:00 JST" in cli("next backup").stdout
     assert cli.json("next")[0]["schedule"] == "backup"
-    assert cli.json(f"show {run.id}")["waiting"]["reason"] == "No worker is live."
+    assert cli.json(f"show {run.id}")["waiting"]["text"] == "No worker is live."
     assert "No worker is live." in cli("doctor", code=1).stdout
     drain()
     assert cli.json(f"show {run.id}")["messages"][0]["level"] == "INFO"
@@ -52,4 +52,4 @@ def test_a_change_of_job_does_not_bring_hidden_arguments_to_light(jobs, cli):
 
     assert "type the hidden values again" in refused.stderr
     assert "hunter2" not in refused.output
-    assert cli.json("schedule say hello --job shout")["args"] == ["hello"]
+    assert cli.json("schedule say hello --job shout")["schedule"]["args"] == ["hello"]

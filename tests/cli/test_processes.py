@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import FLASK, child_environment
+from tests.support.processes import FLASK, PROJECT_ROOT, child_environment
 
 APP = """
 import os
@@ -61,7 +61,7 @@ def flask(tmp_path):
 
 
 def states(flask):
-    return [run["state"] for run in json.loads(flask("jobs", "runs", "--json"))]
+    return [run["state"] for run in json.loads(flask("jobs", "runs", "--json"))["runs"]]
 
 
 def test_a_worker_works_its_queues_logs_and_stops_on_sigterm(flask, spawn):
@@ -73,6 +73,8 @@ def test_a_worker_works_its_queues_logs_and_stops_on_sigterm(flask, spawn):
 
     assert worker.terminate() == 0
     assert "Working mail, reports with 2 threads" in worker.output
+    assert "uses the queue 'reports'" in worker.output
+    assert "uses the queue 'mail'" not in worker.output
     assert states(flask) == ["succeeded", "queued"]
 
 
@@ -107,7 +109,7 @@ def test_run_keeps_the_error_of_a_sensitive_job_off_stderr_too(spawn):
 
 
 def test_what_a_jobs_subprocess_prints_stays_out_of_the_json(flask):
-    assert json.loads(flask("jobs", "run", "echo", "--json"))["state"] == "succeeded"
+    assert json.loads(flask("jobs", "run", "echo", "--json"))["run"]["state"] == "succeeded"
 
 
 def test_importing_the_extension_does_not_load_the_commands():
@@ -116,3 +118,15 @@ def test_importing_the_extension_does_not_load_the_commands():
     loaded = subprocess.check_output([sys.executable, "-c", code], env=child_environment())
 
     assert loaded.strip() == b"['flask_jobs.cli.group', 'flask_jobs.cli.terminal']"
+
+
+def test_a_missing_key_is_one_message_and_no_traceback(spawn, tmp_path):
+    config = PROJECT_ROOT / "tests" / "secrets" / "written_by_0_1_0" / "config.toml"
+    loading = f"from flask_jobs import load_config; load_config(app, {str(config)!r})"
+    (tmp_path / "app.py").write_text(f"{APP}\n{loading}")
+    command = spawn([*FLASK, "jobs", "status"], env={"JOBS_KEYS_DIR": tmp_path / "keys"})
+
+    assert command.wait() == 1
+    [line] = command.output.splitlines()
+    assert line.startswith("Error: ")
+    assert "JOBS_CONFIG_KEY" in line

@@ -9,8 +9,9 @@ def test_queues_and_jobs_are_paused_and_resumed(jobs, cli):
     assert "No queue or job is paused." in cli("queues").stdout
     assert "Did you mean 'mail'?" in cli("pause --queue mial").stderr
     cli("pause --queue mail --job repr")
-    assert cli.json("resume --queue mial") == {"all": False, "queues": ["mail"], "jobs": ["repr"]}
-    assert [(q["name"], q["depth"], q["paused"]) for q in cli.json("queues")] == [("mail", 1, True)]
+    assert cli.json("resume --queue mial")["paused"]["queues"] == ["mail"]
+    [queue] = cli.json("queues")["queues"]
+    assert (queue["name"], queue["depth"], queue["paused"]) == ("mail", 1, True)
     assert "the queue 'mail', the job 'repr'" in cli("doctor", code=1).stdout
     assert "Paused: all queues" in cli("pause --all").stdout
     assert "No queue or job is paused." in cli("resume --all").stdout
@@ -20,16 +21,19 @@ def test_enqueue_takes_the_options_of_one_run(jobs, cli):
     jobs.job(repr)
     line = "enqueue repr 1 --debounce 1m --expires 1h --host web-1 --timeout 5s --attempts 2"
     first, second = cli.json(line), cli.json(line)
-    assert (second["id"], second["duplicate"], second["host"]) == (first["id"], True, ["web-1"])
+    assert (second["run"]["id"], second["duplicate"]) == (first["run"]["id"], True)
+    assert second["run"]["host"] == ["web-1"]
 
 
 def test_runs_are_found_by_time_and_by_the_start_of_an_id(jobs, cli):
     first, second = jobs.job(repr).enqueue_many([(1,), (2,)])
 
-    assert len(cli.json("runs --since 1h")) == len(cli.json("runs --since 00:00")) == 2
-    assert cli.json("runs --since 2999-01-31") == []
+    assert (
+        len(cli.json("runs --since 1h")["runs"]) == len(cli.json("runs --since 00:00")["runs"]) == 2
+    )
+    assert cli.json("runs --since 2999-01-31")["runs"] == []
     assert "not a duration" in cli("runs --since soon", code=2).stderr
-    assert cli.json(f"show {second.id[:14].upper()}")["id"] == second.id
+    assert cli.json(f"show {second.id[:14].upper()}")["run"]["id"] == second.id
     assert "several ids begin with" in cli(f"cancel {first.id[:4]}", code=2).stderr
     assert jobs.runs.get(first.id[:14]) is None
 
@@ -40,4 +44,4 @@ def test_children_are_found_by_the_start_of_their_parents_id(jobs, cli, drain):
     run = parent.enqueue()
     drain()
 
-    assert [shown["job"] for shown in cli.json(f"runs --parent {run.id[:-2]}")] == ["repr"]
+    assert [shown["job"] for shown in cli.json(f"runs --parent {run.id[:-2]}")["runs"]] == ["repr"]

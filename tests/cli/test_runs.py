@@ -20,11 +20,15 @@ def test_runs_are_listed_newest_first_by_filter_and_page(cli, charge, drain):
     good, bad = charge.enqueue(1), charge.enqueue(-1)
     drain()
 
-    assert [run["id"] for run in cli.json("runs")] == [bad.id, good.id]
-    assert [run["id"] for run in cli.json("runs --state FAILED")] == [bad.id]
-    assert [run["id"] for run in cli.json(f"runs --before {bad.id}")] == [good.id]
-    assert [run["id"] for run in cli.json("runs --argument=-1")] == [bad.id]
-    assert cli.json("runs --meta a=1 --meta b=2") == cli.json("runs --waiting-for paid") == []
+    assert [run["id"] for run in cli.json("runs")["runs"]] == [bad.id, good.id]
+    assert [run["id"] for run in cli.json("runs --state FAILED")["runs"]] == [bad.id]
+    assert [run["id"] for run in cli.json(f"runs --before {bad.id}")["runs"]] == [good.id]
+    assert [run["id"] for run in cli.json("runs --argument=-1")["runs"]] == [bad.id]
+    assert (
+        cli.json("runs --meta a=1 --meta b=2")["runs"]
+        == cli.json("runs --waiting-for paid")["runs"]
+        == []
+    )
     assert "declined" in cli("runs").stdout
     assert "Did you mean 'charge'?" in cli("runs --job chrage", code=1).stderr
     assert "is not one of" in cli("runs --state done", code=2).stderr
@@ -48,7 +52,7 @@ def test_show_says_why_a_run_waits(cli, charge):
 
     assert "No worker is live." in cli(f"show {first.id}").stdout
     assert cli.json(f"show {second.id}")["waiting"]["runs"] == [first.id]
-    assert cli.json(f"show {first.id} --follow --timeout 0.1s", code=3)["attempts"] == 0
+    assert cli.json(f"show {first.id} --follow --timeout 0.1s", code=3)["run"]["attempts"] == 0
 
 
 def test_runs_are_steered_by_id(jobs, cli, charge, drain):
@@ -62,7 +66,7 @@ def test_runs_are_steered_by_id(jobs, cli, charge, drain):
     cli(f"retry {run.id}")
     drain()
     assert run.refresh().state == "failed"
-    assert cli.json(f"discard {run.id}") == {"discarded": 1}
+    assert cli.json(f"discard {run.id}")["count"] == 1
     assert jobs.runs.get(run.id) is None
 
 
@@ -74,7 +78,7 @@ def test_steering_by_filter_asks_first(jobs, cli, charge, drain):
     cli("discard --job '' --yes", code=2)
     assert "Discard 3 finished runs?" in cli("discard --all", code=1, input="n\n").output
     assert "Retried 2 runs." in cli("retry --job charge", input="y\n").stdout
-    assert cli.json("cancel --all --yes") == {"cancelled": 2}
+    assert cli.json("cancel --all --yes")["count"] == 2
     assert [run.state for run in jobs.runs.list()] == ["cancelled", "cancelled", "succeeded"]
 
 
@@ -143,7 +147,7 @@ def test_a_workflow_is_shown_notified_and_hurried(jobs, cli, drain):
     shown = cli("show 'order 7'").stdout
     assert f"1 child, 1 failed. See `flask jobs runs --parent {run.id} --state failed`" in shown
     assert "Wait for: shipped: waiting" in shown
-    assert [found["job"] for found in cli.json(f"runs --parent {run.id}")] == ["child"]
+    assert [found["job"] for found in cli.json(f"runs --parent {run.id}")["runs"]] == ["child"]
 
     assert "not valid JSON" in cli("notify 'order 7' shipped [7", code=2).stderr
     cli("notify 'order 7' shipped [7]")

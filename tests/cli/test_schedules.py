@@ -19,7 +19,7 @@ def test_list_shows_schedules_with_their_last_run_and_jobs(jobs, cli, drain):
     assert "succeeded" in cli("list").stdout
     assert "digest(user_id)" in cli("list").stdout
     shown = cli.json("list BACK")
-    assert [s["last_run"]["state"] for s in shown["schedules"]] == ["succeeded"]
+    assert [s["recent"][-1]["state"] for s in shown["schedules"]] == ["succeeded"]
     assert [job["name"] for job in shown["jobs"]] == ["backup"]
 
 
@@ -62,8 +62,8 @@ def test_a_schedule_is_added_changed_and_deleted(jobs, cli):
 
 
 def test_an_edit_of_a_declared_schedule_can_be_reset(cli):
-    assert cli.json("schedule backup --every 1h")["edited"] == ["every"]
-    assert cli.json("schedule backup --reset")["edited"] == []
+    assert cli.json("schedule backup --every 1h")["schedule"]["edited"] == ["every"]
+    assert cli.json("schedule backup --reset")["schedule"]["edited"] == []
 
 
 @pytest.mark.parametrize(

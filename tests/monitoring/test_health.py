@@ -282,3 +282,17 @@ def test_workers_that_all_store_no_heartbeat_show_before_their_lease_ends(jobs, 
     assert faults(shop) == ["failing_duty"]
     a_worker_is_live(shop)
     assert faults(shop) == []
+
+
+def test_a_late_worker_is_an_outage_once_runs_wait_that_only_it_can_take(jobs, shop, clock):
+    client, job = shop.extensions["jobs"], jobs.job(repr)
+    jobs.schedules.list()
+    Heartbeat(client, "worker", 4).beat(queues='["mail"]')
+    clock.now += timedelta(seconds=12)
+    Heartbeat(client, "worker", 4).beat(queues='["default"]')
+    job.enqueue(1)
+    assert faults(shop) == []
+    assert "2 workers, 1 late" in shop.test_cli_runner().invoke(args=["jobs", "status"]).output
+    run = job.using(queue="mail").enqueue(1)
+    assert faults(shop) == ["failing_duty"]
+    assert "may be dead" in shop.test_cli_runner().invoke(args=["jobs", "show", run.id]).output

@@ -4,6 +4,7 @@
 const SECONDS_BETWEEN_REFRESHES = 2;
 const toggle = document.getElementById("live");
 let aimedAt = 0;
+let trouble = null; // Why the last request failed.
 
 async function fetchPage(url, options = {}) {
   const response = await fetch(url, {
@@ -63,20 +64,27 @@ function keyOf(node) {
   return `${node.nodeName} ${node.getAttribute?.("id")} ${node.getAttribute?.("action")}`;
 }
 
+// What stops the updates for as long as it lasts, in words.
+function heldBy() {
+  if (document.querySelector(":popover-open")) return "Paused for a question";
+  return getSelection().isCollapsed ? null : "Paused for a selection";
+}
+
 // Rows must not move under someone who is about to press a button, or is copying text.
 function isBusy() {
-  const isAiming = Date.now() - aimedAt < 2000;
-  return isAiming || document.querySelector(":popover-open") || !getSelection().isCollapsed;
+  return Date.now() - aimedAt < 2000 || heldBy();
 }
 
 function isLive() {
   return toggle.getAttribute("aria-pressed") === "true";
 }
 
-function showLiveness(trouble) {
-  toggle.textContent = !isLive() ? "Paused" : trouble ? "Not updating" : "Live";
+function showLiveness() {
+  const held = heldBy();
+  toggle.textContent = !isLive() ? "Paused" : trouble ? "Not updating" : (held ?? "Live");
   toggle.title = trouble?.message ?? "Pause or resume live updates";
   toggle.classList.toggle("failed", Boolean(trouble));
+  toggle.classList.toggle("held", Boolean(held));
 }
 
 async function refresh() {
@@ -88,11 +96,12 @@ async function refresh() {
           patch(region, page.getElementById(region.id));
         }
       }
-      showLiveness();
-    } catch (trouble) {
-      showLiveness(trouble);
+      trouble = null;
+    } catch (error) {
+      trouble = error;
     }
   }
+  showLiveness();
   scheduleRefresh(firstRegion);
 }
 
@@ -110,8 +119,9 @@ function previewWhileTyping(form) {
     try {
       const page = await fetchPage(form.action, { method: "POST", body });
       if (turn === latest) patch(document.getElementById("preview"), page.getElementById("preview"));
-    } catch (trouble) {
-      showLiveness(trouble);
+    } catch (error) {
+      trouble = error;
+      showLiveness();
     }
   }
   form.addEventListener("input", () => {
@@ -129,8 +139,8 @@ function keepFocus() {
   if (path === location.pathname && !document.querySelector("[aria-invalid]")) {
     buttonsIn(document.getElementById(id))[index]?.focus();
   }
-  document.addEventListener("submit", ({ target, submitter }) => {
-    const place = target.closest("tr[id], #heading");
+  document.addEventListener("submit", ({ submitter }) => {
+    const place = submitter?.closest("tr[id], #heading");
     const index = buttonsIn(place).indexOf(submitter);
     if (index >= 0) sessionStorage.setItem("jobs-focus", JSON.stringify([location.pathname, place.id, index]));
   });
@@ -143,6 +153,8 @@ if (firstRegion) {
     toggle.setAttribute("aria-pressed", String(!isLive()));
     showLiveness();
   });
+  document.addEventListener("selectionchange", showLiveness);
+  document.addEventListener("toggle", showLiveness, { capture: true });
   scheduleRefresh(firstRegion);
 }
 

@@ -1,6 +1,6 @@
 """Coming in by an admin link, leaving, and what a browser or script needs once it is in."""
 
-from flask import current_app, request, url_for
+from flask import request, url_for
 from werkzeug import Response
 from werkzeug.exceptions import NotFound
 from werkzeug.utils import redirect, send_from_directory
@@ -18,7 +18,7 @@ def enter() -> Response:
     # A link checker's HEAD must not use the link up.
     if request.method == "GET" and tokens.spend_link(current_client(), token):
         seconds = tokens.VISIT_LIFE.total_seconds()
-        visit = tokens.new_visit(current_app)
+        visit = tokens.new_visit(current_client())
         responses.set_cookie(response, auth.VISIT_COOKIE, visit, seconds=seconds)
         responses.log("An admin link was used.")
     elif not auth.is_visiting():
@@ -27,7 +27,7 @@ def enter() -> Response:
 
 
 def leave() -> Response:
-    tokens.end_visit(current_client(), request.cookies.get(auth.VISIT_COOKIE, ""))
+    tokens.end_visit(current_client(), auth.visit_cookie())
     text = "This visit has ended. For a new one, run `flask jobs admin-link`."
     response = rendering.as_page(
         "error.html", error=RequestError(200, "Signed out", text), shows_ways_in=False

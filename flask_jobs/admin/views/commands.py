@@ -10,9 +10,9 @@ from flask_jobs.client import commands
 from flask_jobs.client.commands import Command, Counted
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import FILTERS
-from flask_jobs.model import typed_input, validators
-from flask_jobs.model.errors import InvalidValue
-from flask_jobs.monitoring import command_results, formatting
+from flask_jobs.model import codec, typed_input, validators
+from flask_jobs.model.errors import InvalidArguments, InvalidValue
+from flask_jobs.monitoring import command_results, formatting, reports
 from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.serializers import Presenter
 
@@ -25,7 +25,7 @@ def confirm_all(command: str) -> Response:
     selection = runs.selection()
     state = selection.filters.get("state", "failed" if command == Command.RETRY else None)
     is_on_failures = state == "failed" or "failure" in selection.filters
-    failures = runs.failures_data(selection, _GROUPS_NAMED) if is_on_failures else None
+    failures = reports.failures(selection, _GROUPS_NAMED) if is_on_failures else None
     counted = commands.count(selection, Command(command))
     return responses.show(
         "confirm.html",
@@ -44,14 +44,7 @@ def steer_all(command: str) -> Response:
     filters = {name: value for name, value in selection.filters.items() if name != "failure"}
     news = command_results.describe(current_client(), chosen, applied, filters)
     then = url_for(".failures") if "failure" in selection.filters else url_for(".runs", **filters)
-    return responses.done(
-        news,
-        then,
-        count=applied.total,
-        stopping=applied.stopping,
-        left=len(applied.refused) + applied.gone,
-        complete=applied.is_complete,
-    )
+    return responses.done(news, then, **reports.applied(applied))
 
 
 def steer_run(run_id: str, command: str) -> Response:
@@ -77,7 +70,16 @@ def notify(run_id: str) -> Response:
     if number := requests.query("step", validators.whole_number(1)):
         topic = next((step.name for step in found.steps() if step.number == number), topic)
     if not request.is_json:
-        value = validators.parse_value("value", value, typed_input.json_or_text) if value else None
+        try:
+            value = typed_input.json_or_text(value) if value else None
+            codec.encode(value, "the value")
+        except (ValueError, InvalidArguments) as error:
+            # Only a run that is still at that wait has the form on its page.
+            if requests.wants_json() or number != found.record.at_step:
+                raise InvalidValue("value", str(error)) from None
+            page = runs.show_run(found, {"text": body["value"], "problem": str(error)})
+            page.status_code = 422
+            return page
     is_in_time = found.notify(topic, value)
     if found.refresh().finished and not is_in_time:
         raise responses.not_done(f"The run cannot be notified: its state is now {found.state}.")

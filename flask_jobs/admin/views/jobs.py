@@ -1,17 +1,18 @@
 """The jobs with their figures, one job, and running one now."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, cast
 
-from flask import request
+from flask import request, url_for
 from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.admin.run_form import RunForm
-from flask_jobs.admin.views import commands
+from flask_jobs.admin.views import commands, queues
 from flask_jobs.client import enqueuing
 from flask_jobs.client.queues import job_called, read_pauses
 from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
@@ -19,30 +20,38 @@ from flask_jobs.model import typed_input, validators
 from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import PERIODS, Figures
-from flask_jobs.monitoring import stats
+from flask_jobs.monitoring import reports, stats
 from flask_jobs.monitoring.safe_values import own_fields
-from flask_jobs.monitoring.serializers import Presenter, figures_data, pauses_data, series_data
+from flask_jobs.monitoring.serializers import Presenter, pauses_data, series_data
 from flask_jobs.registry.definition import Definition
 from flask_jobs.schedules.api import page
 
 _SCHEDULES_SHOWN = 10
+_ORDERS: dict[str, Callable[[reports.Report], Any]] = {
+    "name": lambda job: job["name"].casefold(),
+    "queue": lambda job: job["queue"] or "",
+    "runs": lambda job: -job["figures"]["runs"],
+    "failed": lambda job: -job["figures"]["failed"],
+    "duration": lambda job: -(job["figures"]["duration"]["p95"] or 0),
+    "wait": lambda job: -(job["figures"]["wait"]["p95"] or 0),
+}
 
 
 def jobs() -> Response:
-    client, period = current_client(), requests.period()
-    figures, paused = stats.by_job(client, PERIODS[period]), read_pauses(client)
-    known = {job.name: job for job in client.catalog.jobs.values()}
-    names = {*known, *figures, *paused.jobs.difference(client.catalog.jobs)}
-    shown = [
-        _in_brief(name, known.get(name), paused, figures.get(name, Figures()))
-        for name in sorted(names, key=str.casefold)
-    ]
-    return responses.show(
-        "jobs.html", {"period": period, "jobs": shown, "paused": pauses_data(paused)}
+    report = reports.jobs(current_client(), requests.period())
+    given = {name: requests.query(name, validators.name) for name in ("search", "queue")}
+    sort = requests.query("sort", validators.choice(_ORDERS), "name")
+    known = sorted({job["queue"] for job in report["jobs"]} - {None})
+    matching = (
+        job
+        for job in report["jobs"]
+        if (given["search"] or "").casefold() in job["name"].casefold()
+        and given["queue"] in (None, job["queue"])
     )
+    report["jobs"] = sorted(matching, key=_ORDERS[sort])
+    return responses.show("jobs.html", report, given=given, sort=sort, queues=known)
 
 
 def job(job_name: str) -> Response:
@@ -53,6 +62,12 @@ def job(job_name: str) -> Response:
 def submit_run(job_name: str) -> Response:
     found = job_called(current_client(), job_name)
     form = RunForm(found, request.form)
+    if command := requests.form_command("pause", "resume"):
+        news = queues.steer_job(found, command)
+        if not any(field.text for field in form.fields):
+            return responses.done(news, url_for(".job", job_name=found.name))
+        responses.log(news)
+        return _show(job_name, found, form, news)
     try:
         if call := form.call():
             return _enqueue(found, call, RunOptions())
@@ -103,7 +118,7 @@ def _find(name: str) -> JobInfo | None:
         raise
 
 
-def _show(name: str, found: JobInfo | None, form: RunForm | None) -> Response:
+def _show(name: str, found: JobInfo | None, form: RunForm | None, news: str = "") -> Response:
     client, period = current_client(), requests.period()
     name = found.name if found else name
     paused = read_pauses(client)
@@ -114,17 +129,8 @@ def _show(name: str, found: JobInfo | None, form: RunForm | None) -> Response:
     data = {
         "period": period,
         "paused": pauses_data(paused),
-        "job": _in_brief(name, found, paused, figures) | {"doc": doc, "options": options},
+        "job": reports.job(name, found, paused, figures) | {"doc": doc, "options": options},
         "series": series_data(stats.over_time(client, PERIODS[period], name)),
         "schedules": list(map(Presenter(client).schedule_in_brief, schedules)),
     }
-    return responses.show("job.html", data, form=form)
-
-
-def _in_brief(name: str, found: JobInfo | None, paused: Pauses, figures: Figures) -> dict[str, Any]:
-    return {
-        "name": name,
-        "queue": found and found.options.queue,
-        "paused": bool(paused.of_job(found.names if found else [name])),
-        "figures": figures_data(figures),
-    }
+    return responses.show("job.html", data, news, form=form)

@@ -8,12 +8,12 @@ from werkzeug import Response
 from flask_jobs.admin import rendering, requests
 from flask_jobs.admin.errors import RequestError
 from flask_jobs.admin.requests import current_client
-from flask_jobs.admin.views.overview import problem_data
 from flask_jobs.client import nonces, status_links
 from flask_jobs.client.details import LOG
 from flask_jobs.client.runs import Runs
 from flask_jobs.hosts import standalone
 from flask_jobs.model import validators
+from flask_jobs.monitoring import reports
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.serializers import Presenter, pauses_data
 
@@ -57,7 +57,7 @@ def health() -> Response:
             "status": "ok" if status.is_healthy else "down",
             "workers": len(status.workers),
             "paused": pauses_data(status.pauses),
-            "problems": [problem_data(problem) for problem in status.problems],
+            "problems": list(map(reports.problem, status.problems)),
         }
     )
     response.status_code = 200 if status.is_healthy else 503

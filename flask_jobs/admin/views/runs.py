@@ -16,67 +16,43 @@ from flask_jobs.client.selection import FILTERS, Selection
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.limits import COUNT_CAP
-from flask_jobs.monitoring import stats
+from flask_jobs.model.matching import SHORTEST_ID
+from flask_jobs.monitoring import reports, stats
 from flask_jobs.monitoring.serializers import Presenter
 
 _GROUPS_SHOWN = 200
-_MESSAGES_SHOWN = 200
-_BRIEF_ARGUMENTS = 2000
-"""Characters. Longer arguments are not decoded just to show their start in a list."""
-_SHORTEST_ID = 8
-"""A shorter search, such as "beef" or "2030", is not taken for the start of an id."""
 _APPLIES = {command.value: command.stages for command in Command}
 
 
 def runs() -> Response:
-    chosen, presenter = selection(), Presenter(current_client())
+    chosen, limit = selection(), requests.page_size()
     if not requests.wants_json() and (meant := _run_meant_by(chosen.filters.get("search", ""))):
         return redirect(url_for(".run", run_id=meant.id))
-    found, before = chosen.page(requests.page_size())
-    data = {"runs": [presenter.run(run) for run in found], "before": before}
-    brief = (run for run in found if len(run.record.arguments) <= _BRIEF_ARGUMENTS)
-    calls = {run.id: presenter.arguments(run) for run in brief if not presenter.is_sensitive(run)}
-    is_first = not request.args.get("before")
-    return _show_list("runs.html", data, chosen, calls=calls, is_first=is_first)
+    report, is_first = reports.runs(chosen, limit), not chosen.where.before
+    has_stopped = bool(report["before"]) and len(report["runs"]) < limit
+    return _show_list("runs.html", report, chosen, is_first=is_first, has_stopped=has_stopped)
 
 
 def failures() -> Response:
     chosen = selection(state="failed")
-    return _show_list("failures.html", failures_data(chosen, _GROUPS_SHOWN), chosen)
-
-
-def failures_data(chosen: Selection, limit: int) -> dict[str, Any]:
-    presenter, found = Presenter(current_client()), chosen.failures(limit)
-    groups = [
-        {
-            "failure": group.failure,
-            "count": group.runs,
-            "texts_differ": bool(group.has_several_texts),
-            "latest": presenter.run(latest),
-        }
-        for group, latest in found.largest
-    ]
-    return {"groups": groups, "group_count": found.groups, "among": found.runs}
+    return _show_list("failures.html", reports.failures(chosen, _GROUPS_SHOWN), chosen)
 
 
 def run(run_id: str) -> Response:
-    client, found = current_client(), require(run_id)
-    presenter = Presenter(client)
-    latest = max(0, found.record.message_count - _MESSAGES_SHOWN)
-    after = requests.query("after", validators.whole_number(0), latest)
-    reason = presenter.waiting(found)
-    data = {
-        "run": presenter.run_in_full(found),
-        "waiting": reason and {"text": reason.text, "runs": reason.runs},
-        "messages": presenter.messages(found, found.messages(after, _MESSAGES_SHOWN)),
-    }
+    return show_run(require(run_id))
+
+
+def show_run(found: Run, refused: dict[str, str] | None = None) -> Response:
+    """`refused` is the `text` that was typed for a notification, and the `problem` with it."""
+    presenter = Presenter(current_client())
+    report = reports.run(presenter, found, requests.query("after", validators.whole_number(0)))
     return responses.show(
         "run.html",
-        data,
-        after=after,
-        step=_MESSAGES_SHOWN,
+        report,
+        refused=refused,
+        step=reports.MESSAGES_SHOWN,
         applies=_APPLIES,
-        awaited=presenter.links(reason.runs if reason else []),
+        awaited=presenter.links(report["waiting"]["runs"] if report["waiting"] else []),
         parents=presenter.links([found.record.parent] if found.record.parent else []),
     )
 
@@ -101,7 +77,7 @@ def selection(**fixed: str) -> Selection:
 
 def _run_meant_by(search: str) -> Run | None:
     with suppress(NotFound, InvalidValue):
-        return require(search) if len(search) >= _SHORTEST_ID else None
+        return require(search) if len(search) >= SHORTEST_ID else None
     return None
 
 

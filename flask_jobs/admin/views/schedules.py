@@ -1,22 +1,22 @@
 """The list of schedules, the form for one, and the commands on them."""
 
 from functools import cache
-from typing import Any
 from zoneinfo import available_timezones
 
 from flask import request, url_for
 from werkzeug import Response
 
-from flask_jobs.admin import chart, requests, responses
+from flask_jobs.admin import rendering, requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
 from flask_jobs.admin.views import commands
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
-from flask_jobs.model.runs import RunSummary, State, new_id
+from flask_jobs.model.runs import State, new_id
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
-from flask_jobs.monitoring import stats, unmasking
-from flask_jobs.monitoring.safe_values import iso, own, own_fields
+from flask_jobs.monitoring import reports, stats, unmasking
+from flask_jobs.monitoring.missing_jobs import refuse_if_gone
+from flask_jobs.monitoring.safe_values import own_fields
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.api import Schedules, page
 from flask_jobs.schedules.schedule import Schedule
@@ -29,13 +29,13 @@ def schedules() -> Response:
     found, after = page(
         current_client(), limit=requests.page_size(), **validators.without_none(given)
     )
-    presenter, recent = Presenter(current_client()), _recent(found)
+    client = current_client()
     if requests.wants_json():
-        shown = [_in_full(presenter, schedule, recent[schedule.name]) for schedule in found]
-    else:
-        shown = list(map(presenter.schedule_in_brief, found))
-    data = {"schedules": shown, "after": after}
-    return responses.show("schedules.html", data, given=given, recent=recent)
+        return rendering.as_json({"schedules": reports.schedules(client, found), "after": after})
+    data = {"schedules": list(map(Presenter(client).schedule_in_brief, found)), "after": after}
+    return responses.show(
+        "schedules.html", data, given=given, recent=stats.latest_runs(client, found)
+    )
 
 
 def schedule(schedule_name: str) -> Response:
@@ -53,14 +53,18 @@ def submit_new_schedule() -> Response:
     name = form.texts["name"] or form.texts["job"]
     if _schedules().get(name):
         form.refuse(InvalidValue("name", f"there is already a schedule called {name!r}."))
-    return _submit(form, name, None)
+    return _submit(form, name, None, is_preview="preview" in request.form)
 
 
 def submit_schedule(schedule_name: str) -> Response:
     known = _schedules().require(schedule_name)
     form = ScheduleForm.posted(request.form)
+    if command := requests.form_command("pause", "resume", "run"):
+        if form.has_changes:
+            return _steer_beside_edits(known, command, form)
+        return steer_schedule(known.name, command)
     form.merge_stored(_form_of(known))
-    return _submit(form, known.name, known)
+    return _submit(form, known.name, known, is_preview="preview" in request.form)
 
 
 def api_save_schedule(schedule_name: str) -> Response:
@@ -69,28 +73,46 @@ def api_save_schedule(schedule_name: str) -> Response:
 
 
 def steer_schedule(schedule_name: str, command: str) -> Response:
-    stored, presenter = _schedules(), Presenter(current_client())
-    known = stored.require(schedule_name)
-    name = known.name
+    known = _schedules().require(schedule_name)
     if command == "delete":
-        stored.delete(name)
-        return responses.done(f"Deleted the schedule {name}.", url_for(".schedules"))
+        _schedules().delete(known.name)
+        return responses.done(f"Deleted the schedule {known.name}.", url_for(".schedules"))
     if command == "run":
         return _run_now(known)
+    changed, news, advice = _steer(known, command)
+    then = url_for(".schedule", schedule_name=known.name)
+    return responses.done(news, then, advice, schedule=_in_full(changed))
+
+
+def _steer(known: Schedule, command: str) -> tuple[Schedule, str, str]:
+    """Returns the schedule as it is now, what was done, and advice."""
+    stored, name = _schedules(), known.name
     if known.retired:
         raise responses.not_done(f"{name} is no longer declared. Edit it to keep it, or delete it.")
-    past, act = {
-        "pause": ("Paused", stored.pause),
-        "resume": ("Resumed", stored.resume),
-        "reset": ("Reset", stored.reset),
+    if command == "resume":
+        refuse_if_gone(current_client(), known, {})
+    past, act, advice = {
+        "pause": ("Paused", stored.pause, _AFTER_PAUSE),
+        "resume": ("Resumed", stored.resume, ""),
+        "reset": ("Reset", stored.reset, ""),
     }[command]
-    shown = presenter.schedule(act(name))
-    then = url_for(".schedule", schedule_name=name)
-    advice = _AFTER_PAUSE if command == "pause" else ""
-    return responses.done(f"{past} the schedule {name}.", then, advice, schedule=shown)
+    return act(name), f"{past} the schedule {name}.", advice
+
+
+def _steer_beside_edits(known: Schedule, command: str, form: ScheduleForm) -> Response:
+    """The edits stay in the form, unsaved."""
+    if command == "run":
+        news = "Nothing was run, because your changes below are not saved. Save them first."
+    else:
+        known, news, _ = _steer(known, command)
+        responses.log(news)
+        form.set_enabled(known.enabled)
+        news += " Your changes below are not saved yet." if form.has_changes else ""
+    return _submit(form, known.name, known, is_preview=True, news=news)
 
 
 def _run_now(known: Schedule) -> Response:
+    refuse_if_gone(current_client(), known, {})
     try:
         run = _schedules().run_now(known.name)
     except InvalidArguments as error:
@@ -110,11 +132,12 @@ def _form_of(known: Schedule) -> ScheduleForm:
     return ScheduleForm.of(shown, given, has_custom_trigger=_has_custom_trigger(known))
 
 
-def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
+def _submit(
+    form: ScheduleForm, name: str, known: Schedule | None, *, is_preview: bool, news: str = ""
+) -> Response:
     changes, preview = form.changes(), None
     if known and known.retired:  # It is shown as off, whatever its fields say.
         changes["enabled"] = bool(form.texts["enabled"])
-    is_preview = "preview" in request.form
     try:
         # The slots can be previewed while the name is still wrong.
         if not form.errors.keys() - {"name"}:
@@ -127,12 +150,13 @@ def _submit(form: ScheduleForm, name: str, known: Schedule | None) -> Response:
             preview = _schedules().preview(subject, **changes)
     except InvalidValue as error:
         form.refuse(error)
-    response = _show_form(form, known, preview)
+    response = _show_form(form, known, preview, news)
     response.status_code = 200 if is_preview else 422
     return response
 
 
 def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
+    refuse_if_gone(current_client(), known, changes)
     stored, fields = _schedules(), ", ".join(changes) or "no change"
     # Resuming drops the edit that paused it, where saving would leave one that says "enabled".
     resumes = known and not known.retired and changes.get("enabled") is True
@@ -147,23 +171,26 @@ def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
         else f"Added the schedule {saved.name}."
     )
     then = url_for(".schedule", schedule_name=saved.name)
-    return responses.done(news, then, schedule=Presenter(current_client()).schedule(saved))
+    return responses.done(news, then, schedule=_in_full(saved))
 
 
 def _unmasked(changes: Fields, known: Schedule | None) -> Fields:
     return unmasking.with_real_arguments(current_client(), changes, known)
 
 
-def _show_form(form: ScheduleForm, known: Schedule | None, preview: Schedule | None) -> Response:
+def _show_form(
+    form: ScheduleForm, known: Schedule | None, preview: Schedule | None, news: str = ""
+) -> Response:
     jobs = {job.name: job for job in current_client().catalog.jobs.values()}
-    recent = _recent([known])[known.name] if known else []
+    recent = stats.latest_runs(current_client(), [known])[known.name] if known else []
     data = {
-        "schedule": known and _in_full(Presenter(current_client()), known, recent),
-        "upcoming": own(preview.upcoming()) if preview else [],
+        "schedule": known and _in_full(known),
+        "upcoming": Presenter(current_client()).upcoming(preview) if preview else [],
     }
     return responses.show(
         "schedule.html",
         data,
+        news,
         form=form,
         is_edited=request.method == "POST",
         recent=recent,
@@ -178,17 +205,8 @@ def _has_custom_trigger(known: Schedule | None) -> bool:
     return bool(known and known.record.rule().custom)
 
 
-def _recent(found: list[Schedule]) -> dict[str, list[RunSummary]]:
-    names = [schedule.name for schedule in found]
-    return stats.latest_runs(current_client(), names, chart.STRIP_LENGTH)
-
-
-def _in_full(presenter: Presenter, known: Schedule, recent: list[RunSummary]) -> dict[str, Any]:
-    runs = [
-        {"id": r.id, "state": r.state, "finished_at": iso(r.finished_at), "seconds": r.seconds}
-        for r in recent
-    ]
-    return presenter.schedule(known) | {"recent": runs}
+def _in_full(known: Schedule) -> reports.Report:
+    return reports.schedules(current_client(), [known])[0]
 
 
 def _schedules() -> Schedules:

@@ -1,24 +1,17 @@
 """The live workers, and the switch between timer and request mode."""
 
-from typing import Any
-
 from flask import url_for
 from werkzeug import Response
 
 from flask_jobs.admin import requests, responses
-from flask_jobs.model import codec, validators
+from flask_jobs.model import validators
 from flask_jobs.model.settings import MODE_CHOICES
-from flask_jobs.monitoring import stats
-from flask_jobs.monitoring.safe_values import iso
+from flask_jobs.monitoring import reports
 
 
 def workers() -> Response:
     client = requests.current_client()
-    data = {
-        "workers": list(map(_worker, stats.worker_states(client))),
-        "configured_mode": client.settings.mode,
-        "switched_mode": client.switched_mode(),
-    }
+    data = {"workers": reports.live_workers(client)} | reports.modes(client)
     return responses.show("workers.html", data)
 
 
@@ -29,16 +22,4 @@ def switch_mode() -> Response:
     mode = MODE_CHOICES[word]
     requests.current_client().switch_mode(mode)
     news = f"Switched to the {mode} mode." if mode else "Switched back to JOBS_MODE."
-    return responses.done(news, url_for(".workers"))
-
-
-def _worker(state: stats.WorkerState) -> dict[str, Any]:
-    worker = state.record
-    fields = ("id", "host", "pid", "kind", "activity", "release", "threads", "abandoned")
-    return {name: getattr(worker, name) for name in fields} | {
-        "busy": state.busy,
-        "late": state.is_late,
-        "queues": codec.decode(worker.queues),
-        "started_at": iso(worker.started_at),
-        "seen_at": iso(worker.seen_at),
-    }
+    return responses.done(news, url_for(".workers"), **reports.modes(requests.current_client()))
