@@ -1,13 +1,13 @@
 """`jobs.queues`: listing queues, and pausing them or a job for all workers."""
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Signature
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import validators
-from flask_jobs.model.errors import Refused, did_you_mean
+from flask_jobs.model.errors import Refused
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.options import JobOptions
@@ -79,16 +79,6 @@ def job_called(client: Client, name: str) -> JobInfo:
     """A job of this app, or one that only other workers have."""
     name = validators.parse_value("job", name, validators.name)
     return client.database.read(client.catalog.find, name) or client.catalog.job(name)
-
-
-def warnings_about(client: Client, names: Sequence[str]) -> list[str]:
-    """What to tell an operator who may have mistyped these queues. Ask before they are paused."""
-    known = [queue.name for queue in Queues(client).list()] if names else []
-    return [
-        f"No job of this app uses the queue {name!r}.{did_you_mean(name, known)}"
-        for name in names
-        if name.strip() not in known
-    ]
 
 
 def job_to_pause_or_resume(client: Client, name: str) -> JobInfo:
