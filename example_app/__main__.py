@@ -25,7 +25,7 @@ def main(port: int) -> None:
     server = make_server(HOST, port, app, threaded=True)
     url = f"http://{HOST}:{server.port}"
     with app.app_context():
-        sample_data.place_first_order()
+        sample_data.start_first_runs()
     click.echo(
         f"\n  Shop:   {url}/\n  Admin:  {admin_link(app, url)}\n\n"
         "The admin link works once, within five minutes. For another:\n"

@@ -1,6 +1,7 @@
 """The shop's tables. Prices are in cents, and times in UTC."""
 
 from datetime import UTC, datetime
+from uuid import UUID
 
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
@@ -55,6 +56,28 @@ class Order(Base):
 
     customer: Mapped[Customer] = relationship()
     product: Mapped[Product] = relationship()
+
+
+class Checkout(Base):
+    """A press of Buy. Its key is why a form that is sent twice places one order."""
+
+    __tablename__ = "checkouts"
+
+    token: Mapped[UUID] = mapped_column(primary_key=True)
+    sku: Mapped[str] = mapped_column(primary_key=True)
+    order_id: Mapped[int | None] = mapped_column(ForeignKey("orders.id"))
+
+    order: Mapped[Order | None] = relationship()
+
+
+class Payment(Base):
+    """A member's fee for one month."""
+
+    __tablename__ = "payments"
+
+    customer_id: Mapped[int] = mapped_column(ForeignKey("customers.id"), primary_key=True)
+    month: Mapped[str] = mapped_column(primary_key=True)
+    cents: Mapped[int]
 
 
 class Activity(Base):

@@ -1,14 +1,16 @@
 """A made-up past for the shop, so that its jobs have something to do."""
 
 from datetime import timedelta
+from uuid import UUID
 
 from sqlalchemy import select
 
-from example_app.extensions import db
+from example_app.extensions import db, jobs
 from example_app.models import Cart, Customer, Order, Product, now
 from example_app.work.orders import place_order
 
 _ON_THE_SHELF = "TEA-00"
+_FIRST_CHECKOUT = UUID(int=0)
 
 
 def fill_if_empty() -> None:
@@ -33,7 +35,9 @@ def visitor() -> Customer:
     return db.session.get_one(Customer, 1)
 
 
-def place_first_order() -> None:
-    """Unless there was one today."""
-    if not db.session.scalar(select(Order).where(Order.placed_at > now() - timedelta(days=1))):
-        place_order(visitor(), db.session.get_one(Product, _ON_THE_SHELF))
+def start_first_runs() -> None:
+    """So that the demo has something to show at once. A restart repeats none of it."""
+    place_order(visitor(), db.session.get_one(Product, _ON_THE_SHELF), _FIRST_CHECKOUT)
+    for schedule in ("bill_members", "send_newsletter"):
+        if not jobs.runs.list(schedule=schedule, limit=1):
+            jobs.schedules.run_now(schedule)

@@ -17,7 +17,7 @@ WORK = [
     "Packing slip written for order 9",
     "Reordered House blend",
     "Members billed: 7",
-    "Order 9 is charged, shipped as parcel 0009",
+    "1 order waits to be shipped",
 ]
 
 
@@ -26,8 +26,8 @@ def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn,
     folders["FLASK_REVIEW_AFTER"] = "0.1s"
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
 
-    def page(url):
-        with browser.open(url, timeout=30) as response:
+    def page(url, form=None):
+        with browser.open(url, form, timeout=30) as response:
             return response.read().decode()
 
     in_a_container = f"{stand_in(tmp_path)}; from example_app.__main__ import main; main()"
@@ -37,6 +37,8 @@ def test_the_demo_shows_its_jobs_at_work_and_lets_its_user_into_the_admin(spawn,
 
     assert shop.startswith("http://127.0.0.1:")
     demo.wait_until(lambda: all(map(page(shop).__contains__, WORK)), what="the jobs' work")
+    assert "Order 9 is shipped" in page(f"{shop}orders/9/ship", b"")
+    demo.wait_until(lambda: "Order 9 is charged, shipped as parcel 0009" in page(shop))
     assert "purge_carts" in page(admin)
     assert len(list((tmp_path / "instance" / "outbox").glob("*.eml"))) == 8
     assert any((tmp_path / "keys").iterdir())

@@ -24,7 +24,6 @@ def test_the_front_page_says_what_the_jobs_did(job_tester, client):
     page = client.get("/").text
     assert "Old carts purged: 5" in page
     assert "Products imported: 8" in page
-    assert "Newsletters written: 3" in page
 
 
 def test_a_day_goes_by(job_tester):

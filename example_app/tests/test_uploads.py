@@ -1,4 +1,5 @@
 import io
+from uuid import uuid4
 
 import pytest
 
@@ -9,9 +10,9 @@ from example_app.models import Product
 HEADER = "sku,name,price,stock\n"
 
 
-def upload(client, text):
+def upload(client, text, **form):
     file = (io.BytesIO(text.encode()), "feed.csv")
-    return client.post("/imports", data={"feed": file}, follow_redirects=True)
+    return client.post("/imports", data={"feed": file, **form}, follow_redirects=True)
 
 
 def test_an_upload_is_a_named_run_whose_progress_the_page_can_poll(job_tester, client):
@@ -34,6 +35,16 @@ def test_a_second_upload_is_refused_and_not_shown_the_firsts_result(job_tester, 
     assert second.request.path == "/"
     assert "Your file was not imported" in second.text
     assert len(list((instance / "uploads").iterdir())) == 1
+
+
+def test_a_double_click_is_one_import(job_tester, client):
+    token, text = uuid4(), HEADER + "A-1,Oolong,12.50,3\n"
+    first, second = (upload(client, text, token=token) for _ in range(2))
+    job_tester.drain()
+
+    assert first.request.path == second.request.path != "/"
+    assert "Products imported: 1" in upload(client, text, token=token).text
+    assert jobs.runs.count(job="import_upload") == 1
 
 
 def test_every_imported_product_can_be_seen(job_tester, client):

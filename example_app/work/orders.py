@@ -1,24 +1,34 @@
 """What an order sets off: a workflow, an enqueued job, a message on a queue, and an event."""
 
+from uuid import UUID
+
 from flask import current_app
 from sqlalchemy import update
+from sqlalchemy.exc import IntegrityError
 
 from example_app import outbox
 from example_app.extensions import db, jobs
-from example_app.models import Customer, Order, Product, money, now
+from example_app.models import Checkout, Customer, Order, Product, money, now
 from flask_jobs import current_run
 
 LOW_STOCK = 5
 
 
-def place_order(customer: Customer, product: Product) -> Order | None:
-    """Sell one of a product. None if it is sold out."""
+def place_order(customer: Customer, product: Product, token: UUID) -> Order | None:
+    """Sell one of a product. None if it is sold out. The same `token` gets the same order."""
+    db.session.add(checkout := Checkout(token=token, sku=product.sku))
+    try:
+        db.session.flush()
+    except IntegrityError:
+        db.session.rollback()
+        return db.session.get_one(Checkout, (token, product.sku)).order
     take_one = update(Product).where(Product.sku == product.sku, Product.stock > 0)
     left = db.session.scalar(take_one.values(stock=Product.stock - 1).returning(Product.stock))
     if left is None:
         db.session.rollback()
         return None
     db.session.add(order := Order(customer=customer, product=product, price=product.price))
+    checkout.order = order
     db.session.flush()
 
     # With `session=`, these runs exist only if the order is committed.
@@ -34,7 +44,7 @@ def place_order(customer: Customer, product: Product) -> Order | None:
 def follow_order(order_id: int) -> str:
     """Each step is done once, and the waits hold no thread, however long they last."""
     current_run.step("charge", charge, order_id)
-    current_run.step("tell the warehouse", lambda: jobs.send("warehouse", order_id).id)
+    current_run.step("tell the warehouse", jobs.send, "warehouse", order_id)
     parcel = current_run.wait_for("shipped", timeout="14d")
     current_run.wait("time to try it", current_app.config.get("REVIEW_AFTER", "20s"))
     current_run.step("ask for a review", ask_for_review, order_id)
@@ -78,8 +88,6 @@ def pack_order(order_id: int) -> str:
         subject=f"Packing slip for order {order.id}",
         text=f"Send one {order.sku} to {order.customer.name}.",
     )
-    if flow := jobs.runs.find(f"Order {order.id}"):
-        flow.notify("shipped", f"parcel {order.id:04}")
     return f"Packing slip written for order {order.id}"
 
 
