@@ -27,6 +27,8 @@ class Client:
         """Makes the `Run` of a record, for modules that cannot import `Run`: it imports them."""
         self.wakers: list[Callable[[], None]] = []
         """The `wake` of each worker that is running in this process."""
+        self.on_pause: list[Callable[[], None]] = []
+        """Each has one of those hand back the runs that it has claimed ahead."""
         self.on_waiting: Callable[[], None] = lambda: None
         """Called again and again while app code waits for a run."""
         self.synced: Catalog | None = None
@@ -63,10 +65,9 @@ class Client:
         self, queues: Collection[str] | None, reserved_queues: Collection[str]
     ) -> Eligibility:
         """What a worker of this process may take, if it works these queues."""
-        settings = self.settings
-        return Eligibility(
-            self.catalog.jobs, queues, reserved_queues, settings.host_name, settings.queue_threads
-        )
+        catalog, host, threads = self.catalog, self.settings.host_name, self.settings.queue_threads
+        declared = catalog.declared_arguments
+        return Eligibility(catalog.jobs, queues, reserved_queues, host, threads, declared)
 
     def wake(self) -> None:
         """Wake this process's workers."""

@@ -35,6 +35,11 @@ class RunFields:
         return self.record.state
 
     @property
+    def version(self) -> str:
+        """For `Run.as_seen`."""
+        return self.record.version
+
+    @property
     def finished(self) -> bool:
         return self.record.finished_at is not None
 
@@ -123,9 +128,13 @@ class RunFields:
         return to_datetime(self.record.run_at)
 
     @property
+    def deadline(self) -> datetime | None:
+        return to_datetime(self.record.deadline)
+
+    @property
     def started_at(self) -> datetime | None:
-        """When its latest attempt began."""
-        return to_datetime(self.record.started_at)
+        """When its latest attempt began or, for a workflow, its first."""
+        return to_datetime(self.record.began_at or self.record.started_at)
 
     @property
     def finished_at(self) -> datetime | None:
@@ -133,13 +142,15 @@ class RunFields:
 
     @property
     def duration(self) -> timedelta | None:
-        started_at, finished_at = self.started_at, self.finished_at
-        return finished_at - started_at if started_at and finished_at else None
+        """That of its last attempt or, for a workflow, all its working time."""
+        seconds = self.record.seconds_of_work
+        return None if seconds is None else timedelta(seconds=seconds)
 
     def _call(self) -> Call:
         """Plain data, if the job's code is elsewhere or its types have changed since."""
+        arguments = self._client.catalog.arguments_of(self.record, self._client.database)
         if job := self._client.catalog.jobs.get(self.record.job):
             with suppress(InvalidArguments):
-                return job.decode_call(self.record.arguments)
-        args, kwargs = codec.decode(self.record.arguments)
+                return job.decode_call(arguments)
+        args, kwargs = codec.decode(arguments)
         return args, kwargs

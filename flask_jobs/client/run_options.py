@@ -45,6 +45,7 @@ class RunKeywords(JobAndRunKeywords, total=False):
     key: str | int | UUID | None
     name: str | None
     unique: bool
+    once: str | int | UUID | None
     meta: dict[str, Any] | None
     after: Run | str | Iterable[Run | str] | None
     when: str | None
@@ -86,10 +87,17 @@ class RunOptions:
     timeout: Annotated[
         timedelta | None, as_for_jobs("timeout", "For each attempt, instead of the job's.")
     ] = None
+    deadline: Annotated[
+        timedelta | datetime | None,
+        as_for_jobs("deadline", "Fail unless it ends this long after it is due, or by this time."),
+    ] = None
     attempts: Annotated[int | None, as_for_jobs("attempts", "Instead of the job's.")] = None
     category: Annotated[str | None, as_for_jobs("category", "A label to filter by.")] = None
     keep: Annotated[
         timedelta | None, as_for_jobs("keep", "How long to keep the run once it has finished.")
+    ] = None
+    keep_failed: Annotated[
+        timedelta | None, as_for_jobs("keep_failed", "How long to keep the run if it fails.")
     ] = None
     key: Annotated[
         str | None, Option(validators.key, "What the job's concurrency and rate count by.")
@@ -100,6 +108,9 @@ class RunOptions:
     unique: Annotated[bool, Option(validators.flag, "Do nothing if the same call is waiting.")] = (
         False
     )
+    once: Annotated[
+        str | None, Option(validators.key, "Do nothing if a run of the job has had this key.")
+    ] = None
     meta: Annotated[dict[str, Any] | None, Option(_meta)] = None
     after: Annotated[tuple[RunRecord, ...], Option(_runs)] = ()
     when: Annotated[str, Option(validators.choice(["succeeded", "finished"]))] = "succeeded"

@@ -18,6 +18,8 @@ from flask_jobs.model.runs import (
 )
 
 KEEP_FAILED = timedelta(days=90)
+KEEP_ONCE = timedelta(days=7)
+"""A run with an idempotency key is kept at least this long, since the key goes with it."""
 NOT_RUN_AGAIN = "It is not run again, since its job has rerun_interrupted=False."
 
 
@@ -33,11 +35,14 @@ def _delay(run: RunRecord, event: events.Delay, now: float) -> RunRecord:
 
 def _bring_forward(run: RunRecord, event: events.BringForward, now: float) -> RunRecord:
     # A wait is not cut short. And the run no longer stands for other calls that are due later.
-    return run if run.is_waiting else _due(run, now, now)._replace(fingerprint=None)
+    if run.is_waiting:
+        return run
+    return _due(_without_deadline(run), now, now)._replace(fingerprint=None)
 
 
 def _block(run: RunRecord, event: events.Block, now: float) -> RunRecord:
-    return run._replace(stage=Stage.BLOCKED.value)
+    deadline = None if _time_allowed(run) else run.deadline
+    return run._replace(stage=Stage.BLOCKED.value, deadline=deadline)
 
 
 def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
@@ -47,6 +52,9 @@ def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
 def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:
     outcome, ended_at = event.outcome, event.at
     ending = outcome.ending
+    if outcome.seconds is not None and (run.began_at or outcome.is_of_a_workflow):
+        began_at = run.began_at or event.started_at
+        run = run._replace(began_at=began_at, worked=run.worked + ended_at - event.started_at)
     if ending is Ending.SUCCEEDED:
         return _finished(
             run, Stage.SUCCEEDED, ended_at, result=outcome.result, started_at=event.started_at
@@ -120,8 +128,8 @@ def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
 
 
 def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
-    """It gets a fresh allowance of attempts and crashes, and no longer expires."""
-    run = _due(run, now, now)._replace(
+    """It gets fresh attempts and crashes, and no longer expires or has a deadline."""
+    run = _due(_without_deadline(run), now, now)._replace(
         finished_at=None,
         kept_until=None,
         error=None,
@@ -130,6 +138,8 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
         crashes=0,
         cancel_requested=False,
         start_by=None,
+        began_at=None,
+        worked=0.0,
         at_step=None,
     )
     return decide(run, events.Block(), now) if event.is_held else run
@@ -144,7 +154,19 @@ def _in_a_new_round(run: RunRecord) -> RunRecord:
 
 
 def _due(run: RunRecord, run_at: float, now: float) -> RunRecord:
+    if allowed := _time_allowed(run):
+        run = run._replace(deadline=max(run_at, now) + allowed.total_seconds())
     return run._replace(stage=(Stage.READY if run_at <= now else Stage.LATER).value, run_at=run_at)
+
+
+def _without_deadline(run: RunRecord) -> RunRecord:
+    return run.with_options(deadline=None)._replace(deadline=None)
+
+
+def _time_allowed(run: RunRecord) -> timedelta | None:
+    """A deadline that is a duration counts from when the run is due. It moves until that starts."""
+    limit = None if run.claims else run.option("deadline")
+    return limit if isinstance(limit, timedelta) else None
 
 
 def _finished(
@@ -159,7 +181,11 @@ def _finished(
 ) -> RunRecord:
     keep = run.kept_for
     if stage is Stage.FAILED:
-        keep = max(keep or 0, KEEP_FAILED.total_seconds())
+        given = run.option("keep_failed")
+        usual = max(keep or 0, KEEP_FAILED.total_seconds())
+        keep = usual if given is None else given.total_seconds()
+    if run.once:
+        keep = max(keep or 0, KEEP_ONCE.total_seconds())
     return run._replace(
         stage=stage.value,
         finished_at=now,

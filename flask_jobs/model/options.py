@@ -7,10 +7,11 @@ checkers cannot, so each record has a `TypedDict` of what may be passed, which a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, TypedDict, get_args
 
 from flask_jobs.model import validators
+from flask_jobs.model.run_limits import Limit, parse_limits
 from flask_jobs.timing import Duration, Rate, parse_duration, parse_rate
 
 DEFAULT_QUEUE = "default"
@@ -42,12 +43,17 @@ class Option:
 
     @property
     def takes_moment(self) -> bool:
-        return self.parse in (validators.moment, validators.duration_or_moment)
+        return self.parse in (validators.moment, validators.duration_or_moment, _deadline)
 
 
 def options_of(record: Any) -> dict[str, Option]:
     """The `Option` of each field of a dataclass, by name."""
     return {field.name: get_args(field.type)[1] for field in fields(record)}
+
+
+def _deadline(value: object) -> timedelta | datetime:
+    is_moment = isinstance(value, datetime)
+    return validators.moment(value) if is_moment else validators.positive_duration(value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,17 +67,21 @@ class JobOptions:
     attempts: Annotated[int | None, Option(validators.whole_number(1))] = None
     retry_in: Annotated[tuple[timedelta, ...] | None, Option(validators.durations)] = None
     timeout: Annotated[timedelta | None, Option(validators.positive_duration)] = None
+    deadline: Annotated[timedelta | datetime | None, Option(_deadline, is_published=True)] = None
     isolated: Annotated[bool, Option(validators.flag)] = False
     concurrency: Annotated[int | None, Option(validators.whole_number(1), is_published=True)] = None
     ordered: Annotated[bool, Option(validators.flag, is_published=True)] = False
     rate: Annotated[Rate | None, Option(parse_rate)] = None
+    limits: Annotated[tuple[Limit, ...], Option(parse_limits)] = ()
+    keep_failed: Annotated[timedelta | None, Option(parse_duration, is_published=True)] = None
     keep: Annotated[timedelta, Option(parse_duration, is_published=True)] = DEFAULT_KEEP
     sensitive: Annotated[bool, Option(validators.flag, is_published=True)] = False
     rerun_interrupted: Annotated[bool, Option(validators.flag)] = True
 
-    @property
-    def limited(self) -> bool:
-        return self.concurrency is not None or self.rate is not None
+    def for_each_run(self) -> dict[str, Any]:
+        """Those that a run keeps in its `options`, since its job may be unknown when they apply."""
+        given = {"deadline": self.deadline, "keep_failed": self.keep_failed}
+        return validators.without_none(given)
 
 
 class JobAndRunKeywords(TypedDict, total=False):
@@ -83,7 +93,9 @@ class JobAndRunKeywords(TypedDict, total=False):
     category: str | None
     attempts: int | None
     timeout: Duration | None
+    deadline: Duration | datetime | None
     keep: Duration | None
+    keep_failed: Duration | None
 
 
 class JobKeywords(JobAndRunKeywords, total=False):
@@ -96,6 +108,7 @@ class JobKeywords(JobAndRunKeywords, total=False):
     concurrency: int
     ordered: bool
     rate: str
+    limits: Sequence[Limit | str]
     sensitive: bool
     rerun_interrupted: bool
 

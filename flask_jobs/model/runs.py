@@ -1,12 +1,14 @@
 """The records of a run, its attempts and its messages. Times are seconds since the epoch."""
 
 import os
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple, overload
 
 from flask_jobs import clock
 from flask_jobs.model import codec
+from flask_jobs.model.steps import StepRecord
 
 
 class State(StrEnum):
@@ -59,6 +61,7 @@ class Ending(StrEnum):
     """It reached a wait, or raised `Snooze`."""
 
 
+PAST_DEADLINE = "It did not end by its deadline."
 DROPPED_RESULT = "null"
 """Stands for a result that could not be stored. It reads as None, which is stored as no text."""
 
@@ -86,6 +89,8 @@ class RunRecord(NamedTuple):
     sensitive: bool = False
     fingerprint: str | None = None
     """Identifies a `unique` call until it is first claimed."""
+    once: str | None = None
+    """Its job's name and its idempotency key."""
 
     schedule: str | None = None
     event: str | None = None
@@ -115,6 +120,10 @@ class RunRecord(NamedTuple):
     cancel_requested: bool = False
 
     started_at: float | None = None
+    """When its latest attempt or wake began."""
+    began_at: float | None = None
+    worked: float = 0.0
+    """For a workflow that has paused or failed: its first start, and its seconds of work since."""
     finished_at: float | None = None
     kept_until: float | None = None
     result: str | None = None
@@ -131,6 +140,8 @@ class RunRecord(NamedTuple):
     """The step that it waits at, until it is next claimed, or that it has failed at."""
     start_by: float | None = None
     """When it expires, if it has not started by then."""
+    deadline: float | None = None
+    """When it fails, if it has not ended by then. The option of this name has it as given."""
 
     @property
     def claim_id(self) -> "ClaimId":
@@ -147,6 +158,31 @@ class RunRecord(NamedTuple):
 
     def option(self, name: str) -> Any:
         return codec.decode(self.options).get(name) if self.options else None
+
+    def with_options(self, **changes: Any) -> "RunRecord":
+        """None removes one."""
+        merged = (codec.decode(self.options) or {}) | changes
+        kept = {name: value for name, value in merged.items() if value is not None}
+        return self._replace(options=codec.encode(kept, "the options") if kept else None)
+
+    def with_defaults(self, options: Mapping[str, Any]) -> "RunRecord":
+        """With those of these options that it lacks, and the deadline that they give it."""
+        if not options:
+            return self
+        run = self.with_options(**{**options, **(codec.decode(self.options) or {})})
+        return run._replace(deadline=run.deadline or seconds_at(run.option("deadline"), run.run_at))
+
+    @property
+    def seconds_of_work(self) -> float | None:
+        """Once it has ended: all of a workflow's, without its waits, or else the last attempt's."""
+        if not (self.started_at and self.finished_at):
+            return None
+        return self.worked if self.began_at else self.finished_at - self.started_at
+
+    @property
+    def version(self) -> str:
+        """It differs once the run has started, been woken, ended or been retried."""
+        return f"{self.state}-{self.claims}-{int(self.is_waiting)}-{self.finished_at or 0:.6f}"
 
     @property
     def is_skipped_slot(self) -> bool:
@@ -176,6 +212,11 @@ class Outcome(NamedTuple):
     """Whether the failure counts against a step, and not against the run."""
     starts_over: tuple[str, str] | None = None
     """The shape and the arguments with which the run is to begin again."""
+
+    @property
+    def is_of_a_workflow(self) -> bool:
+        """Whether the job, which has not succeeded, had come to a step or a wait."""
+        return self.at_step is not None or self.depth > 0
 
 
 class AttemptRecord(NamedTuple):
@@ -213,6 +254,8 @@ class Report(NamedTuple):
     """With the latest progress and message count."""
     messages: list[MessageRecord]
     progressed: bool
+    steps: list[StepRecord]
+    """Those that have begun, and are not stored yet."""
 
 
 class Lane(NamedTuple):

@@ -25,7 +25,11 @@ class StepState(StrEnum):
     RETRYING = "retrying"
     """It has failed, and the next attempt calls it again."""
     RUNNING = "running"
-    """It has saved a checkpoint, and has not ended since."""
+    """Stored with the job's next report, so a quick step never has this state."""
+    INTERRUPTED = "interrupted"
+    """Its attempt has ended while it ran, as by a timeout or a crash."""
+    COMMITTING = "committing"
+    """Its session was about to commit. Only its marker tells whether it did."""
     TIMED_OUT = "timed out"
 
 
@@ -52,6 +56,9 @@ class StepRecord(NamedTuple):
     """The highest number in its run when it last failed."""
     until: float | None = None
     children: int = 0
+    marker: str | None = None
+    marker_database: str | None = None
+    """For a step with `session=`: the id of its marker, and the app's database that has it."""
     error: str | None = None
     traceback: str | None = None
     checkpoint: str | None = None
@@ -78,10 +85,11 @@ class Endings(NamedTuple):
 
 
 class Notification(NamedTuple):
-    """A row of the notifications table, which holds those that are unread."""
+    """A row of the notifications table, which holds those that are unread, and its `once`."""
 
     id: str
     run: str
     topic: str
     at: float
     value: str | None
+    once: str | None = None

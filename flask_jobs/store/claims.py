@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from flask_jobs.model import limits
+from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
+from flask_jobs.store import runs, steps
 from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
@@ -17,21 +19,17 @@ _CHANGING = ("cancel_requested", "kept_for", "forgiven", "crashes")
 _changing_values = attrgetter(*_CHANGING)
 
 
-def assign_consumer(
-    db: Transaction, ids: list[str], job: str, category: str | None, keep: float
-) -> None:
+def assign_consumer(db: Transaction, ids: list[str], job: JobInfo) -> None:
     """Give messages, whose sender did not know their consumer, that job's name and options."""
-    db.rows(
-        """UPDATE flask_jobs.runs SET
-            job = :job, category = coalesce(category, :category), sensitive = false,
-            kept_for = CASE WHEN kept_for = :default AND coalesce(options, '') NOT LIKE '%"keep":%'
-                THEN :keep ELSE kept_for END
-        WHERE id = ANY(:ids)""",
-        ids=ids,
-        job=job,
-        category=category,
-        keep=keep,
-        default=DEFAULT_KEEP.total_seconds(),
+    options, rows = job.options, []
+    for run in runs.select(db, "id = ANY(:ids)", ids=ids):
+        is_default = run.option("keep") is None and run.kept_for == DEFAULT_KEEP.total_seconds()
+        run = run.with_defaults(options.for_each_run())
+        keep = options.keep.total_seconds() if is_default else run.kept_for
+        category = run.category or options.category
+        rows.append((run.id, job.name, category, False, keep, run.deadline, run.options))
+    db.update(
+        "runs", ("id", "job", "category", "sensitive", "kept_for", "deadline", "options"), rows
     )
 
 
@@ -104,6 +102,8 @@ def save_reports(db: Transaction, reports: Sequence[Report]) -> None:
     )
     if messages := [message for report in reports for message in report.messages]:
         db.insert("messages", MessageRecord._fields, messages, or_ignore=True)
+    for step in (step for report in reports for step in report.steps):
+        steps.note_running(db, step)
     for run in reported:
         if (oldest := run.message_count - limits.MESSAGES_PER_RUN) > 0:
             statement = "DELETE FROM flask_jobs.messages WHERE run = :run AND number <= :oldest"

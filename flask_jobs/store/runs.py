@@ -6,12 +6,13 @@ from typing import Any
 
 from flask_jobs.model import limits
 from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
-from flask_jobs.model.uniqueness import can_stand_for
+from flask_jobs.model.uniqueness import can_stand_for, once_values
 from flask_jobs.store import key_values
 from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
+QUEUED_WITH_DEADLINE = "deadline IS NOT NULL AND finished_at IS NULL AND stage || '' <> 'running'"
 _UNFINISHED_OF_SCHEDULE = "schedule = :schedule AND kept_until IS NULL AND finished_at IS NULL"
 _MERGED_ID_LASTS = 7 * 86400
 """Seconds beyond the time at which its run would be pruned, if that ran when it was due."""
@@ -120,10 +121,12 @@ def holder_of(db: Transaction, name: str) -> RunRecord | None:
 
 
 def duplicate_of(db: Transaction, run: RunRecord, lock: str = "") -> RunRecord | None:
-    """For a `unique` run, the same call that is waiting and has never started.
+    """The run with the same `once` or, if it is `unique`, the same call that has never started.
 
     A `lock`, such as "FOR SHARE", keeps it from being claimed until this transaction ends.
     """
+    if run.once:
+        return next(iter(select(db, "once = ANY(:values)", values=once_values(run))), None)
     if run.fingerprint is None:
         return None
     found = select(db, f"fingerprint = :fingerprint {lock}", fingerprint=run.fingerprint)

@@ -14,13 +14,13 @@ NOT_LOADED = ""
 _FIELDS = StepRecord._fields
 _COLUMNS = ", ".join(_FIELDS)
 _BRIEF = _COLUMNS.replace("result", "CASE WHEN length(result) > 2000 THEN '' ELSE result END")
-_INSERT = f"""INSERT INTO flask_jobs.steps ({_COLUMNS})
+_INSERT = f"""INSERT INTO flask_jobs.steps AS stored ({_COLUMNS})
     SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
 _SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
     AND stage || '' = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
-_NOTIFICATION = ", ".join(Notification._fields)
+_NOTIFICATION = Notification._fields[:-1]
 
 
 def _select(db: Transaction, columns: str, condition: str, /, **values: Any) -> list[StepRecord]:
@@ -68,6 +68,25 @@ def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
     return bool(db.rows(_SAVE_IF_HELD, **claim, **step._asdict()))
 
 
+def note_running(db: Transaction, step: StepRecord) -> None:
+    """Unless this try has been stored since, as it may have by the job's own thread."""
+    db.rows(
+        f"""{_INSERT} ON CONFLICT (run, number)
+        DO UPDATE SET state = 'running', started_at = excluded.started_at
+        WHERE stored.state IN ('retrying', 'interrupted') AND stored.tries = excluded.tries""",
+        **step._asdict(),
+    )
+
+
+def interrupt(db: Transaction, run_id: str, error: str | None) -> None:
+    db.rows(
+        """UPDATE flask_jobs.steps SET state = 'interrupted', error = :error, traceback = NULL
+        WHERE run = :run AND state = 'running'""",
+        run=run_id,
+        error=error,
+    )
+
+
 def endings(db: Transaction, gather: StepRecord) -> Endings:
     """Of its children as they are now or, once some are pruned, as the job was told."""
     found = runs.stages_of_children(db, gather.run, gather.number)
@@ -80,7 +99,7 @@ def reopen_failed(db: Transaction, run_id: str) -> None:
     """For a retry by hand: fresh tries for each failed step, unless another has begun since."""
     db.rows(
         """UPDATE flask_jobs.steps SET state = 'retrying', tries = 0, finished_at = NULL
-        WHERE run = :run AND (state = 'retrying' OR state = 'failed'
+        WHERE run = :run AND (state IN ('retrying', 'interrupted') OR state = 'failed'
             AND last_begun >= (SELECT max(number) FROM flask_jobs.steps WHERE run = :run))""",
         run=run_id,
     )
@@ -89,7 +108,7 @@ def reopen_failed(db: Transaction, run_id: str) -> None:
 def forget(db: Transaction, run_id: str, first: int) -> None:
     """Delete the steps from this number on. The children of those become runs like any other."""
     values = {"run": run_id, "first": first}
-    db.rows("DELETE FROM flask_jobs.steps WHERE run = :run AND number >= :first", **values)
+    _delete(db, "run = :run AND number >= :first", **values)
     db.rows(
         """UPDATE flask_jobs.runs SET parent = NULL, parent_step = NULL
         WHERE parent = :run AND parent_step + 0 >= :first""",
@@ -98,14 +117,43 @@ def forget(db: Transaction, run_id: str, first: int) -> None:
 
 
 def delete(db: Transaction, run_id: str, number: int) -> None:
-    statement = "DELETE FROM flask_jobs.steps WHERE run = :run AND number = :number"
-    db.rows(statement, run=run_id, number=number)
+    _delete(db, "run = :run AND number = :number", run=run_id, number=number)
+
+
+def delete_all(db: Transaction, run_ids: list[str]) -> None:
+    _delete(db, "run = ANY(:runs)", runs=run_ids)
+
+
+def _delete(db: Transaction, condition: str, /, **values: Any) -> None:
+    """Their markers are in the app's database, from which a worker deletes them later."""
+    statement = f"DELETE FROM flask_jobs.steps WHERE {condition} RETURNING marker_database, marker"
+    if stale := [row for row in db.rows(statement, **values) if row[0]]:
+        db.insert("stale_markers", ("database", "id"), stale, or_ignore=True)
+
+
+def stale_markers(db: Transaction, database: str, limit: int) -> list[str]:
+    statement = "SELECT id FROM flask_jobs.stale_markers WHERE database = :database LIMIT :limit"
+    return db.column(statement, database=database, limit=limit)
+
+
+def forget_markers(db: Transaction, database: str, ids: list[str]) -> None:
+    db.delete("stale_markers", ("database", "id"), [(database, marker) for marker in ids])
 
 
 def add_notification(db: Transaction, notification: Notification) -> None:
-    """One that was sent with `session=` keeps the time of that call."""
-    timed = notification._replace(at=notification.at or db.now)
-    db.insert("notifications", Notification._fields, [timed])
+    """Unless it is a repeat. One that was sent with `session=` keeps the time of that call."""
+    receipt = notification.run, notification.topic, notification.once
+    columns = ("run", "topic", "once")
+    if not notification.once or db.insert("receipts", columns, [receipt], or_ignore=True):
+        timed = notification._replace(at=notification.at or db.now)
+        db.insert("notifications", _NOTIFICATION, [timed[:-1]])
+
+
+def is_repeat(db: Transaction, notification: Notification) -> bool:
+    """Whether its run has had one with this topic and `once`."""
+    statement = """SELECT 1 FROM flask_jobs.receipts
+        WHERE run = :run AND topic = :topic AND once = :once"""
+    return bool(notification.once and db.rows(statement, **notification._asdict()))
 
 
 def unread(
@@ -113,14 +161,14 @@ def unread(
 ) -> list[Notification]:
     """Oldest first within each topic."""
     rows = db.rows(
-        f"""SELECT {_NOTIFICATION} FROM flask_jobs.notifications
+        f"""SELECT {", ".join(_NOTIFICATION)} FROM flask_jobs.notifications
         WHERE run = :run {"AND topic = :topic" if topic else ""}
         ORDER BY topic, at, id LIMIT :limit""",
         run=run_id,
         topic=topic,
         limit=limit,
     )
-    return [Notification._make(row) for row in rows]
+    return [Notification(*row) for row in rows]
 
 
 def count_unread(db: Transaction, run_id: str) -> int:

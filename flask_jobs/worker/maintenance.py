@@ -15,7 +15,7 @@ from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import owners_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
-from flask_jobs.store import key_values, limits, schedules, stats, workers
+from flask_jobs.store import key_values, limits, pauses, schedules, stats, workers
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.schedules import Owner
 from flask_jobs.store.transaction import Transaction
@@ -82,10 +82,16 @@ class Maintenance:
 
     def sweep_outboxes(self) -> None:
         """Move the runs that the app has committed, and that their own process could not move."""
+        self._open_sweeper().sweep_all()
+
+    def delete_stale_markers(self) -> None:
+        self._open_sweeper().delete_stale_markers()
+
+    def _open_sweeper(self) -> "Sweeper":
         from flask_jobs.client import outbox  # Loads SQLAlchemy.
 
         self._sweeper = outbox.Sweeper.of(self._client)
-        self._sweeper.sweep_all()
+        return self._sweeper
 
     def close(self) -> None:
         if self._sweeper:
@@ -175,4 +181,5 @@ def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:
     workers.touch_release(db, catalog.release.id)
     key_values.prune(db)
     limits.prune(db)
+    pauses.prune(db)
     stats.fold(db)

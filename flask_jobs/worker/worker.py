@@ -1,7 +1,7 @@
 """The worker's loop, which every host drives. `_turn` lists what it does."""
 
 import math
-import queue
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +13,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.failures import log_failures
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.model.errors import DatabaseError
@@ -55,7 +56,10 @@ class Worker:
         self._options = options
         self._start_id = options.start_id
         self._errors = ErrorLog("The jobs worker")
-        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # Safe in a signal handler.
+        self._may_sleep = threading.Lock()
+        """Held until `wake` releases it. An `Event` is not safe in a signal handler, and Python
+        3.11's `SimpleQueue` waits for ever if a handler outlasts its timeout."""
+        self._may_sleep.acquire()
         self._interrupt_at = self._give_up_at = math.inf
         self._claiming_since = math.inf
         self._activity = Activity.WORKING
@@ -97,6 +101,7 @@ class Worker:
         `DatabaseError` if it cannot reach the database.
         """
         self._client.wakers.append(self.wake)
+        self._client.on_pause.append(self._pool.hand_back)
         try:
             while clock.monotonic() < self._give_up_at:
                 self._try_turn(stays())
@@ -105,12 +110,14 @@ class Worker:
                 self._sleep(stays())
         finally:
             self._client.wakers.remove(self.wake)
+            self._client.on_pause.remove(self._pool.hand_back)
             self._end_threads()
 
     def wake(self) -> None:
         """Say that there may be something new to do. Any thread may call this."""
-        if self._wakeups.empty():
-            self._wakeups.put(None)
+        if self._may_sleep.locked():
+            with suppress(RuntimeError):  # Another thread was first.
+                self._may_sleep.release()
 
     def stop(self, timeout: float | None = None) -> None:
         """Claim no more, and interrupt running jobs after `timeout` or `JOBS_SHUTDOWN_TIMEOUT`."""
@@ -168,7 +175,7 @@ class Worker:
         self._claimer.bookmarks.are_allowed = stays and self._client.database.kind == "postgresql"
         self._poller.poll(at_once=not (stays or self.is_busy), awaited=self._pool.awaited)
         self._fire_due_slots()
-        self._signals.send(signals_for(self._poller.expire_and_promote()))
+        self._expire_and_promote()
         self._work_on_fan_outs()
         self._store_outcomes_and_claim()
 
@@ -215,6 +222,11 @@ class Worker:
             fired = self._poller.fire_slots()
             self._skipped_slots.log(fired.ended + fired.new, clock.monotonic())
             self._signals.send(signals_for(fired.ended, fired.new))
+
+    def _expire_and_promote(self) -> None:
+        changed = self._poller.expire_and_promote()
+        log_failures(self._client, changed)
+        self._signals.send(signals_for(changed))
 
     def _work_on_fan_outs(self) -> None:
         if not (self.is_stopping or self._signals.is_behind):
@@ -276,7 +288,7 @@ class Worker:
             return True
         if stays or not (self._background and self._background.has_caught_up):
             return False
-        return self._wakeups.empty() and self._poller.is_up_to_date
+        return self._may_sleep.locked() and self._poller.is_up_to_date
 
     def _sleep(self, stays: bool) -> None:
         if not self.is_busy and (self._activity is Activity.STOPPING or not stays):
@@ -284,8 +296,7 @@ class Worker:
         else:
             longest = REPORT_EVERY if self.is_busy or self._signals.is_busy else _LONGEST_SLEEP
             seconds = min(longest, self._poller.next_at - clock.monotonic())
-        with suppress(queue.Empty):
-            self._wakeups.get(timeout=max(0, seconds))
+        if self._may_sleep.acquire(timeout=max(0, seconds)):
             self._poller.expect_runs()
 
     @instrumentation.suppressed()
