@@ -1,7 +1,7 @@
 """`jobs.queues`: listing queues, and pausing them or a job for all workers."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from inspect import Signature
