@@ -31,6 +31,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "key": validators.key,
     **dict.fromkeys(["search", "error", "failure", "waiting_for"], validators.name),
 }
+_MAY_BE_MASKED = ("name", "category", "key", "waiting_for")
 FILTERS = (*_PARSERS, "since", "argument", "meta")
 
 
@@ -68,15 +69,21 @@ class Selection:
             self.filters["since"] = filters["since"]
         if is_typed and "meta" in given:
             self.filters["meta"] = _meta_as_typed(given["meta"])
-        asked = given.pop("argument", None), given.pop("meta", {}), given.get("waiting_for")
-        match = Match(*asked, given.get("search"), is_typed)
-        jobs = known_jobs(client) if match else client.catalog.jobs
+        match = Match(
+            given.pop("argument", None),
+            given.pop("meta", {}),
+            is_typed,
+            given.get("search"),
+            given.get("error"),
+            [given[name] for name in _MAY_BE_MASKED if is_typed and name in given],
+        )
+        jobs = known_jobs(client) if match else {}
         job = given.pop("job", None)
         state = given.pop("state", State.FAILED if "failure" in given else None)
         stages = [state] if state else []
         if state == State.QUEUED:
             stages = list(QUEUED_STAGES)
-        elif match.topic and not state:
+        elif "waiting_for" in given and not state:
             stages = [Stage.LATER, Stage.BLOCKED]
         if failure := given.get("failure"):
             given["failure"] = failure[:PATTERN_DIGITS]
@@ -86,7 +93,6 @@ class Selection:
         self.where = RunFilter(
             jobs=client.catalog.names_of(job) if job else (),
             stages=list(map(str, stages)),
-            sensitive_jobs=[name for name in jobs if jobs[name].options.sensitive],
             fragments=match.fragments(),
             check=(lambda run: match.accepts(run, jobs.get(run.job))) if match else None,
             **given,

@@ -5,7 +5,7 @@ what the run's page shows. Otherwise a search would confirm a guess at a secret.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
@@ -30,14 +30,15 @@ class Match:
 
     argument: Any = None
     meta: Mapping[str, Any] = field(default_factory=dict)
-    topic: str | None = None
-    search: str | None = None
     is_typed: bool = False
-    """Whether `argument`, `meta` and `topic` are an operator's text. `search` always is."""
+    """Whether `argument` and `meta` are an operator's text. The fields below always are."""
+    search: str | None = None
+    error: str | None = None
+    labels: Sequence[str] = ()
+    """Such as its name. SQL has compared them, and they must not be masked."""
 
     def __bool__(self) -> bool:
-        is_on_values = self.argument is not None or bool(self.meta)
-        return is_on_values or bool(self.search or (self.topic and self.is_typed))
+        return self.argument is not None or any((self.meta, self.search, self.error, self.labels))
 
     def fragments(self) -> dict[str, list[str]]:
         """By column, texts that a matching run has there. They let SQL pass over most others."""
@@ -54,7 +55,8 @@ class Match:
         return (
             all(key in meta and same(key, meta[key], self.meta[key]) for key in self.meta)
             and (self.argument is None or any(same(*a, self.argument) for a in data.arguments()))
-            and not (self.is_typed and self.topic and data.masked(self.topic) != self.topic)
+            and all(data.masked(label) == label for label in self.labels)
+            and (not self.error or data.has_in_error(self.error))
             and (not self.search or data.has(self.search))
         )
 
@@ -78,6 +80,10 @@ class _Data:
         """Whether an operator sees this value, and as this text."""
         is_shown = not (self._is_sensitive or is_secret(name, value))
         return is_shown and as_text(value) == text and self.masked(text) == text
+
+    def has_in_error(self, text: str) -> bool:
+        shown = "" if self._is_sensitive else self.masked(self._run.error or "")
+        return text.casefold() in shown.casefold()
 
     def has(self, search: str) -> bool:
         """Whether it is the start of the id, part of a label, or a whole value at any depth."""

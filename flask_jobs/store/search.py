@@ -47,8 +47,7 @@ class RunFilter:
     search: str | None = None
     """Part of its labels, arguments or `meta`, in any letter case. `check` has the last word."""
     error: str | None = None
-    """Likewise of its error, unless it is sensitive or of one of `sensitive_jobs`."""
-    sensitive_jobs: Sequence[str] = ()
+    """Likewise of its error."""
     waiting_for: str | None = None
     """The topic of the `wait_for` that it is at."""
     fragments: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -63,7 +62,7 @@ class RunFilter:
     @property
     def reads_each_run(self) -> bool:
         """Whether it is too slow for one statement on all runs."""
-        return bool(self.check or self.error or self.waiting_for)
+        return bool(self.check or self.waiting_for)
 
 
 def scan(db: Transaction, where: RunFilter, limit: int) -> tuple[list[str], str | None]:
@@ -173,7 +172,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
     conditions = {
         "since": "coalesce(finished_at, started_at, enqueued_at) >= :since",
         "search": f"(({_LABELS}) ~ :search OR arguments ~ :stored OR meta ~ :stored)",
-        "error": "NOT sensitive AND NOT (job = ANY(:sensitive_jobs)) AND error ~ :error",
+        "error": "error ~ :error",
         "topic": """stage || '' IN ('later', 'blocked') AND EXISTS (SELECT 1 FROM flask_jobs.steps
             WHERE run = id AND number = at_step AND kind = 'wait_for' AND name = :topic)""",
         "values": "error_digest LIKE :values",
@@ -186,7 +185,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
             conditions[name] = f"strpos({column}, :{name}) > 0"
     given = [conditions[name] for name, value in parameters.items() if value is not None]
     parameters["stored"] = where.search and text_pattern(as_stored(where.search))
-    return given, parameters | {"sensitive_jobs": list(where.sensitive_jobs)}
+    return given, parameters
 
 
 def _reached_by_then(stages: Sequence[str]) -> str:

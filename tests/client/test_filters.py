@@ -7,7 +7,7 @@ from uuid import UUID
 
 import pytest
 
-from flask_jobs import Fail, InvalidValue, current_run
+from flask_jobs import Fail, InvalidValue, current_run, masking
 from flask_jobs.client.runs import typed_selection
 from flask_jobs.store import search
 
@@ -123,9 +123,21 @@ def test_an_operator_never_matches_hidden_data_but_the_code_does(jobs, work, typ
     private = diagnose.using(meta={"tenant": 42}).enqueue(secret)
     masked = log_in.using(name=f"as {secret}", meta={"pin": 42}).enqueue(secret, secret)
     work.enqueue({"token": secret}, ["--password", "42"])
-    for filters in [{"argument": secret}, {"meta": "tenant=42"}, {"meta": "pin=42"}]:
+    guesses = [{"argument": secret}, {"meta": "tenant=42"}, {"meta": "pin=42"}]
+    for filters in [*guesses, {"name": f"as {secret}"}]:
         assert typed(**filters) == []
     for text in (secret, "hunter", "42"):
         assert typed(search=text) == jobs.runs.list(search=text) == []
     assert jobs.runs.list(argument=secret) == [masked, private]
     assert jobs.runs.list(meta={"tenant": 42}) == [private]
+
+
+def test_an_error_is_searched_as_it_is_shown_now(jobs, drain, typed):
+    @jobs.job
+    def call():
+        raise Fail("Refused sk-live-12345678")
+
+    run = call.enqueue()
+    drain()
+    masking.remember(("API_KEY",), "sk-live-12345678")
+    assert (typed(error="sk-live"), typed(error="REFUSED")) == ([], [run])
