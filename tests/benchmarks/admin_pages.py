@@ -58,9 +58,9 @@ SELECT '0' || (100000000 + n), 'job_' || (n % 10), '0',
 FROM numbers"""
 _SCHEDULES = f"""{_NUMBERS}
 INSERT INTO flask_jobs.schedules (name, retired, anchor, next_at, moved_at, untrimmed, job,
-    on_start, needs, edits)
+    on_start, is_expected, needs, edits)
 SELECT 'every-' || substr('' || (100000 + n), 2), retired, anchor, next_at + n, moved_at, untrimmed,
-    job, on_start, needs, edits
+    job, on_start, is_expected, needs, edits
 FROM numbers, flask_jobs.schedules WHERE name = 'every-00001' AND n <> 1"""
 # Ten jobs that run all the time, each with ten buckets of durations and of waits.
 _STATS = f"""{_NUMBERS}
