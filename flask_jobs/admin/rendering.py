@@ -22,7 +22,7 @@ STATIC = Path(__file__).with_name("static")
 _FILTERS = (
     *("span", "relative", "clock", "capped", "plural", "number", "percent"),
     *("job_label", "stage_label", "one_line", "call", "as_text", "children", "step_label"),
-    *("verdict", "workers", "pauses", "matches"),
+    *("verdict", "workers", "matches"),
 )
 
 

@@ -13,7 +13,7 @@ from flask_jobs.client.client import Client
 from flask_jobs.model import limits
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.limits import COUNT_CAP
-from flask_jobs.monitoring import formatting, reports, slow_checks
+from flask_jobs.monitoring import reports, slow_checks
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.safe_values import own, plain
 from flask_jobs.monitoring.serializers import pauses_data
@@ -57,6 +57,7 @@ def _examine(client: Client) -> dict[str, Any]:
         "queues": list(map(asdict, status.queues)),
         "paused_schedules": [s.name for s in schedules if not (s.enabled or s.retired)],
         "paused": pauses_data(status.pauses),
+        "pauses": status.pauses.describe(),
         "retired": [s.name for s in schedules if s.retired],
         "aliases": slow_checks.aliases_in_use(client),
         "problems": [*(f._asdict() for f in findings), *map(reports.problem, status.problems)],
@@ -67,13 +68,12 @@ def _print(report: dict[str, Any]) -> None:
     switched = (
         " (switched at run time)" if report.get("switched_mode") == report.get("mode", "") else ""
     )
-    paused = formatting.pauses(report["paused"]) if "paused" in report else []
     terminal.print_fields(
         {
             "Database": report["database"],
             "Mode": report.get("mode", "") + switched,
             "Runs": counts_in_words(report.get("counts", {})),
-            "Paused": _some(paused + report.get("paused_schedules", [])),
+            "Paused": _some(report.get("pauses", []) + report.get("paused_schedules", [])),
             "No longer declared": _some(report.get("retired", [])),
             "Aliases in use": _some(report.get("aliases", [])),
         }

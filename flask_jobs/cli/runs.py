@@ -135,7 +135,7 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
         "job": run["job"],
         "arguments": run["call"],
         "name": run["name"],
-        "state": run["state"],
+        "state": "waiting" if run["is_waiting"] else run["state"],
         "when": formatting.relative(at),
         "took": formatting.span(run["seconds"]),
         "detail": detail,

@@ -30,7 +30,7 @@ def status(client: Client, period: str, as_json: bool) -> None:
             "Workers": formatting.workers(report["live_workers"]),
             "Runs": counts_in_words(report["counts"]) or "none",
             f"Last {period}": ", ".join(f"{count:,} {end}" for end, count in ended.items()),
-            "Paused": ", ".join(formatting.pauses(report["paused"])),
+            "Paused": ", ".join(report["pauses"]),
         }
     )
     if report["problems"]:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flask_jobs.client.details import LOG
-from flask_jobs.model.pauses import Pauses
 from flask_jobs.timing import stored_zone
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
@@ -91,11 +90,6 @@ def verdict(is_healthy: bool, paused: Mapping[str, Any]) -> str:
 def workers(live: Sequence[Mapping[str, Any]]) -> str:
     late = sum(worker["late"] for worker in live)
     return plural(len(live), "worker") + (f", {late:,} late" if late else "")
-
-
-def pauses(paused: Mapping[str, Any]) -> list[str]:
-    queues, jobs = frozenset(paused["queues"]), frozenset(paused["jobs"])
-    return Pauses(queues, jobs, everything=paused["all"]).describe()
 
 
 def matches(found: Mapping[str, Any]) -> str:

@@ -53,6 +53,7 @@ def overview(client: Client, period: str) -> Report:
         "series": series_data(stats.over_time(client, PERIODS[period])),
         "queues": [asdict(queue) for queue in status.queues],
         "paused": pauses_data(status.pauses),
+        "pauses": status.pauses.describe(),
         "running": [presenter.run(run) for run in running],
         "next": [schedule for schedule in soonest if schedule["next_at"]],
     }

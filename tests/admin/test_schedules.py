@@ -304,7 +304,8 @@ def test_an_edit_of_a_weekly_interval_keeps_its_day_and_marks_one_field(
     jobs.schedules.list()
     clock.now += timedelta(days=days_later)
     drain()
-    assert when in edit(admin, "report", **typed).text
+    text = edit(admin, "report", **typed).text
+    assert (when in text, f"report ({', '.join(typed)})." in text) == (True, True)
     saved = jobs.schedules.get("report")
     assert saved.edited == set(typed)
     assert saved.next_at.astimezone(ZoneInfo(saved.timezone)).strftime("%A") == "Thursday"

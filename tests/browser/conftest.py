@@ -55,12 +55,14 @@ def open_page(chromium):
 def site(request, chromium, serve, tmp_path):
     """shop_app.py in timer mode: its `server`, and a `link` into its admin pages.
 
-    With the parameter "production" it has PostgreSQL, two processes, and a proxy in front.
+    With the parameter "production" it has PostgreSQL, two processes, and a proxy in front. A dict
+    gives it that too, and these environment variables.
     """
     shutil.copy(Path(__file__).with_name("shop_app.py"), tmp_path / "app.py")
     with ExitStack() as stack:
-        if getattr(request, "param", None) == "production":
+        if kind := getattr(request, "param", None):
             env = {"FLASK_JOBS_DATABASE_URL": request.getfixturevalue("postgres_url")}
+            env |= kind if isinstance(kind, dict) else {}
             server = serve("gunicorn-sync", workers=2, env=env)
             url = stack.enter_context(Nginx(server.url)).url()
         else:
@@ -69,4 +71,4 @@ def site(request, chromium, serve, tmp_path):
         server.wait_until_listening()
         command = [*FLASK, "jobs", "admin-link", "--base-url", url]
         link = subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
-        yield SimpleNamespace(server=server, link=link.strip(), root=f"{url}/admin/jobs")
+        yield SimpleNamespace(server=server, link=link.strip(), root=f"{url}/admin/jobs", env=env)

@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.processes import FLASK
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -129,6 +131,23 @@ def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, 
     press(other, "Discard")
     press(other, "Discard run")
     expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    "site", [{"FLASK_JOBS_MODE": "off", "FLASK_JOBS_LEASE": "4s"}], indirect=True
+)
+def test_an_operator_sees_the_only_worker_die_and_runs_a_job_without_it(
+    open_page, site, spawn, tmp_path
+):
+    (tmp_path / "report.txt").write_text("All well")
+    worker, page = spawn([*FLASK, "jobs", "worker"], env=site.env), open_page()
+    page.goto(site.link)
+    expect(page.locator(".verdict")).to_contain_text("Work is getting done")
+
+    worker.kill()
+    command = spawn([*FLASK, "jobs", "run", "send_report"], env=site.env)
+    expect(page.locator(".verdict")).to_contain_text("Needs attention")
+    assert (command.wait(), "All well" in command.output) == (0, True)
 
 
 @pytest.mark.parametrize("site", ["production"], indirect=True)

@@ -51,7 +51,7 @@ def jobs() -> Response:
         and given["queue"] in (None, job["queue"])
     )
     report["jobs"] = sorted(matching, key=_ORDERS[sort])
-    return responses.show("jobs.html", report, given=given, sort=sort, queues=known)
+    return responses.show("jobs.html", report, given=given, sort=sort, orders=_ORDERS, queues=known)
 
 
 def job(job_name: str) -> Response:

@@ -157,7 +157,7 @@ def _submit(
 
 def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
     refuse_if_gone(current_client(), known, changes)
-    stored, fields = _schedules(), ", ".join(changes) or "no change"
+    stored, given = _schedules(), list(changes)
     # Resuming drops the edit that paused it, where saving would leave one that says "enabled".
     resumes = known and not known.retired and changes.get("enabled") is True
     if resumes:
@@ -165,11 +165,10 @@ def _save(name: str, changes: Fields, known: Schedule | None) -> Response:
     saved = stored.save(name, **changes)
     if resumes:
         saved = stored.resume(name)
-    news = (
-        f"Saved the schedule {saved.name} ({fields})."
-        if known
-        else f"Added the schedule {saved.name}."
-    )
+    news = f"Added the schedule {saved.name}."
+    if known:
+        changed = [f for f in given if repr(getattr(saved, f)) != repr(getattr(known, f))]
+        news = f"Saved the schedule {saved.name} ({', '.join(changed) or 'no change'})."
     then = url_for(".schedule", schedule_name=saved.name)
     return responses.done(news, then, schedule=_in_full(saved))
 
