@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.model import codec, moments, plain_data, validators
-from flask_jobs.model.failures import FailureCount
+from flask_jobs.model.failures import PATTERN_DIGITS, FailureCount, groups
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.matching import Match, as_text
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
@@ -22,6 +22,7 @@ from flask_jobs.timing import stored_zone
 
 _MOST_SCANS, _MOST_SCANS_FOR_TEXT = 5, 25
 """Stretches of an index that one page may search."""
+_MOST_COUNTED = 10_000
 _SECONDS_TO_MARK_FAILURES = 5
 _PARSERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
@@ -30,6 +31,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "key": validators.key,
     **dict.fromkeys(["search", "error", "failure", "waiting_for"], validators.name),
 }
+_MAY_BE_MASKED = ("name", "category", "key", "waiting_for")
 FILTERS = (*_PARSERS, "since", "argument", "meta")
 
 
@@ -67,30 +69,42 @@ class Selection:
             self.filters["since"] = filters["since"]
         if is_typed and "meta" in given:
             self.filters["meta"] = _meta_as_typed(given["meta"])
-        asked = given.pop("argument", None), given.pop("meta", {}), given.get("waiting_for")
-        match = Match(*asked, given.get("search"), is_typed)
-        jobs = known_jobs(client) if match else client.catalog.jobs
+        match = Match(
+            given.pop("argument", None),
+            given.pop("meta", {}),
+            is_typed,
+            given.get("search"),
+            given.get("error"),
+            [given[name] for name in _MAY_BE_MASKED if is_typed and name in given],
+        )
+        jobs = known_jobs(client) if match else {}
         job = given.pop("job", None)
         state = given.pop("state", State.FAILED if "failure" in given else None)
         stages = [state] if state else []
         if state == State.QUEUED:
             stages = list(QUEUED_STAGES)
-        elif match.topic and not state:
+        elif "waiting_for" in given and not state:
             stages = [Stage.LATER, Stage.BLOCKED]
+        if failure := given.get("failure"):
+            given["failure"] = failure[:PATTERN_DIGITS]
+            given["failure_values"] = failure[PATTERN_DIGITS:] or None
         if before:
             given["before"] = validators.parse_value("before", before, validators.name).lower()
         self.where = RunFilter(
             jobs=client.catalog.names_of(job) if job else (),
             stages=list(map(str, stages)),
-            sensitive_jobs=[name for name in jobs if jobs[name].options.sensitive],
             fragments=match.fragments(),
             check=(lambda run: match.accepts(run, jobs.get(run.job))) if match else None,
             **given,
         )
+        self._most_scans = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
 
-    def page(self, limit: int) -> tuple[list[Run], str | None]:
-        """The newest, and the `before` of the next page. A page may be short and not the last."""
-        most = _MOST_SCANS_FOR_TEXT if self.where.reads_each_run else _MOST_SCANS
+    def page(self, limit: int, *, to_the_end: bool = False) -> tuple[list[Run], str | None]:
+        """The newest, and the `before` of the next page.
+
+        Unless it searches `to_the_end`, a page may be short and not the last.
+        """
+        most = None if to_the_end else self._most_scans
         ids: list[str] = []
         before = None
         for found, floor in islice(scans(self.client, self.where, limit), most):
@@ -100,26 +114,39 @@ class Selection:
                 break
         return self._load(ids[:limit]), before
 
+    def count_from(self, before: str) -> tuple[int, bool]:
+        """How many match below an id, within the work of a page, and whether that is all."""
+        total, where = 0, replace(self.where, before=before)
+        for found, floor in islice(scans(self.client, where, search.STRETCH), self._most_scans):
+            total += len(found)
+            if floor is None:
+                return total, True
+            if total >= _MOST_COUNTED:
+                break
+        return total, False
+
     def newest(self, limit: int) -> list[Run]:
         """The newest, however far back they have to be looked for."""
-        ids = chain.from_iterable(found for found, _ in scans(self.client, self.where, limit))
-        return self._load(list(islice(ids, limit)))
+        return self.page(limit, to_the_end=True)[0]
 
     def size(self) -> int:
         return count_matching(self.client, self.where)
 
     def failures(self, limit: int) -> Failures:
-        """The failed ones, grouped by job and error."""
+        """The failed ones, grouped by job and error. Within one group, each text is a group."""
         database, deadline = self.client.database, clock.monotonic() + _SECONDS_TO_MARK_FAILURES
         while database.read(failures.has_unmarked) and clock.monotonic() < deadline:
             database.write(failures.mark_batch)
-        where = replace(self.where, stages=[Stage.FAILED.value])
-        if where.reads_each_run:
-            ids = [i for found, _ in scans(self.client, where, search.STRETCH) for i in found]
-            where = RunFilter(failure=where.failure, ids=ids)
-        largest, *totals = database.read(failures.groups, replace(where, stages=()), limit)
-        latest = {run.id: run for run in self._load([group.latest for group in largest])}
-        return Failures([(g, latest[g.latest]) for g in largest if g.latest in latest], *totals)
+        if self.where.reads_each_run:
+            where = replace(self.where, stages=[Stage.FAILED.value])
+            pages = (found for found, _ in scans(self.client, where, search.STRETCH) if found)
+            errors = [e for ids in pages for e in database.read(failures.count_errors_of, ids)]
+        else:
+            errors = database.read(failures.count_errors, replace(self.where, stages=()))
+        found = groups(errors, by_text=bool(self.where.failure))
+        latest = {run.id: run for run in self._load([group.latest for group in found[:limit]])}
+        largest = [(group, latest[group.latest]) for group in found if group.latest in latest]
+        return Failures(largest, len(found), sum(group.runs for group in found))
 
     def _load(self, ids: list[str]) -> list[Run]:
         found = self.client.database.read(search.in_full, ids) if ids else []

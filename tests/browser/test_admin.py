@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.processes import FLASK
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -62,6 +64,11 @@ def test_an_operator_gets_in_adds_edits_and_runs_a_schedule_and_watches_it(
     assert page.locator("main img").count() == 0
     assert page.evaluate("window.notReloaded")
 
+    go(page, "Runs")
+    field(page, "Search").fill(MARKUP.upper())
+    press(page, "Filter")
+    expect(page.locator("#matches")).to_have_text("1 run matches.")
+
     site.server.kill()
     expect(page.locator("#live")).to_have_text("Not updating")
 
@@ -106,6 +113,17 @@ def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, 
     expect(page.get_by_role("heading", level=1)).to_have_text("Send the report")
     expect(page.locator("#preview li")).to_have_count(5)
 
+    field(page, "Title").fill("Send it")
+    press(page, "Pause")
+    expect(page.get_by_role("status")).to_contain_text("not saved yet")
+    field(page, "Title").press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Send it Paused")
+
+    page.get_by_role("heading", level=1).select_text()
+    expect(page.locator("#live")).to_have_text("Paused for a selection")
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("#live")).to_have_text("Live")
+
     page.get_by_role("button", name="Run now").dblclick(delay=10)
     expect(page.get_by_role("heading", level=1)).to_contain_text("Failed")
     go(other, "Runs")
@@ -113,6 +131,23 @@ def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, 
     press(other, "Discard")
     press(other, "Discard run")
     expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    "site", [{"FLASK_JOBS_MODE": "off", "FLASK_JOBS_LEASE": "4s"}], indirect=True
+)
+def test_an_operator_sees_the_only_worker_die_and_runs_a_job_without_it(
+    open_page, site, spawn, tmp_path
+):
+    (tmp_path / "report.txt").write_text("All well")
+    worker, page = spawn([*FLASK, "jobs", "worker"], env=site.env), open_page()
+    page.goto(site.link)
+    expect(page.locator(".verdict")).to_contain_text("Work is getting done")
+
+    worker.kill()
+    command = spawn([*FLASK, "jobs", "run", "send_report"], env=site.env)
+    expect(page.locator(".verdict")).to_contain_text("Needs attention")
+    assert (command.wait(), "All well" in command.output) == (0, True)
 
 
 @pytest.mark.parametrize("site", ["production"], indirect=True)
