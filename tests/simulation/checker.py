@@ -167,14 +167,16 @@ class Checker:
 
     def after_write(self, db, move):
         """`move` names the thread that has written. Returns the runs that have changed."""
-        before, self.stored = self.stored, Snapshot.read(db)
-        changed = self._compare(before, move) if self.stored != before else []
+        before, self.stored = self.stored, self.stored.read_again(db)
+        changed = self._compare(before, move) if self.stored is not before else []
         self._heartbeats |= snapshot.last_heartbeats(db)
         return changed
 
     def _compare(self, before, move):
         runs = self.stored.runs
-        changed = [(before.runs.get(r.id), r) for r in runs.values() if r != before.runs.get(r.id)]
+        changed = [
+            (before.runs.get(r.id), r) for r in runs.values() if r is not before.runs.get(r.id)
+        ]
         for old, run in changed:
             self.seen[run.id] = run
             self._ever[run.id].add(run.stage)
