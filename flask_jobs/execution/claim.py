@@ -181,7 +181,7 @@ class Claim:
 
     @contextmanager
     def waiting_for(self, awaited: Run) -> Iterator[Callable[[float], None]]:
-        """Lend the job's place in the pool. Yields the way to sleep meanwhile."""
+        """Lend the job's permit. Yields the way to sleep meanwhile."""
         if not self.may_wait:
             raise JobsError(
                 "Too many jobs of this worker are waiting for other runs already. To wait without "

@@ -25,7 +25,7 @@ async def to_the_end(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
         return await job
     finally:
         steps = journal.find(claim)
-        while steps and (steps.executing or not steps.line.is_empty) and not claim.stopped_as:
+        while steps and (steps.executing or not steps.sequencer.is_empty) and not claim.stopped_as:
             await asyncio.sleep(0.01)  # A step beside the one that failed or waits is stored first.
         # Cancelling a task that has just failed would keep asyncio from reporting its error.
         if ending := [task for task in tasks if not task.done() and _end(task, claim)]:

@@ -13,7 +13,7 @@ from flask_jobs import shared_loop
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import uncommitted
 from flask_jobs.execution.claim import Claim, current_step, executing
-from flask_jobs.execution.line import Line
+from flask_jobs.execution.sequencer import Sequencer
 from flask_jobs.model import limits, masks, validators
 from flask_jobs.model.errors import Cancelled, DatabaseError, DataRejected, StepFailed
 from flask_jobs.model.runs import Ending
@@ -71,7 +71,7 @@ class Journal:
 
     def __init__(self, claim: Claim, stored: list[StepRecord]) -> None:
         self.claim = claim
-        self.line = Line(stored)
+        self.sequencer = Sequencer(stored)
         self.unwinding: Unwinding | None = None
         """What has been raised to end the attempt. Every later step raises it again."""
         self.executing: set[int] = set()
@@ -84,14 +84,14 @@ class Journal:
         """How many outcomes the job has been given, which tells how far it has come."""
         self.last_number = stored[-1].number if stored else 0
         self._lock = threading.RLock()
-        self._stored = {(step.kind, step.name, step.turn): step for step in stored}
+        self._stored = {(step.kind, step.name, step.occurrence): step for step in stored}
         self._unreached = {step.number for step in stored if step.inside is None}
         last = max(stored, key=lambda step: step.position or 0, default=None)
         self._failed_last = last if last and last.state == StepState.RETRYING else None
         self._waiter: object = None
         """The task or thread that last came to a `wait` or `wait_for`."""
         self._names: set[str] = set()
-        self._turns = Counter[str]()
+        self._occurrences = Counter[str]()
         self._left_open: tuple[str, list[object]] | None = None
         """A step that has failed for good, and the app's transactions that had written by then."""
         self._raised: dict[int, tuple[BaseException, StepRecord]] = {}
@@ -119,8 +119,8 @@ class Journal:
             )
         with self._lock:
             self._require_rollback()
-            turn = self._take_turn(kind, name)
-            found = self._stored.get((kind, name, turn))
+            occurrence = self._count_occurrence(kind, name)
+            found = self._stored.get((kind, name, occurrence))
             if self._unreached:
                 self._note_replay(found)
             if found:
@@ -133,12 +133,12 @@ class Journal:
             self.last_number += 1
             inside = outer.record.number if outer else None
             run_id = self.claim.run.id
-            return StepRecord(run_id, self.last_number, kind.value, name, turn, inside)
+            return StepRecord(run_id, self.last_number, kind.value, name, occurrence, inside)
 
-    def placed(self, step: StepRecord) -> StepRecord:
+    def positioned(self, step: StepRecord) -> StepRecord:
         """The step, with the next position in the order of outcomes. Call it just before saving."""
         with self._lock:
-            return step._replace(position=self.line.place(step.number))
+            return step._replace(position=self.sequencer.next_position(step.number))
 
     def write(self, work: Callable[[Transaction], T], within: "Connection | None" = None) -> T:
         """Do it if the claim stands, waiting through an outage. It must be safe to repeat.
@@ -158,7 +158,7 @@ class Journal:
 
         def save(db: Transaction) -> StepRecord:
             if (step := work(db)).finished_at and step.position is None:
-                step = self.placed(step)
+                step = self.positioned(step)
             steps.save(db, step)
             return self._note_progress(db, step)
 
@@ -205,7 +205,7 @@ class Journal:
     def blame(self, step: StepRecord, error: BaseException) -> BaseException:
         """Note that a step raises this error. If it ends the run, a retry by hand starts there."""
         self._raised[id(error)] = error, step
-        self.line.note_failure()
+        self.sequencer.note_failure()
         return error
 
     def step_that_raised(self, error: BaseException) -> StepRecord | None:
@@ -241,7 +241,7 @@ class Journal:
         """If the job must not go on from where it is, or succeed."""
         if self.unwinding:
             raise self.unwinding
-        if name := self.line.given_up_on():
+        if name := self.sequencer.given_up_on():
             self.refuse(
                 f"The job has cancelled {name!r} and gone on, which a replay would not repeat. "
                 "Give a step a limit with current_run.using(timeout=), or a wait its timeout=. "
@@ -267,7 +267,7 @@ class Journal:
 
     @property
     def _is_further(self) -> bool:
-        """Whether the next outcome takes the job past the place of the run's last failure."""
+        """Whether the next outcome takes the job past the run's last failure."""
         return self.depth >= self.claim.run.depth
 
     def _note_progress(self, db: Transaction, step: StepRecord) -> StepRecord:
@@ -283,15 +283,15 @@ class Journal:
         """What the job has reported on its way to a stored step, an earlier attempt has stored."""
         if found:
             self._unreached.discard(found.number)
-            self.line.note_reached(found)
+            self.sequencer.note_reached(found)
             self.claim.reports.drop_withheld()
         if not (self._unreached and found and found.finished_at):
             self.claim.reports.release()
 
-    def _take_turn(self, kind: Kind, name: str) -> int:
+    def _count_occurrence(self, kind: Kind, name: str) -> int:
         if kind is Kind.WAIT_FOR:  # A topic may be waited for again and again.
-            self._turns[name] += 1
-            return self._turns[name]
+            self._occurrences[name] += 1
+            return self._occurrences[name]
         if name in self._names:
             self.refuse(
                 f"The name {name!r} is used twice in this run. Each step, wait and gather needs "

@@ -236,7 +236,7 @@ class Step:
 
     def _store(self, step: StepRecord) -> StepRecord:
         self._journal.claim.reports.begun.pop(step.number, None)
-        step, is_final = self._journal.placed(step), step.state != StepState.RETRYING
+        step, is_final = self._journal.positioned(step), step.state != StepState.RETRYING
         return self._journal.complete(
             lambda now: step._replace(
                 started_at=now - (clock.monotonic() - self._began),

@@ -1,4 +1,4 @@
-"""`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its place."""
+"""`current_run.wait` and `wait_for`. One that is not over unwinds the job, and frees its permit."""
 
 from datetime import datetime
 from functools import partial

@@ -75,7 +75,7 @@ class Steps:
                 return await steps.awaited(function, call)
         masks.learn_keywords(claim.masker, kwargs)
         step = self._reach(run_journal := journal.of(claim), name, function)
-        return step.value(await _in_turn(run_journal, step.record, step.finish_async(call)))
+        return step.value(await _in_order(run_journal, step.record, step.finish_async(call)))
 
     def _reach(self, run_journal: Journal, name: str, function: Callable[..., Any]) -> Step:
         if self._options.session is None:
@@ -125,27 +125,27 @@ class Workflow(Steps):
     async def wait_async(self, name: str, until: Duration | datetime) -> None:
         run_journal, step = _reach(Kind.WAIT, name)
         work = off_the_loop(waits.finish, run_journal, step, until)
-        run_journal.give(await _in_turn(run_journal, step, work))
+        run_journal.give(await _in_order(run_journal, step, work))
 
     async def wait_for_async(self, topic: str, timeout: Duration | datetime | None = None) -> Any:
         run_journal, step = _reach(Kind.WAIT_FOR, topic)
         work = off_the_loop(waits.finish, run_journal, step, timeout)
-        return codec.decode(run_journal.give(await _in_turn(run_journal, step, work)))
+        return codec.decode(run_journal.give(await _in_order(run_journal, step, work)))
 
     async def gather_async(self, name: str, calls: Iterable[Prepared[R]]) -> Gathered[R]:
         run_journal, step = _reach(Kind.GATHER, name)
         work = off_the_loop(children.finish, run_journal, step, calls)
-        return Gathered(run_journal, await _in_turn(run_journal, step, work))
+        return Gathered(run_journal, await _in_order(run_journal, step, work))
 
 
-async def _in_turn(
+async def _in_order(
     run_journal: Journal, step: StepRecord, work: Coroutine[Any, Any, StepRecord]
 ) -> StepRecord:
-    """Let `work` store the step, whatever happens beside it, and wait for its outcome's turn."""
+    """Let `work` store the step, whatever happens beside it, and wait until its outcome is next."""
     if step.inside:  # A replay does not come here, so the outer step may race or cancel it.
         return await work
     claim = run_journal.claim
-    with run_journal.line.awaiting(step) as call:
+    with run_journal.sequencer.awaiting(step) as call:
         task = asyncio.ensure_future(event_loop.with_our_exception(work, claim))
         try:
             finished = await asyncio.shield(task)
@@ -156,7 +156,7 @@ async def _in_turn(
             while run_journal.executing and not claim.stopped_as:
                 await asyncio.sleep(0.01)
             raise
-        await run_journal.line.wait_turn(call, finished)
+        await run_journal.sequencer.wait_until_next(call, finished)
     return finished
 
 

@@ -42,7 +42,7 @@ def promote(db: Transaction, limit: int) -> None:
 def promote_needed(db: Transaction, awaited: Sequence[str]) -> None:
     """Like `promote`, for only these runs and those that they wait for."""
     ids = joins.needed_by(db, awaited, stages=[Stage.LATER])
-    condition = "id = ANY(:ids) AND stage || '' = 'later' AND run_at <= :now"
+    condition = "id = ANY(:ids) AND unindexed(stage) = 'later' AND run_at <= :now"
     db.rows(_PROMOTE.format(condition), ids=ids, now=db.now)
 
 
@@ -59,10 +59,9 @@ def unpromoted(db: Transaction, due_by: float) -> list[Lane]:
 
 def undo_clock_step(db: Transaction, future: float) -> None:
     """Let delayed runs whose wait began after `future`, by a wrong clock, begin it now."""
-    # Multiplying by 0 leaves a `started_at` of NULL as it is.
     db.rows(
         """UPDATE flask_jobs.runs SET run_at = run_at - coalesce(started_at, enqueued_at) + :now,
-            enqueued_at = :now, started_at = started_at * 0 + :now
+            enqueued_at = :now, started_at = CASE WHEN started_at IS NOT NULL THEN :now END
         WHERE stage = 'later' AND run_at > :future
         AND coalesce(started_at, enqueued_at) > :future""",
         now=db.now,

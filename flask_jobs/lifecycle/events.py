@@ -36,7 +36,7 @@ class Block(Event):
 class Unblock(Event):
     """Its last hold has been released."""
 
-    keeps_place: bool = False
+    keeps_run_at: bool = False
     """Whether it stays ahead of the runs that became ready while it was blocked."""
 
 

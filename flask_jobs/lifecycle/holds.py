@@ -77,7 +77,7 @@ def naming(
     """The holds that wait for any of these, on the runs after one id and up to another."""
     rows = db.rows(
         """SELECT run, kind, ref FROM flask_jobs.holds
-        WHERE ref = ANY(:refs) AND run > :after AND run <= :last AND kind || '' = ANY(:kinds)
+        WHERE ref = ANY(:refs) AND run > :after AND run <= :last AND unindexed(kind) = ANY(:kinds)
         ORDER BY ref, run LIMIT :limit""",
         kinds=list(kinds),
         refs=refs,
@@ -108,7 +108,7 @@ def block_ready_events(db: Transaction, listener: str) -> None:
     blocked = db.column(
         """UPDATE flask_jobs.runs SET stage = 'blocked'
         WHERE schedule = :listener AND kept_until IS NULL AND finished_at IS NULL
-        AND stage || '' = 'ready' AND event IS NOT NULL AND claims = 0 RETURNING id""",
+        AND unindexed(stage) = 'ready' AND event IS NOT NULL AND claims = 0 RETURNING id""",
         listener=listener,
     )
     add(db, [Hold(run_id, Awaited.LISTENER.value, listener) for run_id in blocked])

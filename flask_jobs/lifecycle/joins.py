@@ -92,7 +92,7 @@ def settle(db: Transaction, found: Sequence[Hold], stages: dict[str, str]) -> li
     return freed + [(run, _cancel_for(lost[run.id], stages[lost[run.id]])) for run in doomed]
 
 
-def release(db: Transaction, met: Sequence[Hold], *, keeps_place: bool = False) -> list[Change]:
+def release(db: Transaction, met: Sequence[Hold], *, keeps_run_at: bool = False) -> list[Change]:
     """Remove holds from runs that the caller has locked, and unblock those that have none left."""
     holds.remove(db, met)
     ids = {hold.run for hold in met}
@@ -102,7 +102,7 @@ def release(db: Transaction, met: Sequence[Hold], *, keeps_place: bool = False) 
         # A child that was retried meanwhile holds its parent again.
         waits_on = run.is_waiting and waits.begin(db, run.id, run.at_step or 0)
         if not waits_on:
-            unblocked.append((run, Unblock(keeps_place)))
+            unblocked.append((run, Unblock(keeps_run_at)))
     return unblocked
 
 
@@ -115,7 +115,7 @@ def prerequisites_of(db: Transaction, run: RunRecord, limit: int) -> list[str]:
 def deleted_prerequisites(db: Transaction, ids: list[str]) -> dict[str, str]:
     """For those of these runs that have one, a prerequisite that never succeeded and is gone."""
     statement = """SELECT run, ref FROM flask_jobs.holds
-        WHERE run = ANY(:ids) AND kind || '' = ANY(:kinds)
+        WHERE run = ANY(:ids) AND unindexed(kind) = ANY(:kinds)
         AND NOT EXISTS (SELECT 1 FROM flask_jobs.runs WHERE id = ref)"""
     return dict(db.rows(statement, ids=ids, kinds=list(ON_RUNS)))
 
@@ -130,8 +130,8 @@ def needed_by(
     """These runs, some that they wait for at these stages or in these lanes, and those between."""
     # CROSS JOIN and the inner order hold SQLite to the indexes, whatever ANALYZE has told it.
     statement = """SELECT ref FROM flask_jobs.holds CROSS JOIN flask_jobs.runs AS needed
-        WHERE id = ref AND run = ANY(:ids) AND kind || '' = ANY(:kinds)
-        AND (stage || '' = ANY(:stages) OR lane || '' = ANY(:lanes) OR (SELECT kind
+        WHERE id = ref AND run = ANY(:ids) AND unindexed(kind) = ANY(:kinds)
+        AND (unindexed(stage) = ANY(:stages) OR unindexed(lane) = ANY(:lanes) OR (SELECT kind
             FROM flask_jobs.holds WHERE run = needed.id ORDER BY kind, ref LIMIT 1) = ANY(:kinds))
         LIMIT :limit"""
     values = {

@@ -46,7 +46,7 @@ def _block(run: RunRecord, event: events.Block, now: float) -> RunRecord:
 
 
 def _unblock(run: RunRecord, event: events.Unblock, now: float) -> RunRecord:
-    return _due(run, run.run_at if event.keeps_place else max(run.run_at, now), now)
+    return _due(run, run.run_at if event.keeps_run_at else max(run.run_at, now), now)
 
 
 def _attempt_ended(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:

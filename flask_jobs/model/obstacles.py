@@ -20,7 +20,7 @@ class Obstacle(IntEnum):
 
     # Between a run and other runs.
     SCHEDULE = auto()
-    """Its schedule's runs go one at a time, and it is another's turn."""
+    """Its schedule's runs go one at a time, and another is next."""
     ORDERED = auto()
     CONCURRENCY = auto()
     RATE = auto()

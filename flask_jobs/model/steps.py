@@ -40,7 +40,7 @@ class StepRecord(NamedTuple):
     number: int
     kind: str
     name: str
-    turn: int = 1
+    occurrence: int = 1
     """Tells apart the waits of a run for one topic."""
     inside: int | None = None
     """The number of the step whose function has made this one."""

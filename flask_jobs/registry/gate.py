@@ -75,13 +75,13 @@ class Gate:
     def admit(self, candidates: list[Candidate], in_lanes: list[Lane]) -> list[Candidate]:
         """Those that may start together.
 
-        For an `ordered` job, each is replaced by the run of its key whose turn it is.
+        For an `ordered` job, each is replaced by the run of its key that is next.
         """
         if not (self._limits or self._has_paused_keys):
             return candidates
         keys = self.with_room(list(dict.fromkeys(run.key or "" for run in candidates)))
         if self.job.options.ordered:
-            candidates = self._in_turn(keys, in_lanes)
+            candidates = self._next_of_each(keys, in_lanes)
         admitted, starting = [], Counter[str | None]()
         for run in candidates:
             if not self.barrier(run, starting[run.key]):
@@ -117,14 +117,14 @@ class Gate:
                     left[key][barrier] = limit.rate.count - started[key]
         return left
 
-    def _in_turn(self, keys: list[str], in_lanes: list[Lane]) -> list[Candidate]:
+    def _next_of_each(self, keys: list[str], in_lanes: list[Lane]) -> list[Candidate]:
         """For each key, the run that owns it or, if none does, its first run."""
         ids = [
             self.owners[key][0] if key in self.owners else lanes.first_of(self._db, in_lanes, key)
             for key in keys
         ]
         found = lanes.among(self._db, list(filter(None, ids)), even_alone=True) if ids else []
-        return sorted(turn for turn in found if turn.lane in (lane.lane for lane in in_lanes))
+        return sorted(run for run in found if run.lane in (lane.lane for lane in in_lanes))
 
 
 class Obstacles:

@@ -82,7 +82,7 @@ def _end_if_superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> E
 def _reason_to_skip(
     rule: Rule, run: RunRecord, unfinished: list[RunRecord], is_backfilling: bool
 ) -> str | None:
-    # Under catch_up="all" every slot is owed a run, so a slot waits its turn. So does one that
+    # Under catch_up="all" every slot is owed a run, so a slot waits. So does one that
     # comes while the last is waiting only for a backfill.
     is_owed = run.slot is not None and (rule.catch_up == CatchUp.ALL or is_backfilling)
     if rule.overlap == Overlap.SKIP and unfinished and not is_owed:

@@ -43,7 +43,7 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord] | None:
         holds.remove(db, found)
         return changes.apply(db, [(run, Skip("Its schedule was deleted.")) for run in held])
     pauses.note_resumed(db, listener.job)
-    return changes.apply(db, joins.release(db, found, keeps_place=True))
+    return changes.apply(db, joins.release(db, found, keeps_run_at=True))
 
 
 def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:

@@ -77,12 +77,12 @@ def _is_up_to_date(schedule: ScheduleRecord, catalog: Catalog, release: ReleaseR
     return is_the_same and schedule.release == release.id and not schedule.rule().custom
 
 
-def owners_in_this_app(db: Transaction, catalog: Catalog) -> set[schedules.Owner]:
+def declarers_in_this_app(db: Transaction, catalog: Catalog) -> set[schedules.Declarer]:
     """A release that has none of our jobs is another app's, which shares the database."""
-    owners = schedules.owners(db)
-    releases = workers.releases(db, list({owner.release for owner in owners})).values()
+    declarers = schedules.declarers(db)
+    releases = workers.releases(db, list({owner.release for owner in declarers})).values()
     ours = {r.id for r in releases if not catalog.jobs.keys().isdisjoint(codec.decode(r.jobs))}
-    return {owner for owner in owners if owner.release in ours}
+    return {owner for owner in declarers if owner.release in ours}
 
 
 def _renamed(
@@ -94,8 +94,8 @@ def _renamed(
     """
     found = {}
     foreign = [s for s in stored.values() if s.name not in catalog.declared]
-    owners = {schedule.release for schedule in foreign}
-    theirs = {r.id: r.job_infos() for r in releases.values() if r.id in owners}
+    declarers = {schedule.release for schedule in foreign}
+    theirs = {r.id: r.job_infos() for r in releases.values() if r.id in declarers}
     for schedule in sorted(foreign, key=lambda s: (not s.retired, s.moved_at)):
         info = theirs.get(schedule.release or "", {}).get(schedule.job)
         for alias in info.names if info else [schedule.job]:

@@ -36,7 +36,7 @@ def assign_consumer(db: Transaction, ids: list[str], job: JobInfo) -> None:
 def held_by(db: Transaction, worker: str, among: list[str] | None = None) -> dict[ClaimId, bool]:
     """Each claim that a worker holds, and whether its run has been asked to cancel."""
     # Going by id spares PostgreSQL the dead entries of all runs that were ever running.
-    running = "id = ANY(:ids) AND stage || '' = 'running'" if among else "stage = 'running'"
+    running = "id = ANY(:ids) AND unindexed(stage) = 'running'" if among else "stage = 'running'"
     rows = db.rows(
         f"""SELECT id, claims, started_at, cancel_requested FROM flask_jobs.runs
         WHERE {running} AND worker = :worker""",

@@ -36,7 +36,7 @@ def count_errors(db: Transaction, where: RunFilter) -> list[ErrorCount]:
 
 
 def count_errors_of(db: Transaction, ids: list[str]) -> list[ErrorCount]:
-    return _count(db, "id = ANY(:ids) AND stage || '' = 'failed'", ids=ids)
+    return _count(db, "id = ANY(:ids) AND unindexed(stage) = 'failed'", ids=ids)
 
 
 def _count(db: Transaction, condition: str, /, **parameters: Any) -> list[ErrorCount]:

@@ -45,13 +45,13 @@ WITH RECURSIVE given (name, at_priority, since, previous) AS (
 # A schedule's serial run waits while another of its runs is older or running. Backfills go last.
 _IS_AHEAD = """other.schedule = run.schedule AND other.kept_until IS NULL
     AND other.finished_at IS NULL AND other.serial
-    AND (other.stage || '' = 'running'
-        OR (other.backfill, other.id || '') < (run.backfill, run.id))"""
-_HAS_ITS_TURN = f"""(NOT serial OR NOT EXISTS
+    AND (unindexed(other.stage) = 'running'
+        OR (other.backfill, unindexed(other.id)) < (run.backfill, run.id))"""
+_IS_NEXT_OF_SCHEDULE = f"""(NOT serial OR NOT EXISTS
     (SELECT 1 FROM flask_jobs.runs AS other WHERE {_IS_AHEAD}))"""
 
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
-WHERE {_HAS_ITS_TURN} AND crashes < :crashes
+WHERE {_IS_NEXT_OF_SCHEDULE} AND crashes < :crashes
 AND (start_by IS NULL OR start_by > :now OR started_at IS NOT NULL)
 AND (deadline IS NULL OR deadline > :now)"""
 
@@ -71,14 +71,14 @@ def lanes(db: Transaction, after: str = "") -> list[Lane]:
     return [Lane._make(row) for row in db.rows(_LANES, after=after)]
 
 
-def lanes_from(db: Transaction, places: Mapping[str, tuple[int, float]]) -> list[Lane]:
+def lanes_from(db: Transaction, fronts: Mapping[str, tuple[int, float]]) -> list[Lane]:
     """On PostgreSQL: `lanes`, passing over the runs of these lanes and priorities before a time."""
-    names = ["", *sorted(places)]
+    names = ["", *sorted(fronts)]
     rows = db.rows(
         _LANES_FROM,
         names=names[1:],
-        priorities=[places[name][0] for name in names[1:]],
-        times=[places[name][1] for name in names[1:]],
+        priorities=[fronts[name][0] for name in names[1:]],
+        times=[fronts[name][1] for name in names[1:]],
         previous=names[:-1],
     )
     return [*map(Lane._make, rows), *lanes(db, after=names[-1])]
@@ -147,7 +147,8 @@ def first_of(db: Transaction, in_lanes: list[Lane], key: str) -> str | None:
 def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[Candidate]:
     """Lock those of these runs that are still ready, and that nobody else has."""
     rows = db.rows(
-        f"{_CANDIDATES} AND id = ANY(:ids) AND stage || '' = 'ready' FOR NO KEY UPDATE SKIP LOCKED",
+        f"""{_CANDIDATES} AND id = ANY(:ids) AND unindexed(stage) = 'ready'
+        FOR NO KEY UPDATE SKIP LOCKED""",
         crashes=2**31 - 1 if even_alone else CRASHES_BEFORE_ALONE,
         now=db.now,
         ids=ids,
@@ -163,11 +164,11 @@ def ahead_of(db: Transaction, run_id: str, limit: int) -> list[str]:
 
 
 def ready_slots(db: Transaction, in_lanes: list[str]) -> list[str]:
-    """The oldest runs of slots that have their turn, wherever they are in these lanes."""
+    """The oldest runs of slots that are next in their schedule, wherever in these lanes."""
     return db.column(
         f"""SELECT id FROM flask_jobs.runs AS run WHERE stage = 'ready' AND slot IS NOT NULL
-        AND lane || '' = ANY(:lanes) AND crashes < :crashes AND NOT backfill AND {_HAS_ITS_TURN}
-        ORDER BY slot LIMIT 20""",
+        AND unindexed(lane) = ANY(:lanes) AND crashes < :crashes AND NOT backfill
+        AND {_IS_NEXT_OF_SCHEDULE} ORDER BY slot LIMIT 20""",
         lanes=in_lanes,
         crashes=CRASHES_BEFORE_ALONE,
     )

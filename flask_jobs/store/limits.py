@@ -61,7 +61,7 @@ def take_keys(db: Transaction, ids: list[str]) -> None:
 def key_owners(db: Transaction, job: JobInfo, keys: Collection[str]) -> dict[str, tuple[str, str]]:
     """The id and stage of the run that owns each key. After a retry by hand it is the oldest."""
     owning = """SELECT coalesce(key, ''), id, stage FROM flask_jobs.runs
-        WHERE owns_key AND finished_at IS NULL AND job || '' = ANY(:jobs)"""
+        WHERE owns_key AND finished_at IS NULL AND unindexed(job) = ANY(:jobs)"""
     rows = db.rows(
         f"{owning} AND key = ANY(:keys) UNION ALL {owning} AND key IS NULL",
         jobs=list(job.names),

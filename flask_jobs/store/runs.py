@@ -12,7 +12,9 @@ from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"
-QUEUED_WITH_DEADLINE = "deadline IS NOT NULL AND finished_at IS NULL AND stage || '' <> 'running'"
+QUEUED_WITH_DEADLINE = (
+    "deadline IS NOT NULL AND finished_at IS NULL AND unindexed(stage) <> 'running'"
+)
 _UNFINISHED_OF_SCHEDULE = "schedule = :schedule AND kept_until IS NULL AND finished_at IS NULL"
 _MERGED_ID_LASTS = 7 * 86400
 """Seconds beyond the time at which its run would be pruned, if that ran when it was due."""
@@ -106,7 +108,7 @@ def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:
 
 def lock_unfinished(db: Transaction, schedule: str) -> list[RunRecord]:
     """Those of a schedule that are not an event's, or a backfill's that wait in line."""
-    is_in_line = "backfill AND claims = 0 AND stage || '' = 'blocked'"
+    is_in_line = "backfill AND claims = 0 AND unindexed(stage) = 'blocked'"
     condition = f"{_UNFINISHED_OF_SCHEDULE} AND event IS NULL AND NOT ({is_in_line})"
     return select(db, f"{condition} FOR NO KEY UPDATE", schedule=schedule)
 
@@ -145,7 +147,7 @@ def duplicate_of(db: Transaction, run: RunRecord, lock: str = "") -> RunRecord |
             """id IN
             (SELECT id FROM flask_jobs.runs WHERE job = :job ORDER BY id DESC LIMIT :latest)
             AND arguments = :arguments AND claims = 0 AND schedule IS NULL AND parent IS NULL
-            AND stage || '' IN ('ready', 'later')""",
+            AND unindexed(stage) IN ('ready', 'later')""",
             job=run.job,
             latest=limits.PLAIN_CALLS_COMPARED,
             arguments=run.arguments,

@@ -11,12 +11,12 @@ STRETCH = 10_000
 _COLUMNS = ", ".join(ScheduleRecord._fields)
 _ACTIVE = "next_at IS NOT NULL AND NOT retired"
 _LAST_SUCCESS = """coalesce((SELECT finished_at FROM flask_jobs.runs
-    WHERE schedule = owner.name AND kept_until IS NULL AND finished_at IS NOT NULL
-    AND finished_at > coalesce(owner.succeeded_at, 0) AND stage || '' = 'succeeded'
-    ORDER BY finished_at DESC, id DESC LIMIT 1), owner.succeeded_at)"""
+    WHERE schedule = its.name AND kept_until IS NULL AND finished_at IS NOT NULL
+    AND finished_at > coalesce(its.succeeded_at, 0) AND unindexed(stage) = 'succeeded'
+    ORDER BY finished_at DESC, id DESC LIMIT 1), its.succeeded_at)"""
 
 
-class Owner(NamedTuple):
+class Declarer(NamedTuple):
     """The release that has declared a schedule."""
 
     schedule: str
@@ -67,10 +67,10 @@ def mark_untrimmed(db: Transaction, names: list[str]) -> None:
 
 def mark_trimmed(db: Transaction, names: list[str]) -> None:
     """Unmark those of these schedules that have no run which is yet to become history."""
-    statement = """UPDATE flask_jobs.schedules AS owner SET untrimmed = false
+    statement = """UPDATE flask_jobs.schedules AS its SET untrimmed = false
         WHERE name = ANY(:names) AND NOT EXISTS
         (SELECT 1 FROM flask_jobs.runs
-        WHERE schedule = owner.name AND kept_until IS NULL AND finished_at IS NULL)"""
+        WHERE schedule = its.name AND kept_until IS NULL AND finished_at IS NULL)"""
     db.rows(statement, names=names)
 
 
@@ -78,7 +78,7 @@ def last_successes(db: Transaction, limit: int, names: list[str] | None = None) 
     """When these schedules, or any that are not retired, last had a run succeed."""
     condition = "NOT retired" if names is None else "name = ANY(:names)"
     rows = db.rows(
-        f"""SELECT name, {_LAST_SUCCESS} FROM flask_jobs.schedules AS owner
+        f"""SELECT name, {_LAST_SUCCESS} FROM flask_jobs.schedules AS its
         WHERE {condition} ORDER BY name LIMIT :limit""",
         names=names,
         limit=limit,
@@ -88,7 +88,7 @@ def last_successes(db: Transaction, limit: int, names: list[str] | None = None) 
 
 def note_last_successes(db: Transaction, names: list[str]) -> None:
     """Keep their times, before the runs are pruned."""
-    statement = f"UPDATE flask_jobs.schedules AS owner SET succeeded_at = {_LAST_SUCCESS}"
+    statement = f"UPDATE flask_jobs.schedules AS its SET succeeded_at = {_LAST_SUCCESS}"
     db.rows(f"{statement} WHERE name = ANY(:names)", names=names)
 
 
@@ -190,9 +190,9 @@ def declared(db: Transaction) -> list[ScheduleRecord]:
     return _select(db, "release IS NOT NULL")
 
 
-def owners(db: Transaction) -> set[Owner]:
+def declarers(db: Transaction) -> set[Declarer]:
     statement = "SELECT name, release, retired FROM flask_jobs.schedules WHERE release IS NOT NULL"
-    return set(map(Owner._make, db.rows(statement)))
+    return set(map(Declarer._make, db.rows(statement)))
 
 
 def without_workers(db: Transaction, names: list[str]) -> list[ScheduleRecord]:

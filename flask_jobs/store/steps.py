@@ -19,7 +19,7 @@ _INSERT = f"""INSERT INTO flask_jobs.steps AS stored ({_COLUMNS})
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
 _SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
-    AND stage || '' = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
+    AND unindexed(stage) = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
 _NOTIFICATION = Notification._fields[:-1]
 
 
@@ -115,7 +115,7 @@ def forget(db: Transaction, run_id: str, first: int) -> None:
     _delete(db, "run = :run AND number >= :first", **values)
     db.rows(
         """UPDATE flask_jobs.runs SET parent = NULL, parent_step = NULL
-        WHERE parent = :run AND parent_step + 0 >= :first""",
+        WHERE parent = :run AND parent_step + 0 >= :first""",  # Not by the index of all gathers.
         **values,
     )
 

@@ -1,10 +1,19 @@
 """What the store's functions may ask of a database."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 Row = tuple[Any, ...]
+
+
+def expand_unindexed(statement: str) -> str:
+    """`unindexed(stage)` is that text column, in a form for which no planner uses its index.
+
+    It is for where another index is far better, whatever the database's statistics say.
+    """
+    return re.sub(r"unindexed\(([\w.]+)\)", r"(\1 || '')", statement)
 
 
 def text_pattern(text: str) -> str:
@@ -47,7 +56,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
-        """Run a statement. Write `= ANY(:ids)` to match a list, and see `text_pattern`."""
+        """Run a statement. Write `= ANY(:ids)` to match a list, and see the functions above."""
 
     def value(self, statement: str, /, **parameters: Any) -> Any:
         """The first column of the first row, or None."""

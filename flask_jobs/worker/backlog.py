@@ -1,7 +1,7 @@
 """The ready runs of one job in one queue, with keys or without, as one transaction sees them."""
 
 import math
-from itertools import chain, zip_longest
+from itertools import chain, takewhile, zip_longest
 
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane
@@ -9,7 +9,7 @@ from flask_jobs.registry.definition import Definition
 from flask_jobs.registry.gate import Gate
 from flask_jobs.store import lanes
 from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker.turns import KeyRound, Owner, Turns
+from flask_jobs.worker.turns import BacklogId, KeyRound, Turns
 
 _FEW_KEYS = 8
 """With fewer keys than this, each is asked for several runs at once."""
@@ -21,14 +21,14 @@ _PRIORITIES_TRIED = 8
 class Backlog:
     def __init__(
         self,
-        owner: Owner,
+        backlog_id: BacklogId,
         job: Definition,
         its_lanes: list[Lane],
         paused: Pauses,
         *,
         has_dead_entries: bool,
     ) -> None:
-        self.owner = owner
+        self.id = backlog_id
         self.job = job
         self.lanes = its_lanes
         """One for each shape. Their runs start in one common order."""
@@ -36,14 +36,14 @@ class Backlog:
         """The best rank that its runs can have. A rank is a negated priority: lowest goes first."""
         self.since = min(lane.run_at for lane in its_lanes)
         self.may_have_more = True
-        self.is_at_limit = False
+        self._is_at_limit = False
         """Whether a limit holds all of its runs, whatever their keys."""
         self._paused = paused
         self._has_dead_entries = has_dead_entries
 
     @property
     def queue(self) -> str:
-        return self.owner[0]
+        return self.id.queue
 
     def lock_gate(self, db: Transaction) -> Gate | None:
         return Gate.lock(db, self.job, self._paused)
@@ -51,19 +51,31 @@ class Backlog:
     def shares_a_limit_with(self, other: "Backlog") -> bool:
         return any(limit in other.job.options.limits for limit in self.job.options.limits)
 
-    def first(self, db: Transaction, wanted: int, turns: Turns) -> list[Candidate]:
-        """Lock up to so many runs that may start now, in the order in which they should."""
-        gate = self.lock_gate(db)
-        self.is_at_limit = gate is not None and gate.room_in_all <= 0
-        if gate is None or self.is_at_limit:
+    def search_goes_on_at(self, turns: Turns) -> float:
+        """When to look at it again, if there are keys that there was no time to look through."""
+        is_searching = self.id.has_keys and not self._is_at_limit
+        return turns.round_of(self.id).goes_on_at if is_searching else math.inf
+
+    def first(self, db: Transaction, wanted: int, turns: Turns, up_to: float) -> list[Candidate]:
+        """Lock up to so many runs that may start now, of ranks `up_to` this one, in their order."""
+        found = self._first(db, wanted, turns)
+        within = list(takewhile(lambda run: run.rank <= up_to, found))
+        if outranked := found[len(within) :]:
+            self.rank, self.may_have_more = outranked[0].rank, True
+        return within
+
+    def _first(self, db: Transaction, wanted: int, turns: Turns) -> list[Candidate]:
+        gate = self.lock_gate(db) if wanted else None
+        self._is_at_limit = gate is not None and gate.room_in_all <= 0
+        if gate is None or self._is_at_limit:
             found = []
-        elif self.lanes[0].first_key is None:
+        elif not self.id.has_keys:
             room = min(wanted, gate.room_in_all, gate.room([""])[""])
             found = gate.admit(self._front(db, room), self.lanes) if room > 0 else []
             self.may_have_more = len(found) == wanted
         else:
             room = min(wanted, gate.room_in_all)
-            found = self._first_with_keys(db, room, gate, turns.round_of(self.owner))
+            found = self._first_with_keys(db, room, gate, turns.round_of(self.id))
         self.may_have_more &= bool(found)
         self.rank = found[0].rank if found else self.rank
         return found

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import takewhile
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
@@ -18,10 +17,7 @@ from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.backlog import Backlog
 from flask_jobs.worker.bookmarks import Bookmarks
 from flask_jobs.worker.capacity import SETTLING, Capacity
-from flask_jobs.worker.turns import Owner, Turns
-
-_QUICK_TURN = 64
-"""Runs that a very quick job gets in one turn, since a query costs more than such a run."""
+from flask_jobs.worker.turns import BacklogId, Turns
 
 
 class Claimer:
@@ -80,7 +76,7 @@ class Claimer:
             return self._take(db, *suspect, starting=1)
         claimed: list[RunRecord] = []
         for capacity in capacities:
-            capacity = capacity.less(claimed)
+            capacity = capacity.in_queues_after(claimed)
             suited = [b for b in backlogs if capacity.suits(b.job, b.queue)]
             if urgent := self._take_urgent(db, suited, capacity):
                 claimed += urgent
@@ -90,13 +86,14 @@ class Claimer:
 
     def _backlogs(self, db: Transaction) -> list[Backlog]:
         jobs, ready = self._client.catalog.jobs, self.bookmarks.lanes(db)
-        found: defaultdict[Owner, list[Lane]] = defaultdict(list)
+        found: defaultdict[BacklogId, list[Lane]] = defaultdict(list)
         paused, has_dead_entries = pauses.get(db) if ready else Pauses(), self.bookmarks.are_in_use
         for lane in self.eligible(ready, paused):
-            found[lane.queue, jobs[lane.job].name, lane.first_key is not None].append(lane)
+            has_keys = lane.first_key is not None
+            found[BacklogId(lane.queue, jobs[lane.job].name, has_keys)].append(lane)
         return [
-            Backlog(owner, jobs[owner[1]], its_lanes, paused, has_dead_entries=has_dead_entries)
-            for owner, its_lanes in found.items()
+            Backlog(each, jobs[each.job], its_lanes, paused, has_dead_entries=has_dead_entries)
+            for each, its_lanes in found.items()
         ]
 
     def _is_own(self, backlog: Backlog) -> bool:
@@ -109,7 +106,7 @@ class Claimer:
 
         No other run starts beside it, so that a third crash shows that it is the cause.
         """
-        if not (with_room := [c for c in capacities if c.free or c.ahead.runs]):
+        if not (with_room := [c for c in capacities if c.size]):
             return None
         ids = [
             lane.first_id
@@ -127,64 +124,45 @@ class Claimer:
     def _take_urgent(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
     ) -> list[RunRecord]:
-        """A run that a waiting job needs or, if all places are taken, a slot for the spare."""
+        """A run that a waiting job needs or, if all permits are taken, a slot for the spare."""
         if capacity.awaited:
             needed = joins.needed_by(db, capacity.awaited, lanes=_lanes_of(backlogs))
             if taken := self._take_first(db, backlogs, needed):
                 return taken
-        if capacity.free or capacity.ahead.runs or not (capacity.is_spare_free and backlogs):
+        if capacity.size or not (capacity.is_spare_free and backlogs):
             return []
         return self._take_first(db, backlogs, lanes.ready_slots(db, _lanes_of(backlogs)))
 
     def _take_in_turn(
         self, db: Transaction, backlogs: list[Backlog], capacity: Capacity
     ) -> list[RunRecord]:
-        """The highest priority first, and within it whoever was served longest ago."""
-        backlogs = [
-            backlog for backlog in backlogs if backlog.job.name not in capacity.excluded_jobs
-        ]
+        """Give the backlogs turns, until there is no room or none has more."""
+        backlogs = [each for each in backlogs if each.job.name not in capacity.excluded_jobs]
         taken: list[RunRecord] = []
-        while backlogs and (left := capacity.free + capacity.ahead.runs - len(taken)) > 0:
-            rank = min(backlog.rank for backlog in backlogs)
-            rivals = [backlog for backlog in backlogs if backlog.rank == rank]
-            backlog = self._next_in_turn(rivals)
-            free, room = max(0, capacity.free - len(taken)), capacity.less(taken).queue_room
-            if backlog.job.name in capacity.ahead.jobs and backlog.queue not in room:
-                wanted = min(left, max(_QUICK_TURN, left // len(rivals)))
-            elif free:
-                wanted = min(math.ceil(free / len(rivals)), room.get(backlog.queue, free))
-            else:
+        while backlogs and (room := capacity.after(taken)).size:
+            rivals = _of_highest_priority(backlogs)
+            backlog = self._served_longest_ago(rivals)
+            share = room.share_for(backlog.job, backlog.queue, len(rivals))
+            if not (share or room.free):
                 break  # Claiming ahead must not overtake a slow job whose turn it is.
-
-            found = backlog.first(db, wanted, self._turns) if wanted else []
-            limit = min((b.rank for b in backlogs if b is not backlog), default=math.inf)
-            due = list(takewhile(lambda run: run.rank <= limit, found))  # noqa: B023
-            # A crash does not count against a run that is claimed ahead. So that is done only on
-            # its first claim, or a run that crashes its worker would be retried for ever.
-            chosen = due[:free] + list(takewhile(lambda run: not run.claims, due[free:]))
-            if chosen:
-                taken += self._take(db, backlog.job, chosen, starting=free)
-                self._turns.note_served(backlog.owner)
-            if len(chosen) < len(due):
-                break
-            if len(due) < len(found):
-                backlog.rank = found[len(due)].rank
-            elif not (found and backlog.may_have_more):
+            found = backlog.first(db, share, self._turns, _best_rank_beside(backlog, backlogs))
+            if admitted := room.admit(found):
+                taken += self._take(db, backlog.job, admitted, starting=room.free)
+                self._turns.note_served(backlog.id)
+            if len(admitted) < len(found):
+                break  # Nor may it overtake a run that has to wait for a free thread.
+            if not backlog.may_have_more:
                 backlogs.remove(backlog)
-                self._note_unfinished_search(backlog)
+                goes_on_at = backlog.search_goes_on_at(self._turns)
+                self.search_goes_on_at = min(self.search_goes_on_at, goes_on_at)
         return taken
 
-    def _next_in_turn(self, rivals: list[Backlog]) -> Backlog:
+    def _served_longest_ago(self, rivals: list[Backlog]) -> Backlog:
         """Jobs take turns at a shared limit across queues, or one in a busy queue would starve."""
-        place_of = self._turns.place_of
-        first = min(rivals, key=lambda backlog: (place_of(backlog.owner), backlog.since))
+        last_served = self._turns.last_served
+        first = min(rivals, key=lambda backlog: (last_served(backlog.id), backlog.since))
         sharing = filter(first.shares_a_limit_with, rivals)
-        return min([first, *sharing], key=lambda backlog: place_of(backlog.owner)[1:])
-
-    def _note_unfinished_search(self, backlog: Backlog) -> None:
-        if backlog.lanes[0].first_key is not None and not backlog.is_at_limit:
-            goes_on_at = self._turns.round_of(backlog.owner).goes_on_at
-            self.search_goes_on_at = min(self.search_goes_on_at, goes_on_at)
+        return min([first, *sharing], key=lambda backlog: last_served(backlog.id)[1:])
 
     def _take_first(
         self, db: Transaction, backlogs: list[Backlog], ids: list[str]
@@ -218,6 +196,15 @@ class Claimer:
         )
         by_id = {run.id: run for run in taken}
         return [by_id[run_id] for run_id in ids]
+
+
+def _of_highest_priority(backlogs: list[Backlog]) -> list[Backlog]:
+    rank = min(backlog.rank for backlog in backlogs)
+    return [backlog for backlog in backlogs if backlog.rank == rank]
+
+
+def _best_rank_beside(backlog: Backlog, backlogs: list[Backlog]) -> float:
+    return min((other.rank for other in backlogs if other is not backlog), default=math.inf)
 
 
 def _lanes_of(backlogs: list[Backlog]) -> list[str]:

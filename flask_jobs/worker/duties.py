@@ -25,7 +25,7 @@ class Duty(NamedTuple):
 
 
 class Round:
-    """Tasks that are done in turn. One that fails keeps no other from it, and shows in health."""
+    """Tasks that are done in order. One that fails keeps no other from it, and shows in health."""
 
     def __init__(self, client: Client, activity: str, tasks: Mapping[str, Task]) -> None:
         """Each name must fit into a sentence such as "Pruning runs has kept failing"."""

@@ -13,11 +13,11 @@ from flask_jobs.monitoring.health import note_problems, read_status
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.next_slot import next_slot
-from flask_jobs.schedules.sync import owners_in_this_app, sync_schedules
+from flask_jobs.schedules.sync import declarers_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
 from flask_jobs.store import key_values, limits, pauses, schedules, stats, workers
 from flask_jobs.store.location import engines_of
-from flask_jobs.store.schedules import Owner
+from flask_jobs.store.schedules import Declarer
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import AppSignal, SignalSender
@@ -36,7 +36,7 @@ class Maintenance:
         self._heartbeat = heartbeat
         self._signals = sender
         self._synced_for: object = None
-        self._owners: set[Owner] = set()
+        self._declarers: set[Declarer] = set()
         self._tidied_at = float("-inf")
         self._tidied_after = 0
         self._pruner = Pruner()
@@ -51,16 +51,16 @@ class Maintenance:
         that it took over or revived. One that is merely added may be for a coming release.
         """
         database, catalog = self._client.database, self._client.catalog
-        releases, owners = database.read(_live_releases_and_owners)
+        releases, declarers = database.read(_live_releases_and_declarers)
         situation = (catalog, releases, self._heartbeat.absences)
 
-        def sync(db: Transaction) -> tuple[object, set[Owner]]:
+        def sync(db: Transaction) -> tuple[object, set[Declarer]]:
             is_unfinished = sync_schedules(db, catalog, is_worker=True)
-            return (None if is_unfinished else situation), owners_in_this_app(db, catalog)
+            return (None if is_unfinished else situation), declarers_in_this_app(db, catalog)
 
-        has_lost_owner = bool(self._owners - owners)
-        if situation != self._synced_for or has_lost_owner:
-            self._synced_for, self._owners = database.write(sync)
+        has_lost_declarer = bool(self._declarers - declarers)
+        if situation != self._synced_for or has_lost_declarer:
+            self._synced_for, self._declarers = database.write(sync)
             self._client.wake()
         self._client.synced = catalog
 
@@ -173,8 +173,8 @@ def repair_after_clock_step(db: Transaction, catalog: Catalog) -> bool:
     return bool(stranded)
 
 
-def _live_releases_and_owners(db: Transaction) -> tuple[set[str], set[Owner]]:
-    return {worker.release for worker in workers.live(db)}, schedules.owners(db)
+def _live_releases_and_declarers(db: Transaction) -> tuple[set[str], set[Declarer]]:
+    return {worker.release for worker in workers.live(db)}, schedules.declarers(db)
 
 
 def _prune_the_rest(db: Transaction, catalog: Catalog) -> None:

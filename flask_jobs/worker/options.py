@@ -29,14 +29,14 @@ class WorkerOptions:
     """The id of the one run that it may take, with those that it waits for. It fires no slots."""
     only_what_is_due: bool = False
     """Whether to ignore slots and delayed runs that come due after its first poll."""
-    has_extra_places: bool = True
+    has_extra_permits: bool = True
     """Whether it goes beyond `threads`: for a schedule's run, and for `JOBS_ASYNC_RUNS`."""
     rescues: bool = True
     """Whether it takes back the runs of silent workers, and those left in an outbox."""
 
     should_stop: Callable[[], bool] = lambda: False
-    """Asked at each turn. Once it is true the worker only finishes what it has. To limit the time
-    for that, call `Worker.stop`."""
+    """Asked at each iteration. Once it is true the worker only finishes what it has. To limit the
+    time for that, call `Worker.stop`."""
     on_stopping: Callable[[], None] = lambda: None
     """Called once, on the worker's thread, when it stops claiming."""
     on_outcomes: Callable[[Iterable[Outcome]], None] = lambda outcomes: None

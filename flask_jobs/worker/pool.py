@@ -11,7 +11,7 @@ from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claim_ahead import Ahead, QuickJobs
-from flask_jobs.worker.places import Places
+from flask_jobs.worker.semaphore import Semaphore
 from flask_jobs.worker.signal_sender import SignalSender
 from flask_jobs.worker.tasks import Tasks
 from flask_jobs.worker.threads import Threads
@@ -36,9 +36,9 @@ class Pool:
         has_spare: bool,
     ) -> None:
         """Without `async_runs`, the runs of async jobs count against `threads`."""
-        self._places = Places(threads)
-        self._async_places = Places(async_runs) if async_runs else self._places
-        self._all_places = list(dict.fromkeys([self._places, self._async_places]))
+        self._semaphore = Semaphore(threads)
+        self._async_semaphore = Semaphore(async_runs) if async_runs else self._semaphore
+        self._semaphores = list(dict.fromkeys([self._semaphore, self._async_semaphore]))
         self._queue_threads = queue_threads
         self._has_spare = has_spare
         self._signals = sender
@@ -53,7 +53,7 @@ class Pool:
 
     @property
     def moved_at(self) -> float:
-        return min(places.moved_at for places in self._all_places)
+        return min(semaphore.moved_at for semaphore in self._semaphores)
 
     @property
     def abandoned(self) -> int:
@@ -72,15 +72,15 @@ class Pool:
         """How many more runs it can take under each of its limits. Empty if none."""
         suspect = next((c for c in self.claims if c.run.crashes >= CRASHES_BEFORE_ALONE), None)
         found, queue_room = [], self._queue_room()
-        for places in self._all_places:
-            has_threads = places is self._places
-            capacity = places.capacity(
+        for semaphore in self._semaphores:
+            has_threads = semaphore is self._semaphore
+            capacity = semaphore.capacity(
                 suspect=suspect,
                 # While runs that were claimed ahead wait, there will be room in a moment.
                 has_spare=self._has_spare and not (has_threads and self._threads.queued),
                 ahead=self._ahead() if has_threads else Ahead(),
             )
-            has_loop = places is self._async_places and not self._tasks.is_blocked
+            has_loop = semaphore is self._async_semaphore and not self._tasks.is_blocked
             found.append(
                 capacity._replace(
                     is_idle=not self.claims,
@@ -89,14 +89,14 @@ class Pool:
                     queue_room=queue_room,
                 )
             )
-        return [c for c in found if c.free or c.ahead.runs or c.is_spare_free or c.awaited]
+        return [c for c in found if c.size or c.is_spare_free or c.awaited]
 
     def note_room(self, capacities: list[Capacity]) -> None:
-        """Count free places as movement, or an idle worker would be reported as stalled."""
+        """Count free permits as movement, or an idle worker would be reported as stalled."""
         for capacity in capacities:
             if capacity.free and not capacity.excluded_jobs:
-                places = self._places if capacity.has_threads else self._async_places
-                places.moved_at = clock.monotonic()
+                semaphore = self._semaphore if capacity.has_threads else self._async_semaphore
+                semaphore.moved_at = clock.monotonic()
 
     def execute(self, claims: list[Claim]) -> None:
         may_wait = sum(bool(claim.awaited) for claim in self.claims) < _MOST_WAITING
@@ -104,10 +104,10 @@ class Pool:
             claim.on_change, claim.may_wait = self._wake, may_wait
             self.claims.add(claim)
             if claim.job.uses_loop:
-                self._async_places.add(claim)
+                self._async_semaphore.add(claim)
                 self._tasks.execute(claim)
             else:
-                self._places.add(claim)
+                self._semaphore.add(claim)
         self._threads.execute([claim for claim in claims if not claim.job.uses_loop])
 
     def collect(self) -> list[Claim]:
@@ -115,7 +115,7 @@ class Pool:
         now = clock.monotonic()
         self._tasks.watch()
         self._enforce_timeouts(now)
-        if self._quick_jobs.are_held_up(self._places.claims, now):
+        if self._quick_jobs.are_held_up(self._semaphore.claims, now):
             self.hand_back()
         ended = []
         while self._ended:
@@ -124,8 +124,8 @@ class Pool:
                 self._quick_jobs.learn(claim)
                 ended.append(claim)
         self._threads.forget(ended)
-        for places in self._all_places:
-            places.remove(ended, now)
+        for semaphore in self._semaphores:
+            semaphore.remove(ended, now)
         return ended
 
     def hand_back(self) -> None:
@@ -136,21 +136,21 @@ class Pool:
         self._threads.end()
 
     def _queue_room(self) -> dict[str, int]:
-        """A job that waits for another run has lent its place in the queue too."""
+        """A job that waits for another run has lent its permit in the queue too."""
         if not self._queue_threads:
             return {}
         used = Counter(claim.run.queue for claim in self.claims if not claim.awaited)
         return {queue: most - used[queue] for queue, most in self._queue_threads.items()}
 
     def _ahead(self) -> Ahead:
-        """Nothing is claimed ahead while a run on an extra thread, or an async one, holds a place.
+        """Nothing is claimed ahead while a run on an extra thread, or an async one, holds a permit.
 
         A pool thread is then idle, and would start a queued run beyond the limit.
         """
-        held = self._places.claims
+        held = self._semaphore.claims
         if self._threads.has_extra or any(claim.job.is_async for claim in held):
             return Ahead()
-        return self._quick_jobs.ahead(held, self._places.size)
+        return self._quick_jobs.ahead(held, self._semaphore.size)
 
     def _send_started(self, claim: Claim) -> None:
         if signals.job_started.receivers:
@@ -161,7 +161,7 @@ class Pool:
         claim.outcome = claim.outcome or outcome
         self._ended.append(claim)
         # While many claims are queued, the worker is left asleep, to store outcomes in batches.
-        if self._threads.queued < self._places.size:
+        if self._threads.queued < self._semaphore.size:
             self._wake()
 
     def _enforce_timeouts(self, now: float) -> None:

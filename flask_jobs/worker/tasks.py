@@ -38,7 +38,7 @@ class Tasks:
             future.add_done_callback(lambda done: self._on_end(claim, done.result()))
 
     def watch(self) -> None:
-        """Look whether the loop is blocked. Call this at each turn."""
+        """Look whether the loop is blocked. Call this at each iteration."""
         loop = shared_loop.if_started()
         if loop is None or (blocker := loop.blocker()).seconds < shared_loop.BLOCKED_AFTER:
             self.is_blocked, self.culprit, self.blocked_by = False, None, None

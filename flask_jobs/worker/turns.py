@@ -6,14 +6,19 @@ Each process keeps its own count, so turns are approximate across workers and co
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from flask_jobs import clock
 from flask_jobs.model.runs import Lane
 from flask_jobs.store import lanes
 from flask_jobs.store.transaction import Transaction
 
-Owner = tuple[str, str, bool]
-"""A queue, a job, and whether it is that job's runs with a key or those without."""
+
+class BacklogId(NamedTuple):
+    queue: str
+    job: str
+    has_keys: bool
+
 
 _PAGE = 128
 _NEWEST = 16
@@ -28,19 +33,20 @@ class Turns:
     def __init__(self) -> None:
         self._served: dict[object, int] = {}
         self._count = itertools.count(1)
-        self._rounds: dict[Owner, KeyRound] = {}
+        self._rounds: dict[BacklogId, KeyRound] = {}
 
-    def place_of(self, owner: Owner) -> tuple[int, int, int]:
+    def last_served(self, backlog: BacklogId) -> tuple[int, int, int]:
+        """When its queue was, when its job was in that queue, and when it was itself."""
         served = self._served.get
-        return served(owner[0], 0), served(owner[:2], 0), served(owner, 0)
+        return served(backlog.queue, 0), served(backlog[:2], 0), served(backlog, 0)
 
-    def note_served(self, owner: Owner) -> None:
+    def note_served(self, backlog: BacklogId) -> None:
         if len(self._served) > _MOST_REMEMBERED:  # An app may make up queue names without end.
             self._served, self._rounds = {}, {}
-        self._served |= dict.fromkeys((owner[0], owner[:2], owner), next(self._count))
+        self._served |= dict.fromkeys((backlog.queue, backlog[:2], backlog), next(self._count))
 
-    def round_of(self, owner: Owner) -> "KeyRound":
-        return self._rounds.get(owner) or self._rounds.setdefault(owner, KeyRound())
+    def round_of(self, backlog: BacklogId) -> "KeyRound":
+        return self._rounds.get(backlog) or self._rounds.setdefault(backlog, KeyRound())
 
 
 class KeyRound:

@@ -1,4 +1,4 @@
-"""The worker's loop, which every host drives. `_turn` lists what it does."""
+"""The worker's loop, which every host drives. `_iterate` lists what it does."""
 
 import math
 import threading
@@ -42,7 +42,7 @@ _RATE_MARGIN = 0.25
 _LONGEST_SLEEP = 1.0
 """Seconds, so that `should_stop` is asked often enough."""
 _SLEEP_BEFORE_RETURNING = 0.01
-"""Seconds between turns while only signals or maintenance keep `run` from returning."""
+"""Seconds between iterations while only signals or maintenance keep `run` from returning."""
 _turns: weakref.WeakKeyDictionary[Client, Turns] = weakref.WeakKeyDictionary()
 """Kept by client, since Celery makes a worker for each task, which would forget past turns."""
 
@@ -65,7 +65,7 @@ class Worker:
         self._activity = Activity.WORKING
 
         threads = options.threads or client.settings.threads
-        async_runs = client.settings.async_runs if options.has_extra_places else None
+        async_runs = client.settings.async_runs if options.has_extra_permits else None
         self._signals = SignalSender(client)
         self._pool = Pool(
             threads,
@@ -73,10 +73,10 @@ class Worker:
             client.settings.queue_threads,
             self._signals,
             self.wake,
-            has_spare=options.has_extra_places,
+            has_spare=options.has_extra_permits,
         )
-        places = threads + (async_runs or 0)
-        self._heartbeat = Heartbeat(client, options.kind, places, self._pool, options.label)
+        permits = threads + (async_runs or 0)
+        self._heartbeat = Heartbeat(client, options.kind, permits, self._pool, options.label)
         worker_id = self._heartbeat.record.id
         self._claimer = Claimer(
             client,
@@ -95,7 +95,7 @@ class Worker:
         self._background: BackgroundThreads | None = None
 
     def run(self, stays: Callable[[], bool] = lambda: True) -> None:
-        """Take turns, and sleep between them, until stopped.
+        """Iterate and sleep, until stopped.
 
         While `stays()` is false it also returns as soon as nothing is due, and raises
         `DatabaseError` if it cannot reach the database.
@@ -104,7 +104,7 @@ class Worker:
         self._client.on_pause.append(self._pool.hand_back)
         try:
             while clock.monotonic() < self._give_up_at:
-                self._try_turn(stays())
+                self._try_to_iterate(stays())
                 if self._is_done(stays()):
                     break
                 self._sleep(stays())
@@ -165,7 +165,7 @@ class Worker:
     def has_abandoned_threads(self) -> bool:
         return self._pool.abandoned > 0
 
-    def _turn(self, stays: bool) -> None:
+    def _iterate(self, stays: bool) -> None:
         if self.is_stopping:
             self._wind_down()
         self._collect_outcomes()
@@ -267,9 +267,9 @@ class Worker:
         return capacities
 
     @instrumentation.suppressed()
-    def _try_turn(self, stays: bool) -> None:
+    def _try_to_iterate(self, stays: bool) -> None:
         try:
-            self._turn(stays)
+            self._iterate(stays)
         except Exception as error:  # The loop's boundary: no fault may end a worker that stays.
             self._outcomes.look_for_unknown_claims()
             if self.is_busy or (stays and not self.is_stopping):

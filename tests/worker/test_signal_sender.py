@@ -79,7 +79,7 @@ def test_a_tick_names_the_runs_that_hanging_receivers_keep_it_from(
 
 
 def test_a_tick_that_loses_its_database_still_sends_its_signals(jobs, shop, gate, monkeypatch):
-    heard, turn = [], worker.Worker._turn
+    heard, turn = [], worker.Worker._iterate
 
     def turn_until_outage(self, stays):
         if jobs.runs.count(state="succeeded") == 3:
@@ -87,7 +87,7 @@ def test_a_tick_that_loses_its_database_still_sends_its_signals(jobs, shop, gate
             raise DatabaseError("It is gone.")
         turn(self, stays)
 
-    monkeypatch.setattr(worker.Worker, "_turn", turn_until_outage)
+    monkeypatch.setattr(worker.Worker, "_iterate", turn_until_outage)
     jobs.job(repr).enqueue_many([(1,)] * 3)
     with (
         job_succeeded.connected_to(lambda sender, run: heard.append(run), shop),

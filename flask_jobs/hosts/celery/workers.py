@@ -89,7 +89,7 @@ class Workers:
             queues=sorted({queue, *pool_queues}),
             own_queue=queue,
             threads=1,
-            has_extra_places=False,
+            has_extra_permits=False,
             claim_for=_CLAIM_FOR,
             rescues=False,  # It cannot know of an outage that has just ended.
             should_stop=self.stop_flag.is_set,

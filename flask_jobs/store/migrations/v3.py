@@ -141,7 +141,7 @@ _TABLES = {
         number integer NOT NULL,
         kind text NOT NULL,
         name text NOT NULL,
-        turn integer NOT NULL,
+        occurrence integer NOT NULL,
         state text NOT NULL,
         started_at double precision NOT NULL,
         finished_at double precision,
@@ -301,7 +301,7 @@ _RUNS_CHANGED = {
     "kept_until": "expires_at",
 }
 
-_STEPS_KEPT_AS_THEY_ARE = """run, number, kind, name, turn, started_at, finished_at, until,
+_STEPS_KEPT_AS_THEY_ARE = """run, number, kind, name, started_at, finished_at, until,
     children, error, result"""
 _STEPS_CHANGED = {
     # Format 2 called a failed step again unless it was `caught`. A job could also go on from one
@@ -313,6 +313,7 @@ _STEPS_CHANGED = {
                 OR error LIKE 'ExceptionGroup:%')) THEN 'retrying' ELSE 'failed' END
         WHEN EXISTS (SELECT 1 FROM flask_jobs.old_runs WHERE id = old.run AND stage = 'failed')
         THEN 'failed' ELSE 'retrying' END""",
+    "occurrence": "turn",
     "tries": "CASE WHEN state = 'failed' THEN 1 ELSE 0 END",
     "last_begun": "CASE WHEN state = 'failed' THEN number ELSE 0 END",
 }

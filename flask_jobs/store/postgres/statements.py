@@ -8,14 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 from flask_jobs.model.errors import SchemaError
-from flask_jobs.store.transaction import Row, Transaction, on_conflict
+from flask_jobs.store.transaction import Row, Transaction, expand_unindexed, on_conflict
 
 _ROWS_AT_A_TIME = 5000  # Encoding them takes memory, and keeps other threads waiting.
 
 
 @lru_cache(maxsize=512)
 def _translate(statement: str, schema: str) -> str:
-    statement = statement.replace("flask_jobs.", f"{schema}.")
+    statement = expand_unindexed(statement).replace("flask_jobs.", f"{schema}.")
     return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", statement.replace("%", "%%"))
 
 

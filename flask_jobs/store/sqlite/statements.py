@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from flask_jobs.store.transaction import Row, Transaction, on_conflict
+from flask_jobs.store.transaction import Row, Transaction, expand_unindexed, on_conflict
 
 _ROWS_AT_A_TIME = 50  # Each statement opens every index of its table anew.
 _LIST = re.compile(r"= ANY\(:(\w+)\)")
@@ -23,7 +23,7 @@ _ONLY_FOR_POSTGRESQL = re.compile(
 def _translate(statement: str, schema: str) -> tuple[str, tuple[str, ...]]:
     """The statement in SQLite's dialect, and which of its parameters are lists."""
     lists = tuple({*_LIST.findall(statement), *dict(_TABLE_OF_LIST.findall(statement))})
-    statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", statement)
+    statement = _LIST.sub(r"IN (SELECT value FROM json_each(:\1))", expand_unindexed(statement))
     statement = _TABLE_OF_LIST.sub(r"json_each(:\1) AS \2", statement)
     statement = _PATTERN.sub(r" GLOB '*' || \1 || '*'", statement)
     statement = _ONLY_FOR_POSTGRESQL.sub("", statement).replace("strpos(", "instr(")

@@ -26,11 +26,11 @@ class Call:
     task: "asyncio.Task[object]"
     failures_before: int
     cancels_before: int
-    turn: "asyncio.Future[None] | None" = None
+    released: "asyncio.Future[None] | None" = None
     patient_until: float = 0.0
 
 
-class Line:
+class Sequencer:
     def __init__(self, stored: list[StepRecord]) -> None:
         self._positions = {step.number: step.position for step in stored if step.finished_at}
         self._last_position = max((step.position or 0 for step in stored), default=0)
@@ -39,13 +39,13 @@ class Line:
         self._calls: set[Call] = set()
         self._failures = 0
         self._given_up_on: str | None = None
-        self._usher: asyncio.Task[None] | None = None
+        self._releaser: asyncio.Task[None] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not self._calls
 
-    def place(self, number: int) -> int:
+    def next_position(self, number: int) -> int:
         self._positions[number] = self._last_position = self._last_position + 1
         return self._last_position
 
@@ -72,29 +72,29 @@ class Line:
             if self._is_given_up(call):
                 self._given_up_on = step.name
 
-    async def wait_turn(self, call: Call, finished: StepRecord) -> None:
-        call.step, call.turn = finished, asyncio.get_running_loop().create_future()
+    async def wait_until_next(self, call: Call, finished: StepRecord) -> None:
+        call.step, call.released = finished, asyncio.get_running_loop().create_future()
         call.patient_until = clock.monotonic() + (finished.finished_at or 0) - finished.started_at
-        if self._usher is None or self._usher.done():
-            self._usher = asyncio.create_task(self._give_turns())
-        await call.turn
+        if self._releaser is None or self._releaser.done():
+            self._releaser = asyncio.create_task(self._release_in_order())
+        await call.released
 
     def _is_given_up(self, call: Call) -> bool:
         """A `TaskGroup` cancels its tasks when a step fails. A replay does the same."""
         is_cancelled = call.task.cancelling() > call.cancels_before
         return is_cancelled and call.failures_before == self._failures
 
-    async def _give_turns(self) -> None:
+    async def _release_in_order(self) -> None:
         while True:
             for _ in range(_ROUNDS_TO_REACT):
                 await asyncio.sleep(0)
-            calls = [c for c in self._calls if not (c.turn and c.turn.done())]
-            if not any(call.turn for call in calls):
+            calls = [c for c in self._calls if not (c.released and c.released.done())]
+            if not any(call.released for call in calls):
                 return
-            placed = (c for c in calls if c.turn or self._positions.get(c.step.number))
-            first = min(placed, key=lambda call: self._positions.get(call.step.number) or 0)
-            if first.turn and not self._is_early(first):
-                first.turn.set_result(None)
+            positioned = (c for c in calls if c.released or self._positions.get(c.step.number))
+            first = min(positioned, key=lambda call: self._positions.get(call.step.number) or 0)
+            if first.released and not self._is_early(first):
+                first.released.set_result(None)
             else:
                 await asyncio.sleep(_LOOK_AGAIN_IN)
 

@@ -1,6 +1,6 @@
-"""One limit on the runs that a worker executes at once.
+"""Limits the runs that a worker executes at once. Each needs one of its permits.
 
-A job that waits for another run lends its place, and a slot gets a spare one if all are taken.
+A job that waits for another run lends its permit, and a slot gets a spare one if all are taken.
 """
 
 from flask_jobs import clock
@@ -9,14 +9,14 @@ from flask_jobs.worker.capacity import SETTLING, Capacity
 from flask_jobs.worker.claim_ahead import Ahead
 
 
-class Places:
+class Semaphore:
     def __init__(self, size: int) -> None:
         self.size = size
         self.claims: set[Claim] = set()
         self._on_spare: set[Claim] = set()
-        """Runs of slots that began while every place was taken."""
+        """Runs of slots that began while every permit was taken."""
         self.moved_at = clock.monotonic()
-        """See `WorkerRecord.moved_at`. The spare place is left out: it would hide a stall."""
+        """See `WorkerRecord.moved_at`. The spare permit is left out: it would hide a stall."""
 
     @property
     def has_room(self) -> bool:
@@ -51,7 +51,7 @@ class Places:
         self.claims.add(claim)
 
     def remove(self, ended: list[Claim], now: float) -> None:
-        """Free the places of those that are here, and note whether anything has moved."""
+        """Free the permits of those that are here, and note whether anything has moved."""
         has_ended = any(claim in self.claims and claim not in self._on_spare for claim in ended)
         self.claims.difference_update(ended)
         if len(self.claims) <= self.size:
