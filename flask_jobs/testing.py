@@ -13,9 +13,10 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.journal import Unwinding
 from flask_jobs.hosts import servers
 from flask_jobs.model import limits
-from flask_jobs.model.errors import Retry, RunFailed
+from flask_jobs.model.errors import Cancelled, Retry, RunFailed
 from flask_jobs.model.runs import Ending, RunRecord, Stage, to_datetime
 from flask_jobs.model.schedule_fields import Named, name_of
 from flask_jobs.schedules.events import start_application
@@ -121,7 +122,7 @@ class JobTester:
 def _raise_any_error(claim: Claim | None, changed: list[RunRecord]) -> None:
     """A job that asks for a `Retry` has no error, until it has no attempts left."""
     outcome = claim and claim.outcome
-    if claim and isinstance(claim.error, Exception) and not isinstance(claim.error, Retry):
+    if claim and claim.error and not isinstance(claim.error, Retry | Cancelled | Unwinding):
         raise claim.error
     has_timed_out = outcome and outcome.ending is Ending.TIMED_OUT
     for run in changed:

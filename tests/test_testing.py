@@ -160,6 +160,7 @@ def tester(jobs, make_app):
     [
         (lambda: 1 / 0, ZeroDivisionError),
         (lambda: current_run.step("divide", divmod, 1, 0), ZeroDivisionError),
+        (lambda: sys.exit(3), SystemExit),
         (lambda: current_run.sleep("2h"), RunFailed),
         (lambda: [current_run.step("twice", int) for _ in "ab"], RunFailed),
     ],
@@ -190,3 +191,10 @@ def test_only_leaves_other_jobs_and_schedules_alone(jobs, tester):
     assert tester.drain()[0] == waiting
     with pytest.raises(NotFound, match="Did you mean 'report'"):
         tester.drain(only="reprot")
+
+
+def test_only_includes_the_jobs_that_are_gathered(jobs, tester):
+    part = jobs.job(lambda: 1, name="part")
+    whole = jobs.job(lambda: current_run.gather("all", [part.prepare()]).results(), name="whole")
+    whole.enqueue()
+    assert [run.result for run in tester.drain(only=whole)] == [1, [1]]

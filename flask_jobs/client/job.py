@@ -82,6 +82,8 @@ class Job(Generic[P, R]):
         for option in RUN_OPTIONS.keys() - {"key"}:
             if getattr(self._options, option) != getattr(_NO_OPTIONS, option):
                 raise InvalidValue(option, "a pause is of a whole job, or of one key of it.")
+        if self._options is not _NO_OPTIONS and not self._options.key:
+            raise InvalidValue("key", "there is none. To pause the whole job, leave out using().")
         return self._options.key or ""
 
     def _check(self, args: Sequence[Any], kwargs: dict[str, Any]) -> CheckedCall:

@@ -42,13 +42,14 @@ def store(db: Transaction, run: RunRecord, new: Notification) -> tuple[bool, lis
 def store_for_each(
     db: Transaction, where: RunFilter, ids: list[str], new: Notification
 ) -> tuple[int, list[RunRecord]]:
-    """Notify those of these runs that still match. Returns their number, and those that woke."""
+    """Notify those of these runs that still match. Returns for how many in time, and who woke."""
     matching, woken = search.lock_matching(db, where, ids), []
-    notified = [run_id for run_id in matching if steps.count_unread(db, run_id) < limits.STEPS]
-    for run_id in notified:
+    in_time = 0
+    for run_id in (i for i in matching if steps.count_unread(db, i) < limits.STEPS):
+        in_time += not waits.has_run_out(db, run_id, new.topic)
         steps.add_notification(db, new._replace(id=new_id(), run=run_id))
         woken += changes.wake(db, run_id)
-    return len(notified), woken
+    return in_time, woken
 
 
 def store_on_commit(

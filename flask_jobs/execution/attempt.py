@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+from functools import partial
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -21,10 +22,8 @@ from flask_jobs.model import declared, limits
 from flask_jobs.model.errors import Fail, Snooze
 from flask_jobs.model.runs import DROPPED_RESULT, Ending, Outcome
 from flask_jobs.model.schedules import END_EVENTS
-from flask_jobs.model.steps import SNOOZED, StepRecord
+from flask_jobs.model.steps import SNOOZED
 from flask_jobs.model.text import storable
-from flask_jobs.store import steps as stored_steps
-from flask_jobs.store.transaction import Transaction
 
 _forked_by: Claim | None = None
 """In a process that a job has forked, the claim of that job."""
@@ -40,15 +39,11 @@ def read(claim: Claim) -> None:
     """What must be known before the job is called: its stored steps, and those of its subject."""
     journal.load(claim)
     if claim.run.event in END_EVENTS:
-        database = claim.client.database
-        for step in journal.persist(claim, lambda: database.read(_in_doubt, claim.run.id)):
+        look = partial(claim.client.database.read, listeners.steps_in_doubt, claim.run.id)
+        for step, may_undo in journal.persist(claim, look):
             from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
 
-            session_steps.settle(claim, step)
-
-
-def _in_doubt(db: Transaction, listener_id: str) -> list[StepRecord]:
-    return stored_steps.committing(db, listeners.subject_of(db, listener_id) or "")
+            session_steps.settle(claim, step, may_undo=may_undo)
 
 
 def begin(claim: Claim) -> AppContext:
@@ -80,6 +75,8 @@ def succeeded(claim: Claim, result: Any) -> Outcome:
     if claim.has_skipped_work:
         claim.raise_if_stopped()
     if steps := journal.find(claim):
+        if not claim.stopped_as:
+            steps.raise_if_given_up()
         if isinstance(steps.unwinding, Waiting):
             steps.refuse(
                 f"The job swallowed the exception that suspends it at {steps.unwinding.step.name!r}"
@@ -113,7 +110,7 @@ def failed(claim: Claim, error: BaseException) -> Outcome:
         return claim.conclude(Ending.WAITING, retry_in=0, at_step=SNOOZED, starts_over=error.args)
     if isinstance(error, Snooze):
         return claim.conclude(Ending.WAITING, retry_in=error.after.total_seconds(), at_step=SNOOZED)
-    at_step = SNOOZED if error.look_again_in else error.step.number
+    at_step = error.step.number if error.look_again_in is None else SNOOZED
     return claim.conclude(Ending.WAITING, retry_in=error.look_again_in, at_step=at_step)
 
 

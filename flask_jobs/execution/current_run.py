@@ -95,7 +95,7 @@ class CurrentRun(Workflow):
     @property
     def step_key(self) -> str | None:
         """Inside a step, an idempotency key for a provider: the same in every try."""
-        return steps.key_of(self._run, step.record) if (step := current_step.get()) else None
+        return steps.key_of(step.record) if (step := current_step.get()) else None
 
     def save_checkpoint(self, value: Any) -> None:
         """Store, before returning, a value from which a later attempt can go on."""

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from flask_jobs import shared_loop
+from flask_jobs import clock, shared_loop
 from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution import uncommitted
 from flask_jobs.execution.claim import Claim, current_step, executing
@@ -42,7 +42,7 @@ class Waiting(Unwinding):
         super().__init__(f"The run waits at {step.name!r}.")
         self.step = step
         self.look_again_in = look_again_in
-        """Seconds, if it cannot be known yet whether the wait is over."""
+        """Seconds, for a step that snoozes, or if it cannot be known whether a wait is over."""
 
 
 class RetryingStep(Unwinding):
@@ -71,7 +71,6 @@ class Journal:
 
     def __init__(self, claim: Claim, stored: list[StepRecord]) -> None:
         self.claim = claim
-        self.sequencer = Sequencer(stored)
         self.unwinding: Unwinding | None = None
         """What has been raised to end the attempt. Every later step raises it again."""
         self.executing: set[int] = set()
@@ -86,6 +85,7 @@ class Journal:
         self._lock = threading.RLock()
         self._stored = {(step.kind, step.name, step.occurrence): step for step in stored}
         self._unreached = {step.number for step in stored if step.inside is None}
+        self.sequencer = Sequencer(stored, self._unreached, claim.started_at or clock.monotonic())
         last = max(stored, key=lambda step: step.position or 0, default=None)
         self._failed_last = last if last and last.state == StepState.RETRYING else None
         self._waiter: object = None
@@ -132,13 +132,14 @@ class Journal:
                 )
             self.last_number += 1
             inside = outer.record.number if outer else None
-            run_id = self.claim.run.id
-            return StepRecord(run_id, self.last_number, kind.value, name, occurrence, inside)
+            run, facts = self.claim.run, (kind.value, name, occurrence, inside)
+            return StepRecord(run.id, self.last_number, *facts, run.round)
 
     def positioned(self, step: StepRecord) -> StepRecord:
         """The step, with the next position in the order of outcomes. Call it just before saving."""
         with self._lock:
-            return step._replace(position=self.sequencer.next_position(step.number))
+            position, elapsed = self.sequencer.next_position(step.number), self.sequencer.elapsed
+            return step._replace(position=position, elapsed=elapsed, last_begun=self.last_number)
 
     def write(self, work: Callable[[Transaction], T], within: "Connection | None" = None) -> T:
         """Do it if the claim stands, waiting through an outage. It must be safe to repeat.
@@ -205,7 +206,8 @@ class Journal:
     def blame(self, step: StepRecord, error: BaseException) -> BaseException:
         """Note that a step raises this error. If it ends the run, a retry by hand starts there."""
         self._raised[id(error)] = error, step
-        self.sequencer.note_failure()
+        if step.inside is None:
+            self.sequencer.note_failure()
         return error
 
     def step_that_raised(self, error: BaseException) -> StepRecord | None:
@@ -239,8 +241,12 @@ class Journal:
 
     def raise_if_unsound(self) -> None:
         """If the job must not go on from where it is, or succeed."""
+        self.raise_if_given_up()
         if self.unwinding:
+            self.sequencer.excuse_all()
             raise self.unwinding
+
+    def raise_if_given_up(self) -> None:
         if name := self.sequencer.given_up_on():
             self.refuse(
                 f"The job has cancelled {name!r} and gone on, which a replay would not repeat. "
@@ -283,9 +289,8 @@ class Journal:
         """What the job has reported on its way to a stored step, an earlier attempt has stored."""
         if found:
             self._unreached.discard(found.number)
-            self.sequencer.note_reached(found)
             self.claim.reports.drop_withheld()
-        if not (self._unreached and found and found.finished_at):
+        if not self._unreached:
             self.claim.reports.release()
 
     def _count_occurrence(self, kind: Kind, name: str) -> int:

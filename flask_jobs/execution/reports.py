@@ -37,7 +37,7 @@ class Reports:
         facts = kind, level, text, data, self._attempt, step
         message = MessageRecord(self._id, 0, self.now(), *facts)
         with self._lock:
-            if self._withheld is None:
+            if self._withheld is None or step:  # A step that runs is no replay.
                 self._keep(message)
             else:
                 self._withheld.append(message)

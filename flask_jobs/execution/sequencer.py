@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from flask_jobs import clock
+from flask_jobs import clock, shared_loop
 from flask_jobs.model.steps import StepRecord
 
 _ROUNDS_TO_REACT = 10
@@ -18,42 +18,78 @@ to pass one on, and the job may have nested them."""
 _LOOK_AGAIN_IN = 0.001
 
 
+async def react() -> None:
+    """Let the job react to what it has just been given."""
+    for _ in range(_ROUNDS_TO_REACT):
+        await asyncio.sleep(0)
+
+
 @dataclass(eq=False)
 class Call:
     """A step or wait that a task of the job is awaiting."""
 
     step: StepRecord
     task: "asyncio.Task[object]"
-    failures_before: int
     cancels_before: int
     released: "asyncio.Future[None] | None" = None
-    patient_until: float = 0.0
+    is_unwinding: bool = False
+    may_be_cancelled: bool = False
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.task.cancelling() > self.cancels_before
+
+    @property
+    def awaits_outcome(self) -> bool:
+        return not (self.is_unwinding or (self.released and self.released.done()))
 
 
 class Sequencer:
-    def __init__(self, stored: list[StepRecord]) -> None:
+    def __init__(self, stored: list[StepRecord], unreached: set[int], began: float) -> None:
+        """The journal keeps `unreached` up to date. `began` is by `clock.monotonic()`."""
+        self._began = began
         self._positions = {step.number: step.position for step in stored if step.finished_at}
         self._last_position = max((step.position or 0 for step in stored), default=0)
-        finished = (s for s in stored if s.finished_at and s.position and s.inside is None)
-        self._unreached = {s.number: s for s in sorted(finished, key=lambda s: s.position or 0)}
+        self._unreached = unreached
         self._calls: set[Call] = set()
-        self._failures = 0
         self._given_up_on: str | None = None
+        self._is_ending = False
+        self._helpers: set[asyncio.Task[None]] = set()
         self._releaser: asyncio.Task[None] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not self._calls
 
+    @property
+    def are_all_unwinding(self) -> bool:
+        return all(call.is_unwinding for call in self._calls)
+
+    @property
+    def elapsed(self) -> float:
+        return clock.monotonic() - self._began
+
     def next_position(self, number: int) -> int:
         self._positions[number] = self._last_position = self._last_position + 1
         return self._last_position
 
-    def note_reached(self, step: StepRecord) -> None:
-        self._unreached.pop(step.number, None)
-
     def note_failure(self) -> None:
-        self._failures += 1
+        """A `TaskGroup` cancels its tasks at once when a step fails. A replay does the same."""
+
+        async def end_allowance() -> None:
+            await react()
+            for call in calls:
+                call.may_be_cancelled = call.is_cancelled
+
+        calls = [call for call in self._calls.copy() if not call.is_cancelled]
+        if calls and shared_loop.is_current():
+            for call in calls:
+                call.may_be_cancelled = True
+            self._helpers.add(asyncio.create_task(end_allowance()))
+
+    def excuse_all(self) -> None:
+        """The job is being told that its attempt is over, which may cancel any of its tasks."""
+        self._is_ending = True
 
     def given_up_on(self) -> str | None:
         """The name of a step or wait that the job has cancelled by itself."""
@@ -64,7 +100,7 @@ class Sequencer:
     def awaiting(self, step: StepRecord) -> Iterator[Call]:
         task = asyncio.current_task()
         assert task is not None
-        self._calls.add(call := Call(step, task, self._failures, task.cancelling()))
+        self._calls.add(call := Call(step, task, task.cancelling()))
         try:
             yield call
         finally:
@@ -74,41 +110,31 @@ class Sequencer:
 
     async def wait_until_next(self, call: Call, finished: StepRecord) -> None:
         call.step, call.released = finished, asyncio.get_running_loop().create_future()
-        call.patient_until = clock.monotonic() + (finished.finished_at or 0) - finished.started_at
         if self._releaser is None or self._releaser.done():
             self._releaser = asyncio.create_task(self._release_in_order())
         await call.released
 
     def _is_given_up(self, call: Call) -> bool:
-        """A `TaskGroup` cancels its tasks when a step fails. A replay does the same."""
-        is_cancelled = call.task.cancelling() > call.cancels_before
-        return is_cancelled and call.failures_before == self._failures
+        return call.is_cancelled and not (call.may_be_cancelled or self._is_ending)
 
     async def _release_in_order(self) -> None:
         while True:
-            for _ in range(_ROUNDS_TO_REACT):
-                await asyncio.sleep(0)
-            calls = [c for c in self._calls if not (c.released and c.released.done())]
+            await react()
+            calls = [call for call in self._calls if call.awaits_outcome]
             if not any(call.released for call in calls):
                 return
             positioned = (c for c in calls if c.released or self._positions.get(c.step.number))
             first = min(positioned, key=lambda call: self._positions.get(call.step.number) or 0)
-            if first.released and not self._is_early(first):
+            if first.released and not self._is_early(first.step):
                 first.released.set_result(None)
             else:
                 await asyncio.sleep(_LOOK_AGAIN_IN)
 
-    def _is_early(self, call: Call) -> bool:
-        """Whether a stored outcome came while this step ran, and the job has yet to ask for it.
+    def _is_early(self, step: StepRecord) -> bool:
+        """Whether a step had begun beside this one, and the job has yet to come to it again.
 
-        The job's code may have changed, so it gets only as long as the step took.
+        A timer of the job's may lead there, so the job gets as long as it took then. If it does not
+        come, its code has changed.
         """
-        step = call.step
-        while earlier := next(iter(self._unreached.values()), None):
-            if (earlier.position or 0) > (step.position or 0):
-                return False
-            is_beside = (earlier.finished_at or 0) > step.started_at
-            if is_beside and clock.monotonic() < call.patient_until:
-                return True
-            self.note_reached(earlier)
-        return False
+        beside = range(step.number + 1, step.last_begun + 1)
+        return self.elapsed < step.elapsed and not self._unreached.isdisjoint(beside)

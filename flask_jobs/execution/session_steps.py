@@ -67,9 +67,7 @@ class SessionStep(Step):
         return await steps.to_its_end(on_a_thread)
 
     def _work(self, call: Callable[[], Any]) -> str | None:
-        claim = self._journal.claim
-        claim = self._journal.claim
-        marker_id = self.record.marker or steps.key_of(claim.run, self.record)
+        claim, marker_id = self._journal.claim, steps.key_of(self.record)
         self._running.has_session = True
         with self._owning_the_session() as session:
             if found := self._settle_doubt(marker_id):
@@ -84,6 +82,8 @@ class SessionStep(Step):
             with self._watching(engine):
                 result = self._encode(self._call(call))
                 session.flush()
+            if len(self._journal.executing) == 1 and uncommitted.has_writes_beside(session):
+                self._refuse("its function has written through another session, with no commit.")
             if not has_markers:
                 session.commit()
                 return result
@@ -178,10 +178,12 @@ class SessionStep(Step):
         self._journal.unwind(self._refusal)
 
 
-def settle(claim: Claim, step: StepRecord) -> None:
+def settle(claim: Claim, step: StepRecord, *, may_undo: bool) -> None:
     """For a listener: store whether a step did commit, although its run ended without knowing."""
     engines = engines_of(claim.client.app)
     engine = next((e for e in engines if app_tables.label_of(e) == step.marker_database), None)
+    if engine is None and not may_undo:
+        return
     if engine is None:
         raise JobsError(
             f"Only {step.marker_database} tells whether the step {step.name!r} of run {step.run} "

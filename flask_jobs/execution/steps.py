@@ -12,12 +12,11 @@ from typing import Annotated, Any, TypeVar
 from flask_jobs import clock
 from flask_jobs.execution import failures, tracing, uncommitted
 from flask_jobs.execution.claim import RunningStep, current_step
-from flask_jobs.execution.journal import Journal, RetryingStep
+from flask_jobs.execution.journal import Journal, RetryingStep, Waiting
 from flask_jobs.model import masks, validators
 from flask_jobs.model.annotations import Annotation, result_of
-from flask_jobs.model.errors import Cancelled, Snooze
+from flask_jobs.model.errors import Cancelled, InvalidArguments, Snooze
 from flask_jobs.model.options import Option
-from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.text import describe_error
 from flask_jobs.shared_loop import off_the_loop
@@ -39,8 +38,8 @@ class StepOptions:
     session: Annotated[Any, Option(lambda session: session)] = None
 
 
-def key_of(run: RunRecord, step: StepRecord) -> str:
-    return f"{run.id}-{run.round}-{hashlib.sha256(step.name.encode()).hexdigest()[:16]}"
+def key_of(step: StepRecord) -> str:
+    return f"{step.run}-{step.round}-{hashlib.sha256(step.name.encode()).hexdigest()[:16]}"
 
 
 def save_checkpoint(journal: Journal, step: RunningStep, checkpoint: str) -> None:
@@ -117,7 +116,10 @@ class Step:
         """What the job gets, or `StepFailed`."""
         self._journal.claim.raise_if_stopped()
         result = self._journal.give(finished)
-        return self._value[0] if self._value else self._annotation.decode(result, self._what)
+        try:
+            return self._value[0] if self._value else self._annotation.decode(result, self._what)
+        except InvalidArguments as error:  # If the job caught it, it would take another path.
+            self._journal.refuse(str(error))
 
     @contextmanager
     def _executing(self) -> Iterator[None]:
@@ -212,8 +214,8 @@ class Step:
         return self._store(step._replace(state=StepState.SUCCEEDED.value, result=encoded))
 
     def _store_failure(self, error: Exception) -> StepRecord:
-        if isinstance(error, Snooze):
-            raise error
+        if isinstance(error, Snooze):  # The job must no more catch it than an error.
+            self._journal.unwind(Waiting(self.record, error.after.total_seconds()))
         journal, options, tries = self._journal, self._options, self.record.tries + 1
         summary, traceback = describe_error(error, journal.claim.masker)
         retry_in = failures.seconds_to_retry(
@@ -226,7 +228,6 @@ class Step:
                 tries=tries,
                 error=summary,
                 traceback=traceback,
-                last_begun=journal.last_number,
             )
         )
         if retry_in is not None:

@@ -90,10 +90,17 @@ def has_writes() -> bool:
 
 
 def has_writes_in(session: Any) -> bool:
+    return not _transactions_of(session).isdisjoint(transactions())
+
+
+def has_writes_beside(session: Any) -> bool:
+    return not _transactions_of(session).issuperset(transactions())
+
+
+def _transactions_of(session: Any) -> set[object]:
     if (transaction := session.get_transaction()) is None:
-        return False
-    its = {transaction, *(each.get_transaction() for each in connections_of(transaction))}
-    return not its.isdisjoint(transactions())
+        return set()
+    return {transaction, *(each.get_transaction() for each in connections_of(transaction))}
 
 
 def transactions() -> list[object]:

@@ -14,6 +14,7 @@ from flask_jobs.execution import children, event_loop, job_threads, journal, ste
 from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.claim import current_claim, current_step
 from flask_jobs.execution.journal import Journal, StartingOver, Unwinding
+from flask_jobs.execution.sequencer import react
 from flask_jobs.execution.steps import Step, StepOptions
 from flask_jobs.model import codec, masks, validators
 from flask_jobs.model.errors import JobsError
@@ -152,9 +153,14 @@ async def _in_order(
         except asyncio.CancelledError:
             await _let_finish(task, run_journal)
             raise
-        except Unwinding:  # A `TaskGroup` would cancel the tasks of the steps beside it.
-            while run_journal.executing and not claim.stopped_as:
+        except Unwinding:
+            # The job first gets the outcomes of the steps beside it. It may then cancel this one,
+            # as the loser of a race. And a `TaskGroup` would cancel theirs.
+            call.is_unwinding = True
+            while not (run_journal.sequencer.are_all_unwinding or claim.stopped_as):
                 await asyncio.sleep(0.01)
+            await react()
+            run_journal.sequencer.excuse_all()
             raise
         await run_journal.sequencer.wait_until_next(call, finished)
     return finished

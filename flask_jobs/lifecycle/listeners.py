@@ -16,7 +16,8 @@ from flask_jobs.model.drafts import draft_for_event
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.schedules import END_EVENTS, Rule, ScheduleRecord
-from flask_jobs.store import runs, schedules, workers
+from flask_jobs.model.steps import StepRecord
+from flask_jobs.store import runs, schedules, steps, workers
 from flask_jobs.store.transaction import Transaction
 
 _REMOVED_AFTER = timedelta(days=30)
@@ -71,6 +72,15 @@ def subject_of(db: Transaction, run_id: str) -> str | None:
     statement = "SELECT subject FROM flask_jobs.subjects WHERE run = :run"
     found: str | None = db.value(statement, run=run_id)
     return found
+
+
+def steps_in_doubt(db: Transaction, run_id: str) -> list[tuple[StepRecord, bool]]:
+    """The `committing` steps of a listener's subject, each with whether that may undo it."""
+    statement = "SELECT subject, may_undo FROM flask_jobs.subjects WHERE run = :run"
+    links = db.rows(statement, run=run_id)
+    return [
+        (s, bool(may_undo)) for subject, may_undo in links for s in steps.committing(db, subject)
+    ]
 
 
 def refused_retries(db: Transaction, ids: list[str]) -> dict[str, str]:

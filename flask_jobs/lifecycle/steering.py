@@ -62,9 +62,17 @@ def retry_from(db: Transaction, run_id: str, name: str) -> list[RunRecord]:
         raise NotFound(f"Run {run_id} has no step called {name!r}.{hint}")
     if fan_outs.owners_among(db, [run_id]):
         raise Refused(f"The end of run {run_id} is still being passed on. Try again in a moment.")
+    for listener in listeners.lock_undoing(db, [run_id]):
+        if listener.claims and not listener.finished_at:
+            raise Refused(
+                f"The listener {listener.job!r} may be undoing the steps of run {run_id}. Let its "
+                f"run {listener.id} finish first, or cancel that."
+            )
     while step.inside:  # Only its outer step calls it.
         step = stored[step.inside]
     steps.forget(db, run_id, step.number)
+    again = (s.name for s in stored.values() if s.number >= step.number and s.kind == Kind.WAIT_FOR)
+    steps.forget_receipts(db, run_id, list(again))
     db.update("runs", ("id", "retried_at"), [(run_id, db.now)])
     return changes.apply(db, [(ended[0], Rewind()), *_cancels_of_listeners(db, ended)])
 

@@ -7,6 +7,7 @@ from flask_jobs.masking.masker import (
     never_mask,
     remember,
     remember_secrets_in,
+    secrets_in,
     was_decrypted,
 )
 from flask_jobs.masking.secret_names import is_secret
@@ -19,5 +20,6 @@ __all__ = [
     "never_mask",
     "remember",
     "remember_secrets_in",
+    "secrets_in",
     "was_decrypted",
 ]

@@ -56,6 +56,11 @@ def mask(text: str) -> str:
     return Masker()(text)
 
 
+def secrets_in(value: object) -> list[str]:
+    """The texts inside a value that would be masked, in whole or in part."""
+    return [text for _, item in _texts_in(value, ()) if mask(text := str(item)) != text]
+
+
 def remember(name: Name, value: object) -> None:
     """Have every masker hide a decrypted value, or each value inside a decrypted table or array."""
     _decrypted.add(name)

@@ -1,7 +1,6 @@
-"""What is stored in place of the arguments that code or config give a schedule.
+"""What is stored in place of a secret among the arguments that code or config give a schedule.
 
-Any of them may be a secret, and nothing tells which. A worker has the same code and config, so it
-takes the values from its own declaration.
+A worker has the same code and config, so it takes the value from its own declaration.
 """
 
 from collections.abc import Callable, Mapping
@@ -38,20 +37,23 @@ def places(fields: Mapping[str, Any]) -> list[Place]:
     return [value.place for value in arguments(fields).values() if isinstance(value, Declared)]
 
 
-def argument_names(schedule: str, fields: Mapping[str, Any]) -> list[str]:
-    """What a run's shape and a release call those arguments. No name has a tab or a line break."""
-    return [f"{schedule}\t{place!r}" for place in places(fields)]
+def argument_name(schedule: str, place: Place) -> str:
+    """What a run's shape and a release call it. No name has a tab or a line break."""
+    return f"{schedule}\t{place!r}"
 
 
-def without_values(fields: Mapping[str, Any], declaration: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields`, with a `Declared` for each argument that is as the declaration has it."""
-    given = arguments(declaration)
+def without_values(fields: Mapping[str, Any], secrets: Mapping[Place, Any]) -> dict[str, Any]:
+    """`fields`, with a `Declared` for each argument that is one of these, in its place or moved."""
+    texts = {place: as_text(value) for place, value in secrets.items()}
+    places_by_text = {text: place for place, text in texts.items()}
 
     def stored(place: Place, value: Any) -> Any:
-        is_declared = place in given and as_text(value) == as_text(given[place])
-        return Declared(place) if is_declared else value
+        if texts.get(place) == (text := as_text(value)):
+            return Declared(place)
+        is_moved = isinstance(value, str) and text in places_by_text
+        return Declared(places_by_text[text]) if is_moved else value
 
-    return _with_each(fields, stored)
+    return _with_each(fields, stored) if secrets else dict(fields)
 
 
 def with_values(fields: Mapping[str, Any], declaration: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,6 @@ def draft_for_event(listener: ScheduleRecord, rule: Rule, job: JobInfo, now: flo
 
 
 def _shape(call: str, schedule: ScheduleRecord, rule: Rule) -> str:
-    """It keeps the run from a worker whose release lacks the schedule or one of its arguments."""
-    needed = declared.argument_names(schedule.name, vars(rule))[-_ARGUMENTS_NAMED:]
-    return "\n".join([with_hosts(call, rule.host), *needed])
+    """It keeps the run from a worker whose release lacks the schedule or one of its secrets."""
+    needed = [declared.argument_name(schedule.name, p) for p in declared.places(vars(rule))]
+    return "\n".join([with_hosts(call, rule.host), *needed[-_ARGUMENTS_NAMED:]])

@@ -178,7 +178,7 @@ class ScheduleRecord(NamedTuple):
 
     name: str
     declared: str | None = None
-    """The fields from code and config, encoded, with a `Declared` for each argument. A decorator's
+    """The fields from code and config, encoded, with a `Declared` for each secret. A decorator's
     also have its `identity`. None for a schedule made at run time."""
     edits: str = "{}"
     release: str | None = None

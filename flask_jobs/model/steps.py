@@ -44,16 +44,20 @@ class StepRecord(NamedTuple):
     """Tells apart the waits of a run for one topic."""
     inside: int | None = None
     """The number of the step whose function has made this one."""
+    round: int = 0
+    """That of its run when it began."""
     state: str = StepState.WAITING.value
     started_at: float = 0.0
     finished_at: float | None = None
     """Set once its outcome is final."""
     position: int | None = None
     """Where its last outcome came among those of its run."""
+    elapsed: float = 0.0
+    """Seconds for which the attempt had run by then."""
     tries: int = 0
     """Those that have failed."""
     last_begun: int = 0
-    """The highest number in its run when it last failed."""
+    """The highest number in its run when its last outcome came."""
     until: float | None = None
     children: int = 0
     marker: str | None = None

@@ -66,7 +66,7 @@ class ReleaseRecord(NamedTuple):
     jobs: str
     """The `JobInfo.outline` for each name that it answers to, encoded."""
     schedules: str
-    """The names of the schedules that it declares, and their `argument_names`, encoded."""
+    """The names of the schedules that it declares, and their `argument_name`, encoded."""
     born_at: float = 0.0
     seen_at: float = 0.0
 

@@ -1,7 +1,6 @@
 """The jobs, declared schedules and hooks of one app, with that app's settings applied."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,7 +9,7 @@ from flask import Flask
 
 from flask_jobs import masking
 from flask_jobs.log import logger
-from flask_jobs.model import codec, declared, masks
+from flask_jobs.model import codec, declared
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
@@ -34,13 +33,11 @@ from flask_jobs.registry.definition import Declaration, Definition, merge, numbe
 from flask_jobs.registry.hooks import EnqueueHook, Guard, Hook, Wrapper
 from flask_jobs.registry.registry import Registry
 from flask_jobs.registry.schedule_names import Identity
+from flask_jobs.registry.secret_arguments import SecretArguments
 from flask_jobs.store import schedules, workers
 from flask_jobs.store.database import Database
 from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger
-
-_FOLDERS = ("PWD", "OLDPWD")
-"""The shell's variables, which are no passwords."""
 
 
 class Catalog:
@@ -56,6 +53,7 @@ class Catalog:
         self.jobs = {name: job for job in self._definitions for name in job.names}
         """By every name, former ones included."""
         self.skipped_decorators = registry.skipped_decorators.mistakes()
+        self._secret_arguments = SecretArguments(app.config)
         self._declare([])
         jobs = codec.encode({n: job.outline() for n, job in sorted(self.jobs.items())}, "the jobs")
         # The id must not depend on what is stored, so it goes by the names of a new database.
@@ -163,7 +161,8 @@ class Catalog:
             defaults = {"job": job.name, "timezone": settings.timezone}
             fields = [defaults | declaration.fields for declaration in job.declarations]
             ours = [Identity.of(its_fields, number) for number, its_fields in enumerate(fields)]
-            names = schedule_names.recognise(job, ours, by_job[job.name], config)
+            secret = {place for its in fields for place in self._secret_arguments.of(job, its)}
+            names = schedule_names.recognise(job, ours, secret, by_job[job.name], config)
             for number, (name, former) in enumerate(names):
                 decorated[name] = replace(job.declarations[number], fields=fields[number])
                 identities[name] = {"identity": tuple(ours[number])}
@@ -188,7 +187,15 @@ class Catalog:
         )
         for each in declarations.values():
             masking.never_mask(text for text in each.fields.values() if isinstance(text, str))
-        layers = {n: declared.without_values(d.fields, d.fields) for n, d in declarations.items()}
+        self.secrets = {
+            name: self._secret_arguments.of(self.jobs[each.fields["job"]], each.fields)
+            for name, each in declarations.items()
+        }
+        """For each declared schedule, the arguments that are not stored."""
+        layers = {
+            name: declared.without_values(each.fields, self.secrets[name])
+            for name, each in declarations.items()
+        }
         self._decorated = decorated
         self.declarations = declarations
         self.former_names = former_names
@@ -200,24 +207,13 @@ class Catalog:
             for name, layer in layers.items()
         }
         self.declared_arguments = frozenset(
-            each for name, layer in layers.items() for each in declared.argument_names(name, layer)
+            declared.argument_name(name, place)
+            for name, each in declarations.items()
+            for place in declared.arguments(each.fields)
         )
         """Those that this process can supply to a run."""
         self.fireable = [*self.jobs, *(needs_for(*pair) for pair in self.declared.items())]
         """The values of `ScheduleRecord.needs` that this process can fire."""
-        self._remember_secrets()
-
-    def _remember_secrets(self) -> None:
-        """No run holds its declared arguments, so no run's own masker learns their secrets."""
-        calls = []
-        for declaration in self.declarations.values():
-            rule = Rule.from_fields(declaration.fields)
-            calls += [*masks.named(self.jobs[rule.job], rule.args), *rule.kwargs.items()]
-        text = repr(calls)
-        # The name of the variable that an argument came from may be the only one that tells.
-        variables = [(n, v) for n, v in os.environ.items() if v in text and n not in _FOLDERS]
-        for name, value in calls + variables:
-            masking.remember_secrets_in(name, value)
 
     def _present_name(self, key: str, layer: Fields) -> str:
         """An entry of `JOBS_SCHEDULES` goes on changing a decorator's schedule after a rename."""
@@ -287,7 +283,7 @@ def check_arguments(job: JobInfo, rule: Rule) -> None:
 
 
 def needs_for(schedule: str, declaration: str) -> str:
-    """The same whatever the values of its arguments, so a new secret makes no new release."""
+    """The same whatever the values of its secrets, so a new one makes no new release."""
     return f"#{_digest(schedule, declared.as_text(declared_fields(declaration)))}"
 
 

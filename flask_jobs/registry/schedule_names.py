@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from flask_jobs.model import codec, declared
@@ -16,6 +16,7 @@ from flask_jobs.model.schedules import Fields, ScheduleRecord
 from flask_jobs.registry.definition import Definition, numbered
 
 K = TypeVar("K")
+_CALL = ("args", "kwargs", "on")
 
 
 class Identity(NamedTuple):
@@ -38,10 +39,14 @@ class Identity(NamedTuple):
 def recognise(
     job: Definition,
     ours: list[Identity],
+    secret: Collection[declared.Place],
     stored: list[ScheduleRecord],
     config: Mapping[str, Fields],
 ) -> list[tuple[str, str | None]]:
-    """For each declaration: its name and, if that is a new `schedule_name`, the one that it had."""
+    """For each declaration: its name and, if that is a new `schedule_name`, the one that it had.
+
+    Only the arguments in the `secret` places may change without making it another schedule.
+    """
     known = _by_present_name(job, stored, config)
     theirs = {name: _identity_of(schedule) for name, schedule in known.items()}
     in_order = sorted(known, key=lambda name: (known[name].retired, theirs[name].position))
@@ -65,14 +70,29 @@ def recognise(
                         found[number] = name
                         claimed.add(name)
 
+    secret_names = set(map(str, secret))
+
+    def known_part(its: Identity) -> tuple[str, ...]:
+        return tuple(each for each in its.call if each.rpartition("=")[0] not in secret_names)
+
+    def positional(its: Identity) -> tuple[str, ...]:
+        """With other positional arguments it is another schedule, although at the same time."""
+        return tuple(each for each in known_part(its) if each[0].isdigit())
+
     # A name that somebody chose passes only to the very same call, as does a new `schedule_name`.
     unnamed = [number for number, d in enumerate(job.declarations) if not d.name]
     numbered_ones = [name for name in active if number_in(name, job.name)]
     match(lambda its: [(its.call, its.others)], range(len(ours)), in_order)
     match(lambda its: its.call, unnamed, numbered_ones, alone=True)
-    match(lambda its: its.others, unnamed, numbered_ones, alone=True)
+    match(
+        lambda its: [(positional(its), f) for f in its.others], unnamed, numbered_ones, alone=True
+    )
     match(lambda its: [its.call], range(len(ours)), active)
-    match(lambda its: ["any"], unnamed, numbered_ones)  # Such as two whose secrets have changed.
+    match(lambda its: [known_part(its)], unnamed, numbered_ones)
+    is_the_only_one = len(ours) == len(active) == 1
+    # Before format 3, what config laid over a declaration hid what the declaration said.
+    hidden = [n for n in numbered_ones if is_the_only_one or config.get(n, {}).keys() & _CALL]
+    match(lambda its: ["any"], unnamed, hidden)
 
     taken = {*known, *(declaration.name for declaration in job.declarations)}
     free = (name for n in itertools.count(1) if (name := numbered(job.name, n)) not in taken)

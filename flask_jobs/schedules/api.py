@@ -1,15 +1,17 @@
 """`jobs.schedules`: reading and changing schedules at run time."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from typing import Any, Unpack
 
+from flask_jobs import masking
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.lifecycle import pruning
 from flask_jobs.model import codec, declared, limits, validators
+from flask_jobs.model.declared import Place
 from flask_jobs.model.drafts import draft
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
@@ -188,7 +190,7 @@ class Schedules:
             raise InvalidValue("job", f"there is no job called {rule.job!r}.{hint}")
         check_arguments(job, rule)
         changes = with_plain_arguments(job, changes)
-        changes = declared.without_values(changes, catalog.fields_of(wanted))
+        changes = _without_secrets(changes, catalog.secrets.get(wanted, {}))
         layer = stack(codec.decode(schedule.edits), changes)
         schedule = schedule._replace(edits=codec.encode(layer, "the schedule"))
         _require_declared(schedule)
@@ -236,6 +238,19 @@ class Schedules:
     def _write(self, work: Callable[[Transaction], Any]) -> Any:
         ensure_synced(self._client)
         return self._client.database.write(work)
+
+
+def _without_secrets(changes: Fields, secrets: Mapping[Place, Any]) -> Fields:
+    """A declared secret can be left or moved, but only as a whole argument."""
+    changes = declared.without_values(changes, secrets)
+    edited = repr([*declared.arguments(changes).values()])
+    for place, secret in secrets.items():
+        if any(repr(text)[1:-1] in edited for text in masking.secrets_in(secret)):
+            raise InvalidValue(
+                "args" if isinstance(place, int) else "kwargs",
+                "the edit would store a secret from code or config. Change that argument there.",
+            )
+    return changes
 
 
 def _require_declared(schedule: ScheduleRecord) -> None:

@@ -36,7 +36,7 @@ def admit(db: Transaction, rule: Rule, new: list[RunRecord], fired: Fired) -> No
     """Add runs of one locked schedule to `fired`, skipped where its `overlap` says so."""
     found = runs.lock_unfinished(db, new[0].schedule or "")
     unfinished = [run for run in found if not run.backfill]
-    is_backfilling = any(run.backfill and run.stage == Stage.RUNNING for run in found)
+    is_backfilling = any(run.backfill for run in found)
     if rule.catch_up != CatchUp.ALL:
         ends = [(run, end) for run in unfinished if (end := _end_if_superseded(db, run, new[0]))]
         fired.changed += changes.apply(db, ends)
@@ -82,11 +82,11 @@ def _end_if_superseded(db: Transaction, earlier: RunRecord, new: RunRecord) -> E
 def _reason_to_skip(
     rule: Rule, run: RunRecord, unfinished: list[RunRecord], is_backfilling: bool
 ) -> str | None:
-    # Under catch_up="all" every slot is owed a run, so a slot waits. So does one that
-    # comes while the last is waiting only for a backfill.
-    is_owed = run.slot is not None and (rule.catch_up == CatchUp.ALL or is_backfilling)
-    if rule.overlap == Overlap.SKIP and unfinished and not is_owed:
-        has_begun = any(earlier.claims for earlier in unfinished)
+    # Under catch_up="all" every slot is owed a run, so a slot waits. So does one that comes while
+    # a backfill may be what keeps the last from starting, as by using up a rate.
+    has_begun = any(earlier.claims for earlier in unfinished)
+    is_owed = rule.catch_up == CatchUp.ALL or (is_backfilling and not has_begun)
+    if rule.overlap == Overlap.SKIP and unfinished and not (is_owed and run.slot is not None):
         return f"The schedule's last run was still {'going' if has_begun else 'waiting to start'}."
     if rule.is_serial and len(unfinished) > rule.catch_up_limit:
         return f"{rule.catch_up_limit:,} runs of the schedule were already waiting their turn."

@@ -31,12 +31,11 @@ def ensure_synced(client: Client) -> None:
 def _is_stored_as_declared(db: Transaction, catalog: Catalog) -> bool:
     stored = schedules.declared(db)
     catalog.recognise(stored)
-    release = catalog.release.id
     ours = [s for s in stored if s.job in catalog.jobs and not s.retired]
     return (
-        bool(workers.releases(db, [release]))
+        bool(workers.releases(db, [catalog.release.id]))
         and {schedule.name for schedule in ours} == catalog.declared.keys()
-        and all(schedule.release == release and not schedule.rule().custom for schedule in ours)
+        and all(_is_up_to_date(schedule, catalog) for schedule in ours)
     )
 
 
@@ -60,7 +59,7 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
         elif holder and holder.release in rivals:
             if not is_worker or holder.release in newer:
                 continue
-        elif holder and _is_up_to_date(holder, catalog, mine):
+        elif holder and _is_up_to_date(holder, catalog):
             continue
         if _take_over(db, catalog, name, renamed.get(name)) and name in renamed:
             stored.pop(renamed[name].name, None)
@@ -71,10 +70,10 @@ def sync_schedules(db: Transaction, catalog: Catalog, *, is_worker: bool) -> boo
     return bool(kept)
 
 
-def _is_up_to_date(schedule: ScheduleRecord, catalog: Catalog, release: ReleaseRecord) -> bool:
-    """New values of its arguments make no new release, but they change its identity."""
+def _is_up_to_date(schedule: ScheduleRecord, catalog: Catalog) -> bool:
+    """New values of its secrets make no new release, but they change its identity."""
     is_the_same = schedule.declared == catalog.declared.get(schedule.name)
-    return is_the_same and schedule.release == release.id and not schedule.rule().custom
+    return is_the_same and schedule.release == catalog.release.id and not schedule.rule().custom
 
 
 def declarers_in_this_app(db: Transaction, catalog: Catalog) -> set[schedules.Declarer]:
@@ -115,10 +114,10 @@ def _take_over(db: Transaction, catalog: Catalog, name: str, former: ScheduleRec
         declared=catalog.declared[name], release=catalog.release.id, retired=False
     )
     before = declared_fields(known.declared if known else None)
-    if declared.arguments(before).keys() <= set(declared.places(codec.decode(schedule.declared))):
-        # Before format 3, an edit of one argument stored a copy of the others too.
-        edits = declared.without_values(codec.decode(schedule.edits), before)
-        schedule = schedule._replace(edits=codec.encode(edits, "the schedule"))
+    was_secret = {p: v for p, v in declared.arguments(before).items() if p in catalog.secrets[name]}
+    # Before format 3, an edit of one argument stored a copy of the others too.
+    edits = declared.without_values(codec.decode(schedule.edits), was_secret)
+    schedule = schedule._replace(edits=codec.encode(edits, "the schedule"))
     try:
         if known and _custom_trigger_has_changed(schedule, catalog, db.now):
             schedule = schedule._replace(next_at=None)

@@ -32,6 +32,8 @@ def get(connection: sa.Connection, marker_id: str) -> Marker | None:
 def get_once_settled(engine: sa.Engine, marker_id: str) -> Marker | None:
     """Like `get`, but a transaction that has added it is waited for, as only an insert does."""
     with engine.connect() as connection:
+        if connection.dialect.name == "postgresql":  # The others have a limit by default.
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
         try:
             add(connection, Marker(marker_id, None))
         except sa.exc.IntegrityError:

@@ -1,7 +1,7 @@
 """Reading runs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from flask_jobs.model import limits
@@ -98,6 +98,15 @@ def stages_of_children(db: Transaction, parent: str, step: int) -> Counter[str]:
     statement = """SELECT stage, count(*) FROM flask_jobs.runs
         WHERE parent_step = :step AND parent = :parent GROUP BY stage"""
     return Counter(dict(db.rows(statement, parent=parent, step=step)))
+
+
+def with_jobs_gathered(db: Transaction, jobs: Collection[str]) -> set[str]:
+    """These jobs, those of their runs' unfinished children, and so on."""
+    statement = """SELECT DISTINCT child.job FROM flask_jobs.runs AS child
+        JOIN flask_jobs.runs AS above ON above.id = child.parent
+        WHERE child.finished_at IS NULL AND above.job = ANY(:jobs)"""
+    more = set(db.column(statement, jobs=list(jobs))).difference(jobs)
+    return with_jobs_gathered(db, {*jobs, *more}) if more else set(jobs)
 
 
 def parents_of(db: Transaction, ids: list[str]) -> dict[str, str]:

@@ -98,7 +98,7 @@ def move_history(db: Transaction, former: str, name: str) -> None:
         WHERE schedule = :former""",
         former=former,
         name=name,
-        old=f"\n{former}\t",  # See `declared.argument_names`.
+        old=f"\n{former}\t",  # See `declared.argument_name`.
         new=f"\n{name}\t",
     )
     statement = "UPDATE flask_jobs.holds SET ref = :name WHERE kind = 'listener' AND ref = :former"

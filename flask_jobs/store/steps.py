@@ -153,6 +153,12 @@ def add_notification(db: Transaction, notification: Notification) -> None:
         db.insert("notifications", _NOTIFICATION, [timed[:-1]])
 
 
+def forget_receipts(db: Transaction, run_id: str, topics: list[str]) -> None:
+    """For waits that the run comes to again, so that the same event may answer them again."""
+    statement = "DELETE FROM flask_jobs.receipts WHERE run = :run AND topic = ANY(:topics)"
+    db.rows(statement, run=run_id, topics=topics)
+
+
 def is_repeat(db: Transaction, notification: Notification) -> bool:
     """Whether its run has had one with this topic and `once`."""
     statement = """SELECT 1 FROM flask_jobs.receipts

@@ -17,6 +17,7 @@ from flask_jobs.model.runs import Ending, RunRecord
 from flask_jobs.schedules import held_events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
+from flask_jobs.store import runs
 from flask_jobs.store.next_due import NextDue
 from flask_jobs.worker.capacity import Capacity
 from flask_jobs.worker.claiming import Claimer
@@ -36,8 +37,11 @@ class InlineWorker:
         """That of the last step, if it was an attempt."""
 
     def keep_to(self, jobs: Collection[str] | None) -> None:
-        """From now on, execute only these jobs and fire only their schedules. None means all."""
-        self._claimer.only_jobs = self._slots.only_jobs = jobs
+        """From now on, fire only the schedules of these jobs. None means all.
+
+        It also executes only these, and the jobs that they gather.
+        """
+        self._slots.only_jobs = jobs
 
     def poll(self) -> NextDue:
         client, catalog = self._client, self._client.catalog
@@ -63,6 +67,8 @@ class InlineWorker:
             expired = database.write(due_runs.expire_and_promote)
             after_commit(client, expired)
             return expired
+        only = self._slots.only_jobs
+        self._claimer.only_jobs = only and database.read(runs.with_jobs_gathered, only)
         while not (claimed := database.write(self._claimer.claim, Capacity(free=1))):
             if self._claimer.search_goes_on_at == math.inf:
                 return None

@@ -108,3 +108,28 @@ def test_the_runs_of_an_event_get_the_meta_of_their_schedule_too(jobs, shop):
     jobs.schedules.save("theirs", job=jobs.job(nothing), on="paid", key="acme", meta={"tenant": 42})
     [run] = jobs.emit("paid")
     assert (run.key, run.meta) == ("acme", {"tenant": 42, "request": 1})
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_one_that_has_begun_ends_before_a_live_slot_begins(jobs, drain, clock, ordered):
+    ended = []
+
+    @jobs.daily(ordered=ordered)
+    def report():
+        current_run.wait("long", "13h")
+        ended.append(current_run.scheduled_for.day)
+
+    jobs.schedules.backfill(report, day(1), day(3))
+    for hours in (0, 12, 1, 13, 13):
+        clock.now += timedelta(hours=hours)
+        drain()
+    assert ended == [1, 8, 2]
+
+
+def test_no_slot_is_skipped_while_a_backfill_uses_up_the_rate(jobs, drain, clock):
+    jobs.hourly(nothing, rate="1/3h")
+    jobs.schedules.backfill("nothing", day(1), day(2))
+    for _ in range(4):
+        drain()
+        clock.now += timedelta(hours=1)
+    assert jobs.runs.count(state="skipped") == 0

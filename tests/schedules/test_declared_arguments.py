@@ -1,14 +1,16 @@
-"""The arguments that code and config give a schedule are never stored, since any may be secret."""
+"""A secret among the arguments that code and config give a schedule is never stored."""
 
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from flask_jobs import InvalidValue, JobScheduler, load_config
 from flask_jobs.hosts import standalone
+from flask_jobs.model.declared import Declared
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.secrets import MASK
@@ -63,11 +65,13 @@ class Release:
 
 
 @pytest.fixture
-def release(make_app, database_url, clock):
+def release(make_app, database_url, clock, monkeypatch):
     """`release(*declarations)` starts a process, and makes its app the current one."""
     contexts = []
 
     def release(*declarations, config=None):
+        for number, value in enumerate(v for v in (OLD, NEW) if v in repr(declarations)):
+            monkeypatch.setenv(f"SOURCE_{number}", value)
         made = Release(make_app, database_url, clock, declarations, config)
         contexts.append(made.app.app_context())
         contexts[-1].push()
@@ -125,7 +129,7 @@ def test_an_edit_of_one_argument_leaves_the_others_to_the_declaration(release, w
     if way == "page":
         admin = Visitor(old.app)
         page = admin.open("/schedules/feed")
-        typed = page.fields("Save changes")["kwargs"].replace(f'"limit": "{MASK}"', '"limit": 5')
+        typed = page.fields("Save changes")["kwargs"].replace('"limit": 1', '"limit": 5')
         assert admin.press(page, "Save changes", kwargs=typed).status == 200
     elif way == "command":
         words = ["jobs", "schedule", "feed", f"source={MASK}", "limit=5", f"login={MASK}"]
@@ -158,7 +162,7 @@ def test_an_event_adds_its_data_to_the_declared_arguments(release):
     ("added", "name", "call"),
     [
         ([{"args": [OLD]}, {"args": [NEW], "at": "03:00"}], "feed-2", (NEW, 0)),
-        ([{"args": [NEW], "kwargs": {"limit": 5}}], "feed", (NEW, 5)),
+        ([{"kwargs": {"source": NEW}}], "feed", (NEW, 0)),
     ],
 )
 def test_an_old_worker_leaves_the_runs_whose_arguments_it_lacks(release, added, name, call):
@@ -176,14 +180,14 @@ def test_an_old_worker_leaves_the_runs_whose_arguments_it_lacks(release, added, 
 
 
 def test_a_waiting_run_follows_its_schedule_to_a_new_name_and_back(release):
-    unnamed = [{"args": ["asia"]}, {"args": ["europe"]}]
+    unnamed = [{"args": [OLD]}, {"args": [NEW]}]
     release(*unnamed).run_now("feed-2")
     named = release(unnamed[0], unnamed[1] | {"schedule_name": "eu"})
-    assert named.tick() == [("europe", 0)]
+    assert named.tick() == [(NEW, 0)]
 
     run, rolled_back = named.run_now("eu"), release(*unnamed)
-    assert rolled_back.jobs.runs.get(run.id).args == ("europe",)
-    assert rolled_back.tick() == [("europe", 0)]
+    assert rolled_back.jobs.runs.get(run.id).args == (NEW,)
+    assert rolled_back.tick() == [(NEW, 0)]
     heartbeat = Heartbeat(rolled_back.client, "worker", 1)
     heartbeat.beat()
     assert "declares" not in Presenter(named.client).waiting(named.run_now("eu")).text
@@ -207,7 +211,68 @@ def test_a_removed_schedule_says_that_its_arguments_are_gone(release, drain):
 
 
 def test_a_schedule_may_have_thousands_of_arguments(jobs, drain):
-    jobs.daily(lambda *ids: sum(ids), name="total", args=list(range(5000)))
+    jobs.daily(lambda *ids: sum(ids), name="total", sensitive=True, args=list(range(5000)))
     run = jobs.schedules.run_now("total")
     drain()
     assert run.refresh().result == sum(range(5000))
+
+
+@pytest.mark.sqlite_only
+def test_a_customer_who_replaces_another_gets_neither_their_run_nor_their_pause(release):
+    before = release({"args": ["ann"]}, {"args": ["bob"]})
+    before.run_now("feed-2")
+    before.jobs.schedules.pause("feed-2")
+    after = release({"args": ["ann"]}, {"args": ["cat"]})
+    assert after.tick() == [("bob", 0)]
+    enabled = [s.args for s in after.jobs.schedules.list() if s.enabled and not s.retired]
+    assert enabled == [["ann"], ["cat"]]
+
+
+@pytest.mark.sqlite_only
+def test_a_waiting_run_gets_the_new_secret_and_keeps_its_other_arguments(release):
+    release({"args": [OLD, 1]}).run_now()
+    assert release({"args": [NEW, 2]}).tick() == [(NEW, 1)]
+
+
+@pytest.mark.sqlite_only
+def test_other_arguments_are_stored_and_shown_and_outlast_their_schedule(release, monkeypatch):
+    monkeypatch.setenv("LEVEL", "1")
+    monkeypatch.setenv("PWD", str(Path.cwd()))
+    call = [f"{Path.cwd()}/europe", 1]
+    run = release({"args": call}).run_now()
+    without = release()
+    assert Presenter(without.client).arguments(run)["args"] == call
+    assert without.tick() == [tuple(call)]
+
+
+@pytest.mark.sqlite_only
+def test_a_name_or_a_setting_makes_a_secret_too(jobs, shop):
+    shop.config["FEED_PIN"] = "4711"
+
+    @jobs.daily(args=["4711", "hunter2-a", {"api_key": "hunter2-b"}, "redis://:hunter2-c@cache"])
+    def feed(first, token, headers, url): ...
+
+    assert jobs.schedules.get(feed).record.rule().args == list(map(Declared, range(4)))
+
+
+@pytest.mark.sqlite_only
+def test_an_edit_may_move_a_secret_but_not_copy_it_into_another_value(release, monkeypatch):
+    monkeypatch.setenv("FEED_TOKEN", OLD)
+    only = release({"args": [OLD]})
+    only.jobs.schedules.save("feed", args=[], kwargs={"source": OLD})
+    with pytest.raises(InvalidValue, match="would store a secret"):
+        only.jobs.schedules.save("feed", kwargs={"source": {"first": OLD}})
+    assert (only.run_now().kwargs, OLD in only.stored()) == ({"source": OLD}, False)
+
+
+@pytest.mark.sqlite_only
+def test_new_secrets_leave_each_schedule_with_its_own_pause(release, monkeypatch):
+    def paused_after(*secrets):
+        for number, secret in enumerate(secrets):
+            monkeypatch.setenv(f"ACCOUNT_{number}", secret)
+        schedules = release(*({"args": [secret]} for secret in secrets)).jobs.schedules
+        return schedules, [s.args for s in schedules.list() if not (s.enabled or s.retired)]
+
+    paused_after("first-a", "first-b")[0].pause("feed-2")
+    assert paused_after("second-a", "second-b")[1] == [["second-b"]]
+    assert paused_after("second-b")[1] == [["second-b"]]

@@ -151,6 +151,17 @@ def test_once_a_listener_has_started_a_retry_must_say_where_to_go_on(
     assert jobs.runs.discard_all().left == 0
 
 
+def test_a_retry_from_a_step_is_refused_until_the_listener_has_finished(jobs, drain, order):
+    jobs.on(job_failed, of=order, name="release")(lambda: current_run.wait_for("released"))
+    run = order.enqueue()
+    drain()
+    with pytest.raises(JobsError, match="'release' may be undoing"):
+        run.retry(from_step="reserve")
+    jobs.runs.notify_all("released")
+    drain()
+    assert run.retry(from_step="reserve")
+
+
 @pytest.mark.sqlite_only
 def test_a_listener_that_cannot_work_is_refused(jobs, order):
     with pytest.raises(InvalidValue, match="of: it is for a run's end"):

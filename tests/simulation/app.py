@@ -110,7 +110,7 @@ def make_release(number):
     def skipper():
         _work()
 
-    @job("queuer", functools.partial(jobs.every, 4), overlap="queue")
+    @job("queuer", functools.partial(jobs.every, 4), overlap="queue", ordered=True)
     def queuer():
         _work()
 

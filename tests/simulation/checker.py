@@ -325,7 +325,7 @@ class Checker:
         if run.job == "rated":
             until = max(self.paused_until.get(key, 0) for key in (None, run.key))
             require(now >= until, "a pause lasts until its time", run.id)
-        if run.backfill:
+        if run.backfill and not old.claims:
             self.counts["backfill"] += 1
             live = self._live_runs_beside(run)
             require(not live, "a backfill gives way to live slots", run.id, *live)

@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from flask import Flask
 from sqlalchemy.orm import Session
 
-from flask_jobs import Ending, Fail, JobScheduler, StepFailed, current_run
+from flask_jobs import Ending, Fail, JobScheduler, Snooze, StepFailed, current_run
 from flask_jobs.client import outbox
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.rescue import rescue
 
-_STEPS = ["succeeds", "succeeds", "fails once", "always fails", "gives up"]
+_STEPS = ["succeeds", "succeeds", "fails once", "always fails", "gives up", "snoozes once"]
 _STEPS += [f"{kind} with a session" for kind in ("succeeds", "fails once", "gives up")]
 
 
@@ -137,6 +137,8 @@ class Execution:
                 {"id": claim.run.id, "name": name},
             )
             session.info["wrote"] = True
+        if kind == "snoozes once" and self._calls[name] == 1:
+            raise Snooze(1)
         if kind.startswith("gives up"):
             raise Fail(name)
         if kind == "always fails" or (kind.startswith("fails once") and self._calls[name] == 1):

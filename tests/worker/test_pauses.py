@@ -33,6 +33,8 @@ def test_a_pause_takes_no_other_option_and_ends_with_all_others(jobs, drain):
     call = jobs.job(lambda: None, name="call")
     with pytest.raises(InvalidValue, match="queue: a pause is of a whole job, or of one key"):
         call.using(key="a", queue="mail").pause()
+    with pytest.raises(InvalidValue, match="key: there is none"):
+        call.using(key=None).pause()
     with pytest.raises(InvalidValue, match="until"):
         call.pause(until="later")
     call.using(key="a").pause()

@@ -139,3 +139,74 @@ def test_a_race_inside_one_step_is_fine(jobs, drain):
     run = ship.enqueue()
     drain()
     assert run.refresh().result == "other"
+
+
+@pytest.mark.parametrize("is_shielded", [False, True])
+def test_a_timer_that_cancels_no_step_leads_the_same_way_in_a_replay(jobs, drain, is_shielded):
+    @jobs.job
+    async def order():
+        has_fallen_back = asyncio.Event()
+
+        async def quote():
+            await has_fallen_back.wait()
+            await asyncio.sleep(0.3)
+
+        async def fall_back():
+            has_fallen_back.set()
+            await asyncio.wait([task])
+
+        task = asyncio.create_task(step("quote", quote))
+        with suppress(TimeoutError):
+            waiting = asyncio.shield(task) if is_shielded else asyncio.wait([task], timeout=0.01)
+            await asyncio.wait_for(waiting, 0.02)
+        await (step("book", str) if task.done() else step("fall back", fall_back))
+        await current_run.wait_for_async("shipped")
+
+    run = order.enqueue()
+    drain()
+    run.notify("shipped")
+    drain()
+    assert (run.refresh().state, [*stored(run)]) == ("succeeded", ["quote", "fall back", "shipped"])
+
+
+def test_a_failure_beside_it_does_not_excuse_a_later_timeout(jobs, drain):
+    def give_up():
+        raise Fail("No.")
+
+    @jobs.job
+    async def order():
+        async def charge():
+            await asyncio.wait([optional])
+            await asyncio.sleep(0.01)
+            limit.reschedule(0)
+            await asyncio.sleep(0.01)
+
+        optional = asyncio.create_task(step("optional", give_up))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                await step("card", charge)
+        optional.exception()
+        await step("invoice", str)
+
+    run = order.enqueue()
+    drain()
+    assert "invoice" not in stored(run)
+    assert "has cancelled 'card'" in run.refresh().error
+
+
+def test_a_race_against_a_wait_is_refused_and_does_not_hang(jobs, drain):
+    @jobs.job
+    async def order():
+        async def work():
+            await asyncio.sleep(0.1)
+
+        racers = step("work", work), current_run.wait_for_async("abort")
+        _, losers = await asyncio.wait(
+            map(asyncio.create_task, racers), return_when="FIRST_COMPLETED"
+        )
+        losers.pop().cancel()
+        await step("next", str)
+
+    run = order.enqueue()
+    drain()
+    assert "has cancelled 'abort'" in run.refresh().error

@@ -36,6 +36,7 @@ class Store:
         self.shop, self.db, self.client = shop, shop.db, shop.client
         self.Row = shop.models[0]
         self.calls = 0
+        self.other = shop.db.session.session_factory()
 
     def reserve(self, label="a") -> int:
         self.calls += 1
@@ -225,6 +226,7 @@ def test_a_marker_outlasts_a_restore_and_goes_with_its_step(store, tmp_path):
         (lambda store: store.db.session.add(store.shop.models[1]()), "a second database"),
         (lambda store: current_run.save_checkpoint(1), "a checkpoint would skip them"),
         (lambda store: store.step(name="inner"), "shares its session"),
+        (lambda store: store.other.add(store.shop.models[1]()), "through another session"),
     ],
 )
 def test_what_could_not_happen_exactly_once_is_refused(store, mistake, words):

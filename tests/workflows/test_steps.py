@@ -395,3 +395,38 @@ def test_a_workflow_counts_all_its_work_and_none_of_its_waiting(jobs, shop, drai
     assert run.duration.total_seconds() == pytest.approx(15, abs=0.1)
     figures = shop.extensions["jobs"].database.read(stats.total)
     assert figures.duration.percentile(50) == pytest.approx(15, abs=0.1)
+
+
+@pytest.mark.sqlite_only
+def test_the_job_cannot_catch_a_snooze_in_a_step_or_a_result_that_no_longer_fits(jobs, drain):
+    calls, result_type = [], [int]
+
+    def poll():
+        calls.append("poll")
+        if len(calls) == 1:
+            raise Snooze(0)
+        return 5
+
+    @jobs.job
+    def order():
+        try:
+            current_run.using(returns=result_type[0]).step("poll", poll)
+        except Exception:  # noqa: BLE001
+            current_run.step("refund", calls.append, "refund")
+        current_run.wait_for("shipped")
+
+    run = order.enqueue()
+    drain()
+    result_type[0] = Receipt
+    run.notify("shipped")
+    drain()
+    assert (calls, run.refresh().state) == (["poll", "poll"], "failed")
+
+
+@pytest.mark.sqlite_only
+def test_after_a_retry_from_a_wait_the_same_event_may_answer_it_again(jobs, drain):
+    run = jobs.job(lambda: current_run.wait_for("paid"), name="order").enqueue()
+    for value in (1, 2):
+        run.notify("paid", value, once="evt_1")
+        drain()
+        assert (run.refresh().result, run.retry(from_step="paid")) == (value, True)
