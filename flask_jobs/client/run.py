@@ -138,13 +138,15 @@ class Run(RunFields):
         self._client.before_ending()
         return self._take_change(self._write(steering.cancel, [self.id]))
 
-    def retry(self, *, from_step: str | None = None) -> bool:
+    def retry(self, *, from_step: str | Step | None = None) -> bool:
         """Queue it again if it ended without success, or now if it waits for later.
 
         With `from_step`, any finished run forgets that step and all that began later.
         """
         if from_step is None:
             changed = self._write(steering.retry, [self.id])
+        elif isinstance(from_step, Step):  # The waits for one topic have the same name.
+            changed = self._write(steering.retry_from, self.id, from_step.number)
         else:
             name = validators.parse_value("from_step", from_step, validators.name)
             changed = self._write(steering.retry_from, self.id, name)

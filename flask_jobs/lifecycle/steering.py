@@ -52,19 +52,25 @@ def refused_retries(db: Transaction, ids: list[str]) -> dict[str, str]:
     }
 
 
-def retry_from(db: Transaction, run_id: str, name: str) -> list[RunRecord]:
+def steps_from(db: Transaction, run_id: str, first: str | int) -> list[StepRecord]:
+    """Those that a retry forgets, if it is from the step with this name or number."""
+    stored = {step.number: step for step in steps.latest(db, run_id, limits.STEPS)}
+    if (step := next((s for s in stored.values() if first in (s.name, s.number)), None)) is None:
+        hint = did_you_mean(str(first), [s.name for s in stored.values()])
+        raise NotFound(f"Run {run_id} has no step called {first!r}.{hint}")
+    while step.inside:  # Only its outer step calls it.
+        step = stored[step.inside]
+    return [later for later in stored.values() if later.number >= step.number]
+
+
+def retry_from(db: Transaction, run_id: str, first: str | int) -> list[RunRecord]:
     """Have a finished run forget a step and all that began later, and go on from there."""
     if not (ended := _with_free_names(db, [r for r in runs.lock(db, [run_id]) if r.finished_at])):
         return []
-    stored = {step.number: step for step in steps.latest(db, run_id, limits.STEPS)}
-    if (step := next((s for s in stored.values() if s.name == name), None)) is None:
-        hint = did_you_mean(name, [s.name for s in stored.values()])
-        raise NotFound(f"Run {run_id} has no step called {name!r}.{hint}")
+    forgotten = steps_from(db, run_id, first)
     if fan_outs.owners_among(db, [run_id]):
         raise Refused(f"The end of run {run_id} is still being passed on. Try again in a moment.")
-    while step.inside:  # Only its outer step calls it.
-        step = stored[step.inside]
-    steps.forget(db, run_id, step.number)
+    steps.forget(db, run_id, forgotten[0].number)
     db.update("runs", ("id", "retried_at"), [(run_id, db.now)])
     return changes.apply(db, [(ended[0], Rewind()), *_cancels_of_listeners(db, ended)])
 
