@@ -157,7 +157,7 @@ class ScheduleFields:
         list[Any],
         Option(
             validators.sequence,
-            "A JSON list. Values from code or config are masked.",
+            "A JSON list. A value that may be a secret is masked.",
             label="Arguments",
             example='[42, "text"]',
         ),

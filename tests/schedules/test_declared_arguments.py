@@ -125,7 +125,7 @@ def test_an_edit_of_one_argument_leaves_the_others_to_the_declaration(release, w
     if way == "page":
         admin = Visitor(old.app)
         page = admin.open("/schedules/feed")
-        typed = page.fields("Save changes")["kwargs"].replace(f'"limit": "{MASK}"', '"limit": 5')
+        typed = page.fields("Save changes")["kwargs"].replace('"limit": 1', '"limit": 5')
         assert admin.press(page, "Save changes", kwargs=typed).status == 200
     elif way == "command":
         words = ["jobs", "schedule", "feed", f"source={MASK}", "limit=5", f"login={MASK}"]
