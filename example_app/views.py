@@ -22,6 +22,7 @@ from example_app.extensions import db, jobs
 from example_app.models import Activity, Order, Product, money
 from example_app.work.catalog import import_upload, upload_path
 from example_app.work.orders import follow_order, place_order
+from example_app.work.payments import refund
 from flask_jobs import NameInUse
 
 shop = Blueprint("shop", __name__)
@@ -78,6 +79,15 @@ def ship(order_id: int) -> ResponseReturnValue:
     is_shipped = was_shipped or flow.notify("shipped", f"parcel {order_id:04}")
     flash(f"Order {order_id} is shipped." if is_shipped else f"Order {order_id} no longer waits.")
     return redirect(url_for(".warehouse"))
+
+
+@shop.post("/webhooks/disputes")
+def dispute() -> ResponseReturnValue:
+    """A provider may deliver an event many times. A real shop checks its signature first."""
+    event = request.form["event"].strip() or abort(400)
+    order = db.get_or_404(Order, request.form.get("order", type=int) or abort(400))
+    run = refund.using(once=event, key=order.customer.id).enqueue(order.id)
+    return {"run": run.id, "duplicate": run.duplicate}
 
 
 @shop.get("/feed.csv")

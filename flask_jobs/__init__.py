@@ -22,6 +22,7 @@ from flask_jobs.model.errors import (
 )
 from flask_jobs.model.run_limits import Limit
 from flask_jobs.model.runs import Ending, State
+from flask_jobs.monitoring.problems import Health, Problem
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.secrets import ConfigError, load_config, load_env
 from flask_jobs.signals import (
@@ -51,6 +52,7 @@ __all__ = [
     "Ending",
     "Fail",
     "Gathered",
+    "Health",
     "InvalidArguments",
     "InvalidValue",
     "Job",
@@ -61,6 +63,7 @@ __all__ = [
     "NameInUse",
     "NotFound",
     "Prepared",
+    "Problem",
     "Progress",
     "Queue",
     "Retry",

@@ -25,6 +25,8 @@ from flask_jobs.hosts.embedded import EmbeddedHost
 from flask_jobs.hosts.middleware import JobsMiddleware
 from flask_jobs.model import limits, validators
 from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.monitoring.health import read_health
+from flask_jobs.monitoring.problems import Health
 from flask_jobs.registry.hooks import Hook, as_enqueue_hook, as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
@@ -115,6 +117,10 @@ class JobScheduler(Decorators):
         client = current_client(self._registry)
         configured = client.settings.mode
         return configured if configured is Mode.OFF else client.switched_mode() or configured
+
+    def health(self) -> Health:
+        """What `/health` answers. A database that is down is a problem, and raises nothing."""
+        return read_health(current_client(self._registry))
 
     def switch_mode(self, mode: str | None) -> None:
         """Put all web processes into "timer" or "request" mode or, given None, back to config."""

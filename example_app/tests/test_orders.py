@@ -89,3 +89,12 @@ def test_a_restart_of_the_demo_bills_and_mails_nobody_again(job_tester):
         job_tester.drain()
     for job in (bill_members, send_newsletter, follow_order):
         assert jobs.runs.count(job=job) == 1
+
+
+def test_a_dispute_that_is_delivered_again_is_refunded_once(job_tester, client):
+    answers = []
+    for _ in range(2):
+        answers.append(client.post("/webhooks/disputes", data={"event": "e1", "order": 1}).json)
+        job_tester.drain()
+    assert [answer["duplicate"] for answer in answers] == [False, True]
+    assert [run.state for run in jobs.runs.list(job="refund")] == ["succeeded"]

@@ -9,6 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from example_app import outbox
 from example_app.extensions import db, jobs
 from example_app.models import Checkout, Customer, Order, Product, money, now
+from example_app.work.payments import PROVIDER_LIMITS
 from flask_jobs import current_run
 
 LOW_STOCK = 5
@@ -33,14 +34,15 @@ def place_order(customer: Customer, product: Product, token: UUID) -> Order | No
 
     # With `session=`, these runs exist only if the order is committed.
     send_receipt.using(session=db.session).enqueue(order.id)
-    follow_order.using(name=f"Order {order.id}", session=db.session).enqueue(order.id)
+    flow = follow_order.using(name=f"Order {order.id}", key=customer.id, session=db.session)
+    flow.enqueue(order.id)
     if left < LOW_STOCK:
         jobs.emit("stock.low", sku=product.sku, session=db.session)
     db.session.commit()
     return order
 
 
-@jobs.job
+@jobs.job(limits=PROVIDER_LIMITS)
 def follow_order(order_id: int) -> str:
     """Each step is done once, and the waits hold no thread, however long they last."""
     current_run.step("charge", charge, order_id)

@@ -1,12 +1,14 @@
 """The geometry of the charts, which are drawn as SVG."""
 
 import math
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from flask_jobs.model.runs import RunSummary, Stage
 from flask_jobs.monitoring.stats import RECENT_RUNS
 
 _STEP, _TALLEST, _SHORTEST = 6, 22, 5
+_THINNEST = 0.6
 
 
 class Bar(NamedTuple):
@@ -85,3 +87,17 @@ def strip(recent: list[RunSummary]) -> dict[str, str]:
 
 def count_failed(recent: list[RunSummary]) -> int:
     return [run.stage for run in recent].count(Stage.FAILED)
+
+
+def timeline(run: dict[str, Any]) -> tuple[float, list[tuple[float, float]]]:
+    """The seconds that a run's steps span, and each one's start and width as percentages of it."""
+    now, times = run["finished_at"] or datetime.now(UTC).isoformat(), []
+    for step in run["steps"]:
+        began = step["started_at"]
+        ended = step["finished_at"] or (now if step["state"] in ("running", "waiting") else began)
+        start, end = (datetime.fromisoformat(at).timestamp() for at in (began, ended))
+        times.append((start, max(start, end)))
+    first = min((start for start, _ in times), default=0)
+    seconds = max((end for _, end in times), default=0) - first
+    scale = (100 - _THINNEST) / (seconds or 1)
+    return seconds, [((a - first) * scale, (b - a) * scale + _THINNEST) for a, b in times]

@@ -3,6 +3,7 @@
 These errors are not `HTTPException`s, or the app's own 403 or 404 page would replace the reason.
 """
 
+from flask import request
 from werkzeug import Response
 
 from flask_jobs.admin import rendering, requests
@@ -54,6 +55,7 @@ def explain(error: Exception) -> Response:
         response = rendering.as_page(
             "error.html",
             error=reason,
+            subject=request.view_args if reason.status == 409 else None,
             shows_ways_in=isinstance(reason, NotAnOperator) and not reason.is_guarded,
         )
     response.status_code = reason.status

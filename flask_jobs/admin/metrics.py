@@ -1,5 +1,6 @@
 """The state of the whole system in Prometheus's format. It needs the extra `metrics`."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from werkzeug import Response
 
 from flask_jobs.client.client import Client
 from flask_jobs.model.stats import ENDINGS, Figures, Histogram
-from flask_jobs.monitoring import stats
+from flask_jobs.monitoring import gates, stats
 from flask_jobs.monitoring.health import Status, read_status
 from flask_jobs.monitoring.problems import Fault
 
@@ -44,6 +45,7 @@ def exposition(client: Client) -> Response:
         stats.finished_ever(client),
         stats.ever_by_job_and_queue(client),
         stats.last_successes(client, COUNT_CAP),
+        Counter(pause.name for pause in gates.paused_keys(client, COUNT_CAP)),
     )
     return Response(generate_latest(reading), content_type="text/plain; version=0.0.4")
 
@@ -54,6 +56,7 @@ class _Reading:
     total: Figures
     by_job: dict[tuple[str, str], Figures]
     last_successes: dict[str, float]
+    paused_keys: Counter[str]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._history()
@@ -82,6 +85,7 @@ class _Reading:
         yield _by(
             "job_name", "job_paused", "1 for each paused job.", dict.fromkeys(status.pauses.jobs, 1)
         )
+        yield _by("job_name", "keys_paused", "How many keys of a job are paused.", self.paused_keys)
         found = [problem.fault for problem in status.problems]
         faults = {str(fault): found.count(fault) for fault in Fault}
         yield _by("fault", "problems", "Problems that the overview shows.", faults)

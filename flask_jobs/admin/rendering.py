@@ -22,7 +22,7 @@ STATIC = Path(__file__).with_name("static")
 _FILTERS = (
     *("span", "relative", "clock", "capped", "plural", "number", "percent"),
     *("job_label", "stage_label", "one_line", "call", "as_text", "children", "step_label"),
-    *("verdict", "workers", "matches"),
+    *("verdict", "workers", "matches", "fullness"),
 )
 
 
@@ -88,6 +88,7 @@ def _environment() -> Environment:
         periods=list(PERIODS),
         bars=chart.bars,
         ranges=chart.ranges,
+        timeline=chart.timeline,
         strip=chart.strip,
         count_failed=chart.count_failed,
     )

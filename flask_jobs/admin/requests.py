@@ -7,7 +7,7 @@ from flask import current_app, request
 
 from flask_jobs.client.client import Client
 from flask_jobs.model import limits, validators
-from flask_jobs.model.errors import InvalidValue, JobsError
+from flask_jobs.model.errors import InvalidValue, JobsError, Refused
 from flask_jobs.model.stats import PERIODS
 
 REQUEST_BYTES = 4 * limits.VALUE_BYTES
@@ -74,6 +74,17 @@ def body() -> dict[str, Any]:
         return validators.mapping(request.get_data().decode("utf-8-sig") or "{}")
     except ValueError:
         raise InvalidValue("body", "it is not a JSON object in UTF-8.") from None
+
+
+def version() -> str | None:
+    """Of the run, the schedule or the pauses, as the sender of a command has seen them."""
+    given = body().get("version", request.args.get("version"))
+    return None if given is None else str(validators.parse_value("version", given, validators.name))
+
+
+def require_version(current: str, subject: str) -> None:
+    if version() not in (None, current):
+        raise Refused(f"{subject} has changed since you saw it, so nothing was done.")
 
 
 # Servers decode %2F before routing and browsers resolve "..", so a name that has a slash or starts

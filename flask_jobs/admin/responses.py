@@ -73,6 +73,12 @@ def answer_repeat() -> Response | None:
     return redirect_with_notice(*answer) if answer else None
 
 
+def refused(page: Response) -> Response:
+    """A page that shows a form again, with what is wrong in it."""
+    page.status_code = 422
+    return page
+
+
 def not_done(text: str) -> RequestError:
     return RequestError(409, "Nothing was changed", text)
 

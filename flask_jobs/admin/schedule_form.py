@@ -1,6 +1,5 @@
 """The form for a schedule: its fields as text, and which of them the operator changed."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import INTERVAL_FIELDS, SCHEDULE_FIELDS, TRIGGER_FIELDS, Fields
+from flask_jobs.monitoring.safe_values import digest
 
 _OFFERED = {name: option for name, option in SCHEDULE_FIELDS.items() if option.label}
 _SWITCHES = [name for name, option in _OFFERED.items() if option.is_flag]
@@ -55,17 +55,17 @@ class ScheduleForm:
     @classmethod
     def posted(cls, form: Mapping[str, str]) -> Self:
         texts = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in _FIELDS}
-        return cls(texts, {name: form.get(f"was.{name}", _digest("")) for name in _FIELDS})
+        return cls(texts, {name: form.get(f"was.{name}", digest("")) for name in _FIELDS})
 
     @classmethod
     def _showing(cls, texts: dict[str, str]) -> Self:
         texts = dict.fromkeys(_FIELDS, "") | texts
-        return cls(texts, {name: _digest(text) for name, text in texts.items()})
+        return cls(texts, {name: digest(text) for name, text in texts.items()})
 
     def merge_stored(self, current: Self) -> None:
         """An interval is saved whole. Refresh its untouched parts, or a newer edit is lost."""
         is_edited = any(map(self._is_changed, _TRIGGERS.get(self.texts["kind"], ())))
-        if is_edited and current.was["kind"] not in (self.was["kind"], _digest(self.texts["kind"])):
+        if is_edited and current.was["kind"] not in (self.was["kind"], digest(self.texts["kind"])):
             problem = "the kind of trigger has been changed meanwhile. Save again to replace that."
             self.refuse(InvalidValue("kind", problem))
             self.was["kind"] = current.was["kind"]
@@ -82,7 +82,7 @@ class ScheduleForm:
     def set_enabled(self, is_enabled: bool) -> None:
         """The schedule has just been paused or resumed."""
         self.texts["enabled"] = _text("enabled", is_enabled)
-        self.was["enabled"] = _digest(self.texts["enabled"])
+        self.was["enabled"] = digest(self.texts["enabled"])
 
     def changes(self) -> Fields:
         """What to pass to `save`. Whatever is wrong with a field by itself goes into `errors`."""
@@ -117,7 +117,7 @@ class ScheduleForm:
         return {name: self._value(name) for name in parts}
 
     def _is_changed(self, name: str) -> bool:
-        return _digest(self.texts[name]) != self.was[name]
+        return digest(self.texts[name]) != self.was[name]
 
     def _value(self, name: str) -> Any:
         return bool(self.texts[name]) if name in _SWITCHES else self.texts[name] or None
@@ -133,7 +133,3 @@ def _text(name: str, value: Any) -> str:
     if name == "starting_at":
         return str(value).removesuffix(":00")
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

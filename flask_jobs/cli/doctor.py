@@ -13,10 +13,9 @@ from flask_jobs.client.client import Client
 from flask_jobs.model import limits
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.limits import COUNT_CAP
-from flask_jobs.monitoring import reports, slow_checks
+from flask_jobs.monitoring import gates, reports, slow_checks
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.safe_values import own, plain
-from flask_jobs.monitoring.serializers import pauses_data
 from flask_jobs.schedules.api import Schedules
 
 _NAMES_SHOWN = 20
@@ -56,8 +55,8 @@ def _examine(client: Client) -> dict[str, Any]:
         "workers": reports.live_workers(client),
         "queues": list(map(asdict, status.queues)),
         "paused_schedules": [s.name for s in schedules if not (s.enabled or s.retired)],
-        "paused": pauses_data(status.pauses),
-        "pauses": status.pauses.describe(),
+        "paused": (paused := gates.paused(client)),
+        "pauses": gates.in_words(paused),
         "retired": [s.name for s in schedules if s.retired],
         "aliases": slow_checks.aliases_in_use(client),
         "problems": [*(f._asdict() for f in findings), *map(reports.problem, status.problems)],

@@ -17,7 +17,7 @@ from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
 from flask_jobs.model import moments, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
-from flask_jobs.monitoring import formatting
+from flask_jobs.monitoring import command_results, formatting
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter
@@ -78,6 +78,8 @@ def run(
     else:
         refuse_if_gone(client, schedule, {})
         made = schedules.run_now(name)
+        if made.scheduled_for:
+            terminal.note(command_results.ran_now(made))
     if no_wait and not made.finished:
         _report(client, made, as_json)
     else:
@@ -158,7 +160,7 @@ def _report(client: Client, made: Run, as_json: bool) -> None:
         terminal.print_json({"run": Presenter(client).run(made), "duplicate": made.duplicate})
         return
     terminal.say(made.id)
-    what = "The same call is already waiting." if made.duplicate else f"Queued {made.job}."
+    what = command_results.enqueued(made) if made.duplicate else f"Queued {made.job}."
     reason = Presenter(client).waiting(made)
     terminal.note(plain(f"{what} {reason.text if reason else ''}"))
 

@@ -132,7 +132,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _print_outcome(client: Client, run: Run, as_json: bool) -> None:
-    report = reports.run(Presenter(client), run)
+    report = reports.run(client, run)
     if as_json:
         terminal.print_json(report)
         return

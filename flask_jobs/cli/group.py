@@ -68,6 +68,7 @@ def pass_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 period_option = click.option(
     "--period",
     type=click.Choice(list(PERIODS), case_sensitive=False),

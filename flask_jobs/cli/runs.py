@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from flask_jobs.cli import terminal
-from flask_jobs.cli.group import Exit, json_option, pass_client
+from flask_jobs.cli.group import Exit, json_option, pass_client, yes_option
 from flask_jobs.cli.show import find_run, show
 from flask_jobs.client import commands
 from flask_jobs.client.client import Client
@@ -34,6 +34,7 @@ _FILTERS = {
     "key": "Only runs with this key.",
     "since": "Only runs that were enqueued, started or ended since: 2h, 09:00 or 2030-01-31.",
     "parent": "Only the children of the run with this id.",
+    "parent-step": "With --parent: only the children of the gather with this number.",
     "search": "Only runs with this text in a label, as a whole value, or at the start of the id.",
     "error": "Only runs with this text in their error.",
     "failure": "Only runs in this group of `flask jobs failures`.",
@@ -135,6 +136,7 @@ def _row(run: dict[str, Any]) -> dict[str, object]:
         "job": run["job"],
         "arguments": run["call"],
         "name": run["name"],
+        "backfill of": run["scheduled_for"] if run["backfill"] else None,
         "state": "waiting" if run["is_waiting"] else run["state"],
         "when": formatting.relative(at),
         "took": formatting.span(run["seconds"]),
@@ -149,7 +151,7 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
     @click.argument("references", metavar="[RUN]...", nargs=-1)
     @filter_options()
     @click.option("--all", "is_all", is_flag=True, help=f"Every {applies_to} run.")
-    @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+    @yes_option
     @json_option
     @pass_client
     def steer(
@@ -158,12 +160,17 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
         is_all: bool,
         yes: bool,
         as_json: bool,
+        from_step: str | None = None,
         **filters: Any,
     ) -> None:
         is_by_filter = is_all or any(value is not None for value in filters.values())
         if bool(references) == is_by_filter:
             raise click.UsageError("Give either runs, or filters such as --job, or --all.")
-        if references:
+        if from_step is not None:
+            if len(references) != 1:
+                raise click.UsageError("--from-step goes with one run.")
+            applied = _retry_from(client, find_run(client, references[0]), from_step, yes)
+        elif references:
             # All are looked up first, so that a typing mistake changes nothing.
             runs = {find_run(client, reference) for reference in references}
             applied = _apply_to_runs(client, command, runs)
@@ -179,7 +186,20 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
         if report["left"]:
             raise click.exceptions.Exit(Exit.FAILED)
 
+    if command is Command.RETRY:
+        text = "Have a finished run forget this step and all that began later."
+        steer.params.append(click.Option(["--from-step"], metavar="NAME", help=text))
     return steer
+
+
+def _retry_from(client: Client, run: Run, step: str, yes: bool) -> Applied:
+    step = validators.parse_value("from-step", step, validators.name)
+    repeats = Presenter(client).step_names(run, command_results.repeated_from(client, run, step))
+    labels = "\n".join(map(formatting.step_label, repeats))
+    terminal.note(f"This repeats {formatting.plural(len(repeats), 'step')}:\n{labels}")
+    if not yes:
+        terminal.confirm("Go on?")
+    return Applied(changed=int(run.as_seen(run.version).retry(from_step=step)))
 
 
 def _apply_to_runs(client: Client, command: Command, runs: set[Run]) -> Applied:
@@ -205,24 +225,54 @@ def _apply_to_matching(
         state = filters["state"] or ("failed" if filters["failure"] else asks_about)
         which = formatting.plural(counted.runs, f"{state} run")
         scope = f" with {' and '.join(given)}" if given else ""
-        question = f"{command.title()} {which}{scope}?"
-        click.confirm(terminal.printable(question), abort=True, err=True)
+        terminal.confirm(f"{command.title()} {which}{scope}?")
     return commands.apply(selection, command, counted)
+
+
+def _value(context: click.Context, argument: click.Parameter, text: str | None) -> Any:
+    return None if text is None else validators.parse_value("value", text, typed_input.json_or_text)
+
+
+_value_argument = click.argument("value", required=False, callback=_value)
+
+
+@click.command("notify-all")
+@click.argument("topic")
+@_value_argument
+@filter_options(without="waiting-for")
+@yes_option
+@json_option
+@pass_client
+def notify_all(
+    client: Client, topic: str, value: Any, yes: bool, as_json: bool, **filters: Any
+) -> None:
+    """Notify the runs that wait for a topic. VALUE is JSON, or else text."""
+    selection = typed_selection(client, filters | {"waiting_for": topic})
+    counted = commands.count(selection, Command.CANCEL)
+    if not counted.runs:
+        _refuse_unknown_names(selection)
+    elif not yes:
+        terminal.confirm(f"Notify {formatting.plural(counted.runs, 'run')} of {topic!r}?")
+    applied = commands.notify(selection, topic, value, counted)
+    if as_json:
+        terminal.print_json(reports.applied(applied))
+    else:
+        terminal.say(command_results.describe_notified(applied))
 
 
 @click.command()
 @click.argument("reference", metavar="RUN")
 @click.argument("topic")
-@click.argument("value", required=False)
+@_value_argument
+@click.option("--once", metavar="KEY", help="Do nothing if the run has had this topic and key.")
 @json_option
 @pass_client
-def notify(client: Client, reference: str, topic: str, value: str | None, as_json: bool) -> None:
+def notify(
+    client: Client, reference: str, topic: str, value: Any, once: str | None, as_json: bool
+) -> None:
     """Send a run a notification. VALUE is JSON, or else text."""
     run = find_run(client, reference)
-    given = (
-        None if value is None else validators.parse_value("value", value, typed_input.json_or_text)
-    )
-    is_in_time = run.notify(topic, given)
+    is_in_time = run.notify(topic, value, once=once)
     if run.refresh().finished and not is_in_time:
         raise Refused(f"Run {run.id} cannot be notified: it has finished.")
     _report(client, run, notified(f"run {run.id}", is_in_time=is_in_time), as_json)
@@ -248,7 +298,7 @@ def _report(client: Client, run: Run, news: str, as_json: bool) -> None:
 
 
 COMMANDS = [
-    *(list_runs, failures, show, notify, end_wait),
+    *(list_runs, failures, show, notify, notify_all, end_wait),
     _command(Command.RETRY, "Queue runs again.", "failed"),
     _command(Command.CANCEL, "Cancel runs.", "unfinished"),
     _command(Command.DISCARD, "Delete finished runs.", "finished"),

@@ -1,4 +1,4 @@
-"""The commands on schedules: `list`, `next` and `schedule`."""
+"""The commands on schedules: `list`, `next`, `schedule` and `backfill`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import click
 from flask_jobs.cli import terminal
 from flask_jobs.cli.arguments import read_call
 from flask_jobs.cli.enqueue import words_argument
-from flask_jobs.cli.group import json_option, pass_client
+from flask_jobs.cli.group import json_option, pass_client, yes_option
 from flask_jobs.client.client import Client
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound
@@ -23,7 +23,7 @@ from flask_jobs.schedules.schedule import Schedule
 
 _OPTIONS_SHOWN = (
     *("catch_up", "overlap", "keep_last", "expect_within"),
-    *("attempts", "retry_in", "queue", "priority", "host"),
+    *("attempts", "retry_in", "queue", "priority", "host", "key", "of"),
 )
 
 
@@ -133,6 +133,7 @@ def report(client: Client, schedule: Schedule, as_json: bool, count: int = 5) ->
             "When": shown["when"],
             "Status": _status(shown),
             "Options": ", ".join(options),
+            "Meta": formatting.one_line(shown["meta"]) if shown["meta"] else None,
             "Edited": ", ".join(shown["edited"]),
             "Next": "\n".join(formatting.exact(at, schedule.timezone) for at in upcoming),
         }
@@ -203,4 +204,34 @@ def schedule(
         terminal.note("Nothing was saved.")
 
 
-COMMANDS = [list_all, next_slots, schedule]
+@click.command()
+@click.argument("name")
+@click.argument("start")
+@click.argument("end")
+@click.option("--dry-run", is_flag=True, help="Only say how many runs that makes.")
+@yes_option
+@json_option
+@pass_client
+def backfill(
+    client: Client, name: str, start: str, end: str, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Make a run for each past slot from START up to and not including END.
+
+    They are dates or times, such as 2030-01-31 or '2030-01-31 09:00', in the schedule's zone.
+    """
+    known = Schedules(client).require(name)
+    report = reports.backfill(client, known, start, end)
+    first, last = (formatting.exact(report[at], known.timezone) for at in ("first", "last"))
+    runs = formatting.plural(report["count"], "run")
+    terminal.note(f"That makes {runs}" + (f", from {first} to {last}." if first else "."))
+    if report["count"] and not (dry_run or yes):
+        terminal.confirm("Queue them?")
+    if not dry_run:
+        report = {"count": len(Schedules(client).backfill(known, start, end))}
+    if as_json:
+        terminal.print_json(report)
+    elif not dry_run:
+        terminal.say(f"Queued {formatting.plural(report['count'], 'run')}.")
+
+
+COMMANDS = [list_all, next_slots, schedule, backfill]

@@ -12,24 +12,30 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, run_starting_with
 from flask_jobs.model.errors import NotFound
 from flask_jobs.monitoring import formatting, reports
-from flask_jobs.monitoring.serializers import Presenter
 
 
 @click.command()
 @click.argument("reference", metavar="RUN")
 @click.option("--follow", "follows", is_flag=True, help="Follow it until it has finished.")
 @click.option("--after", type=click.IntRange(0, 2**31), help="Show the messages after this many.")
+@click.option("--steps-before", type=click.IntRange(2, 2**31), help="Show steps below this number.")
 @timeout_option
 @json_option
 @pass_client
 def show(
-    client: Client, reference: str, follows: bool, after: int | None, timeout: float, as_json: bool
+    client: Client,
+    reference: str,
+    follows: bool,
+    after: int | None,
+    steps_before: int | None,
+    timeout: float,
+    as_json: bool,
 ) -> None:
     """Show a run, given its id or name, and say why it waits."""
-    run, presenter = find_run(client, reference), Presenter(client)
+    run = find_run(client, reference)
     if follows:
         follow(client, run, timeout=timeout, as_json=as_json)
-    report = reports.run(presenter, run, after)
+    report = reports.run(client, run, after, steps_before)
     if as_json:
         terminal.print_json(report)
     else:
@@ -57,20 +63,33 @@ def _print_run(report: reports.Report, zone: str) -> None:
             "Progress": formatting.progress(run["progress"]),
             **{
                 name.title(): run[name]
-                for name in ("name", "parent", "schedule", "queue", "category", "key")
+                for name in (
+                    "name",
+                    "parent",
+                    "subject",
+                    "schedule",
+                    "queue",
+                    "category",
+                    "key",
+                    "once",
+                )
             },
             "Host": ", ".join(run["host"]),
             "Expires": formatting.exact(run["expires"], zone),
+            "Deadline": formatting.exact(run["deadline"], zone),
+            "Keep failed": run["keep_failed"],
             "Priority": run["priority"] or None,
             "Arguments": formatting.call(run),
             "Meta": run["meta"] and formatting.one_line(run["meta"]),
-            "Slot": formatting.exact(run["scheduled_for"], zone),
+            "Slot": formatting.exact(run["scheduled_for"], zone) + ", backfill" * run["backfill"],
             "Missed": formatting.plural(run["missed"], "earlier slot") if run["missed"] else None,
             "Enqueued": formatting.exact(run["enqueued_at"], zone),
             "Started": formatting.exact(run["started_at"], zone),
             "Finished": formatting.exact(run["finished_at"], zone),
+            "Worked": formatting.span(run["seconds"]) if run["last_step"] else None,
             "Result": None if run["result"] is None else formatting.one_line(run["result"]),
             "Error": run["error"],
+            "No retry": report["retry_refused"],
         }
     )
     _print_steps(run, zone)
@@ -99,14 +118,21 @@ def _print_steps(run: dict[str, Any], zone: str) -> None:
         until = (
             f" until {formatting.exact(step['until'], zone)}" if step["until"] and not took else ""
         )
+        tries = f", failed {formatting.plural(step['failed_tries'], 'time')}" * bool(
+            step["failed_tries"]
+        )
         began = formatting.clock(step["started_at"], zone, "%Y-%m-%d %H:%M:%S")
-        terminal.say(f"{began}  {formatting.step_label(step)}: {step['state']}{took}{until}")
+        terminal.say(f"{began}  {formatting.step_label(step)}: {step['state']}{took}{until}{tries}")
         if counts := step["children"]:
             only_failed = " --state failed" if counts["failed"] else ""
-            listing = f"flask jobs runs --parent {run['id']}{only_failed}"
+            listing = (
+                f"flask jobs runs --parent {run['id']} --parent-step {step['number']}{only_failed}"
+            )
             terminal.say(f"    {formatting.children(counts)}. See `{listing}`.")
         if step["error"] or step["result"] is not None:
             terminal.say(f"    {step['error'] or formatting.one_line(step['result'])}")
+    if run["steps"] and (first := run["steps"][0]["number"]) > 1:
+        terminal.note(f"For earlier steps, add --steps-before {first}")
     for unread in run["notifications"]:
         value = "" if unread["value"] is None else f" {formatting.one_line(unread['value'])}"
         terminal.say(f"Unread notification: {unread['topic']}{value}")

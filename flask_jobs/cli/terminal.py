@@ -41,6 +41,10 @@ def note(text: str) -> None:
     click.echo(indented(text, "    "), err=True)
 
 
+def confirm(question: str) -> None:
+    click.confirm(printable(question), abort=True, err=True)
+
+
 def heading(text: str) -> None:
     click.secho(f"\n{printable(text)}", bold=True)
 

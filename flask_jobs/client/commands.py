@@ -82,6 +82,8 @@ class Applied:
     """The ids of those that matched, and that it could not change."""
     gone: int = 0
     """Those that were counted, and no longer matched."""
+    unfinished: int = 0
+    """Those that match, and that a discard has left because they have not finished."""
     is_complete: bool = True
 
     @property
@@ -119,6 +121,8 @@ def apply(
     applied.is_complete &= has_all
     if counted and has_all:
         applied.gone += counted.runs - len(ids)
+    if command is Command.DISCARD and (left := _subject_to(selection, Command.CANCEL)).stages:
+        applied.unfinished = count_matching(selection.client, left)
     return applied
 
 
@@ -133,15 +137,30 @@ def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
 
 def notify_all(selection: Selection, topic: str, value: object) -> int:
     """Returns how many runs were notified."""
+    return notify(selection, topic, value).changed
+
+
+def notify(
+    selection: Selection,
+    topic: str,
+    value: object,
+    counted: Counted | None = None,
+    seconds: float = math.inf,
+) -> Applied:
+    """As `apply`. It is for the runs that a cancel is for, so they are counted in the same way."""
     client, where = selection.client, _subject_to(selection, Command.CANCEL)
+    if counted:
+        where = replace(where, before=counted.before, until=counted.at)
     new = notifications.draft("", topic, value)
     size = max(1, min(_BATCH, limits.VALUE_BYTES // len(new.value or "-")))
-    total = 0
-    for ids, _ in scans(client, where, size) if where.stages else ():
+    applied, deadline = Applied(), clock.monotonic() + seconds
+    for ids, before in scans(client, where, size) if where.stages else ():
         count, woken = client.database.write(notifications.store_for_each, where, ids, new)
         after_commit(client, woken)
-        total += count
-    return total
+        applied.changed += count
+        if before and clock.monotonic() > deadline:
+            return replace(applied, is_complete=False)
+    return replace(applied, gone=max(0, counted.runs - applied.changed)) if counted else applied
 
 
 def _subject_to(selection: Selection, command: Command) -> RunFilter:

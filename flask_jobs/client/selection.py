@@ -28,6 +28,7 @@ _PARSERS: dict[str, validators.Parser] = {
     "state": validators.choice(dict.fromkeys([*State, *Stage])),
     **dict.fromkeys(["job", "queue", "category", "name", "schedule"], validators.name),
     "parent": lambda given: validators.name(getattr(given, "id", given)).lower(),
+    "parent_step": validators.whole_number(1),
     "key": validators.key,
     **dict.fromkeys(["search", "error", "failure", "waiting_for"], validators.name),
 }

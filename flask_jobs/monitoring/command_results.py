@@ -7,8 +7,10 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
-from flask_jobs.lifecycle import joins
+from flask_jobs.lifecycle import steering
+from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Stage, State
+from flask_jobs.model.steps import StepRecord
 from flask_jobs.monitoring.formatting import plural
 
 PAST = {Command.RETRY: "retried", Command.CANCEL: "cancelled", Command.DISCARD: "discarded"}
@@ -35,11 +37,22 @@ def describe(client: Client, command: Command, applied: Applied, filters: Mappin
         first = Runs(client).get(applied.refused[0])
         example = f", such as {first.id}: {why_refused(client, command, first)}" if first else ""
         parts.append(f"{plural(len(applied.refused), 'run')} could not be {past}{example}.")
+    if applied.unfinished:
+        parts.append(f"Left {plural(applied.unfinished, 'unfinished run')}, to be cancelled first.")
+    return " ".join([*parts, *_rest(applied)])
+
+
+def describe_notified(applied: Applied) -> str:
+    return " ".join([f"Notified {plural(applied.changed, 'run')}.", *_rest(applied)])
+
+
+def _rest(applied: Applied) -> list[str]:
+    parts = []
     if applied.gone:
         parts.append(f"{plural(applied.gone, 'run')} no longer matched.")
     if not applied.is_complete:
         parts.append("More remain: repeat it to go on.")
-    return " ".join(parts)
+    return parts
 
 
 def why_refused(client: Client, command: Command, run: Run) -> str:
@@ -49,11 +62,43 @@ def why_refused(client: Client, command: Command, run: Run) -> str:
     if command is Command.RETRY and run.record.is_waiting:
         return "it is at a wait. End the wait to let it go on"
     if command is Command.RETRY and run.record.stage in RETRYABLE_STAGES:
-        if deleted := client.database.read(joins.deleted_prerequisites, [run.id]).get(run.id):
-            return f"it is to start after run {deleted}, which has been deleted"
+        if reason := why_no_plain_retry(client, run):
+            return reason[0].lower() + reason[1:].removesuffix(".")
         if run.name:
             return f"only one unfinished run may have the name {run.name!r}"
     return f"its state is {run.state}"
+
+
+def why_no_plain_retry(client: Client, run: Run) -> str | None:
+    if run.record.stage not in RETRYABLE_STAGES:
+        return None
+    reason = client.database.read(steering.refused_retries, [run.id]).get(run.id)
+    return reason and reason.replace("from_step=", '"Retry from here" or --from-step')
+
+
+def repeated_from(client: Client, run: Run, step: str | int) -> list[StepRecord]:
+    """What a retry from the step with this name or number would forget."""
+    if not run.finished:
+        raise Refused(f"Run {run.id} has not finished. Cancel it first.")
+    return client.database.read(steering.steps_from, run.id, step)
+
+
+def enqueued(run: Run) -> str:
+    if not run.duplicate:
+        return f"Queued run {run.id} of {run.job}."
+    if run.record.once:
+        return f"Nothing was queued: run {run.id} has that key, and its state is {run.state}."
+    return f"The same call is already waiting, as run {run.id} of {run.job}."
+
+
+def ran_now(run: Run) -> str:
+    """For what `jobs.schedules.run_now` has returned."""
+    subject = f"the schedule {run.schedule}"
+    if run.state == State.SKIPPED:
+        return f"Skipped a run of {subject}. {run.error}"
+    if run.scheduled_for:
+        return f"A slot of {subject} was waiting for a retry. That was brought forward instead."
+    return f"Queued a run of {subject}."
 
 
 def notified(subject: str, *, is_in_time: bool) -> str:

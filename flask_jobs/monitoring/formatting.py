@@ -160,3 +160,13 @@ def children(counts: Mapping[str, int]) -> str:
 def step_label(step: Mapping[str, Any]) -> str:
     verbs = {"wait": "Wait: ", "wait_for": "Wait for: ", "gather": "Gather: "}
     return f"{verbs.get(step['kind'], '')}{step['name']}"
+
+
+def fullness(limit: Mapping[str, Any]) -> str:
+    parts = (
+        [f"{limit['running']:,} of {limit['concurrency']:,} running"]
+        if limit["concurrency"]
+        else []
+    )
+    parts += [f"{limit['started']:,} of {limit['rate']} started"] if limit["rate"] else []
+    return ", ".join(parts) + (", for its fullest key" if limit["per_key"] else "")

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import Queue, measure
 from flask_jobs.lifecycle import due_runs, fan_outs, holds
+from flask_jobs.masking import mask
+from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.limits import LATE_AFTER
 from flask_jobs.model.obstacles import Obstacle
 from flask_jobs.model.pauses import Pauses
@@ -17,7 +19,7 @@ from flask_jobs.model.settings import Mode
 from flask_jobs.model.workers import WorkerRecord, heartbeat_interval
 from flask_jobs.monitoring import stalls
 from flask_jobs.monitoring.formatting import capped, plural, span
-from flask_jobs.monitoring.problems import Fault, Problem
+from flask_jobs.monitoring.problems import Fault, Health, Problem
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Obstacles
@@ -53,6 +55,15 @@ def read_status(client: Client, cap: int = 1000) -> Status:
     """Counts stop at `cap`. Raises `DatabaseError` if the database is what is wrong."""
     ensure_synced(client)
     return client.database.read(_status, client, cap)
+
+
+def read_health(client: Client) -> Health:
+    try:
+        status = read_status(client)
+    except DatabaseError:  # Its message says where the database is.
+        text = "The jobs database cannot be used just now."
+        return Health(False, [Problem(Fault.DATABASE, text, "`flask jobs doctor` says why.")])
+    return Health(status.is_healthy, [replace(p, text=mask(p.text)) for p in status.problems])
 
 
 def note_problems(db: Transaction, problems: list[Problem]) -> bool:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 
 class Fault(StrEnum):
+    DATABASE = "database"
     NO_WORKER = "no_worker"
     LATE_SCHEDULE = "late_schedule"
     STALLED = "stalled"
@@ -40,3 +41,12 @@ class Problem:
     def is_outage(self) -> bool:
         """Whether work is not getting done. The others need a look, but they stop nothing."""
         return self.fault not in _NOT_OUTAGES
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """What `jobs.health()` returns."""
+
+    ok: bool
+    """Whether work is getting done, so that none of its problems is an outage."""
+    problems: list[Problem]

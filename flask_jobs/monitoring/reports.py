@@ -20,11 +20,13 @@ from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import RunSummary, Stage
 from flask_jobs.model.settings import Mode
 from flask_jobs.model.stats import PERIODS, Figures
-from flask_jobs.monitoring import formatting, stats
+from flask_jobs.monitoring import command_results, formatting, gates, stats
 from flask_jobs.monitoring.health import read_status
+from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.problems import Problem
-from flask_jobs.monitoring.safe_values import iso, own_fields, plain
-from flask_jobs.monitoring.serializers import Presenter, figures_data, pauses_data, series_data
+from flask_jobs.monitoring.safe_values import iso, own, own_fields, plain
+from flask_jobs.monitoring.serializers import Presenter, figures_data, series_data
+from flask_jobs.schedules.api import Schedules
 from flask_jobs.schedules.schedule import Schedule
 
 Report = dict[str, Any]
@@ -52,8 +54,8 @@ def overview(client: Client, period: str) -> Report:
         "period": period,
         "series": series_data(stats.over_time(client, PERIODS[period])),
         "queues": [asdict(queue) for queue in status.queues],
-        "paused": pauses_data(status.pauses),
-        "pauses": status.pauses.describe(),
+        "paused": (paused := gates.paused(client)),
+        "pauses": gates.in_words(paused),
         "running": [presenter.run(run) for run in running],
         "next": [schedule for schedule in soonest if schedule["next_at"]],
     }
@@ -115,12 +117,16 @@ def failures(selection: Selection, limit: int) -> Report:
     return {"groups": groups, "group_count": found.groups, "among": found.runs}
 
 
-def run(presenter: Presenter, found: Run, after: int | None = None) -> Report:
+def run(
+    client: Client, found: Run, after: int | None = None, steps_before: int | None = None
+) -> Report:
     """One run, with its messages from `after` that id, or else the latest."""
     after = max(0, found.record.message_count - MESSAGES_SHOWN) if after is None else after
+    presenter = Presenter(client)
     reason = presenter.waiting(found)
     return {
-        "run": presenter.run_in_full(found),
+        "run": presenter.run_in_full(found, steps_before),
+        "retry_refused": command_results.why_no_plain_retry(client, found),
         "waiting": reason and {"text": reason.text, "runs": reason.runs},
         "messages": presenter.messages(found, found.messages(after, MESSAGES_SHOWN)),
         "after": after,
@@ -132,6 +138,7 @@ def applied(done: Applied) -> Report:
         "count": done.total,
         "stopping": done.stopping,
         "left": len(done.refused) + done.gone,
+        "unfinished": done.unfinished,
         "complete": done.is_complete,
     }
 
@@ -144,7 +151,7 @@ def jobs(client: Client, period: str) -> Report:
         job(name, known.get(name), paused, figures.get(name, Figures()))
         for name in sorted(names, key=str.casefold)
     ]
-    return {"period": period, "jobs": shown, "paused": pauses_data(paused)}
+    return {"period": period, "jobs": shown, "paused": gates.paused(client)}
 
 
 def job(name: str, found: JobInfo | None, paused: Pauses, figures: Figures) -> Report:
@@ -167,7 +174,9 @@ def queues(client: Client, period: str) -> Report:
         its = figures.get(name, Figures())
         rate = its.ended.total() / (PERIODS[period].minutes * PERIODS[period].spans)
         shown.append(asdict(queue) | {"per_minute": rate, "figures": figures_data(its)})
-    return {"period": period, "queues": shown, "paused": pauses_data(paused)}
+    shared = {limit for job in client.catalog.jobs.values() for limit in job.options.limits}
+    limits = gates.fullness(client, sorted(shared, key=lambda limit: limit.name))
+    return {"period": period, "queues": shown, "paused": gates.paused(client), "limits": limits}
 
 
 def schedules(client: Client, found: Sequence[Schedule]) -> list[Report]:
@@ -178,3 +187,11 @@ def schedules(client: Client, found: Sequence[Schedule]) -> list[Report]:
         return own_fields(run, "id", "state", "seconds") | {"finished_at": iso(run.finished_at)}
 
     return [presenter.schedule(s) | {"recent": list(map(summary, recent[s.name]))} for s in found]
+
+
+def backfill(client: Client, schedule: Schedule, start: str, end: str) -> Report:
+    """What a backfill would make."""
+    refuse_if_gone(client, schedule, {})
+    slots = own(Schedules(client).preview_backfill(schedule, start, end))
+    first, last = (slots[0], slots[-1]) if slots else (None, None)
+    return {"count": len(slots), "first": first, "last": last}

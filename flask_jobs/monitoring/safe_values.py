@@ -1,5 +1,6 @@
 """Any value as JSON values, with its secrets masked. What is stored stays as it is."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time, timedelta
 from typing import Any
@@ -47,6 +48,11 @@ def own(value: Any) -> Any:
 
 def own_fields(source: object, *fields: str) -> dict[str, Any]:
     return {name: own(getattr(source, name)) for name in fields}
+
+
+def digest(shown: object) -> str:
+    """A version of what a page shows. Give it no secret, which could be guessed from this."""
+    return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
 
 def in_order(items: Iterable[Any]) -> list[Any]:

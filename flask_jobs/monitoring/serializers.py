@@ -3,6 +3,7 @@
 The admin pages, their JSON API and the command line all show only what these return.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,18 +14,18 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import known_jobs
-from flask_jobs.lifecycle import joins
-from flask_jobs.masking import Masker
-from flask_jobs.model import codec, masks
+from flask_jobs.lifecycle import joins, listeners
+from flask_jobs.masking import MASK, Masker
+from flask_jobs.model import codec, declared, masks
+from flask_jobs.model.annotations import Call
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.parameters import split_shape
-from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.monitoring.missing_jobs import jobs_at_work
-from flask_jobs.monitoring.safe_values import iso, own, own_fields, plain
+from flask_jobs.monitoring.safe_values import digest, iso, own, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import search, steps
@@ -32,16 +33,11 @@ from flask_jobs.store import search, steps
 _RUN = re.compile(r'{"\$":"run","v":"(\w+)"}')
 """A `Run` as it is stored. In a text, the quotes would be escaped."""
 _LONG = "(too long to show here)"
-_STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
+STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
+_SHORTEST_VARIABLE = 6
+"""Characters. A shorter value in the environment, such as "1", is in any argument by chance."""
 
-_SCHEDULE_FIELDS = (
-    *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
-    *("last_slot", "declared", "retired"),
-)
-
-
-def pauses_data(paused: Pauses) -> dict[str, Any]:
-    return {"all": paused.everything, "queues": sorted(paused.queues), "jobs": sorted(paused.jobs)}
+_NEVER_MASKED = [name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs", "key", "meta")]
 
 
 def figures_data(figures: Figures) -> dict[str, Any]:
@@ -65,6 +61,7 @@ class Presenter:
         self._client = client
         self._known_jobs = cache(partial(known_jobs, client))
         self._jobs_at_work = cache(lambda: client.database.read(jobs_at_work))
+        self._variables = cache(_environment_values)
         self._steps: dict[str, list[Step]] = {}
         self._maskers: dict[str, Masker] = {}
 
@@ -75,6 +72,7 @@ class Presenter:
             "id": record.id,
             "job": run.job,
             "state": record.state.value,
+            "version": record.version,
             "name": self._label(run, record.name),
             "queue": record.queue,
             "priority": record.priority,
@@ -83,16 +81,19 @@ class Presenter:
             "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
+            "backfill": bool(record.backfill),
             "attempts": record.attempt,
             "enqueued_at": iso(record.enqueued_at),
             "run_at": iso(record.run_at),
-            "started_at": iso(record.started_at),
+            "started_at": own(run.started_at),
             "finished_at": iso(record.finished_at),
             "stage": record.stage,
             "is_waiting": record.is_waiting,
             "parent": record.parent,
+            "parent_step": record.parent_step,
             "host": list(split_shape(record.shape).hosts),
             "expires": None if record.started_at else iso(record.start_by),
+            "deadline": iso(record.deadline),
             "worker": record.worker,
             "seconds": None if duration is None else duration.total_seconds(),
             "progress": progress and progress._asdict() | {"percent": progress.percent},
@@ -101,14 +102,24 @@ class Presenter:
             "error": self._unless_sensitive(run, run.error),
         }
 
-    def run_in_full(self, run: Run) -> dict[str, Any]:
-        awaited = self._client.database.read(joins.prerequisites_of, run.record, _LINKS_SHOWN)
+    def run_in_full(self, run: Run, steps_before: int | None = None) -> dict[str, Any]:
+        """With its latest steps, or the latest of those below a number."""
+        record, read = run.record, self._client.database.read
+        awaited = read(joins.prerequisites_of, record, _LINKS_SHOWN)
         latest = self._latest_steps(run)  # First, so that their secrets are masked in what follows.
+        last_step = latest[-1].number if latest else None
+        if steps_before:
+            earlier = [step for step in run.steps() if step.number < steps_before]
+            latest = self._learn_from(run, earlier[-STEPS_SHOWN:])
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
+            "once": self._label(run, record.once and record.once.partition("\t")[2]),
+            "keep_failed": own(record.option("keep_failed")),
+            "subject": read(listeners.subject_of, run.id) if record.event else None,
+            "last_step": last_step,
             "starts_after": self.links(awaited),
             "mentions": [] if self.is_sensitive(run) else self.links(_runs_in(run, latest)),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
@@ -140,8 +151,17 @@ class Presenter:
         return self._counts(max(gathers, key=lambda gather: gather.number)) if gathers else None
 
     def arguments(self, run: Run) -> dict[str, Any]:
-        args, kwargs = codec.decode(run.record.arguments)
-        return self._call(run.record.job, args, kwargs, self._masker(run), self.is_sensitive(run))
+        record, client = run.record, self._client
+        stored = codec.decode(record.arguments)
+        filled = codec.decode(client.catalog.arguments_of(record, client.database))
+        return self._call(record.job, stored, filled, self._masker(run), self.is_sensitive(run))
+
+    def step_names(self, run: Run, records: Sequence[StepRecord]) -> list[dict[str, Any]]:
+        self._latest_steps(run)
+        mask = self._masker(run)
+        return [
+            own_fields(s, "number", "kind", "children") | {"name": mask(s.name)} for s in records
+        ]
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
@@ -158,32 +178,27 @@ class Presenter:
         ]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
-        rule = schedule.record.rule()  # Unlike the schedule, it lacks the declared arguments.
-        return {
-            "name": schedule.name,
-            **own_fields(schedule, *_SCHEDULE_FIELDS),
-            **self._call(schedule.job, rule.args, rule.kwargs, Masker(), self._hides(schedule)),
-            "when": schedule.describe(),
-            "edited": sorted(schedule.edited),
-            **self._outlook(schedule),
+        rule, masker, hides = schedule.record.rule(), Masker(), self._hides(schedule)
+        masker.learn("", rule.meta)
+        filled = schedule.args, schedule.kwargs
+        fields = {
+            **own_fields(schedule, *_NEVER_MASKED),
+            **self._call(schedule.job, (rule.args, rule.kwargs), filled, masker, hides),
+            "key": rule.key and masker(rule.key),
+            "meta": HIDDEN if hides and rule.meta else plain(rule.meta, masker),
         }
-
-    def schedule_in_brief(self, schedule: Schedule) -> dict[str, Any]:
-        """What a list shows of a schedule."""
         return {
-            "name": schedule.name,
-            **own_fields(schedule, "title", "job", "on", "enabled", "retired"),
+            **own_fields(schedule, "name", "last_slot", "declared", "retired"),
+            **fields,
+            "version": digest(fields | {"enabled": None}),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
-            **self._outlook(schedule),
+            "job_is_gone": (is_gone := self.is_gone(schedule.job)),
+            "next_at": None if is_gone else own(schedule.next_at),
         }
 
     def upcoming(self, schedule: Schedule, count: int = 5) -> list[str]:
         return [] if self.is_gone(schedule.job) else own(schedule.upcoming(count))
-
-    def _outlook(self, schedule: Schedule) -> dict[str, Any]:
-        is_gone = self.is_gone(schedule.job)
-        return {"job_is_gone": is_gone, "next_at": None if is_gone else own(schedule.next_at)}
 
     def is_gone(self, job: str) -> bool:
         """Whether neither this app nor a live worker has it."""
@@ -198,20 +213,29 @@ class Presenter:
         return job is None or bool(job.options.sensitive or schedule.record.rule().sensitive)
 
     def _call(
-        self,
-        job: str,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        masker: Masker,
-        is_sensitive: bool,
+        self, job: str, stored: Call, filled: Call, masker: Masker, is_sensitive: bool
     ) -> dict[str, Any]:
+        """`filled` has this process's value for each argument that is `stored` as `Declared`."""
+        args, kwargs = filled
         if is_sensitive:
             return {"args": HIDDEN if args else [], "kwargs": HIDDEN if kwargs else {}}
         named = masks.named(self._job(job), args)
         for name, value in [*named, *kwargs.items()]:
             masker.learn(name, value)
-        shown = [plain(value, masker, name) for name, value in named]
-        return {"args": shown, "kwargs": plain(kwargs, masker)}
+
+        def mask_variables(text: str) -> str:
+            return MASK if any(value in text for value in self._variables()) else masker(text)
+
+        def show(name: str, value: Any, as_stored: Any) -> Any:
+            if not isinstance(as_stored, declared.Declared):
+                return plain(value, masker, name)
+            shown = plain(value, mask_variables, name)
+            return MASK if MASK in repr(shown) else shown  # An edit must not store the rest of it.
+
+        return {
+            "args": [show(*pair, was) for pair, was in zip(named, stored[0], strict=True)],
+            "kwargs": {masker(k): show(k, value, stored[1][k]) for k, value in kwargs.items()},
+        }
 
     def _label(self, run: Run, text: str | None) -> str | None:
         return text and self._masker(run)(text)
@@ -226,13 +250,16 @@ class Presenter:
         return {"total": gather.children} | endings._asdict()
 
     def _latest_steps(self, run: Run) -> list[Step]:
-        """The run's masker learns their secrets, which may be in its errors and messages too."""
         if run.id not in self._steps:
-            self._steps[run.id] = latest = run.steps(_STEPS_SHOWN)
-            for step in latest:
-                if step.record.result != steps.NOT_LOADED:
-                    masks.learn(self._masker(run), step.name, step.record.result)
+            self._steps[run.id] = self._learn_from(run, run.steps(STEPS_SHOWN))
         return self._steps[run.id]
+
+    def _learn_from(self, run: Run, found: list[Step]) -> list[Step]:
+        """The run's masker learns their secrets, which may be in its errors and messages too."""
+        for step in found:
+            if step.record.result != steps.NOT_LOADED:
+                masks.learn(self._masker(run), step.name, step.record.result)
+        return found
 
     def _job(self, name: str) -> JobInfo | None:
         return self._client.catalog.jobs.get(name) or self._known_jobs().get(name)
@@ -248,6 +275,8 @@ class Presenter:
             "seconds": record.finished_at and record.finished_at - record.started_at,
             "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
+            "traceback": self._unless_sensitive(run, step.traceback),
+            "failed_tries": record.tries,
             "children": self._counts(record) if step.kind == Kind.GATHER else None,
         }
 
@@ -276,7 +305,12 @@ class Presenter:
         return HIDDEN if self.is_sensitive(run) else plain(value, self._masker(run), name)
 
 
+def _environment_values() -> list[str]:
+    values = (value.strip() for value in os.environ.values())
+    return [value for value in values if len(value) >= _SHORTEST_VARIABLE]
+
+
 def _runs_in(run: Run, latest: list[Step]) -> list[str]:
     """The ids of the runs that are values in its arguments or its results."""
     stored = [run.record.arguments, run.record.result, *(step.record.result for step in latest)]
-    return [found for text in filter(None, stored) for found in _RUN.findall(text)][:_STEPS_SHOWN]
+    return [found for text in filter(None, stored) for found in _RUN.findall(text)][:STEPS_SHOWN]

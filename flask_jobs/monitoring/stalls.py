@@ -15,7 +15,7 @@ from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Obstacles
 from flask_jobs.schedules.next_slot import next_slot
-from flask_jobs.store import claims, lanes, runs, schedules, steps, workers
+from flask_jobs.store import claims, lanes, pauses, runs, schedules, steps, workers
 from flask_jobs.store.transaction import Transaction
 
 _MOST_HOLDING_UP = 100
@@ -173,6 +173,8 @@ def _overdue_schedules(
         queue = rule.queue or (job.options.queue if job else "")
         names = catalog.names_of(rule.job)
         if paused.holding(queue, names) or not rule.is_open_at(db.now):
+            continue
+        if rule.key and pauses.of_job(db, names, [rule.key]):
             continue
         # Until its first success, it has that long from when it was set up.
         since = successes.get(schedule.name) or max(schedule.anchor, rule.window[0])

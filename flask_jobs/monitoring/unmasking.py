@@ -6,6 +6,7 @@ from typing import Any
 from flask_jobs.client.client import Client
 from flask_jobs.masking import MASK
 from flask_jobs.model import typed_input, validators
+from flask_jobs.model.declared import Declared
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
@@ -23,12 +24,20 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
     shown = Presenter(client).schedule(known) if known else {}
     is_same_job = known is None or changes.get("job", known.job) == known.job
     job_name = str(changes.get("job") or (known and known.job)).strip()
-    for field in ("args", "kwargs"):
+    if _has_mask(key := changes.get("key")):
+        if key != shown.get("key"):
+            raise InvalidValue("key", f"type the real value in place of {MASK}.")
+        del changes["key"]
+    for field in ("args", "kwargs", "meta"):
         given = changes.get(field)
         if field not in changes or given == HIDDEN:
             changes.pop(field, None)
             # Under another job's parameter names, what is masked now could be on show.
-            if not is_same_job and _has_mask(shown[field]):
+            if (
+                not is_same_job
+                and _has_mask(shown[field])
+                and (field != "meta" or shown[field] == HIDDEN)
+            ):
                 raise InvalidValue(field, "type the hidden values again, since the job changes.")
         elif given is not None:
             given = validators.parse_value(field, given, SCHEDULE_FIELDS[field])
@@ -39,7 +48,7 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
                 raise InvalidValue(field, f"type the real value in place of {MASK}.")
             if moved := _BYTES.search(repr(given)):
                 raise InvalidValue(field, f"{moved[0]} stands for a value only where it was shown.")
-            if job := client.catalog.jobs.get(job_name):
+            if field != "meta" and (job := client.catalog.jobs.get(job_name)):
                 given = typed_input.from_json(job.parameters.annotations, field, given)
             changes[field] = given
     return changes
@@ -52,6 +61,8 @@ def _restored(given: Any, shown: Any, real: Any, *, is_in_place: bool) -> Any:
     """
     if _is_same(given, shown) and (is_in_place or not _has_mask(shown)):
         return real
+    if isinstance(real, Declared):  # It is kept or replaced whole.
+        return real if given == MASK and is_in_place else given
     # Keys that are masked alike are shown as one, and cannot be told apart.
     if isinstance(given, dict) and isinstance(shown, dict) and len(shown) == len(real):
         keys = dict(zip(shown, real, strict=True))

@@ -22,6 +22,8 @@ STRETCH = 2000
 _CHECKED_AT_ONCE = 50
 _EXACT = ("failure", "name", "parent", "key", "schedule", "category", "queue")
 _ADMITS_INDEX = {"queue": "queue <> 'default'", "failure": "stage = 'failed'"}
+_SECONDS_OF_WORK = """CASE WHEN began_at IS NOT NULL AND finished_at IS NOT NULL THEN worked
+    ELSE finished_at - started_at END"""
 _LABELS = " || ' ' || ".join(
     f"coalesce({column}, '')"
     for column in ("id", "job", "name", "category", "queue", "key", "schedule")
@@ -39,6 +41,7 @@ class RunFilter:
     category: str | None = None
     name: str | None = None
     parent: str | None = None
+    parent_step: int | None = None
     key: str | None = None
     failure: str | None = None
     failure_values: str | None = None
@@ -127,7 +130,7 @@ def latest_of(db: Transaction, schedules: Sequence[str], limit: int) -> dict[str
     latest: dict[str, list[RunSummary]] = {name: [] for name in schedules}
     names = {f"name{number}": name for number, name in enumerate(schedules)}
     statement = " UNION ALL ".join(
-        f"""SELECT * FROM (SELECT schedule, id, stage, finished_at - started_at, finished_at
+        f"""SELECT * FROM (SELECT schedule, id, stage, {_SECONDS_OF_WORK}, finished_at
         FROM flask_jobs.runs WHERE schedule = :{name} ORDER BY id DESC LIMIT :limit) AS latest"""
         for name in names
     )
@@ -140,6 +143,13 @@ def running_by_worker(db: Transaction) -> dict[str, int]:
     statement = """SELECT worker, count(*) FROM flask_jobs.runs
         WHERE stage = 'running' AND NOT ahead GROUP BY worker"""
     return dict(db.rows(statement))
+
+
+def most_recent_starts(db: Transaction, counters: Sequence[str]) -> int:
+    """The starts that count against a rate, for the key that has the most."""
+    statement = """SELECT sum(starts) FROM flask_jobs.rate_uses
+        WHERE counter = ANY(:counters) AND expires_at > :now GROUP BY key ORDER BY 1 DESC LIMIT 1"""
+    return int(db.value(statement, counters=list(counters), now=db.now) or 0)
 
 
 def _checked(db: Transaction, where: RunFilter, ids: list[str]) -> Iterator[str]:
@@ -166,6 +176,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
         "error": where.error and text_pattern(where.error),
         "topic": where.waiting_for,
         "values": where.failure_values and f"{where.failure_values}%",
+        "parent_step": where.parent_step,
         "before": where.before,
         "until": where.until,
     }
@@ -176,6 +187,7 @@ def _further(db: Transaction, where: RunFilter) -> tuple[list[str], dict[str, An
         "topic": """stage || '' IN ('later', 'blocked') AND EXISTS (SELECT 1 FROM flask_jobs.steps
             WHERE run = id AND number = at_step AND kind = 'wait_for' AND name = :topic)""",
         "values": "error_digest LIKE :values",
+        "parent_step": "parent_step + 0 = :parent_step",
         "before": "id < :before",
         "until": _reached_by_then(where.stages),
     }

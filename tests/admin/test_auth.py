@@ -11,7 +11,9 @@ from flask import abort, redirect, request
 from flask_login import LoginManager, UserMixin, current_user, login_required, login_user
 from werkzeug.test import Client
 
+from flask_jobs import current_run
 from flask_jobs.admin import tokens
+from flask_jobs.hosts.standalone import tick
 from tests.admin.visitor import ROOT, Page, Visitor, every_route
 
 
@@ -185,15 +187,18 @@ def test_a_reader_sees_every_page_and_can_change_nothing(site, jobs, work):
     jobs.admin_guard(lambda: "read")
     jobs.admin_guard(lambda: True)
     with site.app_context():
-        names = {"run_id": work.greet.enqueue().id, "schedule_name": "tidy", "job_name": "greet"}
+        run = jobs.job(lambda: current_run.step("one", int), name="flow").enqueue()
+        tick(site.extensions["jobs"])
+    names = {"run_id": run.id, "schedule_name": "tidy", "job_name": "greet"}
+    query = {"waiting_for": "x", "from_step": "one", "start": "2020-01-01", "end": "2020-01-03"}
     reader = Visitor(site)
     csrf = {"X-CSRF-Token": reader.get("/csrf")["token"]}
     for method, url, view in every_route(site, **names):
-        response = reader.http.open(url, method=method, headers=csrf)
+        response = reader.http.open(url, method=method, headers=csrf, query_string=query)
         if method == "POST" or view in ("tick", "run_status", "enter"):
             assert response.status_code == 403, url
         else:
-            assert response.status_code == (503 if view == "health" else 200), url
+            assert response.status_code == 200, url
             forms = Page(response).forms if response.mimetype == "text/html" else []
             assert {button for form in forms for button in form["buttons"]} <= {"Filter", "Search"}
 

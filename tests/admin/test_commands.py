@@ -194,3 +194,33 @@ def test_a_double_click_is_one_command(admin, jobs, work):
     admin.press(admin.open("/schedules/greet"), "Run now")
     assert jobs.runs.count() == 2
     assert "Deleted the schedule greet" in click_twice(page, "Delete schedule").text
+
+
+@pytest.mark.parametrize("path", ["/runs", "/runs/{id}"])
+def test_an_old_run_now_does_not_revive_a_cancelled_run(admin, work, path):
+    run = work.greet.using(delay="1h").enqueue()
+    stale, seen = admin.open(path.format(id=run.id)), run.version
+    run.cancel()
+    assert admin.press(stale, "Run now").status == 409
+    assert admin.post(f"/runs/{run.id}/retry", json={"version": seen}).status_code == 409
+    assert run.refresh().state == "cancelled"
+    assert admin.post(f"/runs/{run.id}/retry").json["run"]["state"] == "queued"
+
+
+def test_an_old_page_does_not_discard_a_later_failure(admin, work, drain):
+    run = work.refuse.enqueue()
+    drain()
+    stale = admin.open("/runs")
+    run.retry()
+    drain()
+    assert admin.press(stale, "Discard run").link(run.id)
+    assert run.refresh().state == "failed"
+
+
+def test_a_discard_says_how_many_it_had_to_leave(admin, work, drain):
+    for delay in (0, 60, 60):
+        work.greet.using(delay=delay, meta={"tenant": 42}).enqueue()
+    drain()
+    answer = admin.post("/runs/all/discard?meta=tenant=42").json
+    assert (answer["count"], answer["unfinished"]) == (1, 2)
+    assert "Left 2 unfinished runs" in answer["message"]

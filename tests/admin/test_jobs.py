@@ -137,7 +137,17 @@ def test_optional_choices_have_a_menu(admin, jobs):
 
     page = admin.open("/jobs/pack")
     options = [found["value"] for tag, found in page.tags if tag == "option"]
-    assert options == ["", "SMALL", "LARGE", "", "true", "false", "None", "", "x"]
+    assert options[: options.index("10m") - 1] == [
+        "",
+        "SMALL",
+        "LARGE",
+        "",
+        "true",
+        "false",
+        "None",
+        "",
+        "x",
+    ]
     admin.press(page, "Run now", **{"arg.a": "LARGE", "arg.b": "None", "arg.c": "x"})
     assert jobs.runs.list()[0].kwargs == {"a": Size.LARGE, "b": None, "c": "x"}
 
@@ -200,3 +210,29 @@ def test_the_api_enqueues_with_types_and_options(admin, jobs, export):
     mistakes = [{"job": "exprot"}, {"args": ["x"]}, {"kwargs": {}}, {"dealy": 1}, {"session": 1}]
     statuses = [admin.post("/runs", json=call | mistake).status_code for mistake in mistakes]
     assert (statuses, jobs.runs.count()) == ([404, 400, 400, 400, 400], 1)
+
+
+def test_a_job_shows_how_full_each_of_its_limits_is(admin, jobs, claim):
+    shared = [
+        jobs.limit("provider", concurrency=10, rate="500/m"),
+        jobs.limit("tenant", concurrency=2, per_key=True),
+    ]
+    pull, push = (jobs.job(repr, name=name, limits=shared) for name in ("pull", "push"))
+    for job, key in ((pull, "a"), (push, "a"), (push, "b")):
+        job.using(key=key).enqueue(1)
+    assert len(claim(10)) == 3
+    for path in ("/jobs/pull", "/queues"):
+        text = admin.open(path).text
+        assert "provider 3 of 10 running, 3 of 500/m started" in text
+        assert "tenant 2 of 2 running, for its fullest key" in text
+    assert admin.get("/jobs/pull")["job"]["options"]["limits"] == ["provider", "tenant"]
+
+
+def test_a_run_shows_its_once_deadline_and_keep_failed(admin, work, clock, drain):
+    call = {"job": "greet", "once": "evt_1", "deadline": "1h", "keep_failed": "3d"}
+    run = admin.post("/runs", json=call).json["run"]
+    text = admin.open(f"/runs/{run['id']}").text
+    assert "Once evt_1 If it fails Kept for 3d" in text
+    assert ("Deadline" in text, run["deadline"]) == (True, "2030-01-07T13:00:00+00:00")
+    drain()
+    assert "has that key, and its state is succeeded" in admin.post("/runs", json=call).text

@@ -66,14 +66,17 @@ def test_a_status_link_ends_with_its_time_or_its_run(stranger, shop, work, monke
     assert stranger.get(url).status_code == 403
 
 
-def test_health_fails_without_a_worker_but_not_for_a_failed_run(stranger, shop, work, start_worker):
+def test_health_fails_without_a_worker_but_not_for_a_failed_run(
+    stranger, shop, jobs, work, start_worker
+):
     headers = bearer(shop, "monitor")
     down = stranger.get(f"{ROOT}/health", headers=headers)
     assert (down.status_code, down.json["problems"][0]["fault"]) == (503, "no_worker")
+    assert (jobs.health().ok, jobs.health().problems[0].fault) == (False, "no_worker")
     start_worker()
     work.refuse.enqueue().wait(30)
     up = stranger.get(f"{ROOT}/health", headers=headers)
-    assert (up.status_code, up.json["status"]) == (200, "ok")
+    assert (up.status_code, up.json["status"], jobs.health().ok) == (200, "ok", True)
     assert "Set-Cookie" not in up.headers
 
 
@@ -137,5 +140,8 @@ def test_an_outage_is_a_clear_503_that_ends_with_the_outage(own_postgres, make_a
         response = app.test_client().get(url, headers=headers)
         assert (response.status_code, response.json["status"]) == (503, "down")
         assert "127.0.0.1" not in response.text
+    with app.app_context():
+        health = jobs.health()
+    assert (health.ok, [problem.fault for problem in health.problems]) == (False, ["database"])
     own_postgres.start()
     assert admin.open("/").status == 200

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from flask_jobs import JobScheduler
+from flask_jobs.masking import MASK
 from flask_jobs.store import schedules
 from flask_jobs.worker.heartbeat import Heartbeat
 from tests.admin.visitor import ROOT
@@ -333,3 +334,76 @@ def test_a_schedule_whose_job_is_gone_says_so_and_cannot_be_revived(
     assert admin.post("/schedules/extra/resume").json["schedule"]["next_at"]
     worker.sign_off()
     assert "It cannot run" not in edit(admin, "extra", job="greet").text
+
+
+def test_a_backfill_first_says_how_many_runs_it_makes(admin, jobs, work, clock):
+    assert admin.follow(admin.open("/schedules/tidy").link("backfill")).form("Count the runs")
+    too_many = admin.open("/schedules/tidy/backfill?start=1990-01-01&end=2030-01-01")
+    assert "limit of 10,000" in too_many.text
+    assert (too_many.status, too_many.fields("Count the runs")["start"]) == (422, "1990-01-01")
+    week = "/schedules/tidy/backfill?start=2029-12-01&end=2029-12-08"
+    assert admin.get(week)["count"] == 7
+    page = admin.open(week)
+    assert "That makes 7 runs , from Sat 01 Dec 2029, 03:00" in page.text
+    assert jobs.runs.count() == 0
+    for _ in range(2):  # A double click.
+        listed = admin.press(page, "Queue 7 runs")
+    assert listed.text.count("backfill of") == jobs.runs.count() == 7
+    day = {"start": "2029-12-01", "end": "2029-12-02"}
+    assert admin.post("/schedules/tidy/backfill", json=day).json["count"] == 1
+    assert admin.post("/schedules/tidy/backfill", json={}).status_code == 400
+    stale = admin.open(week)
+    jobs.schedules.save("tidy", every="1m")
+    assert admin.press(stale, "Queue 7 runs").status == 409
+
+
+def test_an_old_page_does_not_act_on_a_schedule_that_has_changed(admin, jobs, work):
+    jobs.schedules.save("tidy", title="Tidy")
+    jobs.schedules.save("hello", job="greet", every="1d")
+    tidy, hello, both = (admin.open(f"/schedules{path}") for path in ("/tidy", "/hello", ""))
+    for name in ("tidy", "hello"):
+        jobs.schedules.save(name, job="refuse")
+    for page, button in (
+        *((tidy, "Reset schedule"), (tidy, "Run now")),
+        *((hello, "Delete schedule"), (both, "Run now")),
+    ):
+        assert admin.press(page, button).status == 409
+    assert admin.press(both, "Pause").status == 200
+    assert (jobs.runs.count(), {s.job for s in jobs.schedules.list()}) == (0, {"refuse"})
+
+
+def test_run_now_says_that_it_has_brought_a_retry_forward(admin, jobs, clock, drain):
+    jobs.daily(lambda: 1 / 0, name="report", at="13:00", attempts=3, retry_in="5h")
+    drain()
+    clock.now += timedelta(hours=1)
+    drain()
+    assert "brought forward instead" in admin.press(admin.open("/schedules"), "Run now").text
+    assert jobs.runs.count() == 1
+
+
+def test_meta_is_masked_and_a_mask_that_comes_back_keeps_its_value(admin, jobs, work):
+    meta = {"tenant": 42, "api_key": "zq81xw-123"}
+    jobs.schedules.save("hello", job="greet", every="1d", key="for zq81xw-123", meta=meta)
+    page, shown = admin.open("/schedules/hello"), admin.get("/schedules/hello")["schedule"]
+    assert f'{{"tenant": 42, "api_key": "{MASK}"}}' in page.text
+    assert "zq81xw" not in page.html + str(shown)
+    admin.post("/schedules/hello", json={"key": shown["key"], "meta": shown["meta"] | {"a": 1}})
+    saved = jobs.schedules.get("hello")
+    assert (saved.key, saved.meta) == ("for zq81xw-123", meta | {"a": 1})
+
+
+def test_a_declared_argument_is_shown_unless_it_may_hold_a_secret(admin, jobs, monkeypatch):
+    monkeypatch.setenv("FEED", 'zq81"xw\n')
+    monkeypatch.setenv("SHORT", "europ")
+    kwargs = {"feed": {"urls": ['/a/zq81"xw']}, "login": {"password": "p"}, "page": {"size": 5}}
+    jobs.daily(lambda *args, **kwargs: None, name="sync", args=["europe", 42], kwargs=kwargs)
+    run = jobs.schedules.run_now("sync")
+    expected = ["europe", 42], {"feed": MASK, "login": MASK, "page": {"size": 5}}
+    for shown in (admin.get("/schedules/sync")["schedule"], admin.get(f"/runs/{run.id}")["run"]):
+        assert (shown["args"], shown["kwargs"]) == expected
+
+    typed = admin.open("/schedules/sync").fields(SAVE)["kwargs"].replace("5", "6")
+    edit(admin, "sync", args='[42, "europe", "new"]', kwargs=typed)
+    saved = jobs.schedules.get("sync")
+    assert (saved.args, saved.kwargs) == ([42, "europe", "new"], kwargs | {"page": {"size": 6}})
+    assert not [word for word in ("europe", "42", "zq81", "password") if word in saved.record.edits]

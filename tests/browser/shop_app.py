@@ -30,3 +30,15 @@ def import_products(source):
 @jobs.monthly(title="Send the report")
 def send_report():
     return Path("report.txt").read_text()
+
+
+def pack():
+    while not Path("packed").exists():
+        current_run.sleep(0.05)
+
+
+@jobs.job
+def ship():
+    current_run.step("charge", str, "receipt 7")
+    current_run.step("pack", pack)
+    return current_run.wait_for("shipped")

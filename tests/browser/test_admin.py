@@ -136,18 +136,36 @@ def test_a_page_stays_true_through_back_double_clicks_and_other_tabs(open_page, 
 @pytest.mark.parametrize(
     "site", [{"FLASK_JOBS_MODE": "off", "FLASK_JOBS_LEASE": "4s"}], indirect=True
 )
-def test_an_operator_sees_the_only_worker_die_and_runs_a_job_without_it(
+def test_an_operator_sees_the_only_worker_die_in_a_step_and_takes_the_run_to_its_end(
     open_page, site, spawn, tmp_path
 ):
     (tmp_path / "report.txt").write_text("All well")
     worker, page = spawn([*FLASK, "jobs", "worker"], env=site.env), open_page()
     page.goto(site.link)
     expect(page.locator(".verdict")).to_contain_text("Work is getting done")
+    run = page.context.new_page()
+    run.goto(f"{site.root}/jobs/ship")
+    press(run, "Run now")
+    expect(run.locator("#steps .badge")).to_have_text(["Succeeded", "Running"])
 
     worker.kill()
     command = spawn([*FLASK, "jobs", "run", "send_report"], env=site.env)
     expect(page.locator(".verdict")).to_contain_text("Needs attention")
     assert (command.wait(), "All well" in command.output) == (0, True)
+
+    (tmp_path / "packed").touch()
+    spawn([*FLASK, "jobs", "worker"], env=site.env)
+    go(run, "All that wait for this")
+    go(run, "Notify all…")
+    field(run, "Value").fill("parcel 5")
+    press(run, "Notify 1 run")
+    go(run, "Runs")
+    go(run, "ship")
+    expect(run.locator("#call")).to_contain_text("parcel 5")
+    expect(run.locator("#attempts")).to_contain_text("Lost")
+    run.locator("#step-2").get_by_role("link", name="Retry from here").click()
+    press(run, "Repeat 2 steps")
+    expect(run.locator("#steps .badge")).to_have_text(["Succeeded", "Succeeded", "Waiting"])
 
 
 @pytest.mark.parametrize("site", ["production"], indirect=True)

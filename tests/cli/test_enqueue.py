@@ -157,3 +157,13 @@ def test_run_executes_what_a_dead_worker_was_to_take(
     monkeypatch.setattr(follow, "clock", time)
     monkeypatch.setattr(rescue, "_TIME_TO_RECONNECT", 0)
     assert cli.json("run work")["run"]["result"] == "done"
+
+
+def test_once_deadline_and_keep_failed_are_given_and_shown(jobs, cli):
+    jobs.job(repr)
+    line = "enqueue repr 1 --once evt_1 --deadline '2099-01-31 09:00' --keep-failed 3d"
+    first, again = cli(line), cli(line)
+    assert (again.stdout, "has that key" in again.stderr) == (first.stdout, True)
+    shown = " ".join(cli(f"show {first.stdout}").stdout.split())
+    for field in ("Once evt_1", "Deadline Sat 2099-01-31 09:00:00", "Keep failed 3d"):
+        assert field in shown

@@ -45,3 +45,21 @@ def test_children_are_found_by_the_start_of_their_parents_id(jobs, cli, drain):
     drain()
 
     assert [shown["job"] for shown in cli.json(f"runs --parent {run.id[:-2]}")["runs"]] == ["repr"]
+
+
+def test_a_key_is_paused_until_a_time_and_limits_are_listed(jobs, cli, clock):
+    jobs.job(repr, limits=[jobs.limit("provider", concurrency=10)])
+    for wrong in (
+        "--key a --queue mail",
+        "--job repr --key ''",
+        "--all --until 0s",
+        "x --until 1m",
+    ):
+        cli(f"pause {wrong}", code=2)
+    cli("pause --job repr --key 42 --until 10m")
+    for command in ("queues", "status"):
+        assert "the key '42' of the job 'repr' until 2030-01-07 12:10:00 UTC" in cli(command).stdout
+    assert "Limit provider: 0 of 10 running." in cli("queues").stdout
+    cli("resume --job repr --key 42")
+    [pause] = cli.json("pause --all --until '2099-01-31 09:00'")["paused"]["each"]
+    assert pause["until"] == "2099-01-31T09:00:00+00:00"

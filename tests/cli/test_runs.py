@@ -145,7 +145,10 @@ def test_a_workflow_is_shown_notified_and_hurried(jobs, cli, drain):
     assert "is not waiting" in cli("end-wait 'order 7'", code=1).stderr
     drain()
     shown = cli("show 'order 7'").stdout
-    assert f"1 child, 1 failed. See `flask jobs runs --parent {run.id} --state failed`" in shown
+    assert (
+        f"1 child, 1 failed. See `flask jobs runs --parent {run.id} --parent-step 1 --state failed`"
+        in shown
+    )
     assert "Wait for: shipped: waiting" in shown
     assert [found["job"] for found in cli.json(f"runs --parent {run.id}")["runs"]] == ["child"]
 
@@ -156,3 +159,28 @@ def test_a_workflow_is_shown_notified_and_hurried(jobs, cli, drain):
     cli("end-wait 'order 7'")
     drain()
     assert run.refresh().result == [7]
+
+
+def test_waiting_runs_are_notified_together_and_one_is_retried_from_a_step(jobs, cli, drain):
+    @jobs.job
+    def order():
+        current_run.step("charge", int)
+        return current_run.wait_for("shipped")
+
+    first, second = order.enqueue(), order.enqueue()
+    drain()
+    assert "has not finished" in cli(f"retry {first.id} --from-step charge", code=1).stderr
+    assert "Notify 2 runs of 'shipped'?" in cli("notify-all shipped 7", input="n", code=1).stderr
+    assert cli("notify-all shipped 7 --job order -y").stdout == "Notified 2 runs.\n"
+    drain()
+    assert second.refresh().result == 7
+    assert "Wait for" not in cli(f"show {first.id} --steps-before 2").stdout
+
+    assert "Did you mean 'charge'?" in cli(f"retry {first.id} --from-step chrage", code=1).stderr
+    cli("retry --all --from-step charge", code=2)
+    done = cli(f"retry {first.id} --from-step charge", input="y")
+    assert "This repeats 2 steps:\n    charge\n    Wait for: shipped" in done.stderr
+    for _ in range(2):
+        cli(f"notify {first.id} paid --once evt_1")
+    assert cli(f"show {first.id}").stdout.count("Unread notification") == 1
+    assert "Discarded 1 run. Left 1 unfinished run" in cli("discard --job order -y").stdout

@@ -98,3 +98,12 @@ def test_changing_one_field_keeps_and_shows_the_others(jobs, cli):
 
     assert jobs.schedules.get("feed").starting_at.hour == 1
     assert "expect_within=1d, retry_in=10s,5m, host=a,b" in text
+
+
+def test_a_backfill_is_counted_and_confirmed(jobs, cli):
+    week = "backfill backup 2024-01-01 2024-01-08"
+    assert "That makes 7 runs, from Mon 2024-01-01 02:30" in cli(week, input="n", code=1).stderr
+    assert (cli.json(f"{week} --dry-run")["count"], jobs.runs.count()) == (7, 0)
+    assert cli(f"{week} --yes").stdout == "Queued 7 runs.\n"
+    assert "BACKFILL OF" in cli("runs").stdout
+    assert "10,000" in cli("backfill backup 1980-01-01 2024-01-01", code=2).stderr

@@ -296,3 +296,13 @@ def test_a_late_worker_is_an_outage_once_runs_wait_that_only_it_can_take(jobs, s
     run = job.using(queue="mail").enqueue(1)
     assert faults(shop) == ["failing_duty"]
     assert "may be dead" in shop.test_cli_runner().invoke(args=["jobs", "show", run.id]).output
+
+
+def test_a_schedule_whose_key_is_paused_is_not_overdue(jobs, shop, clock):
+    report = jobs.hourly(lambda: None, name="report", key="a", expect_within="90m")
+    jobs.schedules.list()
+    clock.now += timedelta(hours=5)
+    report.using(key="b").pause()
+    assert "overdue" in faults(shop)
+    report.using(key="a").pause()
+    assert "overdue" not in faults(shop)

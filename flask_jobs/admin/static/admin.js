@@ -20,8 +20,9 @@ async function fetchPage(url, options = {}) {
 
 // Makes `node` like `fresh` in place, so that focus, scrolling and open tracebacks stay.
 function patch(node, fresh) {
-  // Both halves of a double click must send the same "_once".
-  if (node.isEqualNode(fresh) || node.name === "_once") return;
+  // Both halves of a double click must send the same "_once". A "version" field stands for a part
+  // of the page that is not live. That of a live part is in its form's action.
+  if (node.isEqualNode(fresh) || ["_once", "version"].includes(node.name)) return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
     node.nodeValue = fresh.nodeValue;
     return;

@@ -22,9 +22,9 @@ from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import PERIODS, Figures
-from flask_jobs.monitoring import reports, stats
+from flask_jobs.monitoring import command_results, gates, reports, stats
 from flask_jobs.monitoring.safe_values import own_fields
-from flask_jobs.monitoring.serializers import Presenter, pauses_data, series_data
+from flask_jobs.monitoring.serializers import Presenter, series_data
 from flask_jobs.registry.definition import Definition
 from flask_jobs.schedules.api import page
 
@@ -73,9 +73,7 @@ def submit_run(job_name: str) -> Response:
             return _enqueue(found, call, RunOptions())
     except InvalidArguments as error:
         form.error = str(error)
-    response = _show(job_name, found, form)
-    response.status_code = 422
-    return response
+    return responses.refused(_show(job_name, found, form))
 
 
 def api_enqueue() -> Response:
@@ -104,8 +102,7 @@ def _moment(text: str) -> datetime:
 def _enqueue(found: JobInfo, call: Call, options: RunOptions) -> Response:
     checked = enqueuing.check_call(found, *call)
     [run] = enqueuing.enqueue(current_client(), found, options, [checked], is_from_app=False)
-    what = "The same call is already waiting, as" if run.duplicate else "Queued"
-    return commands.changed(run, f"{what} run {run.id} of {found.name}.", duplicate=run.duplicate)
+    return commands.changed(run, command_results.enqueued(run), duplicate=run.duplicate)
 
 
 def _find(name: str) -> JobInfo | None:
@@ -125,12 +122,15 @@ def _show(name: str, found: JobInfo | None, form: RunForm | None, news: str = ""
     figures = stats.by_job(client, PERIODS[period], name).get(name, Figures())
     doc = found.doc if isinstance(found, Definition) else ""
     options = own_fields(found.options, *(f.name for f in fields(found.options))) if found else {}
+    if found:
+        options["limits"] = [limit.name for limit in found.options.limits] or None
     schedules, _ = page(client, job=name, limit=_SCHEDULES_SHOWN)
     data = {
         "period": period,
-        "paused": pauses_data(paused),
+        "paused": gates.paused(client),
+        "limits": gates.fullness(client, found.limits if found else ()),
         "job": reports.job(name, found, paused, figures) | {"doc": doc, "options": options},
         "series": series_data(stats.over_time(client, PERIODS[period], name)),
-        "schedules": list(map(Presenter(client).schedule_in_brief, schedules)),
+        "schedules": list(map(Presenter(client).schedule, schedules)),
     }
     return responses.show("job.html", data, news, form=form)

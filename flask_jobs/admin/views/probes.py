@@ -13,9 +13,9 @@ from flask_jobs.client.details import LOG
 from flask_jobs.client.runs import Runs
 from flask_jobs.hosts import standalone
 from flask_jobs.model import validators
-from flask_jobs.monitoring import reports
+from flask_jobs.monitoring import gates, reports
 from flask_jobs.monitoring.health import read_status
-from flask_jobs.monitoring.serializers import Presenter, pauses_data
+from flask_jobs.monitoring.serializers import Presenter
 
 TICK_EVERY = 5
 """Seconds from one tick by URL to the next that is accepted."""
@@ -56,7 +56,7 @@ def health() -> Response:
         {
             "status": "ok" if status.is_healthy else "down",
             "workers": len(status.workers),
-            "paused": pauses_data(status.pauses),
+            "paused": gates.paused(current_client()),
             "problems": list(map(reports.problem, status.problems)),
         }
     )

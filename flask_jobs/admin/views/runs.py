@@ -18,7 +18,7 @@ from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.matching import SHORTEST_ID
 from flask_jobs.monitoring import reports, stats
-from flask_jobs.monitoring.serializers import Presenter
+from flask_jobs.monitoring.serializers import STEPS_SHOWN, Presenter
 
 _GROUPS_SHOWN = 200
 _APPLIES = {command.value: command.stages for command in Command}
@@ -45,12 +45,17 @@ def run(run_id: str) -> Response:
 def show_run(found: Run, refused: dict[str, str] | None = None) -> Response:
     """`refused` is the `text` that was typed for a notification, and the `problem` with it."""
     presenter = Presenter(current_client())
-    report = reports.run(presenter, found, requests.query("after", validators.whole_number(0)))
+    after = requests.query("after", validators.whole_number(0))
+    steps_before = requests.query("steps_before", validators.whole_number(2))
+    report = reports.run(current_client(), found, after, steps_before)
+    subject = report["run"]["subject"]
     return responses.show(
         "run.html",
         report,
         refused=refused,
         step=reports.MESSAGES_SHOWN,
+        steps_shown=STEPS_SHOWN,
+        subjects=presenter.links([subject] if subject else []),
         applies=_APPLIES,
         awaited=presenter.links(report["waiting"]["runs"] if report["waiting"] else []),
         parents=presenter.links([found.record.parent] if found.record.parent else []),

@@ -12,9 +12,9 @@ from flask_jobs.admin.schedule_form import ScheduleForm
 from flask_jobs.admin.views import commands
 from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
-from flask_jobs.model.runs import State, new_id
+from flask_jobs.model.runs import new_id
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
-from flask_jobs.monitoring import reports, stats, unmasking
+from flask_jobs.monitoring import command_results, formatting, reports, stats, unmasking
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import own_fields
 from flask_jobs.monitoring.serializers import Presenter
@@ -32,7 +32,7 @@ def schedules() -> Response:
     client = current_client()
     if requests.wants_json():
         return rendering.as_json({"schedules": reports.schedules(client, found), "after": after})
-    data = {"schedules": list(map(Presenter(client).schedule_in_brief, found)), "after": after}
+    data = {"schedules": list(map(Presenter(client).schedule, found)), "after": after}
     return responses.show(
         "schedules.html", data, given=given, recent=stats.latest_runs(client, found)
     )
@@ -74,6 +74,8 @@ def api_save_schedule(schedule_name: str) -> Response:
 
 def steer_schedule(schedule_name: str, command: str) -> Response:
     known = _schedules().require(schedule_name)
+    if command != "pause":  # Whatever it has become, that is safe.
+        _require_as_seen(known)
     if command == "delete":
         _schedules().delete(known.name)
         return responses.done(f"Deleted the schedule {known.name}.", url_for(".schedules"))
@@ -82,6 +84,35 @@ def steer_schedule(schedule_name: str, command: str) -> Response:
     changed, news, advice = _steer(known, command)
     then = url_for(".schedule", schedule_name=known.name)
     return responses.done(news, then, advice, schedule=_in_full(changed))
+
+
+def confirm_backfill(schedule_name: str) -> Response:
+    known, problem = _schedules().require(schedule_name), None
+    data: reports.Report = {"count": None}
+    typed = {name: request.args.get(name, "").strip() for name in ("start", "end")}
+    try:
+        data = reports.backfill(current_client(), known, **typed)
+    except InvalidValue as error:
+        if requests.wants_json():
+            raise
+        problem = error if request.args else None
+    shown = {"schedule": _in_full(known)} | data
+    page = responses.show("backfill.html", shown, typed=typed, problem=problem)
+    return responses.refused(page) if problem else page
+
+
+def backfill(schedule_name: str) -> Response:
+    known, given = _schedules().require(schedule_name), request.args.to_dict() | requests.body()
+    _require_as_seen(known)
+    refuse_if_gone(current_client(), known, {})
+    made = _schedules().backfill(known, given.get("start", ""), given.get("end", ""))
+    news = f"Queued {formatting.plural(len(made), 'run')} for past slots of {known.name}."
+    return responses.done(news, url_for(".runs", schedule=known.name), count=len(made))
+
+
+def _require_as_seen(known: Schedule) -> None:
+    version = Presenter(current_client()).schedule(known)["version"]
+    requests.require_version(version, f"The schedule {known.name}")
 
 
 def _steer(known: Schedule, command: str) -> tuple[Schedule, str, str]:
@@ -119,9 +150,7 @@ def _run_now(known: Schedule) -> Response:
         if requests.wants_json() or not known.on:
             raise
         return responses.redirect_with_notice(str(error), url_for(".job", job_name=known.job))
-    if run.state == State.SKIPPED:
-        return commands.changed(run, f"Skipped a run of the schedule {known.name}. {run.error}")
-    return commands.changed(run, f"Queued a run of the schedule {known.name}.")
+    return commands.changed(run, command_results.ran_now(run))
 
 
 def _form_of(known: Schedule) -> ScheduleForm:
@@ -191,6 +220,7 @@ def _show_form(
         data,
         news,
         form=form,
+        version=request.form.get("version"),
         is_edited=request.method == "POST",
         recent=recent,
         preview=preview and {"when": preview.describe(), "timezone": preview.timezone},
