@@ -175,7 +175,7 @@ class ScheduleFields:
         str | None, Option(validators.key, "The key of its runs.", label="Key", example="acme")
     ] = None
     meta: Annotated[
-        dict[str, Any], Option(parse_meta, "The meta of its runs, as a JSON object.")
+        dict[str, Any], Option(parse_meta, "The meta of its runs, as a JSON object.", label="Meta")
     ] = field(default_factory=dict)
     timezone: Annotated[
         str,

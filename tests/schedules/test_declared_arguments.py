@@ -119,6 +119,12 @@ def test_a_secret_is_neither_stored_nor_shown_and_a_retry_gets_the_new_one(with_
 
 
 @pytest.mark.sqlite_only
+def test_an_earlier_run_does_not_show_what_has_become_a_secret(release, with_secret):
+    run = release({"args": ["europe"]}).run_now()
+    assert Visitor(with_secret("orange").app).get(f"/runs/{run.id}")["run"]["args"] == [MASK]
+
+
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("way", ["page", "command", "code"])
 def test_an_edit_of_one_argument_leaves_the_others_to_the_declaration(release, way):
     old = release({"kwargs": {"source": OLD, "limit": 1, "login": Login(OLD)}})
