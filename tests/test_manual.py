@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from flask_jobs.model.schedule_fields import ScheduleKeywords
 from flask_jobs.model.settings import Settings
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.cli import secrets as secrets_command
-from flask_jobs.store import tables
+from flask_jobs.store import pauses, tables
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.maintenance import Pruner
 from tests.support import manual
@@ -139,7 +140,8 @@ def test_recipe_a_webhook_is_handled_once(recipes):
     def is_duplicate(event):
         return recipes.app.test_client().post("/webhook", json={"id": event}).json["duplicate"]
 
-    assert [is_duplicate("evt_1"), is_duplicate("evt_1")] == [False, True]
+    with ThreadPoolExecutor() as at_once:
+        assert sorted(at_once.map(is_duplicate, ["evt_1"] * 3)) == [False, True, True]
     recipes.after(days=6)
     assert [is_duplicate("evt_1"), is_duplicate("evt_2")] == [True, False]
     assert recipes.jobs.runs.count(job="handle_event") == 2
@@ -174,6 +176,7 @@ def test_recipe_nothing_is_left_of_an_erased_customer(recipes, jobs):
         recipes.redo_reports(tenant, "2030-01-01", "2030-01-03")
         recipes.for_tenant(flow, tenant).enqueue(tenant).notify("unread", tenant)
     recipes.for_tenant(recipes.pull, "acme").enqueue("/busy")
+    recipes.push.using(key="acme").pause()
     recipes.after()
     others = jobs.runs.count(meta={"tenant": "globex"})
     assert "acme" in stored()
@@ -181,7 +184,8 @@ def test_recipe_nothing_is_left_of_an_erased_customer(recipes, jobs):
     recipes.erase.enqueue("acme")
     for _ in range(2):
         recipes.after(seconds=40)
-    database.write(Pruner().prune)
+    for prune in (Pruner().prune, pauses.prune):
+        database.write(prune)
     assert "acme" not in stored()
     assert jobs.runs.count(meta={"tenant": "globex"}) == others > 3
 

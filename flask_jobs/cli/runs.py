@@ -194,7 +194,9 @@ def _command(command: Command, summary: str, applies_to: str) -> click.Command:
 
 def _retry_from(client: Client, run: Run, step: str, yes: bool) -> Applied:
     step = validators.parse_value("from-step", step, validators.name)
-    repeats = Presenter(client).step_names(run, command_results.repeated_from(client, run, step))
+    repeats = Presenter(client).steps_in_brief(
+        run, command_results.repeated_from(client, run, step)
+    )
     labels = "\n".join(map(formatting.step_label, repeats))
     terminal.note(f"This repeats {formatting.plural(len(repeats), 'step')}:\n{labels}")
     if not yes:

@@ -5,12 +5,12 @@ from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.commands import Applied, Command
+from flask_jobs.client.details import Step
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.lifecycle import steering
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import RETRYABLE_STAGES, Stage, State
-from flask_jobs.model.steps import StepRecord
 from flask_jobs.monitoring.formatting import plural
 
 PAST = {Command.RETRY: "retried", Command.CANCEL: "cancelled", Command.DISCARD: "discarded"}
@@ -76,11 +76,12 @@ def why_no_plain_retry(client: Client, run: Run) -> str | None:
     return reason and reason.replace("from_step=", '"Retry from here" or --from-step')
 
 
-def repeated_from(client: Client, run: Run, step: str | int) -> list[StepRecord]:
+def repeated_from(client: Client, run: Run, step: str | int) -> list[Step]:
     """What a retry from the step with this name or number would forget."""
     if not run.finished:
         raise Refused(f"Run {run.id} has not finished. Cancel it first.")
-    return client.database.read(steering.steps_from, run.id, step)
+    found = client.database.read(steering.steps_from, run.id, step)
+    return [Step(client.database, record) for record in found]
 
 
 def enqueued(run: Run) -> str:

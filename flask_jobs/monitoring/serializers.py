@@ -154,14 +154,14 @@ class Presenter:
         record, client = run.record, self._client
         stored = codec.decode(record.arguments)
         filled = codec.decode(client.catalog.arguments_of(record, client.database))
+        if self._is_encrypted(record.schedule or ""):  # It may not have been when the run was made.
+            filled = stored
         return self._call(record.job, stored, filled, self._masker(run), self.is_sensitive(run))
 
-    def step_names(self, run: Run, records: Sequence[StepRecord]) -> list[dict[str, Any]]:
-        self._latest_steps(run)
-        mask = self._masker(run)
-        return [
-            own_fields(s, "number", "kind", "children") | {"name": mask(s.name)} for s in records
-        ]
+    def steps_in_brief(self, run: Run, found: Sequence[Step]) -> list[dict[str, Any]]:
+        self._latest_steps(run)  # A name may quote a secret from a step's result.
+        fields = ("number", "kind", "children")
+        return [own_fields(s.record, *fields) | {"name": self._label(run, s.name)} for s in found]
 
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
@@ -180,16 +180,18 @@ class Presenter:
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
         rule, masker, hides = schedule.record.rule(), Masker(), self._hides(schedule)
         masker.learn("", rule.meta)
-        filled = schedule.args, schedule.kwargs
-        fields = {
+        stored = rule.args, rule.kwargs
+        filled = stored if self._is_encrypted(schedule.name) else (schedule.args, schedule.kwargs)
+        call = self._call(schedule.job, stored, filled, masker, hides)
+        fields = {  # Its version leaves out the declared values, which may differ by process.
             **own_fields(schedule, *_NEVER_MASKED),
-            **self._call(schedule.job, (rule.args, rule.kwargs), filled, masker, hides),
+            **self._call(schedule.job, stored, stored, masker, hides),
             "key": rule.key and masker(rule.key),
             "meta": HIDDEN if hides and rule.meta else plain(rule.meta, masker),
         }
         return {
             **own_fields(schedule, "name", "last_slot", "declared", "retired"),
-            **fields,
+            **fields | call,
             "version": digest(fields | {"enabled": None}),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
@@ -206,6 +208,10 @@ class Presenter:
 
     def is_sensitive(self, run: Run) -> bool:
         return masks.is_sensitive(run.record, self._client.catalog.jobs.get(run.record.job))
+
+    def _is_encrypted(self, schedule: str) -> bool:
+        """Whether this process has its arguments from an encrypted section."""
+        return bool(self._client.catalog.fields_of(schedule).get("sensitive"))
 
     def _hides(self, schedule: Schedule) -> bool:
         job = self._job(schedule.job)

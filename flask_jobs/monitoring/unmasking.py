@@ -33,11 +33,10 @@ def with_real_arguments(client: Client, changes: Fields, known: Schedule | None)
         if field not in changes or given == HIDDEN:
             changes.pop(field, None)
             # Under another job's parameter names, what is masked now could be on show.
-            if (
-                not is_same_job
-                and _has_mask(shown[field])
-                and (field != "meta" or shown[field] == HIDDEN)
-            ):
+            is_hidden = (
+                shown.get(field) == HIDDEN if field == "meta" else _has_mask(shown.get(field))
+            )
+            if not is_same_job and is_hidden:
                 raise InvalidValue(field, "type the hidden values again, since the job changes.")
         elif given is not None:
             given = validators.parse_value(field, given, SCHEDULE_FIELDS[field])

@@ -89,7 +89,11 @@ def test_a_notification_arrives_as_it_was_typed_or_stays_in_its_form(admin, jobs
     assert repr(run.refresh().result) == repr(list(typed.values()))
 
 
-def test_a_workflow_shows_its_first_start_its_work_and_its_bars(admin, jobs, clock, drain):
+def test_a_workflow_shows_its_first_start_its_work_and_its_bars(
+    admin, jobs, clock, drain, monkeypatch
+):
+    monkeypatch.setattr("flask_jobs.clock.monotonic", clock)
+
     def work(seconds):
         clock.now += timedelta(seconds=seconds)
 
@@ -110,7 +114,8 @@ def test_a_workflow_shows_its_first_start_its_work_and_its_bars(admin, jobs, clo
         < shown["steps"][2]["started_at"]
     )
     [recent] = admin.get("/schedules/report")["schedule"]["recent"]
-    assert [recent["seconds"], shown["seconds"]] == pytest.approx([run.record.worked] * 2, abs=1e-6)
+    assert recent["seconds"] == shown["seconds"] == 15
+    assert admin.get("/jobs/report")["job"]["figures"]["duration"]["p50"] == pytest.approx(15, 0.34)
     bars = [found for tag, found in admin.open(f"/runs/{run.id}").tags if tag == "rect"]
     places = [[round(float(bar[name][:-1])) for name in ("x", "width")] for bar in bars]
     assert places == [[0, 13], [12, 85], [96, 4]]
@@ -135,6 +140,17 @@ def test_every_step_can_be_reached_and_one_between_tries_is_shown(admin, jobs, d
     page = admin.follow(page.link("steps_before=51"))
     assert "part 1 Succeeded" in page.text
     assert "51 to 250 of 450" in admin.follow(page.link("steps_before=251")).text
+
+
+@pytest.mark.sqlite_only
+def test_the_step_in_which_a_run_has_timed_out_is_shown(admin, jobs, start_worker):
+    @jobs.job(timeout=0.5, attempts=1)
+    def slow():
+        current_run.step("hang", current_run.sleep, 60)
+
+    start_worker()
+    run = slow.enqueue().wait(30)
+    assert "hang Interrupted" in admin.open(f"/runs/{run.id}").text
 
 
 def test_each_gather_has_its_own_children(admin, jobs, work, drain):

@@ -15,7 +15,6 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.selection import FILTERS, Selection
 from flask_jobs.model import codec, typed_input, validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
-from flask_jobs.model.steps import StepRecord
 from flask_jobs.monitoring import command_results, formatting, reports
 from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.serializers import Presenter
@@ -77,7 +76,7 @@ def confirm_retry_from(run_id: str) -> Response:
     found, presenter = _as_seen(run_id), Presenter(current_client())
     if not (repeated := _repeated(found)):
         raise InvalidValue("from_step", "give the name of a step.")
-    data = {"run": presenter.run(found), "repeats": presenter.step_names(found, repeated)}
+    data = {"run": presenter.run(found), "repeats": presenter.steps_in_brief(found, repeated)}
     return responses.show("retry_from.html", data)
 
 
@@ -145,7 +144,7 @@ def _refusal(command: Command, found: Run) -> Exception:
     return responses.not_done(f"The run cannot be {PAST[command]}: {reason}.")
 
 
-def _repeated(found: Run) -> list[StepRecord]:
+def _repeated(found: Run) -> list[Step]:
     """Empty if no step is asked for. A page gives its number, since its name may be masked."""
     step = requests.query("step", validators.whole_number(1))
     if (name := requests.body().get("from_step", request.args.get("from_step"))) is not None:
@@ -153,9 +152,9 @@ def _repeated(found: Run) -> list[StepRecord]:
     return command_results.repeated_from(current_client(), found, step) if step else []
 
 
-def _retry_from(found: Run, repeated: list[StepRecord]) -> Response:
-    repeats = Presenter(current_client()).step_names(found, repeated)
-    if not found.retry(from_step=Step(current_client().database, repeated[0])):
+def _retry_from(found: Run, repeated: list[Step]) -> Response:
+    repeats = Presenter(current_client()).steps_in_brief(found, repeated)
+    if not found.retry(from_step=repeated[0]):
         raise _refusal(Command.RETRY, found)
     news = f"Retried {_subject(found)} from the step {repeats[0]['name']!r}."
     return changed(found, news, repeats=repeats)
