@@ -33,6 +33,8 @@ class Matching(TypedDict, total=False):
     name: str | None
     parent: Run | str | None
     """The run that gathers them, or its id."""
+    parent_step: int | None
+    """With `parent`: the number of the gather."""
     key: str | int | UUID | None
     since: Duration | datetime | None
     """Those that were enqueued, started or finished within that long, or from then on."""

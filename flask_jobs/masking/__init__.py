@@ -3,6 +3,7 @@
 from flask_jobs.masking.masker import (
     MASK,
     Masker,
+    has_secret,
     mask,
     never_mask,
     remember,
@@ -15,6 +16,7 @@ from flask_jobs.masking.secret_names import is_secret
 __all__ = [
     "MASK",
     "Masker",
+    "has_secret",
     "is_secret",
     "mask",
     "never_mask",

@@ -61,6 +61,12 @@ def secrets_in(value: object) -> list[str]:
     return [text for _, item in _texts_in(value, ()) if mask(text := str(item)) != text]
 
 
+def has_secret(name: str, value: object) -> bool:
+    """Whether any part of a value would be masked, for its text or for the name that it has."""
+    by_name = (is_secret(each, item) for names, item in _texts_in(value, (name,)) for each in names)
+    return any(by_name) or bool(secrets_in(value))
+
+
 def remember(name: Name, value: object) -> None:
     """Have every masker hide a decrypted value, or each value inside a decrypted table or array."""
     _decrypted.add(name)

@@ -13,18 +13,17 @@ from flask_jobs.client.client import Client
 from flask_jobs.client.details import Attempt, Message, Step
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import known_jobs
-from flask_jobs.lifecycle import joins
+from flask_jobs.lifecycle import joins, listeners
 from flask_jobs.masking import Masker
 from flask_jobs.model import codec, masks
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.parameters import split_shape
-from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind, StepRecord
 from flask_jobs.monitoring.missing_jobs import jobs_at_work
-from flask_jobs.monitoring.safe_values import iso, own, own_fields, plain
+from flask_jobs.monitoring.safe_values import digest, iso, own, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import search, steps
@@ -32,16 +31,9 @@ from flask_jobs.store import search, steps
 _RUN = re.compile(r'{"\$":"run","v":"(\w+)"}')
 """A `Run` as it is stored. In a text, the quotes would be escaped."""
 _LONG = "(too long to show here)"
-_STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
+STEPS_SHOWN, _UNREAD_SHOWN, _LINKS_SHOWN = 200, 10, 20
 
-_SCHEDULE_FIELDS = (
-    *(name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs")),
-    *("last_slot", "declared", "retired"),
-)
-
-
-def pauses_data(paused: Pauses) -> dict[str, Any]:
-    return {"all": paused.everything, "queues": sorted(paused.queues), "jobs": sorted(paused.jobs)}
+_NEVER_MASKED = [name for name in SCHEDULE_FIELDS if name not in ("args", "kwargs", "key", "meta")]
 
 
 def figures_data(figures: Figures) -> dict[str, Any]:
@@ -75,6 +67,7 @@ class Presenter:
             "id": record.id,
             "job": run.job,
             "state": record.state.value,
+            "version": record.version,
             "name": self._label(run, record.name),
             "queue": record.queue,
             "priority": record.priority,
@@ -83,16 +76,19 @@ class Presenter:
             "schedule": record.schedule,
             "scheduled_for": iso(record.slot),
             "missed": record.missed,
+            "backfill": bool(record.backfill),
             "attempts": record.attempt,
             "enqueued_at": iso(record.enqueued_at),
             "run_at": iso(record.run_at),
-            "started_at": iso(record.started_at),
+            "started_at": own(run.started_at),
             "finished_at": iso(record.finished_at),
             "stage": record.stage,
             "is_waiting": record.is_waiting,
             "parent": record.parent,
+            "parent_step": record.parent_step,
             "host": list(split_shape(record.shape).hosts),
             "expires": None if record.started_at else iso(record.start_by),
+            "deadline": iso(record.deadline),
             "worker": record.worker,
             "seconds": None if duration is None else duration.total_seconds(),
             "progress": progress and progress._asdict() | {"percent": progress.percent},
@@ -101,14 +97,24 @@ class Presenter:
             "error": self._unless_sensitive(run, run.error),
         }
 
-    def run_in_full(self, run: Run) -> dict[str, Any]:
-        awaited = self._client.database.read(joins.prerequisites_of, run.record, _LINKS_SHOWN)
+    def run_in_full(self, run: Run, steps_before: int | None = None) -> dict[str, Any]:
+        """With its latest steps, or the latest of those below a number."""
+        record, read = run.record, self._client.database.read
+        awaited = read(joins.prerequisites_of, record, _LINKS_SHOWN)
         latest = self._latest_steps(run)  # First, so that their secrets are masked in what follows.
+        last_step = latest[-1].number if latest else None
+        if steps_before:
+            earlier = [step for step in run.steps() if step.number < steps_before]
+            latest = self._learn_from(run, earlier[-STEPS_SHOWN:])
         return self.run(run) | {
             **self.arguments(run),
             "result": self._unless_sensitive(run, codec.decode(run.record.result)),
             "meta": self._unless_sensitive(run, run.meta or None),
             "message_count": run.record.message_count,
+            "once": self._label(run, record.once and record.once.partition("\t")[2]),
+            "keep_failed": own(record.option("keep_failed")),
+            "subject": read(listeners.subject_of, run.id) if record.event else None,
+            "last_step": last_step,
             "starts_after": self.links(awaited),
             "mentions": [] if self.is_sensitive(run) else self.links(_runs_in(run, latest)),
             "history": [self._attempt(run, attempt) for attempt in run.history()],
@@ -143,6 +149,11 @@ class Presenter:
         args, kwargs = codec.decode(run.record.arguments)
         return self._call(run.record.job, args, kwargs, self._masker(run), self.is_sensitive(run))
 
+    def steps_in_brief(self, run: Run, found: Sequence[Step]) -> list[dict[str, Any]]:
+        self._latest_steps(run)  # A name may quote a secret from a step's result.
+        fields = ("number", "kind", "children")
+        return [own_fields(s.record, *fields) | {"name": self._label(run, s.name)} for s in found]
+
     def messages(self, run: Run, messages: Sequence[Message]) -> list[dict[str, Any]]:
         """Nothing, for a sensitive run."""
         shown = () if self.is_sensitive(run) else messages
@@ -158,32 +169,26 @@ class Presenter:
         ]
 
     def schedule(self, schedule: Schedule) -> dict[str, Any]:
-        rule = schedule.record.rule()  # Unlike the schedule, it lacks the declared arguments.
-        return {
-            "name": schedule.name,
-            **own_fields(schedule, *_SCHEDULE_FIELDS),
-            **self._call(schedule.job, rule.args, rule.kwargs, Masker(), self._hides(schedule)),
-            "when": schedule.describe(),
-            "edited": sorted(schedule.edited),
-            **self._outlook(schedule),
+        rule, masker, hides = schedule.record.rule(), Masker(), self._hides(schedule)
+        masker.learn("", rule.meta)
+        fields = {
+            **own_fields(schedule, *_NEVER_MASKED),
+            **self._call(schedule.job, rule.args, rule.kwargs, masker, hides),
+            "key": rule.key and masker(rule.key),
+            "meta": HIDDEN if hides and rule.meta else plain(rule.meta, masker),
         }
-
-    def schedule_in_brief(self, schedule: Schedule) -> dict[str, Any]:
-        """What a list shows of a schedule."""
         return {
-            "name": schedule.name,
-            **own_fields(schedule, "title", "job", "on", "enabled", "retired"),
+            **own_fields(schedule, "name", "last_slot", "declared", "retired"),
+            **fields,
+            "version": digest(fields | {"enabled": None}),
             "when": schedule.describe(),
             "edited": sorted(schedule.edited),
-            **self._outlook(schedule),
+            "job_is_gone": (is_gone := self.is_gone(schedule.job)),
+            "next_at": None if is_gone else own(schedule.next_at),
         }
 
     def upcoming(self, schedule: Schedule, count: int = 5) -> list[str]:
         return [] if self.is_gone(schedule.job) else own(schedule.upcoming(count))
-
-    def _outlook(self, schedule: Schedule) -> dict[str, Any]:
-        is_gone = self.is_gone(schedule.job)
-        return {"job_is_gone": is_gone, "next_at": None if is_gone else own(schedule.next_at)}
 
     def is_gone(self, job: str) -> bool:
         """Whether neither this app nor a live worker has it."""
@@ -226,13 +231,16 @@ class Presenter:
         return {"total": gather.children} | endings._asdict()
 
     def _latest_steps(self, run: Run) -> list[Step]:
-        """The run's masker learns their secrets, which may be in its errors and messages too."""
         if run.id not in self._steps:
-            self._steps[run.id] = latest = run.steps(_STEPS_SHOWN)
-            for step in latest:
-                if step.record.result != steps.NOT_LOADED:
-                    masks.learn(self._masker(run), step.name, step.record.result)
+            self._steps[run.id] = self._learn_from(run, run.steps(STEPS_SHOWN))
         return self._steps[run.id]
+
+    def _learn_from(self, run: Run, found: list[Step]) -> list[Step]:
+        """The run's masker learns their secrets, which may be in its errors and messages too."""
+        for step in found:
+            if step.record.result != steps.NOT_LOADED:
+                masks.learn(self._masker(run), step.name, step.record.result)
+        return found
 
     def _job(self, name: str) -> JobInfo | None:
         return self._client.catalog.jobs.get(name) or self._known_jobs().get(name)
@@ -248,6 +256,8 @@ class Presenter:
             "seconds": record.finished_at and record.finished_at - record.started_at,
             "result": self._unless_sensitive(run, result, step.name),
             "error": self._unless_sensitive(run, step.error),
+            "traceback": self._unless_sensitive(run, step.traceback),
+            "failed_tries": record.tries,
             "children": self._counts(record) if step.kind == Kind.GATHER else None,
         }
 
@@ -279,4 +289,4 @@ class Presenter:
 def _runs_in(run: Run, latest: list[Step]) -> list[str]:
     """The ids of the runs that are values in its arguments or its results."""
     stored = [run.record.arguments, run.record.result, *(step.record.result for step in latest)]
-    return [found for text in filter(None, stored) for found in _RUN.findall(text)][:_STEPS_SHOWN]
+    return [found for text in filter(None, stored) for found in _RUN.findall(text)][:STEPS_SHOWN]

@@ -19,9 +19,10 @@ class SecretArguments:
     """
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        named = [(n, v) for n, v in (*os.environ.items(), *config.items()) if isinstance(v, str)]
+        variables = [(name, value.strip()) for name, value in os.environ.items()]
+        named = [*variables, *((n, v.strip()) for n, v in config.items() if isinstance(v, str))]
         self._sources = [
-            *(pair for pair in os.environ.items() if len(pair[1]) >= SHORTEST),
+            *(pair for pair in variables if len(pair[1]) >= SHORTEST),
             *(pair for pair in named if masking.is_secret(*pair)),
         ]
 
@@ -33,7 +34,7 @@ class SecretArguments:
             sources = [source for source in self._sources if _holds(value, text, source[1])]
             for pair in [(name, value), *sources]:
                 masking.remember_secrets_in(*pair)
-            is_masked = masking.is_secret(name, value) or masking.Masker()(text) != text
+            is_masked = masking.has_secret(name, value) or masking.mask(text) != text
             if sources or is_masked or job.options.sensitive or fields.get("sensitive"):
                 secrets[place] = value
         return secrets
