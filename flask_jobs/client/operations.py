@@ -1,14 +1,15 @@
 """What an operator does to the jobs database as a whole."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from flask_jobs.client import ownership
 from flask_jobs.client.client import Client
-from flask_jobs.model.errors import JobsError, NotFound
-from flask_jobs.store import default_file
+from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
+from flask_jobs.store import claims, default_file, key_values
 from flask_jobs.store.location import engines_of
 from flask_jobs.store.sqlite import SQLite, backups
+from flask_jobs.store.transaction import Transaction
 from flask_jobs.store.transfer import transfer
 
 
@@ -33,7 +34,17 @@ def back_up(client: Client, file: Path) -> None:
 
 def restore(client: Client, file: Path) -> Path | None:
     """Returns where the file that was replaced is kept."""
-    return backups.restore(_sqlite(client), _full_path(file))
+    database, access = _sqlite(client), []
+    if database.path.exists():
+        with suppress(DatabaseError):  # It may be corrupt.
+            access = database.peek(key_values.about_access)
+
+    def bring_up_to_date(db: Transaction) -> None:
+        """The backup's claims have ended, and a token that was revoked since stays so."""
+        claims.revoke_all(db)
+        key_values.put_rows(db, access)
+
+    return backups.restore(database, _full_path(file), bring_up_to_date)
 
 
 def former_file(client: Client) -> Path:

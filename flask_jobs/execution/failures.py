@@ -1,7 +1,6 @@
-"""An attempt that went wrong: whether and when its run is tried again, and what is logged."""
+"""An attempt that went wrong: its outcome, and what is logged."""
 
 import logging
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
@@ -11,19 +10,15 @@ from flask_jobs.client.client import Client
 from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.journal import Journal, RetryingStep, WorkflowError
+from flask_jobs.execution.retries import seconds_to_retry
 from flask_jobs.log import about_run, logger
 from flask_jobs.masking import Masker
-from flask_jobs.model import codec
-from flask_jobs.model.errors import Fail, Retry, RunFailed, StepFailed
+from flask_jobs.model.errors import Retry, StepFailed
 from flask_jobs.model.masks import HIDDEN, masker_of
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
 from flask_jobs.model.text import describe_error, where_raised
 from flask_jobs.timing import format_duration
 
-DEFAULT_ATTEMPTS = 5
-_FIRST_WAIT = 5
-_GROWTH = 4
-_LONGEST_WAIT = 3600
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
@@ -43,8 +38,8 @@ def outcome_of_error(claim: Claim, error: BaseException, steps: Journal | None =
             if blamed := steps.step_that_raised(inner):
                 at_step, inner.__cause__ = blamed.number, steps.causes.pop(blamed.name, None)
                 break
-        if all(map(steps.step_that_raised, _leaves_of(error))):
-            retry_in = None
+        if isinstance(error, WorkflowError) or all(map(steps.step_that_raised, _leaves_of(error))):
+            retry_in = None  # A replay would end the same way.
     if steps:
         log_caught(steps)
     if claim.client.under_test:
@@ -91,32 +86,6 @@ def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
             yield error
             is_group = isinstance(error, BaseExceptionGroup)
             error = _leaves_of(error)[0] if is_group else error.__cause__
-
-
-def seconds_to_retry(
-    claim: Claim,
-    error: BaseException,
-    made: int,
-    attempts: int | None = None,
-    waits: Sequence[timedelta] | None = None,
-) -> float | None:
-    """The wait after so many failures of a run or a step, or None if that was the last."""
-    run, options = claim.run, claim.job.options
-    runs_attempts, runs_waits = codec.decode(run.retry) or (None, None)
-    attempts, waits = attempts or runs_attempts, waits or runs_waits
-    waits = waits or options.retry_in
-    # A schedule's next slot is its retry, unless the job asks for more.
-    tries_once = run.schedule and not (run.event or waits or isinstance(error, Retry))
-    if isinstance(error, Fail | RunFailed | WorkflowError):  # A replay would end the same way.
-        return None
-    if made >= (attempts or options.attempts or (1 if tries_once else DEFAULT_ATTEMPTS)):
-        return None
-    if isinstance(error, Retry) and error.after is not None:
-        return error.after.total_seconds()
-    if waits:
-        return float(waits[min(made, len(waits)) - 1].total_seconds())
-    wait: int = min(_FIRST_WAIT * _GROWTH ** min(made - 1, 10), _LONGEST_WAIT)
-    return wait * random.uniform(0.75, 1.25)
 
 
 def log_outcome(

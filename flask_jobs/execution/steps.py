@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Annotated, Any, TypeVar
 
 from flask_jobs import clock
-from flask_jobs.execution import failures, tracing, uncommitted
+from flask_jobs.execution import retries, tracing, uncommitted
 from flask_jobs.execution.claim import RunningStep, current_step
 from flask_jobs.execution.journal import Journal, RetryingStep, Waiting
 from flask_jobs.model import masks, validators
@@ -218,7 +218,7 @@ class Step:
             self._journal.unwind(Waiting(self.record, error.after.total_seconds()))
         journal, options, tries = self._journal, self._options, self.record.tries + 1
         summary, traceback = describe_error(error, journal.claim.masker)
-        retry_in = failures.seconds_to_retry(
+        retry_in = retries.seconds_to_retry(
             journal.claim, error, tries, options.attempts, options.retry_in
         )
         state = StepState.FAILED if retry_in is None else StepState.RETRYING

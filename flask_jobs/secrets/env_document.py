@@ -11,8 +11,7 @@ from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.env_syntax import Statement
 from flask_jobs.secrets.envelope import is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.key_lists import KEY_LIST, REVOKED_LIST
-from flask_jobs.secrets.names import Name
+from flask_jobs.secrets.names import KEY_LIST, REVOKED_LIST, Name
 
 # Lists of keys are comments, one key to a line, so that they never become variables.
 _LIST_LINE = re.compile(rf"\s*#\s*({KEY_LIST}|{REVOKED_LIST})\s*:(.*)\s*")

@@ -4,14 +4,9 @@ from collections.abc import Sequence
 
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.names import Name, spell
+from flask_jobs.secrets.names import KEY_LIST, REVOKED_LIST, Name, spell
 from flask_jobs.secrets.public_keys import PublicKey
 from flask_jobs.secrets.syntax import look_up
-
-KEY_LIST = "_encrypted_to"
-# A merge can bring in a section that was encrypted before a key was revoked. This list, at the top
-# of the file, is how that is noticed.
-REVOKED_LIST = "_revoked_keys"
 
 
 def table_of(document: Document, name: Name) -> Name:

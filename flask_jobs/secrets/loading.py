@@ -14,9 +14,9 @@ from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
 from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.key_lists import KEY_LIST, is_key_list
+from flask_jobs.secrets.key_lists import is_key_list
 from flask_jobs.secrets.keyring import Keyring
-from flask_jobs.secrets.names import spell
+from flask_jobs.secrets.names import KEY_LIST, spell
 from flask_jobs.secrets.syntax import look_up, walk
 from flask_jobs.secrets.table_document import TableDocument
 

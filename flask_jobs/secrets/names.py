@@ -10,6 +10,11 @@ _BARE = r"[A-Za-z0-9_-]+"
 _PART = rf'(?:{_BARE}|"(?:[^"\\]|\\.)*")'
 SPELLED_NAME = rf"{_PART}(?:\.{_PART}|\[\d+\])*"
 
+KEY_LIST = "_encrypted_to"
+# A merge can bring in a section that was encrypted before a key was revoked. This list, at the top
+# of the file, is how that is noticed.
+REVOKED_LIST = "_revoked_keys"
+
 
 def spell(name: Name) -> str:
     """Write a name as a dotted TOML key, with positions in arrays in square brackets."""

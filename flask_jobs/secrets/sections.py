@@ -11,8 +11,7 @@ from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.key_lists import KEY_LIST
-from flask_jobs.secrets.names import Name, spell
+from flask_jobs.secrets.names import KEY_LIST, Name, spell
 from flask_jobs.secrets.public_keys import PublicKey, describe, fingerprint, keys_behind
 from flask_jobs.secrets.syntax import look_up, walk
 

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 
 from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.key_lists import KEY_LIST, is_key_list
-from flask_jobs.secrets.names import Name, spell
+from flask_jobs.secrets.key_lists import is_key_list
+from flask_jobs.secrets.names import KEY_LIST, Name, spell
 from flask_jobs.secrets.sections import TOP, ConfigFile, Section, Setting
 
 _NAME_ALONE = "Give the name alone. The value comes from the file, a prompt or standard input."

@@ -5,16 +5,15 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from flask_jobs.log import logger
 from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
-from flask_jobs.store import claims, key_values
 from flask_jobs.store.sqlite import permissions
 from flask_jobs.store.sqlite.database import SQLite
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.store.transaction import Transaction
 
 
 def back_up(database: SQLite, target: Path) -> None:
@@ -49,16 +48,13 @@ def before_upgrades(database: SQLite) -> SQLite:
     return database
 
 
-def restore(database: SQLite, backup: Path) -> Path | None:
-    """Put a backup in the database's place. Returns where the file that was there is kept."""
+def restore(database: SQLite, backup: Path, amend: Callable[[Transaction], None]) -> Path | None:
+    """Put an amended backup in the database's place. Returns where the former file is kept."""
     path = database.path.resolve()
     if not backup.is_file():
         raise NotFound(f"There is no file {backup}.")
-    access: list[Row] = []
     if path.exists():
         _refuse_to_replace(database, backup)
-        with suppress(DatabaseError):  # It may be corrupt.
-            access = database.peek(key_values.about_access)
     with _draft_of(path) as draft:
         # A copy of a whole folder has a WAL beside it, with the latest runs.
         for ending in ("", "-wal"):
@@ -67,7 +63,7 @@ def restore(database: SQLite, backup: Path) -> Path | None:
         _check(database, draft, str(backup))
         with closing(SQLite(draft, namespace=database.namespace, durable=False)) as copy:
             copy.write_unguarded(lambda db: db.rows("DELETE FROM flask_jobs.workers"))
-            copy.write(_bring_up_to_date, access)
+            copy.write(amend)
             # In this mode it is taken for no WAL's owner, whatever lies beside it.
             copy.execute_alone("PRAGMA journal_mode = DELETE", writes=True)
         _sync(draft)
@@ -115,12 +111,6 @@ def _check(database: SQLite, file: Path, name: str) -> None:
 
 def _opened(database: SQLite, file: Path) -> SQLite:
     return SQLite(file, namespace=database.namespace, durable=False)
-
-
-def _bring_up_to_date(db: Transaction, access: list[Row]) -> None:
-    """The backup's claims have ended, and a token that was revoked since stays so."""
-    claims.revoke_all(db)
-    key_values.put_rows(db, access)
 
 
 def _give_access(draft: Path, file: Path) -> None:
