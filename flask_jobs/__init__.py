@@ -4,8 +4,8 @@ from flask_jobs.client.details import Attempt, Message, Progress, Step
 from flask_jobs.client.job import Job, Prepared
 from flask_jobs.client.queues import Queue
 from flask_jobs.client.run import NameInUse, Run
-from flask_jobs.execution.children import Gathered
 from flask_jobs.execution.current_run import current_run
+from flask_jobs.execution.workflows.children import Gathered
 from flask_jobs.extension import JobScheduler
 from flask_jobs.model.errors import (
     Cancelled,

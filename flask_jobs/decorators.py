@@ -10,13 +10,13 @@ from blinker import Signal
 
 from flask_jobs import timing
 from flask_jobs.client.job import Job
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import consumer_alias
 from flask_jobs.model.options import JOB_IDENTITY, JOB_OPTIONS, JobKeywords
 from flask_jobs.model.run_limits import Limit
 from flask_jobs.model.schedule_fields import ScheduleKeywords
 from flask_jobs.model.schedules import SCHEDULE_OPTIONS, Fields, Rule, parse_layer, with_trigger
+from flask_jobs.model.values import validators
 from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
 from flask_jobs.registry.definition import Declaration, Definition
 from flask_jobs.registry.registry import Registry

@@ -18,20 +18,21 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
 from flask_jobs.compat import alembic
+from flask_jobs.database.location import choose_database, remember_engine
 from flask_jobs.decorators import Decorators
-from flask_jobs.execution import origin, uncommitted
+from flask_jobs.execution import uncommitted
+from flask_jobs.execution.isolation import origin
 from flask_jobs.hosts import servers, standalone
-from flask_jobs.hosts.embedded import EmbeddedHost
-from flask_jobs.hosts.middleware import JobsMiddleware
-from flask_jobs.model import limits, validators
+from flask_jobs.hosts.embedded import EmbeddedHost, JobsMiddleware
+from flask_jobs.model import limits
 from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring.health import read_health
 from flask_jobs.monitoring.problems import Health
 from flask_jobs.registry.hooks import Hook, as_enqueue_hook, as_wrapper
 from flask_jobs.schedules import events
 from flask_jobs.schedules.api import Schedules
-from flask_jobs.secrets.startup_check import refuse_ciphertext
-from flask_jobs.store.location import choose_database, remember_engine
+from flask_jobs.secrets.loading import refuse_ciphertext
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -162,7 +163,7 @@ class JobScheduler(Decorators):
 
         The engines of Flask-SQLAlchemy need no such call.
         """
-        from flask_jobs.client.app_transaction import check_engine  # Loads SQLAlchemy.
+        from flask_jobs.client.outbox.app_transaction import check_engine  # Loads SQLAlchemy.
 
         check_engine("engine", engine)
         self._registry.engines.append(engine)

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from flask import Flask, current_app, has_app_context
 from flask.logging import wsgi_errors_stream
 
-from flask_jobs import sentry_events
+from flask_jobs import clock, instrumentation
 from flask_jobs.masking import MASK, mask
-from flask_jobs.model.text import where_raised
+from flask_jobs.model.errors import JobsError
+from flask_jobs.model.values.text import where_raised
 
 apps: weakref.WeakSet[Flask] = weakref.WeakSet()
 """Every app that is set up. A record from outside any app context goes to all their loggers."""
@@ -43,7 +44,7 @@ def about_run(
     outer = _subject.get()
     token = _subject.set(_Subject(get_masker, is_sensitive or bool(outer and outer.is_sensitive)))
     try:
-        without_variables = sentry_events.edited_by(sentry_events.drop_variables)
+        without_variables = instrumentation.edited_by(instrumentation.drop_variables)
         with without_variables if is_sensitive else nullcontext():
             yield
     finally:
@@ -75,19 +76,19 @@ class Logger(logging.Logger):
             if mask_record(record, masker):
                 record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
-                with sentry_events.edited_by(partial(_clean_event, subject, masker)):
+                with instrumentation.edited_by(partial(_clean_event, subject, masker)):
                     _call_handlers(outlet, record)
 
 
 def _clean_event(
-    subject: _Subject | None, masker: Callable[[str], str], event: sentry_events.Event
+    subject: _Subject | None, masker: Callable[[str], str], event: instrumentation.Event
 ) -> None:
-    sentry_events.drop_our_variables(event)
+    instrumentation.drop_our_variables(event)
     if subject is None:  # In a worker's own fault, even a driver's frames hold the data of runs.
-        sentry_events.drop_variables(event)
+        instrumentation.drop_variables(event)
     elif subject.is_sensitive:
         event.pop("breadcrumbs", None)
-    sentry_events.mask(event, masker)
+    instrumentation.mask_event(event, masker)
 
 
 class _HiddenError(Exception):
@@ -228,3 +229,36 @@ def _destination(handler: logging.Handler) -> object:
 
 
 logger = Logger("flask_jobs")
+
+
+# Logs a lasting fault once, not on every try.
+
+LONGEST_BACKOFF = 1.0
+_REMIND_AFTER = 60.0
+
+
+class ErrorLog:
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+        self._since: float | None = None
+        self._logged_at = float("-inf")
+        self._was_logged = False
+
+    def report(self, error: BaseException | str) -> None:
+        now = clock.monotonic()
+        self._since = self._since or now
+        if now - self._logged_at >= _REMIND_AFTER:
+            self._logged_at, self._was_logged = now, True
+            unexpected = None if isinstance(error, JobsError | str) else error
+            logger.error("%s is held up: %s", self._activity, error, exc_info=unexpected)
+
+    def clear(self) -> None:
+        if self._since and self._was_logged:
+            seconds = clock.monotonic() - self._since
+            logger.warning("%s works again, after %.0f s.", self._activity, seconds)
+        self._since, self._was_logged = None, False
+
+    def backoff(self) -> float:
+        """How long to wait before trying again: longer as the fault lasts."""
+        lasted = clock.monotonic() - self._since if self._since else 0
+        return min(0.05 + lasted / 2, LONGEST_BACKOFF)

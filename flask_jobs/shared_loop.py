@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from flask_jobs import clock
 from flask_jobs.compat import greenlets, running_code
-from flask_jobs.model.text import where_raised
+from flask_jobs.model.values.text import where_raised
 
 P = ParamSpec("P")
 T = TypeVar("T")

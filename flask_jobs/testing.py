@@ -12,16 +12,16 @@ from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
+from flask_jobs.database import transaction
+from flask_jobs.database.location import choose_test_database, engines_of
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.journal import Unwinding
+from flask_jobs.execution.workflows.journal import Unwinding
 from flask_jobs.hosts import servers
 from flask_jobs.model import limits
 from flask_jobs.model.errors import Cancelled, Retry, RunFailed
 from flask_jobs.model.runs import Ending, RunRecord, Stage, to_datetime
 from flask_jobs.model.schedule_fields import Named, name_of
 from flask_jobs.schedules.events import start_application
-from flask_jobs.store import tables
-from flask_jobs.store.location import choose_test_database, engines_of
 from flask_jobs.timing import Duration, parse_duration
 from flask_jobs.worker.inline import InlineWorker
 
@@ -46,7 +46,7 @@ class JobTester:
         self._earlier = vars(self._client).pop("database", None)
         self._client.database = database = choose_test_database(app)
         database.clock = lambda: self._now
-        database.write(tables.empty)
+        database.write(transaction.empty_tables)
         self._client.under_test, self._client.synced = True, None
         self._worker = InlineWorker(self._client)
 

@@ -2,13 +2,13 @@
 
 from types import SimpleNamespace
 
-from flask_jobs import DatabaseError, error_log
+from flask_jobs import DatabaseError, log
 
 
 def test_ten_minutes_of_outage_back_off_and_log_once_a_minute(monkeypatch, caplog):
     now, pauses = 1000.0, []
-    monkeypatch.setattr(error_log, "clock", SimpleNamespace(monotonic=lambda: now))
-    outage = error_log.ErrorLog("The jobs worker")
+    monkeypatch.setattr(log, "clock", SimpleNamespace(monotonic=lambda: now))
+    outage = log.ErrorLog("The jobs worker")
     while now < 1599:
         outage.report(DatabaseError("It is down."))
         pauses.append(outage.backoff())
@@ -17,7 +17,7 @@ def test_ten_minutes_of_outage_back_off_and_log_once_a_minute(monkeypatch, caplo
 
     assert pauses == sorted(pauses)
     assert pauses[0] < 0.1
-    assert pauses[10] == pauses[-1] == error_log.LONGEST_BACKOFF
+    assert pauses[10] == pauses[-1] == log.LONGEST_BACKOFF
     *reminders, recovery = caplog.messages
     assert reminders == ["The jobs worker is held up: It is down."] * 10
     assert recovery.startswith("The jobs worker works again")

@@ -17,11 +17,12 @@ import flask_jobs
 from flask_jobs import Fail, admin, current_run, secrets, testing
 from flask_jobs.client.run_options import RunKeywords
 from flask_jobs.client.runs import Runs
+from flask_jobs.database import transaction
 from flask_jobs.model.schedule_fields import ScheduleKeywords
 from flask_jobs.model.settings import Settings
 from flask_jobs.schedules.api import Schedules
 from flask_jobs.secrets.cli import secrets as secrets_command
-from flask_jobs.store import pauses, tables
+from flask_jobs.store import pauses
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.maintenance import Pruner
 from tests.support import manual
@@ -158,7 +159,7 @@ def test_recipe_a_customers_week_is_backfilled(recipes, clock):
 def test_recipe_nothing_is_left_of_an_erased_customer(recipes, jobs):
     def stored():
         query = "SELECT * FROM flask_jobs.{}".format
-        return repr(database.read(lambda db: [db.rows(query(name)) for name in tables.TABLES]))
+        return repr(database.read(lambda db: [db.rows(query(name)) for name in transaction.TABLES]))
 
     @jobs.job
     def child(tenant):

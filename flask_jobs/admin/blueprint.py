@@ -7,18 +7,7 @@ from typing import Any
 from flask import Blueprint
 
 from flask_jobs.admin import auth, csrf, errors, requests, responses
-from flask_jobs.admin.views import (
-    access,
-    commands,
-    config,
-    jobs,
-    overview,
-    probes,
-    queues,
-    runs,
-    schedules,
-    workers,
-)
+from flask_jobs.admin.views import access, commands, jobs, probes, queues, runs, schedules, system
 from flask_jobs.model.errors import JobsError
 
 _RUN_COMMAND = "<any(retry, cancel, discard):command>"
@@ -27,7 +16,7 @@ _SCHEDULE_COMMAND = "<any(pause, resume, run, reset, delete):command>"
 _Route = tuple[str, str, Callable[..., Any]]
 
 _WITH_JSON: list[_Route] = [
-    ("GET", "/", overview.overview),
+    ("GET", "/", system.overview),
     ("GET", "/runs", runs.runs),
     ("GET", "/failures", runs.failures),
     ("GET", f"/runs/all/{_RUN_COMMAND}", commands.confirm_all),
@@ -48,10 +37,10 @@ _WITH_JSON: list[_Route] = [
     ("POST", f"/schedules/<schedule_name>/{_SCHEDULE_COMMAND}", schedules.steer_schedule),
     ("GET", "/schedules/<schedule_name>/backfill", schedules.confirm_backfill),
     ("POST", "/schedules/<schedule_name>/backfill", schedules.backfill),
-    ("GET", "/workers", workers.workers),
-    ("POST", "/mode", workers.switch_mode),
-    ("GET", "/config", config.config),
-    ("POST", "/config/encrypt", config.encrypt_section),
+    ("GET", "/workers", system.workers),
+    ("POST", "/mode", system.switch_mode),
+    ("GET", "/config", system.config),
+    ("POST", "/config/encrypt", system.encrypt_section),
 ]
 """Each of these is served twice: as a page, and as JSON under /api."""
 

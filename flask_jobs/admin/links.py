@@ -8,8 +8,8 @@ from werkzeug.exceptions import BadHost
 from flask_jobs.admin import tokens
 from flask_jobs.admin.blueprint import AdminBlueprint
 from flask_jobs.admin.tokens import Scope
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, JobsError
+from flask_jobs.model.values import validators
 
 _VIEWS = {Scope.TICK: ["tick"], Scope.MONITOR: ["health", "metrics"], Scope.API: ["api_overview"]}
 

@@ -6,9 +6,10 @@ from typing import Any
 from flask import current_app, request
 
 from flask_jobs.client.client import Client
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue, JobsError, Refused
 from flask_jobs.model.stats import PERIODS
+from flask_jobs.model.values import validators
 
 REQUEST_BYTES = 4 * limits.VALUE_BYTES
 """Room for the largest arguments, once a browser has percent-encoded them."""

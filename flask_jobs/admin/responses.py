@@ -1,6 +1,9 @@
 """What a view answers with: a page, the same data as JSON, or a notice of a change."""
 
+import hashlib
+import json
 import re
+import secrets
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
@@ -9,8 +12,11 @@ from flask import current_app, request, url_for
 from werkzeug import Response
 from werkzeug.utils import redirect
 
-from flask_jobs.admin import auth, csrf, rendering, repeats, requests
+from flask_jobs import clock
+from flask_jobs.admin import auth, csrf, rendering, requests
 from flask_jobs.admin.errors import RequestError
+from flask_jobs.admin.requests import current_client
+from flask_jobs.client import nonces
 from flask_jobs.compat import flask_login
 from flask_jobs.log import Logger
 from flask_jobs.model.errors import DatabaseError
@@ -35,7 +41,7 @@ def show(template: str, data: dict[str, Any], news: str = "", /, **page_only: An
         **data | page_only,
         notice=news or notice,
         here=quote(request.script_root + request.path) + _query_string(),
-        form_fields=csrf.form_fields() | repeats.form_fields(),
+        form_fields=csrf.form_fields() | _repeat_fields(),
         app_name=client.app.name,
         zone=client.settings.timezone,
         is_visiting=auth.access() is auth.Access.VISIT,
@@ -56,7 +62,7 @@ def done(news: str, then: str, advice: str = "", /, **data: Any) -> Response:
     is_ours = _LOCAL_PATH.fullmatch(back) and back.startswith(_root())
     url = back if is_ours else then
     with suppress(DatabaseError):  # The change has been made, so it must not be shown as failed.
-        repeats.keep_answer(news, url)
+        _keep_answer(news, url)
     return redirect_with_notice(news, url)
 
 
@@ -69,7 +75,7 @@ def redirect_with_notice(news: str, url: str) -> Response:
 
 def answer_repeat() -> Response | None:
     """The first answer again, if this form has just been carried out."""
-    answer = repeats.earlier_answer()
+    answer = _earlier_answer()
     return redirect_with_notice(*answer) if answer else None
 
 
@@ -100,7 +106,7 @@ def set_cookie(response: Response, name: str, value: str, *, seconds: float) -> 
 def finish(response: Response) -> Response:
     """Runs after every view. Its headers forbid framing, and caching of all but the assets."""
     with suppress(DatabaseError):
-        repeats.release()
+        _release_form()
     csrf.remember(response)
     is_asset = requests.view_name() == "asset" and response.status_code in (200, 304)
     response.headers.update(
@@ -128,3 +134,42 @@ def _operator() -> str:
         return f"the API token at {request.remote_addr}"
     name = flask_login.loaded_user_id() or request.remote_user
     return f"user {name!r} at {request.remote_addr}" if name else str(request.remote_addr)
+
+
+# A form that is sent twice, as by a double click, takes effect once. Both get the same answer.
+
+FIELD = "_once"
+
+_SECONDS = 20
+"""How long a form counts as a repeat. It is also how long a repeat waits for the first answer."""
+_OWNED = "flask_jobs.once"
+
+
+def _repeat_fields() -> dict[str, str]:
+    """A new value for each page, or the same command from a later page would count as a repeat."""
+    return {FIELD: secrets.token_urlsafe(9)}
+
+
+def _earlier_answer() -> list[str] | None:
+    """What was passed to `_keep_answer`, if this very form has just been carried out."""
+    if request.method != "POST" or FIELD not in request.form or "preview" in request.form:
+        return None
+    sent = json.dumps([request.full_path, request.form.to_dict()])
+    client, name = current_client(), f"form {hashlib.sha256(sent.encode()).hexdigest()}"
+    while not nonces.use_once(client, name, _SECONDS):
+        if answer := nonces.get(client, name):
+            return list(json.loads(answer))
+        clock.sleep(0.05)
+    request.environ[_OWNED] = name
+    return None
+
+
+def _keep_answer(*answer: str) -> None:
+    if name := request.environ.pop(_OWNED, None):
+        nonces.put(current_client(), name, json.dumps(answer), _SECONDS)
+
+
+def _release_form() -> None:
+    """Forget a form that got no `_keep_answer`, so that a refused one can be sent again at once."""
+    if name := request.environ.pop(_OWNED, None):
+        nonces.remove(current_client(), name)

@@ -9,11 +9,11 @@ from inspect import Parameter
 from typing import Any
 
 from flask_jobs.masking import is_secret
-from flask_jobs.model import kinds, typed_input, validators
-from flask_jobs.model.annotations import Annotation, Call
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
+from flask_jobs.model.values import hints, typed_input, validators
+from flask_jobs.model.values.annotations import Annotation, Call
 from flask_jobs.monitoring.formatting import one_line
 from flask_jobs.monitoring.safe_values import plain
 
@@ -65,7 +65,7 @@ class Field:
 
 def _values_of(hint: Any) -> list[str] | None:
     """What to type for each value of a type. None if they cannot be listed."""
-    if len(choices := kinds.choices_of(hint)) > 1:
+    if len(choices := hints.choices_of(hint)) > 1:
         parts = list(map(_values_of, choices))
         return None if None in parts else [value for part in parts for value in part or ()]
     if typing.get_origin(hint) is typing.Annotated:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import INTERVAL_FIELDS, SCHEDULE_FIELDS, TRIGGER_FIELDS, Fields
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring.safe_values import digest
 
 _OFFERED = {name: option for name, option in SCHEDULE_FIELDS.items() if option.label}

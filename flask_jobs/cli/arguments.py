@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from flask_jobs.masking import MASK
-from flask_jobs.model import typed_input, validators
-from flask_jobs.model.annotations import Annotation, Call
 from flask_jobs.model.errors import InvalidValue, did_you_mean
+from flask_jobs.model.values import typed_input, validators
+from flask_jobs.model.values.annotations import Annotation, Call
 from flask_jobs.registry.definition import Definition
 
 from_json_option = click.option(

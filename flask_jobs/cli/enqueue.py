@@ -14,9 +14,9 @@ from flask_jobs.client import enqueuing
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
-from flask_jobs.model import moments, validators
 from flask_jobs.model.errors import InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import consumer_alias
+from flask_jobs.model.values import typed_input, validators
 from flask_jobs.monitoring import command_results, formatting
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import plain
@@ -139,7 +139,7 @@ def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
             continue
         if name == "at":
             options[name] = _future_time(name, text, zone, "To start now, leave --at out.")
-        elif moments.is_moment(text):  # Otherwise it is a duration.
+        elif typed_input.is_moment(text):  # Otherwise it is a duration.
             options[name] = _future_time(name, text, zone, "The run could never start.")
     return cast(RunKeywords, options)
 
@@ -147,9 +147,9 @@ def _keywords(client: Client, options: dict[str, Any]) -> RunKeywords:
 def _future_time(option: str, text: str, zone: str, advice: str) -> datetime:
     now = datetime.now(stored_zone(zone))
     moment: datetime = validators.parse_value(
-        option, text, lambda _: moments.read_moment(text, now)
+        option, text, lambda _: typed_input.read_moment(text, now)
     )
-    if moments.has_passed(moment, now):
+    if typed_input.has_passed(moment, now):
         when = formatting.exact(moment.isoformat(), zone)
         raise InvalidValue(option, f"{when} has passed. {advice}")
     return moment

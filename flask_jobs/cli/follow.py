@@ -14,11 +14,11 @@ import click
 from flask_jobs import clock
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import Exit
-from flask_jobs.cli.logs import log_to_stderr
+from flask_jobs.cli.terminal import log_to_stderr
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.model import validators
 from flask_jobs.model.runs import Stage, State
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import formatting, reports
 from flask_jobs.monitoring.safe_values import plain
 from flask_jobs.monitoring.serializers import Presenter

@@ -8,9 +8,9 @@ from flask_jobs.cli import schedules, terminal
 from flask_jobs.cli.group import json_option, pass_client, period_option
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import Queues, Until, job_to_pause_or_resume
-from flask_jobs.model import validators
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.limits import COUNT_CAP
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import formatting, gates, reports, stats
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.schedules.api import Schedules

@@ -15,9 +15,10 @@ from flask_jobs.client.commands import Applied, Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, typed_selection
 from flask_jobs.client.selection import Selection
-from flask_jobs.model import limits, typed_input, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import State
+from flask_jobs.model.values import typed_input, validators
 from flask_jobs.monitoring import command_results, formatting, reports
 from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.safe_values import plain

@@ -1,6 +1,7 @@
-"""Writes text, tables and JSON. It escapes control characters, which a terminal would obey."""
+"""Writes text, tables, JSON and logs. It escapes control characters, which a terminal obeys."""
 
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -82,3 +83,24 @@ def print_table(rows: Sequence[Mapping[str, object]], *, cut: Sequence[str] = ()
 def _cell(value: object, *, is_cut: bool) -> str:
     text = "" if value is None else printable(str(value))
     return f"{text[: _CELL_WIDTH - 1]}…" if is_cut and len(text) > _CELL_WIDTH else text
+
+
+# Logging for the commands that execute runs.
+
+logger = logging.getLogger("flask_jobs")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return indented(f"{self.formatTime(record)} {record.levelname} {text}", "    ")
+
+
+def log_to_stderr(level: int) -> None:
+    """Leaves alone an app that has set up logging."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Formatter())
+        handler.setLevel(level)
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or level)

@@ -8,13 +8,14 @@ import click
 from flask_jobs import signals
 from flask_jobs.cli import terminal
 from flask_jobs.cli.group import json_option, pass_client
-from flask_jobs.cli.logs import log_to_stderr
+from flask_jobs.cli.terminal import log_to_stderr
 from flask_jobs.client.client import Client
 from flask_jobs.hosts import standalone
 from flask_jobs.log import logger
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.settings import MODE_CHOICES
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import reports, stats
 from flask_jobs.monitoring.safe_values import plain
 

@@ -9,14 +9,14 @@ from flask import Flask, current_app, has_app_context
 from flask_jobs import log, signals
 from flask_jobs.client.ownership import DefaultDatabaseGuard, note_maker
 from flask_jobs.client.signals import send_signal
-from flask_jobs.model import validators
+from flask_jobs.database.database import Database
+from flask_jobs.database.location import choose_database, choose_test_database, is_chosen_by_default
 from flask_jobs.model.settings import Mode, Settings
+from flask_jobs.model.values import validators
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Eligibility
 from flask_jobs.registry.registry import Registry
 from flask_jobs.store import key_values
-from flask_jobs.store.database import Database
-from flask_jobs.store.location import choose_database, choose_test_database, is_chosen_by_default
 
 
 class Client:

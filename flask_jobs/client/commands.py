@@ -11,13 +11,13 @@ from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection, count_matching, scans
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import pruning, steering
 from flask_jobs.model import limits
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.runs import QUEUED_STAGES, RETRYABLE_STAGES, RunRecord, Stage, new_id
 from flask_jobs.store import runs, search
 from flask_jobs.store.search import RunFilter
-from flask_jobs.store.transaction import Transaction
 
 _BATCH = 200
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from flask_jobs.model import codec
+from flask_jobs.database.database import Database
 from flask_jobs.model.runs import Ending, MessageRecord, to_datetime
 from flask_jobs.model.steps import StepRecord
+from flask_jobs.model.values import codec
 from flask_jobs.store import steps
-from flask_jobs.store.database import Database
 
 LOG = "log"
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.uniqueness import is_same_call
-from flask_jobs.store.transaction import Transaction
 
 MakeRuns = Callable[[Transaction], list[RunRecord]]
 """Builds runs inside a transaction, which has the database's time."""

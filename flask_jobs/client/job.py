@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from flask_jobs.client.client import current_client
-from flask_jobs.client.enqueuing import check_call, enqueue
-from flask_jobs.client.new_runs import CheckedCall
+from flask_jobs.client.enqueuing import CheckedCall, check_call, enqueue
 from flask_jobs.client.queues import Queues, Until
 from flask_jobs.client.run import Run
 from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions

@@ -3,8 +3,8 @@
 import secrets
 
 from flask_jobs.client.client import Client
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.store import key_values
-from flask_jobs.store.transaction import Transaction
 
 _BYTES = 16
 

@@ -4,15 +4,16 @@ from typing import Any
 
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
+from flask_jobs.database.migrations import database_id
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, fan_outs, waits
-from flask_jobs.model import codec, limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound, Refused
 from flask_jobs.model.runs import RunRecord, new_id
 from flask_jobs.model.steps import Notification
+from flask_jobs.model.values import codec, validators
 from flask_jobs.store import runs, search, steps
-from flask_jobs.store.migrations import database_id
 from flask_jobs.store.search import RunFilter
-from flask_jobs.store.transaction import Transaction
 
 
 def draft(run_id: str, topic: str, value: Any, once: object = None) -> Notification:
@@ -55,7 +56,10 @@ def store_for_each(
 def store_on_commit(
     client: Client, run: RunRecord, notification: Notification, session: Any
 ) -> bool:
-    from flask_jobs.client import app_transaction, outbox_writing  # These load SQLAlchemy.
+    from flask_jobs.client.outbox import (
+        app_transaction,
+        writing,  # These load SQLAlchemy.
+    )
     from flask_jobs.store.outbox import Entry
 
     def look(db: Transaction) -> tuple[Notification | None, bool]:
@@ -86,7 +90,7 @@ def store_on_commit(
     timed, is_in_time = database.read(look)
     if timed:
         entries = [Entry([], (), timed)]
-        outbox_writing.write(client, transaction, database.read(database_id), entries)
+        writing.write(client, transaction, database.read(database_id), entries)
     return is_in_time
 
 

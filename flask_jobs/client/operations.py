@@ -5,11 +5,12 @@ from pathlib import Path
 
 from flask_jobs.client import ownership
 from flask_jobs.client.client import Client
+from flask_jobs.database import default_file
+from flask_jobs.database.location import engines_of
+from flask_jobs.database.sqlite import SQLite, backups
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.errors import DatabaseError, JobsError, NotFound
-from flask_jobs.store import claims, default_file, key_values
-from flask_jobs.store.location import engines_of
-from flask_jobs.store.sqlite import SQLite, backups
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import claims, key_values
 from flask_jobs.store.transfer import transfer
 
 
@@ -17,9 +18,9 @@ def upgrade(client: Client) -> None:
     """Make or migrate the tables, and return once nothing is left to do in the background."""
     client.database.prepare(migrate=True)
     if engines_of(client.app):
-        from flask_jobs.client import outbox  # Loads SQLAlchemy.
+        from flask_jobs.client.outbox import moving  # Loads SQLAlchemy.
 
-        outbox.create_tables(client)
+        moving.create_tables(client)
 
 
 def adopt(client: Client) -> None:

@@ -12,15 +12,16 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_jobs.compat import app_module
-from flask_jobs.model import codec
+from flask_jobs.compat import call_site
+from flask_jobs.database import default_file
+from flask_jobs.database.database import Database
+from flask_jobs.database.location import app_file
+from flask_jobs.database.sqlite import SQLite
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.errors import WrongDatabase
+from flask_jobs.model.values import codec
 from flask_jobs.registry.registry import Registry
-from flask_jobs.store import default_file, key_values, transfer
-from flask_jobs.store.database import Database
-from flask_jobs.store.location import app_file
-from flask_jobs.store.sqlite import SQLite
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import key_values, transfer
 
 _KEY = "owner"
 _MAKER = "jobs.made_in"
@@ -91,7 +92,7 @@ class DefaultDatabaseGuard:
 
 def note_maker(app: Flask) -> None:
     """Note which module is making the app. Two apps may call one factory."""
-    app.extensions[_MAKER] = app_module.name_of_running_module()
+    app.extensions[_MAKER] = call_site.name_of_running_module()
 
 
 def adopt(app: Flask, registry: Registry, database: Database) -> None:

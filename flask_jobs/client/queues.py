@@ -7,16 +7,16 @@ from datetime import datetime
 from inspect import Signature
 
 from flask_jobs.client.client import Client
-from flask_jobs.model import validators
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.errors import Refused
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.options import JobOptions
-from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.pauses import Pause, Pauses, Scope
 from flask_jobs.model.runs import Lane, seconds_at
+from flask_jobs.model.values import validators
+from flask_jobs.model.values.parameters import Parameters
 from flask_jobs.store import lanes, pauses
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Duration
 
 Until = Duration | datetime | None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from uuid import UUID
 
 from flask_jobs.client.run import Run
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.options import (
     JOB_OPTIONS,
@@ -19,6 +19,7 @@ from flask_jobs.model.options import (
     parse_meta,
 )
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.values import validators
 from flask_jobs.timing import Duration, parse_duration
 
 

@@ -13,9 +13,10 @@ from flask_jobs.client.commands import Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection
 from flask_jobs.log import logger
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedule_fields import Named, name_of
+from flask_jobs.model.values import validators
 from flask_jobs.store import runs, search
 from flask_jobs.timing import Duration
 

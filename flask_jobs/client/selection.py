@@ -11,11 +11,11 @@ from typing import Any
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.model import codec, moments, plain_data, validators
 from flask_jobs.model.failures import PATTERN_DIGITS, FailureCount, groups
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.matching import Match, as_text
 from flask_jobs.model.runs import QUEUED_STAGES, Stage, State
+from flask_jobs.model.values import codec, plain_data, typed_input, validators
 from flask_jobs.store import failures, search, workers
 from flask_jobs.store.search import RunFilter
 from flask_jobs.timing import stored_zone
@@ -194,7 +194,7 @@ def _meta_as_typed(entries: dict[str, str]) -> str:
 
 def _since(zone: str, given: object) -> timedelta | datetime:
     if isinstance(given, str):
-        return moments.read_since(given, datetime.now(stored_zone(zone)))
+        return typed_input.read_since(given, datetime.now(stored_zone(zone)))
     return validators.duration_or_moment(given)
 
 

@@ -6,21 +6,22 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from flask_jobs.client import app_transaction, outbox_writing
 from flask_jobs.client.after_commit import after_commit
-from flask_jobs.client.app_transaction import AppTransaction
 from flask_jobs.client.client import Client
 from flask_jobs.client.enqueued import Enqueued, MakeRuns
+from flask_jobs.client.outbox import app_transaction, writing
+from flask_jobs.client.outbox.app_transaction import AppTransaction
 from flask_jobs.client.run import NameInUse, Run
+from flask_jobs.database import migrations
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import enqueuing
 from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.uniqueness import is_same_call
-from flask_jobs.store import migrations, runs
 from flask_jobs.store import outbox as table
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import runs
 
 
 def enqueue_in(client: Client, given: Any, make: MakeRuns, after: Sequence[RunRecord]) -> list[Run]:
@@ -71,7 +72,7 @@ def _through_outbox(
                 client.database.read(_update_handles, handles, enqueued.made)
 
     connection = transaction.connection
-    outbox_writing.write(
+    writing.write(
         client,
         transaction,
         database_id,

@@ -11,8 +11,8 @@ from flask import Flask, current_app, has_app_context
 
 from flask_jobs import instrumentation, shared_loop, signals
 from flask_jobs.log import logger
-from flask_jobs.model.annotations import read_signature
 from flask_jobs.model.runs import MessageRecord, RunRecord, Stage
+from flask_jobs.model.values.annotations import read_signature
 
 _BY_STAGE: dict[str, tuple[Signal, ...]] = {
     Stage.READY: (signals.job_retrying,),

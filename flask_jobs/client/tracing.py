@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from flask_jobs.client.client import Client
-from flask_jobs.registry.tracer import Failure, SpanKind, messaging, spans
+from flask_jobs.registry.hooks import Failure, SpanKind, messaging, spans
 
 
 def sending(client: Client, destination: str, job: str = "") -> AbstractContextManager[list[str]]:

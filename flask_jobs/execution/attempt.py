@@ -13,17 +13,19 @@ from flask_jobs import clock
 from flask_jobs.client.details import LOG
 from flask_jobs.client.enqueuing import makes_echoes
 from flask_jobs.client.run import way_to_wait
-from flask_jobs.execution import failures, journal, stop_signals, uncommitted
+from flask_jobs.execution import failures, stop_signals, uncommitted
 from flask_jobs.execution.claim import Claim, current_claim, executing
-from flask_jobs.execution.journal import StartingOver, Unwinding, Waiting
+from flask_jobs.execution.workflows import journal
+from flask_jobs.execution.workflows.journal import StartingOver, Unwinding, Waiting
 from flask_jobs.lifecycle import listeners
 from flask_jobs.log import logger
-from flask_jobs.model import declared, limits
+from flask_jobs.model import limits
 from flask_jobs.model.errors import Fail, Snooze
 from flask_jobs.model.runs import DROPPED_RESULT, Ending, Outcome
 from flask_jobs.model.schedules import END_EVENTS
 from flask_jobs.model.steps import SNOOZED
-from flask_jobs.model.text import storable
+from flask_jobs.model.values import declared
+from flask_jobs.model.values.text import storable
 
 _forked_by: Claim | None = None
 """In a process that a job has forked, the claim of that job."""
@@ -41,7 +43,7 @@ def read(claim: Claim) -> None:
     if claim.run.event in END_EVENTS:
         look = partial(claim.client.database.read, listeners.steps_in_doubt, claim.run.id)
         for step, may_undo in journal.persist(claim, look):
-            from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+            from flask_jobs.execution.workflows import session_steps  # Loads SQLAlchemy.
 
             session_steps.settle(claim, step, may_undo=may_undo)
 

@@ -7,15 +7,16 @@ from typing import Any, ParamSpec, TypeVar
 
 from flask_jobs import clock
 from flask_jobs.client.details import LOG
-from flask_jobs.error_log import ErrorLog
-from flask_jobs.execution import job_threads, journal, steps
+from flask_jobs.execution import job_threads
 from flask_jobs.execution.claim import current_claim, current_step
 from flask_jobs.execution.workflow import Workflow
-from flask_jobs.log import Logger
-from flask_jobs.model import codec, limits, masks, validators
+from flask_jobs.execution.workflows import journal, steps
+from flask_jobs.log import ErrorLog, Logger
+from flask_jobs.model import limits, masks
 from flask_jobs.model.errors import DatabaseError, InvalidArguments, InvalidValue
 from flask_jobs.model.runs import Ending, RunRecord, to_datetime
-from flask_jobs.model.text import storable
+from flask_jobs.model.values import codec, validators
+from flask_jobs.model.values.text import storable
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import claims
 from flask_jobs.timing import Duration, parse_duration

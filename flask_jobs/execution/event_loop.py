@@ -2,18 +2,28 @@
 
 import asyncio
 import contextvars
+import functools
+import sys
+import sysconfig
 import types
+import weakref
 from collections.abc import Coroutine, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flask_jobs import shared_loop
 from flask_jobs.client.run import Run
-from flask_jobs.execution import attempt, job_tasks, task_sessions, tracing
-from flask_jobs.execution.claim import Claim
-from flask_jobs.model.errors import Cancelled
+from flask_jobs.compat import loaded
+from flask_jobs.execution import attempt, tracing
+from flask_jobs.execution.claim import Claim, current_claim
+from flask_jobs.execution.workflows import journal
+from flask_jobs.model.errors import Cancelled, Fail
 from flask_jobs.model.runs import Outcome
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 T = TypeVar("T")
 
@@ -25,7 +35,7 @@ def start(claim: Claim) -> Future[Outcome]:
 
 def finish(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     """For a job on a thread: have the loop run a coroutine, and wait for its result."""
-    return shared_loop.get().run(_supervise(job_tasks.to_the_end(coroutine, claim), claim))
+    return shared_loop.get().run(_supervise(_with_its_tasks(coroutine, claim), claim))
 
 
 @contextmanager
@@ -53,7 +63,7 @@ def held_open(manager: AbstractAsyncContextManager[Any]) -> Iterator[None]:
             left.set_result(error)
         return await holding
 
-    task_sessions.watch()
+    _watch_sessions()
     loop, raised = shared_loop.get(), None
     entered, left, holding = loop.run(enter())
     if entered.done():
@@ -92,7 +102,7 @@ async def _call_in_wrappers(claim: Claim) -> Any:
             else:
                 stack.enter_context(manager)
         try:
-            return await job_tasks.to_the_end(attempt.call(claim), claim)
+            return await _with_its_tasks(attempt.call(claim), claim)
         finally:
             attempt.exit_if_forked(claim)
     return None  # A wrapper has swallowed the job's exception.
@@ -101,7 +111,7 @@ async def _call_in_wrappers(claim: Claim) -> Any:
 async def _supervise(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
-    task_sessions.watch()
+    _watch_sessions()
 
     has_seen_cancelled = False
 
@@ -152,3 +162,105 @@ def _relay(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Generator[Any, 
             if isinstance(error, Cancelled) and claim.on_cancelled:
                 claim.on_cancelled()
             thrown = error
+
+
+# The tasks that an async job has left unfinished when it ends.
+#
+# A task that runs the app's own code is cancelled, as it would be by `asyncio.run`. One that runs a
+# library's code goes on: a pool that jobs share starts its tasks in whichever run uses it first,
+# and without them it would serve no later run.
+
+
+async def _with_its_tasks(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
+    tasks: set[asyncio.Task[Any]] = set()
+    shared_loop.started_tasks.set(tasks)
+    try:
+        return await job
+    finally:
+        steps = journal.find(claim)
+        while steps and (steps.executing or not steps.sequencer.is_empty) and not claim.stopped_as:
+            await asyncio.sleep(0.01)  # A step beside the one that failed or waits is stored first.
+        # Cancelling a task that has just failed would keep asyncio from reporting its error.
+        if ending := [task for task in tasks if not task.done() and _end(task, claim)]:
+            await asyncio.wait(ending)
+
+
+def _end(task: asyncio.Task[Any], claim: Claim) -> bool:
+    """Cancel the task if it is the app's. Returns whether the run is to wait for it."""
+    code = getattr(task.get_coro(), "cr_code", None)
+    if code is None:  # Compiled code, or an awaitable that is not a function.
+        return False
+    file = Path(code.co_filename)
+    if _is_in_package_of(__name__, file):  # A step, a wait or a receiver, which ends by itself.
+        return True
+    # The app may itself be installed, among the libraries.
+    if _is_in_package_of(claim.job.target.__module__ or "", file) or not _is_installed(file):
+        task.cancel()
+        return True
+    return False
+
+
+def _is_in_package_of(module: str, file: Path) -> bool:
+    top = sys.modules.get(module.partition(".")[0])
+    places = getattr(top, "__path__", None) or [getattr(top, "__file__", None)]
+    return any(place and file.is_relative_to(place) for place in places)
+
+
+@functools.cache
+def _is_installed(file: Path) -> bool:
+    """Whether it is part of Python, or in a folder that packages have been installed into."""
+    folders = (Path(entry) for entry in sys.path if file.is_relative_to(entry))
+    return file.is_relative_to(sysconfig.get_path("stdlib")) or any(
+        any(folder.glob("*.dist-info")) for folder in folders
+    )
+
+
+# Refuses, on the event loop, a SQLAlchemy `scoped_session` that goes by the thread.
+#
+# All async runs are on one thread, so it would give them the same session. One run could then
+# commit or throw away what another has written.
+
+_by_thread: "weakref.WeakSet[scoped_session[Any]]" = weakref.WeakSet()
+_searched_for: weakref.WeakKeyDictionary[object, set[str]] = weakref.WeakKeyDictionary()
+"""For each app's client, the names of the jobs that have used a session on the loop."""
+
+
+def _watch_sessions() -> None:
+    """Call this before a job's code runs on the loop."""
+    if session_class := loaded.attribute("sqlalchemy.orm", "Session"):
+        _listen(session_class)
+
+
+@functools.cache
+def _listen(session_class: "type[Session]") -> None:
+    from sqlalchemy import event
+
+    event.listen(session_class, "after_transaction_create", _refuse_if_shared)
+
+
+def _refuse_if_shared(session: "Session", transaction: "SessionTransaction") -> None:
+    claim = current_claim.get()
+    # An isolated job has its process's loop to itself.
+    if not shared_loop.is_current() or (claim and claim.job.options.isolated):
+        return
+    _search_once_for_each_job(claim)
+    if any(scoped.registry.has() and scoped() is session for scoped in _by_thread):
+        transaction.close()  # So that the session's next use begins another, and is refused too.
+        raise Fail(
+            "Async jobs and receivers cannot use a scoped_session that goes by the thread, since "
+            "they would all share one session. Give it a scopefunc that goes by the app context, "
+            "open a session in the job, or make the job a plain def."
+        )
+
+
+def _search_once_for_each_job(claim: Claim | None) -> None:
+    """A session does not know its scope. The search is slow, but a job may import another scope."""
+    from sqlalchemy.orm import scoped_session
+    from sqlalchemy.util import ThreadLocalRegistry
+
+    owner, name = (claim.client, claim.job.name) if claim else (shared_loop.get(), "")
+    if name not in (names := _searched_for.setdefault(owner, set())):
+        names.add(name)
+        for scoped in loaded.instances_of(scoped_session):
+            if isinstance(getattr(scoped, "registry", None), ThreadLocalRegistry):
+                _by_thread.add(scoped)

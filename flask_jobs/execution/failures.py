@@ -9,14 +9,14 @@ from traceback import extract_tb
 from flask_jobs.client.client import Client
 from flask_jobs.execution import tracing
 from flask_jobs.execution.claim import Claim
-from flask_jobs.execution.journal import Journal, RetryingStep, WorkflowError
 from flask_jobs.execution.retries import seconds_to_retry
+from flask_jobs.execution.workflows.journal import Journal, RetryingStep, WorkflowError
 from flask_jobs.log import about_run, logger
 from flask_jobs.masking import Masker
 from flask_jobs.model.errors import Retry, StepFailed
 from flask_jobs.model.masks import HIDDEN, masker_of
 from flask_jobs.model.runs import Ending, Outcome, RunRecord, Stage
-from flask_jobs.model.text import describe_error, where_raised
+from flask_jobs.model.values.text import describe_error, where_raised
 from flask_jobs.timing import format_duration
 
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)

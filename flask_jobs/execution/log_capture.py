@@ -1,19 +1,97 @@
-"""Adds the records that a job logs to its run's messages, as the app's filters leave them."""
+"""What a job logs becomes its run's messages."""
 
 import copy
 import functools
 import logging
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from logging.handlers import MemoryHandler, QueueHandler
 from weakref import WeakKeyDictionary
 
 from flask_jobs.client.details import LOG
-from flask_jobs.compat.logging_hook import Verdict, report_errors_alone, watch_filters
+from flask_jobs.compat.logging_hook import (
+    Verdict,
+    handlers_behind,
+    report_errors_alone,
+    watch_filters,
+)
 from flask_jobs.execution.claim import Claim, current_claim
-from flask_jobs.execution.log_filters import Verdicts
 from flask_jobs.log import handlers_of, mask_record
 from flask_jobs.model import limits
-from flask_jobs.model.text import describe_error, storable, where_raised
+from flask_jobs.model.values.text import describe_error, storable, where_raised
+
+# Works out what the filters of the app's handlers make of one log record.
+
+
+class Verdicts:
+    """A filter may count what it sees, so one that logging has asked is not asked again."""
+
+    def __init__(self, handlers: list[logging.Handler], level: int) -> None:
+        self._handlers = handlers
+        self._awaited = {h for h in handlers if level >= h.level and _gives_a_verdict(h)}
+        self._passed: dict[logging.Filterer, bool] = {}
+
+    @property
+    def are_complete(self) -> bool:
+        return not self._awaited
+
+    def note(self, filterer: logging.Filterer, record: logging.LogRecord, verdict: Verdict) -> None:
+        if filterer in self._awaited:
+            self._awaited.remove(filterer)
+            # Anything else is a changed copy, which `apply` must make again from its own.
+            if verdict is record or not isinstance(verdict, logging.LogRecord):
+                self._passed[filterer] = bool(verdict)
+
+    def apply(self, record: logging.LogRecord) -> logging.LogRecord | None:
+        """The record as the filters of all handlers leave it, whatever their levels."""
+        refusing, is_wanted = [], False
+        for handler in [inner for outer in self._handlers for inner in _with_targets(outer)]:
+            if (passed := self._passed.get(handler)) is None:
+                changed = _ask(handler, record)
+                passed, record = bool(changed), changed or record
+            if not passed:
+                refusing.append(handler)
+            elif not isinstance(handler, QueueHandler | MemoryHandler):
+                is_wanted = True
+        # A filter that also refuses a blank record goes by logger or level, not by content. It is
+        # not hiding anything, so the record is kept if another handler wants it.
+        blank = logging.LogRecord(record.name, record.levelno, "", 0, "", (), None)
+        is_dropped = refusing and (not is_wanted or any(_ask(h, blank) for h in refusing))
+        return None if is_dropped else record
+
+
+def _gives_a_verdict(handler: logging.Handler) -> bool:
+    """Whether it has filters, and applies them in logging's own way."""
+    is_standard = type(handler).handle is logging.Handler.handle and not _has_own_filter(handler)
+    return is_standard and bool(handler.filters)
+
+
+def _has_own_filter(handler: logging.Handler) -> bool:
+    return type(handler).filter is not logging.Handler.filter
+
+
+def _ask(handler: logging.Handler, record: logging.LogRecord) -> logging.LogRecord | None:
+    """Copies of its filters are asked, so that this does not count as a record that they saw."""
+    for each in map(copy.copy, [handler] if _has_own_filter(handler) else handler.filters):
+        with suppress(Exception):  # Such as one that needs a request.
+            verdict = getattr(each, "filter", each)(record)  # type: ignore[operator]
+            if not verdict:
+                return None
+            record = verdict if isinstance(verdict, logging.LogRecord) else record
+    return record
+
+
+def _with_targets(handler: logging.Handler) -> Iterator[logging.Handler]:
+    """A `QueueHandler` or `MemoryHandler` passes records on to others, later."""
+    yield handler
+    if isinstance(handler, MemoryHandler) and handler.target:
+        yield handler.target
+    if isinstance(handler, QueueHandler):
+        yield from handlers_behind(handler)
+
+
+# Adds the records that a job logs to its run's messages, as the app's filters leave them.
 
 _on_their_way: WeakKeyDictionary[logging.LogRecord, Verdicts] = WeakKeyDictionary()
 """The records that their loggers have passed, and that some handler has yet to filter."""

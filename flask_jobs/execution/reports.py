@@ -4,9 +4,10 @@ import threading
 from collections import deque
 
 from flask_jobs import clock
-from flask_jobs.model import codec, limits
+from flask_jobs.model import limits
 from flask_jobs.model.runs import MessageRecord, Report, RunRecord
 from flask_jobs.model.steps import StepRecord
+from flask_jobs.model.values import codec
 
 REPORT_EVERY = 0.1
 """Seconds between writes of a running job's progress and messages."""

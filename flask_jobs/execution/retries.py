@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from flask_jobs.execution.claim import Claim
-from flask_jobs.model import codec
 from flask_jobs.model.errors import Fail, Retry, RunFailed
+from flask_jobs.model.values import codec
 
 DEFAULT_ATTEMPTS = 5
 _FIRST_WAIT = 5

@@ -8,12 +8,12 @@ from flask_jobs.client.client import Client
 from flask_jobs.execution.claim import Claim
 from flask_jobs.log import about_run, logger
 from flask_jobs.masking import Masker
-from flask_jobs.model import codec
 from flask_jobs.model.errors import Snooze
 from flask_jobs.model.masks import HIDDEN, masker_of
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
-from flask_jobs.model.text import describe_error
-from flask_jobs.registry.tracer import Attributes, Failure, SpanKind, Spans, messaging, spans
+from flask_jobs.model.values import codec
+from flask_jobs.model.values.text import describe_error
+from flask_jobs.registry.hooks import Attributes, Failure, SpanKind, Spans, messaging, spans
 
 Headers = dict[str, dict[str, str]]
 

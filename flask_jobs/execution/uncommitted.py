@@ -9,9 +9,9 @@ from flask import Flask, current_app, g, has_app_context
 
 from flask_jobs.compat import loaded
 from flask_jobs.compat.sqlalchemy import connections_of, is_autocommit
+from flask_jobs.database.location import engines_of, is_lasting
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.model.errors import Fail
-from flask_jobs.store.location import engines_of, is_lasting
 
 _COMMENTS = r"(?is)(?:\s|/\*.*?\*/|--[^\n]*)*+"
 _CHANGES_ROWS = re.compile(
@@ -110,10 +110,10 @@ def transactions() -> list[object]:
 
 
 def _holds_changes(session: Any) -> bool:
-    from flask_jobs.client import commit_hooks  # Loads SQLAlchemy.
+    from flask_jobs.client.outbox import app_transaction  # Loads SQLAlchemy.
 
     is_changed = session.new or session.deleted or any(map(session.is_modified, session.dirty))
-    return bool(is_changed) or commit_hooks.are_waiting(session)
+    return bool(is_changed) or app_transaction.has_commit_hooks(session)
 
 
 @functools.cache

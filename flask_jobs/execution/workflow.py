@@ -10,17 +10,19 @@ from typing import Any, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, overloa
 
 from flask_jobs.client.enqueuing import check_call
 from flask_jobs.client.job import Prepared
-from flask_jobs.execution import children, event_loop, job_threads, journal, steps, waits
-from flask_jobs.execution.children import Gathered
+from flask_jobs.execution import event_loop, job_threads
 from flask_jobs.execution.claim import current_claim, current_step
-from flask_jobs.execution.journal import Journal, StartingOver, Unwinding
-from flask_jobs.execution.sequencer import react
-from flask_jobs.execution.steps import Step, StepOptions
-from flask_jobs.model import codec, masks, validators
+from flask_jobs.execution.workflows import children, journal, steps, waits
+from flask_jobs.execution.workflows.children import Gathered
+from flask_jobs.execution.workflows.journal import Journal, StartingOver, Unwinding
+from flask_jobs.execution.workflows.sequencer import react
+from flask_jobs.execution.workflows.steps import Step, StepOptions
+from flask_jobs.model import masks
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.options import options_of
-from flask_jobs.model.parameters import split_shape, with_hosts
 from flask_jobs.model.steps import Kind, StepRecord
+from flask_jobs.model.values import codec, validators
+from flask_jobs.model.values.parameters import split_shape, with_hosts
 from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.timing import Duration
 
@@ -81,14 +83,14 @@ class Steps:
     def _reach(self, run_journal: Journal, name: str, function: Callable[..., Any]) -> Step:
         if self._options.session is None:
             return Step(run_journal, name, function, self._options)
-        from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+        from flask_jobs.execution.workflows import session_steps  # Loads SQLAlchemy.
 
         return session_steps.SessionStep(run_journal, name, function, self._options)
 
     def _outside_a_run(self) -> AbstractContextManager[None]:
         if self._options.session is None:
             return nullcontext()
-        from flask_jobs.execution import session_steps  # Loads SQLAlchemy.
+        from flask_jobs.execution.workflows import session_steps  # Loads SQLAlchemy.
 
         return session_steps.committing(self._options.session)
 

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from flask_jobs import instrumentation, signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
-from flask_jobs.execution import child, stop_signals
+from flask_jobs.execution import stop_signals
+from flask_jobs.execution.isolation import child
 from flask_jobs.hosts import servers
 from flask_jobs.log import logger
 from flask_jobs.model.errors import JobsError

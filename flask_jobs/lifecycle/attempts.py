@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from flask_jobs import clock
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, waits
 from flask_jobs.lifecycle.events import AttemptEnded, Change
 from flask_jobs.model.runs import AttemptRecord, Ending, Outcome, RunRecord
 from flask_jobs.store import claims, runs, steps
-from flask_jobs.store.transaction import Transaction
 
 _NOT_IN_HISTORY = (Ending.SUCCEEDED, Ending.UNSTARTED, Ending.WAITING)
 """A success is described by its run's row, and a wait by its step."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import enqueuing, fan_outs, holds, joins, waits
 from flask_jobs.lifecycle.events import Change
 from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import failures, steps
-from flask_jobs.store.transaction import Transaction
 
 
 def apply(db: Transaction, changes: Iterable[Change]) -> list[RunRecord]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import enqueuing
 from flask_jobs.lifecycle.holds import Hold
 from flask_jobs.lifecycle.joins import Prerequisites
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import StepRecord
 from flask_jobs.store import runs, steps
-from flask_jobs.store.transaction import Transaction
 
 
 class Alike(NamedTuple):

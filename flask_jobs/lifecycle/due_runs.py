@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, fan_outs, joins
 from flask_jobs.lifecycle.events import GiveUp, Skip
 from flask_jobs.model.runs import PAST_DEADLINE, Lane, RunRecord, Stage
 from flask_jobs.store import runs
-from flask_jobs.store.transaction import Transaction
 
 _PROMOTED_AT_A_TIME = 1000
 _PROMOTE = """UPDATE flask_jobs.runs SET stage = 'ready'

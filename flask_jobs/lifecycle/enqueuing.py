@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import holds, listeners
 from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.holds import Awaited, Hold
@@ -11,7 +12,6 @@ from flask_jobs.lifecycle.joins import Prerequisites
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs, stats
-from flask_jobs.store.transaction import Transaction
 
 # Most runs set few other columns. Sending all of them would take longer than storing such a run.
 _COMMON = (

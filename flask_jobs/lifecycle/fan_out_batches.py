@@ -1,12 +1,12 @@
 """Works through fan-outs, in short transactions."""
 
 from flask_jobs import clock
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, fan_outs, holds, joins, steering
 from flask_jobs.lifecycle.fan_outs import Action, FanOut
 from flask_jobs.lifecycle.holds import ON_RUNS, Awaited, Hold
 from flask_jobs.model.runs import ENDED_STAGES, RunRecord
 from flask_jobs.store import runs
-from flask_jobs.store.transaction import Transaction
 
 _SECONDS_AT_A_TIME = 0.03
 """Seconds after which the transaction ends, so that other writers get their turn."""

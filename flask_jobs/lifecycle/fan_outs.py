@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.runs import LAST_ID, new_id
-from flask_jobs.store.transaction import Transaction
 
 BATCH = 20
 """Runs that are loaded at a time. Each may have a MiB of arguments."""

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.runs import LAST_ID
-from flask_jobs.store.transaction import Transaction
 
 
 class Awaited(StrEnum):

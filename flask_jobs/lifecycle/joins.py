@@ -10,6 +10,7 @@ PostgreSQL an end must not slip between the look at a run and the commit of the 
 
 from collections.abc import Sequence
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import fan_outs, holds, waits
 from flask_jobs.lifecycle.events import Block, Cancel, Change, Event, Unblock
 from flask_jobs.lifecycle.fan_outs import Action
@@ -18,7 +19,6 @@ from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.model.errors import NotFound
 from flask_jobs.model.runs import ENDED_STAGES, RunRecord, Stage
 from flask_jobs.store import runs
-from flask_jobs.store.transaction import Transaction
 
 _NEEDED_PER_LEVEL = 100
 _MOST_NEEDED = 2000

@@ -8,17 +8,16 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import holds
 from flask_jobs.lifecycle.events import Block
 from flask_jobs.lifecycle.transitions import decide
-from flask_jobs.model import codec
-from flask_jobs.model.drafts import draft_for_event
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.model.schedules import END_EVENTS, Rule, ScheduleRecord
+from flask_jobs.model.schedules import END_EVENTS, Rule, ScheduleRecord, draft_for_event
 from flask_jobs.model.steps import StepRecord
+from flask_jobs.model.values import codec
 from flask_jobs.store import runs, schedules, steps, workers
-from flask_jobs.store.transaction import Transaction
 
 _REMOVED_AFTER = timedelta(days=30)
 """A job that no worker has had for this long has been removed, and gets no more events."""

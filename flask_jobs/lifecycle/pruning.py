@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.store import steps
-from flask_jobs.store.transaction import Transaction
 
 BATCH = 500
 _LOOK_AGAIN_AFTER = 86400

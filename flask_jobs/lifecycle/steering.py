@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, fan_outs, holds, joins, listeners
 from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, Rewind, WithdrawCancel
 from flask_jobs.lifecycle.fan_outs import Action
-from flask_jobs.model import codec, limits
+from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound, Refused, did_you_mean
 from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
 from flask_jobs.model.steps import Kind, StepRecord, StepState
+from flask_jobs.model.values import codec
 from flask_jobs.store import runs, steps
-from flask_jobs.store.transaction import Transaction
 
 
 def cancel(db: Transaction, ids: Sequence[str]) -> list[RunRecord]:

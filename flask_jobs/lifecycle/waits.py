@@ -6,13 +6,13 @@ Whichever comes second sees what the first has done, so no wake-up is lost.
 
 import math
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import fan_outs, holds
 from flask_jobs.lifecycle.events import Change, WaitOver
 from flask_jobs.lifecycle.holds import Awaited, Hold
-from flask_jobs.model import codec
 from flask_jobs.model.steps import Endings, Kind, Notification, StepRecord, StepState
+from flask_jobs.model.values import codec
 from flask_jobs.store import runs, steps
-from flask_jobs.store.transaction import Transaction
 
 
 def begin(db: Transaction, run_id: str, number: int) -> float | None:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flask_jobs.model import codec
-from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments
 from flask_jobs.model.options import JOB_OPTIONS, JobOptions
-from flask_jobs.model.parameters import Parameters
 from flask_jobs.model.run_limits import Limit
+from flask_jobs.model.values import codec
+from flask_jobs.model.values.annotations import Call
+from flask_jobs.model.values.parameters import Parameters
 from flask_jobs.timing import parse_rate
 
 _PUBLISHED = [name for name, option in JOB_OPTIONS.items() if option.is_published]

@@ -1,5 +1,8 @@
 """Every stated limit, each set well above real use."""
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
 VALUE_BYTES = 1024 * 1024
 """Arguments, a result, `meta` or a checkpoint, once encoded."""
 
@@ -52,3 +55,23 @@ LATE_AFTER = 60.0
 
 CLOCK_CORRECTION = 3 * 3600
 """A clock that goes back by more than this was wrong. After a smaller step, schedules just wait."""
+
+
+# Splits rows or calls into batches that are each quick to store, however large their values.
+
+T = TypeVar("T")
+
+
+def in_batches(
+    items: Iterable[T], size_of: Callable[[T], int], *, count: int, size: int
+) -> Iterator[list[T]]:
+    """A batch ends once it has `count` items, or their sizes add up to more than `size`."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if len(batch) == count or total > size:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -5,9 +5,9 @@ from typing import Any
 
 from flask_jobs.masking import Masker
 from flask_jobs.masking.secret_names import HINT, is_secret
-from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.values import codec
 
 HIDDEN = "(hidden: this job is sensitive)"
 

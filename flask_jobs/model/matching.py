@@ -14,9 +14,10 @@ from typing import Any
 from uuid import UUID
 
 from flask_jobs.masking import is_secret, places
-from flask_jobs.model import codec, masks
+from flask_jobs.model import masks
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.values import codec
 
 SHORTEST_ID = 8
 """A shorter search is not taken for the start of an id, which the runs of a whole day may share."""

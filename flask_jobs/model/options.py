@@ -10,8 +10,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypedDict, get_args
 
-from flask_jobs.model import codec, validators
 from flask_jobs.model.run_limits import Limit, parse_limits
+from flask_jobs.model.values import codec, validators
 from flask_jobs.timing import Duration, Rate, parse_duration, parse_rate
 
 DEFAULT_QUEUE = "default"

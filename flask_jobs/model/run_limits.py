@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
+from flask_jobs.model.values import validators
 from flask_jobs.timing import Rate, parse_rate
 
 _PARSERS: dict[str, validators.Parser] = {

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
 from typing import Any, NamedTuple, overload
 
 from flask_jobs import clock
-from flask_jobs.model import codec
 from flask_jobs.model.steps import StepRecord
+from flask_jobs.model.values import codec
 
 
 class State(StrEnum):
@@ -331,3 +331,29 @@ def to_seconds(moment: datetime | None) -> float | None:
 def seconds_at(limit: timedelta | datetime | None, now: float) -> float | None:
     """A moment, or a duration from now, as a stored time."""
     return now + limit.total_seconds() if isinstance(limit, timedelta) else to_seconds(limit)
+
+
+# What can keep a queued run from starting.
+
+
+class Obstacle(IntEnum):
+    """In the order of the checks. The higher it is, the more of them the run has passed."""
+
+    HELD = auto()
+    NOT_DUE = auto()
+    PAUSED = auto()
+
+    # Between a run and one worker.
+    NO_WORKER = auto()
+    NO_JOB = auto()
+    OTHER_PARAMETERS = auto()
+    NOT_DECLARED = auto()
+    OTHER_HOST = auto()
+    OTHER_QUEUE = auto()
+
+    # Between a run and other runs.
+    SCHEDULE = auto()
+    """Its schedule's runs go one at a time, and another is next."""
+    ORDERED = auto()
+    CONCURRENCY = auto()
+    RATE = auto()

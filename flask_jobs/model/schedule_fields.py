@@ -8,8 +8,8 @@ from typing import Annotated, Any, Protocol, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from flask_jobs.model import validators
 from flask_jobs.model.options import JobKeywords, Option, as_for_jobs, parse_meta
+from flask_jobs.model.values import validators
 from flask_jobs.timing import (
     CatchUp,
     Cron,

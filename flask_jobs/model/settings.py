@@ -9,10 +9,11 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Any, Self
 
-from flask_jobs.model import limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidValue, did_you_mean
 from flask_jobs.model.options import JOB_OPTIONS
 from flask_jobs.model.schedules import Fields, parse_layer
+from flask_jobs.model.values import validators
 from flask_jobs.timing import parse_duration, parse_zone
 
 

@@ -7,9 +7,9 @@ when, where and for whom a run executes has to be equal.
 import hashlib
 from collections.abc import Sequence
 
-from flask_jobs.model import codec
-from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.runs import RunRecord, Stage
+from flask_jobs.model.values import codec
+from flask_jobs.model.values.parameters import split_shape
 
 
 def fingerprint(run: RunRecord, call: str) -> str:

@@ -4,8 +4,8 @@ import functools
 from enum import StrEnum
 from typing import NamedTuple
 
-from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
+from flask_jobs.model.values import codec
 
 
 class Activity(StrEnum):

@@ -6,13 +6,13 @@ from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import read_pauses
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.masking import mask
-from flask_jobs.model import moments, validators
 from flask_jobs.model.pauses import UNTIL_RESUMED, Pause
 from flask_jobs.model.run_limits import Limit
+from flask_jobs.model.values import typed_input, validators
 from flask_jobs.monitoring.safe_values import digest, iso, own_fields
 from flask_jobs.store import limits, pauses, search
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import stored_zone
 
 _KEYS_SHOWN = 100
@@ -45,10 +45,10 @@ def end_of_pause(client: Client, given: object) -> timedelta | datetime | None:
     """A duration or a time, as an operator types it."""
 
     def read(given: object) -> timedelta | datetime:
-        if not (isinstance(given, str) and moments.is_moment(given)):
+        if not (isinstance(given, str) and typed_input.is_moment(given)):
             return validators.positive_duration(given)
         now = datetime.now(stored_zone(client.settings.timezone))
-        if (moment := moments.read_moment(given, now)) <= now:
+        if (moment := typed_input.read_moment(given, now)) <= now:
             raise ValueError(f"{given!r} has passed.")
         return moment
 

@@ -7,13 +7,13 @@ from datetime import timedelta
 
 from flask_jobs.client.client import Client
 from flask_jobs.client.queues import Queue, measure
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import due_runs, fan_outs, holds
 from flask_jobs.masking import mask
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.limits import LATE_AFTER
-from flask_jobs.model.obstacles import Obstacle
 from flask_jobs.model.pauses import Pauses
-from flask_jobs.model.runs import Lane, Stage
+from flask_jobs.model.runs import Lane, Obstacle, Stage
 from flask_jobs.model.schedules import ScheduleRecord
 from flask_jobs.model.settings import Mode
 from flask_jobs.model.workers import WorkerRecord, heartbeat_interval
@@ -24,8 +24,7 @@ from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Obstacles
 from flask_jobs.schedules.sync import ensure_synced
-from flask_jobs.store import claims, failing_duties, key_values, lanes, runs, schedules, workers
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import claims, key_values, lanes, runs, schedules, workers
 from flask_jobs.timing import format_duration
 
 _LATE_SHOWN = 5
@@ -205,7 +204,7 @@ def _failing_duties(
                 "Those may have been killed. If not, see their logs.",
             )
     releases = {worker.release for worker in fleet.workers}
-    for failing in failing_duties.current(db):
+    for failing in key_values.failing_duties(db):
         lasted = failing.last_at - failing.since
         if lasted >= heartbeat_interval(lease) and (failing.release in releases or not releases):
             yield Problem(

@@ -1,12 +1,12 @@
 """Schedules whose job is gone. They are still stored, but no worker will fire their slots."""
 
 from flask_jobs.client.client import Client
-from flask_jobs.model import validators
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.schedules import Fields
+from flask_jobs.model.values import validators
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import key_values, workers
-from flask_jobs.store.transaction import Transaction
 
 _BETWEEN_TICKS = 600
 """Seconds for which a release counts as at work after its last tick."""

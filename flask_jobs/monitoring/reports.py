@@ -13,13 +13,13 @@ from flask_jobs.client.queues import Queue, Queues, read_pauses
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs
 from flask_jobs.client.selection import Selection
-from flask_jobs.model import codec
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import RunSummary, Stage
 from flask_jobs.model.settings import Mode
 from flask_jobs.model.stats import PERIODS, Figures
+from flask_jobs.model.values import codec
 from flask_jobs.monitoring import command_results, formatting, gates, stats
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone

@@ -15,13 +15,14 @@ from flask_jobs.client.run import Run
 from flask_jobs.client.selection import known_jobs
 from flask_jobs.lifecycle import joins, listeners
 from flask_jobs.masking import Masker
-from flask_jobs.model import codec, masks
+from flask_jobs.model import masks
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.masks import HIDDEN
-from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import ENDINGS, Figures
 from flask_jobs.model.steps import Kind, StepRecord
+from flask_jobs.model.values import codec
+from flask_jobs.model.values.parameters import split_shape
 from flask_jobs.monitoring.missing_jobs import jobs_at_work
 from flask_jobs.monitoring.safe_values import digest, iso, own, own_fields, plain
 from flask_jobs.monitoring.why_waiting import Reason, why_waiting

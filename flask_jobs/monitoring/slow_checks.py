@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
+from flask_jobs.database import disks
+from flask_jobs.database.location import engines_of
+from flask_jobs.database.sqlite import SQLite
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.limits import LATE_AFTER, PAGE_SIZE
 from flask_jobs.model.runs import QUEUED_STAGES, Stage
 from flask_jobs.monitoring.formatting import plural
 from flask_jobs.registry.eligibility import Fleet
-from flask_jobs.store import disks, lanes, pauses, schedules, search
-from flask_jobs.store.location import engines_of
-from flask_jobs.store.sqlite import SQLite
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import lanes, pauses, schedules, search
 
 
 class Finding(NamedTuple):
@@ -73,9 +74,9 @@ def _runs_without_code(db: Transaction) -> list[Finding]:
 
 
 def _in_outboxes(client: Client) -> Iterator[Finding]:
-    from flask_jobs.client import outbox  # Loads SQLAlchemy.
+    from flask_jobs.client.outbox import moving  # Loads SQLAlchemy.
 
-    for label, late, foreign in outbox.left_behind(client, LATE_AFTER):
+    for label, late, foreign in moving.left_behind(client, LATE_AFTER):
         if late:
             yield Finding(
                 "outbox",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flask_jobs.client.client import Client
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import due_runs, fan_outs, joins
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, RunRecord, Stage
@@ -16,7 +17,6 @@ from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Obstacles
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.store import claims, lanes, pauses, runs, schedules, steps, workers
-from flask_jobs.store.transaction import Transaction
 
 _MOST_HOLDING_UP = 100
 _MOST_EXPECTED = 1000

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flask_jobs.client.client import Client
-from flask_jobs.model import codec
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.errors import did_you_mean
 from flask_jobs.model.runs import RunSummary, Stage
 from flask_jobs.model.stats import Figures, Period
+from flask_jobs.model.values import codec
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.store import lanes, pauses, runs, schedules, search, stats, workers
 from flask_jobs.store.search import RunFilter
-from flask_jobs.store.transaction import Transaction
 
 RECENT_RUNS = 20
 _SCHEDULES_AT_ONCE = 200

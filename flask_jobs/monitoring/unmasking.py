@@ -5,11 +5,11 @@ from typing import Any
 
 from flask_jobs.client.client import Client
 from flask_jobs.masking import MASK
-from flask_jobs.model import typed_input, validators
-from flask_jobs.model.declared import Declared
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
+from flask_jobs.model.values import typed_input, validators
+from flask_jobs.model.values.declared import Declared
 from flask_jobs.monitoring.safe_values import in_order
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.schedule import Schedule

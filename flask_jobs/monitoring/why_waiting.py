@@ -4,18 +4,17 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from flask_jobs.client.client import Client
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import holds, joins
 from flask_jobs.lifecycle.holds import Awaited
 from flask_jobs.model import limits
-from flask_jobs.model.obstacles import Obstacle
-from flask_jobs.model.runs import RunRecord, State
+from flask_jobs.model.runs import Obstacle, RunRecord, State
 from flask_jobs.model.steps import SNOOZED, Kind, StepRecord
 from flask_jobs.model.workers import Activity
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.registry.gate import Gate, Obstacles
 from flask_jobs.store import lanes, runs, schedules, search, steps, workers
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import format_duration
 
 _RUNS_NAMED = 20

@@ -8,12 +8,12 @@ from dataclasses import replace
 from flask import Flask
 
 from flask_jobs import masking
+from flask_jobs.database.database import Database
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.log import logger
-from flask_jobs.model import codec, declared
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import JobOptions
-from flask_jobs.model.parameters import split_shape
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Lane, RunRecord, to_datetime
 from flask_jobs.model.schedules import (
@@ -27,6 +27,8 @@ from flask_jobs.model.schedules import (
     stack,
 )
 from flask_jobs.model.settings import Settings
+from flask_jobs.model.values import codec, declared
+from flask_jobs.model.values.parameters import split_shape
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry import schedule_names
 from flask_jobs.registry.definition import Declaration, Definition, merge, numbered
@@ -35,8 +37,6 @@ from flask_jobs.registry.registry import Registry
 from flask_jobs.registry.schedule_names import Identity
 from flask_jobs.registry.secret_arguments import SecretArguments
 from flask_jobs.store import schedules, workers
-from flask_jobs.store.database import Database
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import Trigger
 
 

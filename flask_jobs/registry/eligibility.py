@@ -4,14 +4,13 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from flask_jobs.model import codec
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.obstacles import Obstacle
-from flask_jobs.model.parameters import split_shape
-from flask_jobs.model.runs import Lane, RunRecord
+from flask_jobs.model.runs import Lane, Obstacle, RunRecord
+from flask_jobs.model.values import codec
+from flask_jobs.model.values.parameters import split_shape
 from flask_jobs.model.workers import Activity, WorkerRecord
 from flask_jobs.store import workers
-from flask_jobs.store.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,15 +8,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.jobs import JobInfo
-from flask_jobs.model.obstacles import Obstacle
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.run_limits import Limit
-from flask_jobs.model.runs import Candidate, Lane, RunRecord, Stage
+from flask_jobs.model.runs import Candidate, Lane, Obstacle, RunRecord, Stage
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.store import lanes, limits, pauses
-from flask_jobs.store.transaction import Transaction
 
 _UNLIMITED = 2**31
 

@@ -1,19 +1,147 @@
-"""Everything that was declared on one `JobScheduler`, for all of its apps."""
+"""What was declared on one `JobScheduler`, and which of its apps gets each part."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 from flask import Flask
 
 from flask_jobs.compat import call_site
+from flask_jobs.compat.call_site import MODULE, CallSite, Line
 from flask_jobs.model.errors import InvalidValue, did_you_mean
 from flask_jobs.model.run_limits import Limit
 from flask_jobs.registry.definition import Definition, merge
-from flask_jobs.registry.entries import Entries
-from flask_jobs.registry.hooks import Hook
+from flask_jobs.registry.hooks import Hook, Tracer
 from flask_jobs.registry.skipped_decorators import SkippedDecorators
-from flask_jobs.registry.tracer import Tracer
+
+# Keeps what was declared on a `JobScheduler`, and works out what of it each app gets.
+#
+# All apps share each job and hook, until an app factory declares it again. The app that it was
+# first declared for then keeps its own, and the others get the new one. A factory's guard is never
+# shared.
+
+Lines = tuple[Line, ...]
+
+# An app holds these itself, since they may keep it alive.
+_REPLACED = "jobs.replaced"
+_CALLS = "jobs.calls"
+"""The calls that declared something for the app and then went on to `init_app`."""
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """What one use of a decorator has declared."""
+
+    value: Definition | Hook
+    lines: Lines
+    """The call stack at the time."""
+    route: Lines
+    """The end of `lines` that is the same each time that a factory declares it."""
+    order: int
+    apps_before: int
+    """How many apps had been set up at the time."""
+    app: int
+    """The number of the app that it was declared for."""
+    only_for: WeakSet[Flask] | None = None
+    """The apps of a guard that is not shared."""
+
+    @property
+    def precedes_its_app(self) -> bool:
+        return self.app > self.apps_before
+
+    def belongs_to(self, app: Flask, number: int) -> bool:
+        return self.app == number if self.only_for is None else app in self.only_for
+
+    def confine_guard(self, apps: list[Flask]) -> None:
+        """A guard that one app has for debugging must not open the pages of another."""
+        if apps and isinstance(self.value, Hook) and self.value.kind == "admin_guard":
+            self.only_for = WeakSet(apps)
+
+    def replaces(self, other: "Entry") -> bool:
+        new, old, for_another_app = self.value, other.value, self.app != other.app
+        if for_another_app and self.route == other.route:
+            return True
+        if isinstance(new, Definition) and isinstance(old, Definition):
+            return new.repeats(old, for_another_app=for_another_app)
+        return False
+
+
+class Entries:
+    def __init__(self) -> None:
+        self.shared: list[Entry] = []
+        self.apps: WeakKeyDictionary[Flask, int] = WeakKeyDictionary()
+        self.version = 0
+        """Goes up whenever an app may get something else."""
+        self.last_app = 0
+        self._last_init: Lines = ()
+
+    def of(self, app: Flask) -> list[Definition | Hook]:
+        """What this app gets, in the order of declaration."""
+        shared, own = self.shared, app.extensions[_REPLACED]
+        found = {*own, *(entry for entry in shared if not any(map(entry.replaces, own)))}
+        in_order = sorted(found, key=lambda entry: entry.order)
+        return [e.value for e in in_order if e.only_for is None or app in e.only_for]
+
+    def draft(self, value: Definition | Hook, site: CallSite) -> Entry:
+        """An entry is for the latest app, unless a new call repeats what led up to that app."""
+        lines, latest = site.lines, self.last_app
+        route = _apart_from(self._last_init, lines)
+        # An import is not repeated. A function may be, by other callers, as a test's fixture is.
+        route = route if route[0].function == MODULE else route[-1:]
+        new = Entry(value, lines, route, self.version, latest, latest)
+        new.confine_guard(site.nearest_apps() if isinstance(value, Hook) else [])
+        for old in self.shared:
+            if old.precedes_its_app and lines[-len(old.route) :] == old.route:
+                # A loop that has already set up its app may never make another.
+                call = site.calls[-len(old.route)]
+                is_same_call = any(call in app.extensions[_CALLS] for app in list(self.apps))
+                new.route = old.route
+                new.app = latest + 1 if old.app >= latest and not is_same_call else latest
+        return new
+
+    def add(self, new: Entry) -> None:
+        replaced = list(filter(new.replaces, self.shared))
+        for app, number in list(self.apps.items()) if replaced else ():
+            if number != new.app:
+                app.extensions[_REPLACED] += [e for e in replaced if e.belongs_to(app, number)]
+        # A new list, since a worker's thread may be reading the old one.
+        self.shared = [*(entry for entry in self.shared if entry not in replaced), new]
+        self.version += 1
+
+    def add_app(self, app: Flask, site: CallSite) -> None:
+        """It gets what was declared before any app, and what its factory has just declared."""
+        number = self.last_app + 1
+        factories = {*site.functions_with(app), len(site.lines) - 1}
+        app.extensions[_REPLACED], app.extensions[_CALLS] = [], set()
+        for entry in [entry for entry in self.shared if entry.apps_before == self.last_app]:
+            route = _apart_from(site.lines, entry.lines)
+            depth = len(entry.lines) - len(route)
+            is_above = _is_above(route[0], site.lines[depth])
+            if is_above and depth in factories:
+                entry.confine_guard([app] if route[0].function != MODULE else [])
+            elif number > 1 and not entry.precedes_its_app:
+                continue
+            entry.app, entry.route = number, route
+            if is_above:
+                app.extensions[_CALLS].add(site.calls[depth])
+        self.apps[app] = self.last_app = number
+        self._last_init = site.lines
+        self.version += 1
+
+
+def _apart_from(other: Lines, lines: Lines) -> Lines:
+    """The end of `lines`, from the first one that `other` does not share."""
+    pairs = enumerate(zip(lines, other, strict=False))
+    return lines[next((n for n, (ours, theirs) in pairs if ours != theirs), 0) :]
+
+
+def _is_above(line: Line, other: Line) -> bool:
+    return (line.file, line.function) == (other.file, other.function) and line.number < other.number
+
+
+# Everything that was declared on one `JobScheduler`, for all of its apps.
 
 
 class Registry:

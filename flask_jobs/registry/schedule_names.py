@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from flask_jobs.model import codec, declared
 from flask_jobs.model.schedules import Fields, ScheduleRecord
+from flask_jobs.model.values import codec, declared
 from flask_jobs.registry.definition import Definition, numbered
 
 K = TypeVar("K")

@@ -6,10 +6,10 @@ from typing import Any
 
 from flask_jobs import masking
 from flask_jobs.masking.spellings import SHORTEST
-from flask_jobs.model import declared
-from flask_jobs.model.declared import Place
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import Fields
+from flask_jobs.model.values import declared
+from flask_jobs.model.values.declared import Place
 
 
 class SecretArguments:

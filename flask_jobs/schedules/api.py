@@ -1,38 +1,102 @@
-"""`jobs.schedules`: reading and changing schedules at run time."""
+"""`jobs.schedules`: reading, changing and backfilling schedules at run time."""
 
 import builtins
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, Unpack
 
 from flask_jobs import masking
 from flask_jobs.client.after_commit import after_commit
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
-from flask_jobs.lifecycle import pruning
-from flask_jobs.model import codec, declared, limits, validators
-from flask_jobs.model.declared import Place
-from flask_jobs.model.drafts import draft
+from flask_jobs.database.transaction import Transaction
+from flask_jobs.lifecycle import enqueuing, pruning
+from flask_jobs.model import limits
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound, did_you_mean
 from flask_jobs.model.options import DEFAULT_KEEP
-from flask_jobs.model.runs import to_datetime
-from flask_jobs.model.schedule_fields import Named, ScheduleChanges, name_of
+from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
+from flask_jobs.model.schedule_fields import Named, Overlap, ScheduleChanges, name_of
 from flask_jobs.model.schedules import (
     INTERVAL_FIELDS,
     Fields,
     Rule,
     ScheduleRecord,
+    draft,
     parse_layer,
     stack,
 )
-from flask_jobs.registry.catalog import check_arguments, with_plain_arguments
-from flask_jobs.schedules import backfill, firing, held_events
-from flask_jobs.schedules.backfill import Slots
+from flask_jobs.model.values import codec, declared, validators
+from flask_jobs.model.values.declared import Place
+from flask_jobs.registry.catalog import Catalog, check_arguments, with_plain_arguments
+from flask_jobs.schedules import events, firing
 from flask_jobs.schedules.next_slot import with_next_slot
 from flask_jobs.schedules.schedule import Schedule
 from flask_jobs.schedules.sync import ensure_synced
 from flask_jobs.store import schedules
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.timing import moment_of, parse_bound, slot_before, slots_after, stored_zone
+
+# Makes one more run for each of a schedule's past slots in a range.
+
+_INSTANT = timedelta(microseconds=1)
+
+Slots = list[tuple[float | None, float, float | None]]
+"""Each with the one before it and the one after it."""
+
+
+def _slots_between(
+    schedule: ScheduleRecord, catalog: Catalog, start: date | str, end: date | str, now: float
+) -> Slots:
+    """From `start` up to and not including `end`. With no zone, they are in the schedule's."""
+    rule = schedule.rule()
+    if (trigger := catalog.trigger(schedule, rule)) is None:
+        raise InvalidValue(
+            "name", f"{schedule.name!r} has no slots that this process can work out."
+        )
+    zone = stored_zone(rule.timezone)
+    first, until = (
+        moment_of(validators.parse_value(field, given, parse_bound), zone, is_end=False)
+        for field, given in (("start", start), ("end", end))
+    )
+    if until < first:
+        raise InvalidValue("end", "it is before the start.")
+    first = to_datetime(max(first.timestamp(), rule.window[0]))
+    slots: list[float] = []
+    following = None
+    for slot in (slot.timestamp() for slot in slots_after(trigger, first - _INSTANT)):
+        if slot >= until.timestamp() or not rule.is_open_at(slot):
+            following = slot
+            break
+        if slot > now:
+            raise InvalidValue("end", f"the slot {to_datetime(slot)} is yet to come.")
+        if len(slots) == limits.BACKFILL_SLOTS:
+            raise InvalidValue("end", f"that is over the limit of {limits.BACKFILL_SLOTS:,} slots.")
+        slots.append(slot)
+    previous = to_seconds(slot_before(trigger, first))
+    return list(zip([previous, *slots], slots, [*slots[1:], following], strict=False))
+
+
+def _store_backfill(
+    db: Transaction, schedule: ScheduleRecord, catalog: Catalog, slots: Slots
+) -> list[RunRecord]:
+    rule = schedule.rule()
+    job = firing.job_of(db, catalog, rule)
+    job.parameters.check(job.name, rule.args, rule.kwargs)
+    is_serial = rule.overlap != Overlap.ALLOW
+    new = [
+        draft(schedule, rule, job, db.now)._replace(
+            previous_slot=previous,
+            slot=slot,
+            next_slot=following,
+            backfill=True,
+            serial=is_serial,
+            kept_for=job.options.keep.total_seconds(),
+        )
+        for previous, slot, following in slots
+    ]
+    return enqueuing.add_in_line(db, new) if is_serial else enqueuing.add(db, new)
+
+
+# `jobs.schedules`: reading and changing schedules at run time.
 
 
 class Schedules:
@@ -132,7 +196,7 @@ class Schedules:
     def backfill(self, name: str | Named, start: date | str, end: date | str) -> builtins.list[Run]:
         """Make one more run for each slot from `start` up to and not including `end`."""
         slots, catalog = self._slots_between(name, start, end), self._client.catalog
-        new = self._write(lambda db: backfill.store(db, self._existing(db, name), catalog, slots))
+        new = self._write(lambda db: _store_backfill(db, self._existing(db, name), catalog, slots))
         after_commit(self._client, new=new)
         return [Run(self._client, run) for run in new]
 
@@ -144,7 +208,7 @@ class Schedules:
 
     def _slots_between(self, name: str | Named, start: date | str, end: date | str) -> Slots:
         schedule, now = self._read(lambda db: (self._existing(db, name, schedules.get), db.now))
-        return backfill.slots_between(schedule, self._client.catalog, start, end, now)
+        return _slots_between(schedule, self._client.catalog, start, end, now)
 
     def delete(self, name: str | Named) -> None:
         """Delete a schedule that is not declared. Its runs stay, and age like any others."""
@@ -160,7 +224,7 @@ class Schedules:
             pruning.expire_by_age(db, known.name, DEFAULT_KEEP.total_seconds())
 
         self._write(remove)
-        held_events.settle(self._client)
+        events.settle_held(self._client)
 
     def _edited(
         self,
@@ -214,7 +278,7 @@ class Schedules:
             return schedule
 
         record = self._write(change)
-        held_events.settle(self._client)
+        events.settle_held(self._client)
         self._client.wake()
         return Schedule(self._client.catalog, record)
 

@@ -6,17 +6,16 @@ from dataclasses import replace
 from datetime import timedelta
 
 from flask_jobs import clock
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle.events import Skip
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
-from flask_jobs.model.drafts import draft
 from flask_jobs.model.runs import RunRecord, to_datetime, to_seconds
-from flask_jobs.model.schedules import Rule, ScheduleRecord
+from flask_jobs.model.schedules import Rule, ScheduleRecord, draft
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules import firing
 from flask_jobs.store import schedules
-from flask_jobs.store.next_due import NextDue, next_due
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store.lanes import NextDue, next_due
 from flask_jobs.timing import CatchUp, Plan, format_duration, plan_slots
 
 _BATCH = 200

@@ -16,22 +16,29 @@ from flask_jobs.client.enqueuing import makes_echoes, meta_for, store_runs
 from flask_jobs.client.run import Run
 from flask_jobs.client.signals import send_signal
 from flask_jobs.compat import loaded
-from flask_jobs.lifecycle import listeners
-from flask_jobs.lifecycle.events import GiveUp
+from flask_jobs.database.transaction import Transaction
+from flask_jobs.lifecycle import changes, holds, joins, listeners
+from flask_jobs.lifecycle.events import GiveUp, Skip
+from flask_jobs.lifecycle.holds import Awaited
 from flask_jobs.lifecycle.transitions import decide
 from flask_jobs.log import logger
-from flask_jobs.model import codec, limits, validators
-from flask_jobs.model.drafts import draft, draft_for_event
+from flask_jobs.model import limits
 from flask_jobs.model.errors import DatabaseError, InvalidArguments
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.model.schedules import APPLICATION_START, END_EVENTS, ScheduleRecord
-from flask_jobs.model.text import storable
+from flask_jobs.model.schedules import (
+    APPLICATION_START,
+    END_EVENTS,
+    ScheduleRecord,
+    draft,
+    draft_for_event,
+)
+from flask_jobs.model.values import codec, validators
+from flask_jobs.model.values.text import storable
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.registry import Registry
-from flask_jobs.schedules import firing, held_events
+from flask_jobs.schedules import firing
 from flask_jobs.schedules.sync import ensure_synced, sync_schedules
-from flask_jobs.store import key_values, schedules
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import key_values, pauses, runs, schedules, workers
 from flask_jobs.timing import CatchUp
 
 _START_REMEMBERED = 5 * 365 * 86400
@@ -79,7 +86,7 @@ def emit(
     if session is None:
         emitted()
         return runs
-    from flask_jobs.client import app_transaction  # Loads SQLAlchemy.
+    from flask_jobs.client.outbox import app_transaction  # Loads SQLAlchemy.
 
     def committed() -> None:
         if unmarked:  # Not in the app's transaction, which would lock the schedules until it ends.
@@ -113,7 +120,7 @@ def _way_to_read(client: Client, session: Any) -> Callable[[Callable[[Transactio
     """Store the declared listeners if need be, and return the way to read them."""
     database = client.database
     if session is not None and database.kind == "sqlite":
-        from flask_jobs.client import app_transaction  # Loads SQLAlchemy.
+        from flask_jobs.client.outbox import app_transaction  # Loads SQLAlchemy.
 
         connection = app_transaction.join(session).connection
         if database.is_at(connection.engine.url):  # The session may hold the only write lock.
@@ -143,7 +150,7 @@ def _run_for(
 ) -> RunRecord | None:
     rule = listener.rule()
     is_listening = rule.enabled and not listener.retired
-    if not (is_listening or held_events.is_kept_for(db, catalog, listener)):
+    if not (is_listening or is_kept_for(db, catalog, listener)):
         return None
     if not rule.is_open_at(db.now):
         return None
@@ -227,3 +234,49 @@ class SignalBridge:
         if isinstance(app, Flask) and registry.apps:
             return client_of(registry, app)
         return current_client(registry)
+
+
+# Events for a listener that is paused, or whose workers are away, are kept until it is back.
+
+_BATCH = 1000
+
+
+def is_kept_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
+    """Whether a listener that is not listening now gets its events later."""
+    if listener.retired and not _is_away(db, catalog, listener):
+        return False
+    return not listeners.is_switched_off(listener, listener.rule())
+
+
+def settle_held(client: Client) -> None:
+    """Release the held runs of listeners that are back, and skip those of deleted ones.
+
+    This goes by what is stored, so it also finds a run that was committed just after a resume.
+    """
+    database = client.database
+    for name in database.read(lambda db: list(holds.listeners(db))):
+        while (changed := database.write(_settle_batch, name)) is not None:
+            client.wake()
+            client.wake_celery({run.queue for run in changed})
+
+
+def _settle_batch(db: Transaction, name: str) -> list[RunRecord] | None:
+    listener = schedules.get(db, name)
+    if listener and (listener.retired or not listener.rule().enabled):
+        return None
+    if not (found := holds.naming(db, [Awaited.LISTENER], [name], _BATCH)):
+        return None
+    held = runs.lock(db, [hold.run for hold in found])
+    if listener is None:
+        holds.remove(db, found)
+        return changes.apply(db, [(run, Skip("Its schedule was deleted.")) for run in held])
+    pauses.note_resumed(db, listener.job)
+    return changes.apply(db, joins.release(db, found, keeps_run_at=True))
+
+
+def _is_away(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
+    """Whether a listener retired for lack of workers, not because it was removed."""
+    if listener.name in catalog.declared and workers.newest_release(db) == listener.release:
+        return True  # The newest release has it, and its workers may be yet to start.
+    is_removed = listener.job in catalog.jobs and listener.name not in catalog.declared
+    return not is_removed and listeners.is_away(db, listener)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import changes, enqueuing, steering
 from flask_jobs.lifecycle.events import Event, GiveUp, Skip
 from flask_jobs.lifecycle.transitions import decide
@@ -13,7 +14,6 @@ from flask_jobs.model.schedules import Rule, ScheduleRecord
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.registry.eligibility import Fleet
 from flask_jobs.store import runs, steps
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.timing import CatchUp
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from flask_jobs.model import codec, declared, limits, validators
+from flask_jobs.model import limits
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.model.schedule_fields import ScheduleFields
 from flask_jobs.model.schedules import (
@@ -11,6 +11,7 @@ from flask_jobs.model.schedules import (
     TRIGGER_FIELDS,
     ScheduleRecord,
 )
+from flask_jobs.model.values import codec, declared, validators
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.timing import Cron, Interval, upcoming
 

@@ -5,15 +5,15 @@ So the new side wins a rolling deploy, and after a rollback the old side takes o
 """
 
 from flask_jobs.client.client import Client
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import holds
 from flask_jobs.log import logger
-from flask_jobs.model import codec, declared
 from flask_jobs.model.schedules import ScheduleRecord, declared_fields
+from flask_jobs.model.values import codec, declared
 from flask_jobs.model.workers import ReleaseRecord
 from flask_jobs.registry.catalog import Catalog
 from flask_jobs.schedules.next_slot import next_slot, with_next_slot
 from flask_jobs.store import schedules, workers
-from flask_jobs.store.transaction import Transaction
 
 _EVENT_GRACE = 600
 """Seconds after which a listener whose workers are all gone retires, and its runs are held."""

@@ -3,9 +3,9 @@
 from flask_jobs.masking import MASK, mask
 from flask_jobs.secrets.env_loading import load_env
 from flask_jobs.secrets.errors import ConfigError
+from flask_jobs.secrets.keys.public_keys import PublicKey
 from flask_jobs.secrets.loaded import Encryption, encrypt_loaded_section, loaded_files
 from flask_jobs.secrets.loading import load_config
-from flask_jobs.secrets.public_keys import PublicKey
 from flask_jobs.secrets.sections import ConfigFile, Section, Setting
 
 __all__ = [

@@ -3,14 +3,16 @@
 import re
 from contextlib import suppress
 
-from flask_jobs.secrets import age, containers, env_syntax, key_lists
-from flask_jobs.secrets.document import Document
+from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.keyring import VARIABLE, Keyring
+from flask_jobs.secrets.files import env_document
+from flask_jobs.secrets.files.document import Document
+from flask_jobs.secrets.files.syntax import look_up
+from flask_jobs.secrets.keys import age, containers
+from flask_jobs.secrets.keys.keyring import VARIABLE, Keyring
+from flask_jobs.secrets.keys.public_keys import describe, fingerprint
 from flask_jobs.secrets.names import SPELLED_NAME, Name, spell
-from flask_jobs.secrets.public_keys import describe, fingerprint
-from flask_jobs.secrets.syntax import look_up
 
 _PLAINTEXT = re.compile(rf"({SPELLED_NAME}) = (.+)", re.DOTALL)
 _REPLACE = "give it a new value with `flask secrets set`"
@@ -64,7 +66,7 @@ def decrypt_variable(variable: str, text: str, keyring: Keyring) -> tuple[str, s
             raise ConfigError(f"{subject} is encrypted. {keyring.describe()} {_supply_key()}.")
         with suppress(ValueError):
             if match := _PLAINTEXT.fullmatch(plaintext.decode().strip()):
-                return match[1], env_syntax.parse_literal(match[2])
+                return match[1], env_document.parse_literal(match[2])
     raise ConfigError(f"{subject} is damaged. Pass it exactly as a .env file has it.")
 
 

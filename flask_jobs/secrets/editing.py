@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from flask_jobs.secrets import key_lists
 from flask_jobs.secrets.decrypting import decrypt_literal
-from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.envelope import Envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.files.document import Document
+from flask_jobs.secrets.files.syntax import walk
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import PublicKey, describe
 from flask_jobs.secrets.names import Name, spell
-from flask_jobs.secrets.public_keys import PublicKey, describe
 from flask_jobs.secrets.sections import Section, Setting, lost_key_list, revoked_reader
-from flask_jobs.secrets.syntax import walk
 
 
 def encrypt(

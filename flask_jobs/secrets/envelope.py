@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from flask_jobs.secrets import age
+from flask_jobs.secrets.keys import age
+from flask_jobs.secrets.keys.public_keys import PublicKey, fingerprint
 from flask_jobs.secrets.names import Name, spell
-from flask_jobs.secrets.public_keys import PublicKey, fingerprint
 
 _OPENING = "ENC[age,"
 _ENVELOPE = re.compile(r"ENC\[age,([0-9a-f]{8}),([A-Za-z0-9+/]+=*)\]")

@@ -1,4 +1,7 @@
-"""The exception for every mistake in a config file, a key or a command."""
+"""The errors of a config file, a key or a command, and that of a missing extra."""
+
+import importlib
+from typing import Any
 
 import click
 
@@ -8,3 +11,16 @@ class ConfigError(click.ClickException):
 
     One that is raised while the `flask` command loads the app is printed without a traceback.
     """
+
+
+# Import a library of the `secrets` extra, which an app with plain TOML or JSON can do without.
+
+
+def load_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ConfigError(
+            "Encrypted values and .env files need the secrets extra. "
+            'In a clone of Flask-Jobs, run: pip install ".[secrets]"'
+        ) from None

@@ -7,15 +7,16 @@ from pathlib import Path
 from flask import Flask
 
 from flask_jobs import masking
-from flask_jobs.secrets import containers, editing
+from flask_jobs.secrets import editing
 from flask_jobs.secrets.env_loading import loaded_env_paths
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.files.syntax import look_up
+from flask_jobs.secrets.keys import containers
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import PublicKey, describe
 from flask_jobs.secrets.loading import loaded_paths
-from flask_jobs.secrets.public_keys import PublicKey, describe
 from flask_jobs.secrets.sections import ConfigFile, outline
-from flask_jobs.secrets.syntax import look_up
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Load a TOML or JSON file into an app, decrypting what is encrypted."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,15 @@ from flask import Flask
 
 from flask_jobs import masking
 from flask_jobs.secrets.decrypting import decrypt_literal
-from flask_jobs.secrets.document import Document
-from flask_jobs.secrets.envelope import is_ciphertext
+from flask_jobs.secrets.envelope import holds_envelope, is_ciphertext
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.formats import read_document
+from flask_jobs.secrets.files.document import Document
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.files.syntax import look_up, walk
+from flask_jobs.secrets.files.table_document import TableDocument
 from flask_jobs.secrets.key_lists import is_key_list
-from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.keys.keyring import Keyring
 from flask_jobs.secrets.names import KEY_LIST, spell
-from flask_jobs.secrets.syntax import look_up, walk
-from flask_jobs.secrets.table_document import TableDocument
 
 _EXTENSION = "jobs.config_files"
 
@@ -108,3 +108,42 @@ def _decrypted(document: Document, skipped: set[str]) -> dict[str, Any]:
         if isinstance(table, dict):
             table.pop(KEY_LIST, None)
     return data
+
+
+# Stop an app that would use ciphertext as a value.
+
+# Deep enough for settings such as SQLALCHEMY_BINDS, and it ends a structure that contains itself.
+_DEPTH = 5
+
+
+def refuse_ciphertext(config: Mapping[str, Any]) -> None:
+    """Raise `ConfigError` if the environment or an app's config holds an encrypted value."""
+    if names := _encrypted_names(os.environ):
+        raise ConfigError(
+            f"Still encrypted in the environment: {names}. Call flask_jobs.load_env() before "
+            "any code reads them, such as at the top of the module with your Config class, and do "
+            "not call load_dotenv() after it. If the file is not on this host, give it "
+            "missing_ok=True."
+        )
+    if names := _encrypted_names(config):
+        raise ConfigError(
+            f"Still encrypted in app.config: {names}. For values from a .env file, call "
+            "flask_jobs.load_env() before they are read, which a Config class does when it is "
+            "imported. Load a TOML or JSON file with flask_jobs.load_config."
+        )
+
+
+def _encrypted_names(settings: Mapping[str, Any]) -> str:
+    return ", ".join(str(name) for name, value in settings.items() if _is_encrypted(value, _DEPTH))
+
+
+def _is_encrypted(value: Any, depth: int) -> bool:
+    kind = type(value)  # `isinstance` would make a lazy proxy load its object.
+    if issubclass(kind, bytes):
+        return holds_envelope(value.decode("latin-1"))
+    if issubclass(kind, str):
+        return holds_envelope(value)
+    if depth and issubclass(kind, dict | list | tuple):
+        items = value.values() if issubclass(kind, dict) else value
+        return any(_is_encrypted(item, depth - 1) for item in items)
+    return False

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
 from flask_jobs.model.errors import SchemaError
-from flask_jobs.model.text import first_line
+from flask_jobs.model.values.text import first_line
 
 LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
 _MAY_NOT_CREATE = "JOBS_AUTO_MIGRATE is off"

@@ -6,12 +6,12 @@ Every write about a running run passes the claim check: `still_held`, or `steps.
 from collections.abc import Sequence
 from operator import attrgetter
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model import limits
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.options import DEFAULT_KEEP
 from flask_jobs.model.runs import ClaimId, MessageRecord, Report, RunRecord
 from flask_jobs.store import runs, steps
-from flask_jobs.store.transaction import Transaction
 
 BEFORE_THE_RESTORE = "(before the restore)"
 """Stands for the worker of a run that is running in a backup."""

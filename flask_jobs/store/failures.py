@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from flask_jobs.database import migrations
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.failures import ErrorCount, digests
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.store import migrations, runs, search
+from flask_jobs.store import runs, search
 from flask_jobs.store.search import RunFilter
-from flask_jobs.store.transaction import Transaction
 
 _BATCH = 500
 _UNMARKED = "stage = 'failed' AND failure IS NULL"

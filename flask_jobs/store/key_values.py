@@ -1,8 +1,10 @@
 """Small named values that every process sees: the mode switch, server starts, receipts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.database.transaction import Row, Transaction
+from flask_jobs.model.values import codec
 
 MODE = "mode"
 TICKED = "ticked"
@@ -72,3 +74,36 @@ def expire_in(db: Transaction, names: Sequence[str], seconds: float) -> None:
 
 def prune(db: Transaction) -> None:
     db.rows("DELETE FROM flask_jobs.marks WHERE expires_at < :now", now=db.now)
+
+
+# The duties that workers cannot do, such as pruning, for the health check.
+
+_KEY = "failing duties"
+_REMEMBERED = 150
+"""Seconds after its last failure. A tick tries only once a minute."""
+
+
+class Failing(NamedTuple):
+    duty: str
+    release: str
+    """Another app that shares the database has other outboxes, so its success says nothing."""
+    error: str
+    since: float
+    last_at: float
+
+
+def failing_duties(db: Transaction) -> list[Failing]:
+    stored = map(Failing._make, codec.decode(get(db, _KEY)) or ())
+    return [failing for failing in stored if abs(db.now - failing.last_at) < _REMEMBERED]
+
+
+def note_duty(db: Transaction, release: str, errors: Mapping[str, str | None]) -> None:
+    """`errors` has the duties that a worker has just tried, with None for a success."""
+    db.lock(_KEY)
+    known = {(failing.duty, failing.release): failing for failing in failing_duties(db)}
+    for duty, error in errors.items():
+        before = known.pop((duty, release), None)
+        if error:
+            since = before.since if before else db.now
+            known[duty, release] = Failing(duty, release, error, since, db.now)
+    put(db, _KEY, codec.encode(list(map(list, known.values())), "the failing duties"))

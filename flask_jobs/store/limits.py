@@ -4,9 +4,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.run_limits import Limit
-from flask_jobs.store.transaction import Transaction
 
 
 def running(db: Transaction, limit: Limit) -> dict[str, list[str]]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from flask_jobs import clock
-from flask_jobs.model.batching import in_batches
+from flask_jobs.database.migrations import FORMAT, v3
+from flask_jobs.model.limits import in_batches
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Notification
 from flask_jobs.store.app_tables import LONG_TEXT, AppTable
-from flask_jobs.store.migrations import FORMAT, v3
 
 TABLE = AppTable(
     "flask_jobs_outbox",

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.pauses import Pause, Pauses, Scope
-from flask_jobs.store.transaction import Transaction
 
 _ENDED_KEPT = 7 * 86400
 _SELECT = f"SELECT {', '.join(Pause._fields)} FROM flask_jobs.pauses"

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model import limits
 from flask_jobs.model.runs import AttemptRecord, MessageRecord, RunRecord, Stage
 from flask_jobs.model.uniqueness import can_stand_for, once_values
 from flask_jobs.store import key_values
-from flask_jobs.store.transaction import Transaction
 
 COLUMNS = ", ".join(RunRecord._fields)
 UNSTARTED_WITH_EXPIRY = "start_by IS NOT NULL AND started_at IS NULL AND finished_at IS NULL"

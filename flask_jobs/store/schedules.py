@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from flask_jobs.database.transaction import Transaction, text_pattern
 from flask_jobs.model.schedules import ScheduleRecord
-from flask_jobs.store.transaction import Transaction, text_pattern
 
 STRETCH = 10_000
 

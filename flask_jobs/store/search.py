@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from flask_jobs.database.transaction import Transaction, text_pattern
 from flask_jobs.model.matching import as_stored
 from flask_jobs.model.options import DEFAULT_QUEUE
 from flask_jobs.model.runs import LAST_ID, RunRecord, RunSummary, Stage, seconds_at
 from flask_jobs.store.runs import select
-from flask_jobs.store.transaction import Transaction, text_pattern
 
 STRETCH = 2000
 """Index entries that one scan passes over, for each value of the filter that leads it."""

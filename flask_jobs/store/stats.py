@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.stats import BOUNDS, UNTIMED, WAIT, Figures, Period
-from flask_jobs.store.transaction import Transaction
 
 _SUMS = ("runs", "seconds")
 _LABELS = ("job", "queue", "measure", "bucket")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flask_jobs.model import codec
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.steps import Endings, Notification, StepRecord
+from flask_jobs.model.values import codec
 from flask_jobs.store import runs
-from flask_jobs.store.transaction import Transaction
 
 NOT_LOADED = ""
 """Stands for a long result in a list of steps."""

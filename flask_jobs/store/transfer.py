@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 
-from flask_jobs.model.batching import in_batches
+from flask_jobs.database import migrations
+from flask_jobs.database.database import Database
+from flask_jobs.database.transaction import TABLES, Row, Transaction
 from flask_jobs.model.errors import JobsError, SchemaError
-from flask_jobs.store import key_values, migrations, pauses, workers
-from flask_jobs.store.database import Database
-from flask_jobs.store.tables import TABLES
-from flask_jobs.store.transaction import Row, Transaction
+from flask_jobs.model.limits import in_batches
+from flask_jobs.store import key_values, pauses, workers
 
 _MARK = "transferred"
 _MOVED_TO = "transferred to"

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from flask_jobs.model import codec
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import Lane
+from flask_jobs.model.values import codec
 from flask_jobs.model.workers import ReleaseRecord, WorkerRecord
 from flask_jobs.store import key_values
-from flask_jobs.store.transaction import Transaction
 
 _RELEASES_KEPT = 50
 

@@ -3,16 +3,12 @@
 What reads a user's value raises `ValueError` for a bad one. Every datetime returned is in UTC.
 """
 
-from flask_jobs.timing.backlog import slot_before
 from flask_jobs.timing.bounds import moment_of, parse_bound
-from flask_jobs.timing.catch_up import CatchUp, Plan, plan_slots
-from flask_jobs.timing.cron import Cron
-from flask_jobs.timing.durations import Duration, format_duration, parse_duration
-from flask_jobs.timing.interval import Interval, first_slot
-from flask_jobs.timing.presets import daily, hourly, monthly, weekly
-from flask_jobs.timing.rates import Rate, parse_rate
+from flask_jobs.timing.catch_up import CatchUp, Plan, plan_slots, slot_before
+from flask_jobs.timing.cron import Cron, daily, hourly, monthly, weekly
+from flask_jobs.timing.durations import Duration, Rate, format_duration, parse_duration, parse_rate
 from flask_jobs.timing.time_of_day import parse_time_of_day
-from flask_jobs.timing.triggers import Trigger, slots_after, upcoming
+from flask_jobs.timing.triggers import Interval, Trigger, first_slot, slots_after, upcoming
 from flask_jobs.timing.zones import parse_zone, stored_zone
 
 __all__ = [

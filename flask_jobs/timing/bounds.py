@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from flask_jobs.timing.refusals import Expected
 from flask_jobs.timing.time_of_day import parse_time_of_day
-from flask_jobs.timing.wall_clock import as_utc, first_reached
+from flask_jobs.timing.zones import as_utc, first_reached
 
 _BOUND = Expected("a date", 'text like "2030-01-31" or "2030-01-31 09:00"')
 _FORM = re.compile(r"(\d{4})-(\d{1,2})-(\d{1,2})(?:[ T](.+))?", re.ASCII | re.IGNORECASE)

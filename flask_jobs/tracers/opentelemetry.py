@@ -8,7 +8,7 @@ from opentelemetry import context, propagate, trace
 
 from flask_jobs.masking import Masker
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.registry.tracer import Attributes, Failure, Span, SpanKind, Tracer
+from flask_jobs.registry.hooks import Attributes, Failure, Span, SpanKind, Tracer
 
 _KINDS = {
     SpanKind.SEND: trace.SpanKind.PRODUCER,

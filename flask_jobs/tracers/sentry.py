@@ -13,13 +13,13 @@ from sentry_sdk.scope import (
 )
 from sentry_sdk.utils import event_from_exception
 
-from flask_jobs import sentry_events
+from flask_jobs import instrumentation
 from flask_jobs.masking import Masker
 from flask_jobs.model.errors import JobsError
 from flask_jobs.model.failures import pattern_of
 from flask_jobs.model.masks import HIDDEN
 from flask_jobs.model.runs import RunRecord
-from flask_jobs.registry.tracer import Attributes, Failure, Span, SpanKind, Tracer
+from flask_jobs.registry.hooks import Attributes, Failure, Span, SpanKind, Tracer
 
 _OPERATIONS = {
     SpanKind.SEND: "queue.publish",
@@ -86,7 +86,7 @@ class _Span(NamedTuple):
 
 
 def _without_our_variables(event: Any, hint: Any) -> Any:
-    sentry_events.drop_our_variables(event)
+    instrumentation.drop_our_variables(event)
     return event
 
 
@@ -97,12 +97,12 @@ def _clean(run: RunRecord, masker: Masker, event: Any, hint: Any) -> Any:
     event["transaction"] = run.job
     if run.sensitive:
         _hide_data(event)
-    sentry_events.mask(event, masker)
+    instrumentation.mask_event(event, masker)
     return event
 
 
 def _hide_data(event: Any) -> None:
-    sentry_events.drop_variables(event)
+    instrumentation.drop_variables(event)
     for raised in event.get("exception", {}).get("values", ()):
         raised["value"] = HIDDEN
     for part in ("breadcrumbs", "extra"):

@@ -1,17 +1,96 @@
-"""The threads beside a worker's loop. Each repeats one duty, so that none holds up another."""
+"""A worker's duties beside its loop, and the threads that repeat them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
 from flask_jobs import clock, instrumentation
 from flask_jobs.client.client import Client
-from flask_jobs.model.errors import DatabaseError
-from flask_jobs.store.database import Database
-from flask_jobs.worker import duties
-from flask_jobs.worker.duties import Duty, Round, Task
+from flask_jobs.database.database import Database
+from flask_jobs.log import ErrorLog
+from flask_jobs.model.errors import DatabaseError, JobsError
+from flask_jobs.store import key_values
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.rescue import Rescuer
+
+# What a worker does now and then beside its loop, each as a plain step that starts no thread.
+
+_WATCH_SIBLINGS_EVERY = 0.5
+
+Task = Callable[[], None]
+
+
+class Duty(NamedTuple):
+    name: str
+    step: Callable[[], float | None]
+    """Does it once. Returns the seconds until the next time, or None if it is done for good."""
+    first_after: float = 0.0
+    on_end: Task = lambda: None
+
+
+class Round:
+    """Tasks that are done in order. One that fails keeps no other from it, and shows in health."""
+
+    def __init__(self, client: Client, activity: str, tasks: Mapping[str, Task]) -> None:
+        """Each name must fit into a sentence such as "Pruning runs has kept failing"."""
+        self._client = client
+        self._tasks = tasks
+        self._log = ErrorLog(activity)
+
+    def go(self) -> None:
+        errors = _try(self._log, self._tasks)
+        database, release = self._client.database, self._client.catalog.release.id
+        with suppress(DatabaseError):  # The health check meets an outage by itself.
+            failing = {
+                f.duty for f in database.read(key_values.failing_duties) if f.release == release
+            }
+            if any(errors.values()) or failing & errors.keys():
+                database.write(key_values.note_duty, release, errors)
+
+
+def beating(heartbeat: Heartbeat) -> Duty:
+    errors = ErrorLog("The jobs heartbeat")
+
+    def step() -> float:
+        has_failed = _try(errors, {"beat": heartbeat.beat})["beat"]
+        return min(heartbeat.interval, errors.backoff()) if has_failed else heartbeat.interval
+
+    return Duty("heartbeat", step, first_after=heartbeat.interval)
+
+
+def _watching_siblings(rescuer: Rescuer) -> Duty:
+    errors = ErrorLog("Rescuing runs")
+
+    def rescue() -> None:
+        with suppress(DatabaseError):  # Maintenance reports the outage.
+            rescuer.rescue_ended()
+
+    def step() -> float:
+        _try(errors, {"rescue": rescue})
+        return _WATCH_SIBLINGS_EVERY
+
+    return Duty("siblings", step, first_after=_WATCH_SIBLINGS_EVERY)
+
+
+def _try(log: ErrorLog, tasks: Mapping[str, Task]) -> dict[str, str | None]:
+    """For each task, its error in words that are safe to show, or None."""
+    errors: dict[str, str | None] = dict.fromkeys(tasks)
+    for name, task in tasks.items():
+        try:
+            task()
+        except Exception as error:  # noqa: BLE001  It is logged, and the task comes round again.
+            log.report(error)
+            errors[name] = (
+                str(error) if isinstance(error, JobsError) else f"{type(error).__name__}."
+            )
+    if not any(errors.values()):
+        log.clear()
+    return errors
+
+
+# The threads beside a worker's loop. Each repeats one duty, so that none holds up another.
 
 _LISTEN_AGAIN_AFTER = 2.0
 
@@ -42,7 +121,7 @@ class BackgroundThreads:
 
     def start(self) -> None:
         try:
-            for duty in (duties.beating(self._heartbeat), self._maintaining()):
+            for duty in (beating(self._heartbeat), self._maintaining()):
                 self._joined.append(self._start(duty))
         except RuntimeError:  # Out of threads. The worker tries again.
             self.end(timeout=0.5)
@@ -54,7 +133,7 @@ class BackgroundThreads:
             self._stays = True
             self._start(Duty("listener", lambda: self._listen(database, wake)))
             if self._rescuer:
-                self._start(duties.watching_siblings(self._rescuer))
+                self._start(_watching_siblings(self._rescuer))
 
     def end(self, timeout: float) -> None:
         self._ended.set()

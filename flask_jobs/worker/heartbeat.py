@@ -6,11 +6,11 @@ from typing import Any
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
-from flask_jobs.model import codec
+from flask_jobs.database.lock_files import LockFile
+from flask_jobs.database.transaction import Transaction
+from flask_jobs.model.values import codec
 from flask_jobs.model.workers import Activity, WorkerRecord, heartbeat_interval
 from flask_jobs.store import workers
-from flask_jobs.store.lock_files import LockFile
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.pool import Pool
 
 

@@ -14,13 +14,13 @@ from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.lifecycle import due_runs, fan_out_batches
 from flask_jobs.model.runs import Ending, RunRecord
-from flask_jobs.schedules import held_events
+from flask_jobs.schedules import events
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.store import runs
-from flask_jobs.store.next_due import NextDue
-from flask_jobs.worker.capacity import Capacity
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.store.lanes import NextDue
+from flask_jobs.worker.claiming.capacity import Capacity
+from flask_jobs.worker.claiming.claimer import Claimer
 from flask_jobs.worker.outcomes import Batch
 
 
@@ -48,7 +48,7 @@ class InlineWorker:
         if self._synced is not catalog:
             client.database.write(sync_schedules, catalog, is_worker=True)
             self._synced = client.synced = catalog
-            held_events.settle(client)
+            events.settle_held(client)
         return client.database.read(self._slots.next_due, catalog)
 
     def step(self) -> list[RunRecord] | None:

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
+from flask_jobs.database.location import engines_of
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import due_runs, pruning
 from flask_jobs.log import logger
 from flask_jobs.model.limits import CLOCK_CORRECTION
 from flask_jobs.model.runs import to_datetime
 from flask_jobs.monitoring.health import note_problems, read_status
 from flask_jobs.registry.catalog import Catalog
-from flask_jobs.schedules import held_events
+from flask_jobs.schedules import events
 from flask_jobs.schedules.next_slot import next_slot
 from flask_jobs.schedules.sync import declarers_in_this_app, sync_schedules
 from flask_jobs.signals import health_changed
 from flask_jobs.store import key_values, limits, pauses, schedules, stats, workers
-from flask_jobs.store.location import engines_of
 from flask_jobs.store.schedules import Declarer
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import AppSignal, SignalSender
 
 if TYPE_CHECKING:
-    from flask_jobs.client.outbox import Sweeper
+    from flask_jobs.client.outbox.moving import Sweeper
 
 
 _TIDY_EVERY = 60.0
@@ -75,7 +75,7 @@ class Maintenance:
                 self._signals.send([AppSignal(health_changed, {"problems": problems})])
 
     def settle_held_events(self) -> None:
-        held_events.settle(self._client)
+        events.settle_held(self._client)
 
     def has_outboxes(self) -> bool:
         return bool(engines_of(self._client.app))
@@ -88,9 +88,9 @@ class Maintenance:
         self._open_sweeper().delete_stale_markers()
 
     def _open_sweeper(self) -> "Sweeper":
-        from flask_jobs.client import outbox  # Loads SQLAlchemy.
+        from flask_jobs.client.outbox import moving  # Loads SQLAlchemy.
 
-        self._sweeper = outbox.Sweeper.of(self._client)
+        self._sweeper = moving.Sweeper.of(self._client)
         return self._sweeper
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, signals_for
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.lifecycle import attempts
@@ -13,7 +14,6 @@ from flask_jobs.log import logger
 from flask_jobs.model.errors import DataRejected
 from flask_jobs.model.runs import ClaimId, Ending, Outcome, Report, RunRecord, Stage
 from flask_jobs.store import claims, runs
-from flask_jobs.store.transaction import Transaction
 from flask_jobs.worker.pool import Pool
 from flask_jobs.worker.signal_sender import SignalSender
 

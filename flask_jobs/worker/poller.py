@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import due_runs, fan_out_batches
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import ClaimId, Lane, RunRecord
@@ -15,9 +16,8 @@ from flask_jobs.model.settings import Mode
 from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.schedules.firing import Fired
 from flask_jobs.store import pauses
-from flask_jobs.store.next_due import NextDue
-from flask_jobs.store.transaction import Transaction
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.store.lanes import NextDue
+from flask_jobs.worker.claiming.claimer import Claimer
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.outcomes import Outcomes
 

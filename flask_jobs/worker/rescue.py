@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
-from flask_jobs.error_log import LONGEST_BACKOFF
+from flask_jobs.database import lock_files
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.execution.failures import log_failures, log_outcome
 from flask_jobs.lifecycle import attempts
+from flask_jobs.log import LONGEST_BACKOFF
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
 from flask_jobs.model.workers import Activity
-from flask_jobs.store import claims, lock_files, runs, workers
-from flask_jobs.store.transaction import Transaction
+from flask_jobs.store import claims, runs, workers
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.signal_sender import SignalSender
 

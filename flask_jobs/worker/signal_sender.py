@@ -14,9 +14,8 @@ from flask_jobs import clock
 from flask_jobs.client.after_commit import send_run_signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import RunSignal, name_of, send_signal
-from flask_jobs.error_log import ErrorLog
-from flask_jobs.log import logger
-from flask_jobs.model.text import where_raised
+from flask_jobs.log import ErrorLog, logger
+from flask_jobs.model.values.text import where_raised
 
 _HUNG_AFTER = 5.0
 """Seconds after which a receiver is left behind, and a new thread sends the later signals."""

@@ -11,18 +11,19 @@ from typing import Any
 from flask_jobs import clock, instrumentation
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
-from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_failures
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
+from flask_jobs.log import ErrorLog
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import Ending, Lane
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
 from flask_jobs.worker.background import BackgroundThreads
-from flask_jobs.worker.capacity import Capacity
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.claiming.capacity import Capacity
+from flask_jobs.worker.claiming.claimer import Claimer
+from flask_jobs.worker.claiming.turns import Turns
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.options import WorkerOptions
@@ -32,7 +33,6 @@ from flask_jobs.worker.pool import Pool
 from flask_jobs.worker.rescue import Rescuer
 from flask_jobs.worker.signal_sender import SignalSender
 from flask_jobs.worker.skipped_slots import SkippedSlots
-from flask_jobs.worker.turns import Turns
 
 STOP_GRACE = 2.0
 """Seconds that jobs get to stop once a shutdown has raised `Cancelled` in them."""

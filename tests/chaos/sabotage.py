@@ -6,13 +6,13 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
-from flask_jobs.client import outbox
+from flask_jobs.client.outbox import moving
+from flask_jobs.database.sqlite import backups, connections, locks
 from flask_jobs.hosts import embedded
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.monitoring import stalls
-from flask_jobs.schedules import held_events
+from flask_jobs.schedules import events
 from flask_jobs.store import claims
-from flask_jobs.store.sqlite import backups, connections, locks
 from tests.chaos.evidence import FROZEN, RELOADED
 
 _WHOLE = "the database and its backups are whole"
@@ -57,11 +57,11 @@ def _pauses():
 
 
 def _held_events():
-    held_events.is_kept_for = lambda db, catalog, listener: False
+    events.is_kept_for = lambda db, catalog, listener: False
 
 
 def _outbox():
-    outbox.Sweeper.sweep_all = lambda sweeper: None
+    moving.Sweeper.sweep_all = lambda sweeper: None
 
 
 def _stalls():

@@ -9,11 +9,12 @@ import pytest
 
 from flask_jobs import JobsError
 from flask_jobs.admin import tokens
+from flask_jobs.database import disks
+from flask_jobs.database.sqlite import SQLite
+from flask_jobs.database.sqlite.backups import back_up
 from flask_jobs.lifecycle import attempts
 from flask_jobs.model.steps import StepRecord
-from flask_jobs.store import claims, disks, steps
-from flask_jobs.store.sqlite import SQLite
-from flask_jobs.store.sqlite.backups import back_up
+from flask_jobs.store import claims, steps
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from flask_jobs.model.moments import read_moment
+from flask_jobs.model.values.typed_input import read_moment
 from flask_jobs.monitoring import formatting
 
 NOW = datetime(2030, 1, 7, 12, 0, tzinfo=ZoneInfo("Europe/Paris"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flask_jobs.store.sqlite import permissions
+from flask_jobs.database.sqlite import permissions
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act for another user.")
 

@@ -5,10 +5,10 @@ import pytest
 from flask_jobs import DatabaseError, Fail, Retry, current_run
 from flask_jobs.admin import tokens
 from flask_jobs.client.queues import read_pauses
+from flask_jobs.database.transaction import TABLES
 from flask_jobs.store import transfer
-from flask_jobs.store.tables import TABLES
-from flask_jobs.worker.capacity import Capacity
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.claiming.capacity import Capacity
+from flask_jobs.worker.claiming.claimer import Claimer
 
 
 @pytest.fixture

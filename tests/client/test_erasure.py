@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, current_run
+from flask_jobs.database.transaction import TABLES
 from flask_jobs.lifecycle import pruning
-from flask_jobs.store.tables import TABLES
 from flask_jobs.worker.rescue import rescue
 
 TENANT = "acme-corp"

@@ -7,7 +7,7 @@ from threading import Barrier
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, current_run
-from flask_jobs.client.outbox import Sweeper
+from flask_jobs.client.outbox.moving import Sweeper
 from flask_jobs.lifecycle import pruning
 from flask_jobs.store import steps
 

@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy as sa
 
 from flask_jobs import InvalidValue, job_enqueued
-from flask_jobs.client.outbox import Sweeper
+from flask_jobs.client.outbox.moving import Sweeper
 from tests.support.shops import disconnect
 
 SEEDS = int(os.environ.get("SEEDS", 10))

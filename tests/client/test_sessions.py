@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmaker
 
 from flask_jobs import InvalidValue, NameInUse, event_emitted, job_enqueued
-from flask_jobs.client.outbox import Sweeper
+from flask_jobs.client.outbox.moving import Sweeper
 from flask_jobs.store import key_values
 from flask_jobs.worker.inline import InlineWorker
 from tests.support.services import PostgreSQL

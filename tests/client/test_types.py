@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl, RootModel, SecretStr
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
 from flask_jobs import InvalidArguments, InvalidValue
-from flask_jobs.model import codec
+from flask_jobs.model.values import codec
 
 pytestmark = pytest.mark.sqlite_only
 

@@ -9,8 +9,8 @@ from flask import Flask, current_app
 from flask.cli import FlaskGroup
 
 from flask_jobs import JobScheduler
-from flask_jobs.execution import process
-from flask_jobs.execution.origin import find_address
+from flask_jobs.execution.isolation import process
+from flask_jobs.execution.isolation.origin import find_address
 
 
 def create_app(region="eu"):

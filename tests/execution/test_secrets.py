@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 
 from flask_jobs import current_run, load_config, masking
-from flask_jobs.model.text import describe_error
+from flask_jobs.model.values.text import describe_error
 from flask_jobs.secrets import MASK
 from flask_jobs.secrets.cli import secrets
 from tests.admin.visitor import Visitor

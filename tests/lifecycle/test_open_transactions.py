@@ -11,8 +11,8 @@ from flask_jobs import Fail
 from flask_jobs.client import after_commit
 from flask_jobs.lifecycle import attempts, due_runs, fan_out_batches, pruning
 from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.worker.capacity import Capacity
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.claiming.capacity import Capacity
+from flask_jobs.worker.claiming.claimer import Claimer
 from tests.support.waiting import wait_until
 
 

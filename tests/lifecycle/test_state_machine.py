@@ -14,10 +14,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from flask_jobs.database import transaction
+from flask_jobs.database.sqlite import SQLite
 from flask_jobs.lifecycle import attempts, due_runs, enqueuing, pruning, steering
 from flask_jobs.model.runs import Ending, Outcome, RunRecord
-from flask_jobs.store import claims, lanes, runs, stats, tables
-from flask_jobs.store.sqlite import SQLite
+from flask_jobs.store import claims, lanes, runs, stats
 
 DAY = 86_400
 ENDED = ("succeeded", "failed", "cancelled")
@@ -53,7 +54,7 @@ class Store(RuleBasedStateMachine):
         self.read, self.write = database.read, database.write
         self.now = 1e9
         database.clock = lambda: self.now
-        self.write(tables.empty)
+        self.write(transaction.empty_tables)
         self.model = {}
         self.made = []
         self.claims = []

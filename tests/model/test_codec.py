@@ -12,7 +12,8 @@ from markupsafe import Markup
 from werkzeug.datastructures import MultiDict
 
 from flask_jobs import InvalidArguments
-from flask_jobs.model import codec, limits
+from flask_jobs.model import limits
+from flask_jobs.model.values import codec
 
 BERLIN = ZoneInfo("Europe/Berlin")
 ZONES = st.sampled_from([None, UTC, BERLIN, timezone(timedelta(hours=-3, minutes=-30))])

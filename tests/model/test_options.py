@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords
-from flask_jobs.model import kinds
 from flask_jobs.model.options import JOB_IDENTITY, JOB_OPTIONS, JobKeywords
 from flask_jobs.model.schedule_fields import ScheduleChanges, ScheduleKeywords
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, SCHEDULE_OPTIONS
+from flask_jobs.model.values import hints
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -50,7 +50,7 @@ def test_each_type_that_a_type_checker_allows_is_accepted(keywords, options):
         (name, sample)
         for name, hint in keywords.__annotations__.items()
         for sample in SAMPLES
-        if type(sample) in kinds.choices_of(hint)
+        if type(sample) in hints.choices_of(hint)
     ]
     assert len(allowed) > 10
     assert [name for name, sample in allowed if options[name](sample) is None] == []

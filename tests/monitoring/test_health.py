@@ -9,7 +9,7 @@ from flask_jobs.hosts.standalone import tick
 from flask_jobs.lifecycle import fan_outs
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.slow_checks import aliases_in_use
-from flask_jobs.worker.duties import Round
+from flask_jobs.worker.background import Round
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Pruner
 from tests.support.waiting import wait_until

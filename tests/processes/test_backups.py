@@ -69,7 +69,7 @@ def run(project, code, exit_code=0):
 
 def fill_and_crash(project, runs):
     """Leaves the runs in the WAL alone."""
-    never_quiet = "import flask_jobs.store.sqlite.connections as c; c._QUIET = 600"
+    never_quiet = "import flask_jobs.database.sqlite.connections as c; c._QUIET = 600"
     run(project, f"{never_quiet}; fill({runs}); os.kill(os.getpid(), 9)", -9)
 
 
@@ -148,7 +148,9 @@ def test_a_quiet_database_is_whole_in_its_one_file(project, file, tmp_path, mode
 
 @pytest.mark.parametrize("name", ["gunicorn-sync", "waitress"])
 def test_a_cleanly_stopped_database_is_whole_in_its_one_file(project, file, tmp_path, name):
-    project.write(SOURCE + "\n    import flask_jobs.store.sqlite.connections as c; c._QUIET = 600")
+    project.write(
+        SOURCE + "\n    import flask_jobs.database.sqlite.connections as c; c._QUIET = 600"
+    )
     server = project.serve(name)
     wait_until(lambda: project.flask("jobs", "doctor").wait() == 0)
     server.get("/fill/8")
@@ -198,7 +200,7 @@ def test_the_wal_of_the_old_file_is_not_replayed_onto_a_backup(
     }
     run(project, f"fill(8); {make[made_by] % str(backup)}")
     if is_live:
-        never_quiet = "import flask_jobs.store.sqlite.connections as c; c._QUIET = 600"
+        never_quiet = "import flask_jobs.database.sqlite.connections as c; c._QUIET = 600"
         code = f"{never_quiet}; fill(50); note('filled'); wait_for('moved'); fill(1)"
         live = project.python("-c", f"from app import *\n{code}")
         project.wait("filled")

@@ -9,8 +9,8 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from flask_jobs.database.sqlite import SQLite, connections
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.store.sqlite import SQLite, connections
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -26,7 +26,7 @@ SOURCE = """
         return app.test_cli_runner().invoke(args=["jobs", "token", "monitor"]).stdout.strip()
 """
 # Its runs stay in the WAL alone, and only a write can make it notice anything.
-NO_WATCHER = "import flask_jobs.store.sqlite.connections as c; c._QUIET = 600"
+NO_WATCHER = "import flask_jobs.database.sqlite.connections as c; c._QUIET = 600"
 ADVICE = "was deleted while in use.*Stop every program"
 
 
@@ -103,7 +103,7 @@ def test_a_new_process_waits_while_an_old_one_saves_its_runs(project, file, impa
 
 
 def test_busy_and_idle_processes_go_on_by_themselves(project, file):
-    quick = "import flask_jobs.store.sqlite.connections as c; c._QUIET = 0.05"
+    quick = "import flask_jobs.database.sqlite.connections as c; c._QUIET = 0.05"
     loop = "while True: note('accepted', id=work.enqueue().id); time.sleep(0.005)"
     idle = start(project, f"{quick}; jobs.runs.list(); note('idle'); wait_for('never')")
     project.wait("idle")

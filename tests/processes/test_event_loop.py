@@ -154,8 +154,8 @@ def test_awaitable_forms_leave_the_loop_free_while_the_database_is_locked(jobs, 
 
 
 BLOCKED = """
-    from flask_jobs.worker import pool, tasks
-    pool.ABANDON_AFTER, tasks._UNHEALTHY_AFTER = 0.1, 0.5
+    from flask_jobs.worker import executors, pool
+    pool.ABANDON_AFTER, executors._UNHEALTHY_AFTER = 0.1, 0.5
 
     @jobs.job
     async def bystander():

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 import psycopg
 import pytest
 
+from flask_jobs.database.postgres import connecting
+from flask_jobs.database.postgres.connecting import is_behind_pooler
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.monitoring.health import read_status
-from flask_jobs.store.postgres import watchdog
-from flask_jobs.store.postgres.connecting import is_behind_pooler
 from tests.support.waiting import wait_until
 
 APP = """
@@ -128,10 +128,10 @@ def test_a_silent_link_cannot_hang_a_worker(make_project, postgres, postgres_url
 
 
 def test_a_link_that_falls_silent_just_after_connecting_is_cut_too(postgres, monkeypatch):
-    monkeypatch.setattr(watchdog, "SILENCE", 0)
+    monkeypatch.setattr(connecting, "SILENCE", 0)
     with Link(postgres.port) as link:
         url = postgres.url().replace(f":{postgres.port}/", f":{link.port}/")
         with closing(psycopg.connect(url, autocommit=True)) as connection:
             link.fall_silent()
-            with pytest.raises(watchdog.NoAnswer):
+            with pytest.raises(connecting.NoAnswer):
                 is_behind_pooler(connection)

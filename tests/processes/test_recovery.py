@@ -6,7 +6,7 @@ import tempfile
 
 import pytest
 
-from flask_jobs.store import lock_files
+from flask_jobs.database import lock_files
 
 SOURCE = """
     @jobs.job(concurrency=1)

@@ -9,8 +9,8 @@ from decimal import Decimal
 import pytest
 
 from flask_jobs import DatabaseError
+from flask_jobs.database.migrations import FORMAT
 from flask_jobs.store import stats
-from flask_jobs.store.migrations import FORMAT
 from tests.support.released import COMMITS
 from tests.support.waiting import wait_until
 

@@ -4,8 +4,7 @@ import random
 from datetime import timedelta
 
 from flask_jobs.lifecycle import attempts, due_runs
-from flask_jobs.model.obstacles import Obstacle
-from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.runs import Ending, Obstacle, Outcome
 from flask_jobs.registry.gate import Obstacles
 from flask_jobs.store import runs
 from flask_jobs.worker.heartbeat import Heartbeat

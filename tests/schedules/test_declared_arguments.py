@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from flask_jobs import InvalidValue, JobScheduler, load_config
 from flask_jobs.hosts import standalone
-from flask_jobs.model.declared import Declared
+from flask_jobs.model.values.declared import Declared
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.secrets import MASK

@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import JobScheduler
+from flask_jobs.database.postgres.statements import PostgresTransaction
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.why_waiting import why_waiting
-from flask_jobs.schedules import held_events
-from flask_jobs.store.postgres.statements import PostgresTransaction
+from flask_jobs.schedules import events
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.inline import InlineWorker
 
@@ -148,7 +148,7 @@ def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
             jobs.emit("sold", number=4)
             drain()
 
-    monkeypatch.setattr(held_events, "_BATCH", 2)
+    monkeypatch.setattr(events, "_BATCH", 2)
     drain()
     shop.extensions["jobs"].wakers.append(between_two_batches)
     jobs.schedules.resume("book")

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from flask_jobs.database.sqlite.connections import Connections
 from flask_jobs.schedules.api import page
-from flask_jobs.store.sqlite.connections import Connections
 
 pytestmark = pytest.mark.sqlite_only
 

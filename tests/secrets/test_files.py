@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from flask_jobs.secrets import ConfigError, writing
-from flask_jobs.secrets.formats import read_document
+from flask_jobs.secrets import ConfigError, disk
+from flask_jobs.secrets.files.formats import read_document
 from tests.secrets.samples import DATA, TOML, envelopes
 
 KILLED_AT = """
@@ -37,7 +37,7 @@ def kill_during(function, when, *arguments):
 @pytest.fixture(params=["unnamed", "named"])
 def _either_staging(request, monkeypatch):
     if request.param == "named":
-        monkeypatch.setattr(writing, "_stage_unnamed", lambda *_: False)
+        monkeypatch.setattr(disk, "_stage_unnamed", lambda *_: False)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,6 @@ def test_a_full_disk_changes_nothing(encrypted, secrets, project, keys, monkeypa
 
 
 def test_a_file_is_never_made_too_large_to_load(config, secrets, monkeypatch):
-    monkeypatch.setattr(writing, "MAX_BYTES", 1000)
+    monkeypatch.setattr(disk, "MAX_BYTES", 1000)
     assert "would grow past the limit" in secrets("encrypt", config, "db", fails=True)
     assert config.read_text() == TOML

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from flask_jobs.secrets import ConfigError, load_config, mask
-from flask_jobs.secrets.reading import MAX_BYTES
+from flask_jobs.secrets.disk import MAX_BYTES
 from tests.secrets.samples import DATA, JSON, TOML, URL, edit, envelopes
 
 both_syntaxes = pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flask_jobs.secrets import ConfigError, splicing
-from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.syntax import walk
+from flask_jobs.secrets import ConfigError
+from flask_jobs.secrets.files import layout
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.files.syntax import walk
 
 quick = settings(
     max_examples=60,
@@ -136,6 +137,6 @@ def test_a_checkout_with_other_line_endings_decrypts_to_those(config, secrets):
 
 @pytest.mark.parametrize("mistake", ["\n[broken", "\nELSEWHERE = 1"])
 def test_an_edit_that_reads_back_wrong_is_refused(config, monkeypatch, mistake):
-    monkeypatch.setattr(splicing, "add_entry", lambda text, *_, **__: text + mistake)
+    monkeypatch.setattr(layout, "add_entry", lambda text, *_, **__: text + mistake)
     with pytest.raises(ConfigError, match="left as it is"):
         read_document(config).with_value(("db", "NEW"), "1")

@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from flask_jobs.model import codec
 from flask_jobs.model.runs import PAST_DEADLINE
+from flask_jobs.model.values import codec
 from tests.simulation import app, snapshot
 from tests.simulation.snapshot import Snapshot, keywords
 

@@ -1,6 +1,6 @@
 """The lock files by which a worker learns at once that another on its machine has ended."""
 
-from flask_jobs.store.lock_files import digest_of
+from flask_jobs.database.lock_files import digest_of
 
 
 class Machine:

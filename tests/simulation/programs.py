@@ -13,7 +13,7 @@ from flask import Flask
 from sqlalchemy.orm import Session
 
 from flask_jobs import Ending, Fail, JobScheduler, Snooze, StepFailed, current_run
-from flask_jobs.client import outbox
+from flask_jobs.client.outbox import moving
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.rescue import rescue
@@ -185,7 +185,7 @@ def check(seed):
         return run.refresh().state, run.error, sorted(path, key=lambda outcome: outcome[0])
 
     try:
-        with app.app_context(), patch.object(outbox, "must_survive_a_crash", lambda *_: True):
+        with app.app_context(), patch.object(moving, "must_survive_a_crash", lambda *_: True):
             undisturbed = execute()
             assert undisturbed[0] in ("succeeded", "failed")
             for point in range(1, 1 + (points := executions[0].points)):

@@ -4,12 +4,12 @@ from datetime import timedelta
 from unittest.mock import patch
 
 from flask_jobs.client import commands
-from flask_jobs.execution import children
-from flask_jobs.execution import waits as job_waits
+from flask_jobs.execution.workflows import children
+from flask_jobs.execution.workflows import waits as job_waits
 from flask_jobs.lifecycle import holds, listeners, pruning, transitions, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
-from flask_jobs.schedules import held_events
+from flask_jobs.schedules import events
 from flask_jobs.store import claims, key_values, limits, markers, pauses, runs, steps
 from tests.simulation.world import Failure
 
@@ -71,7 +71,7 @@ def _cancelling_in_order(order):
 ONCE_REAL = {
     # With the commit that fixed each.
     "a retry forgets prerequisites (e9b0ee4)": _a_retry_drops_holds(holds.ON_RUNS),
-    "a paused listener's events are lost (d87ecdd)": _returning(held_events, "is_kept_for", False),
+    "a paused listener's events are lost (d87ecdd)": _returning(events, "is_kept_for", False),
     "an ordered event overtakes held ones (f753dee)": _returning(holds, "count_blocked_by", 0),
     "children are discarded before their parent (f60d4da)": lambda: patch.object(
         pruning, "_IS_GATHERED", "false"

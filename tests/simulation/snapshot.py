@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from flask_jobs.model import codec
 from flask_jobs.model.runs import RunRecord
+from flask_jobs.model.values import codec
 from flask_jobs.store import runs
 
 _CHANGING = (

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from flask import Flask, current_app
 
+from flask_jobs.database import transaction
 from flask_jobs.monitoring.health import read_status
-from flask_jobs.store import tables
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
 from tests.simulation import app, snapshot
@@ -85,7 +85,7 @@ class Trial:
         return self.scheduler.current().process.release
 
     def play(self):
-        self._world.database.write(tables.empty)
+        self._world.database.write(transaction.empty_tables)
         with self.engine.begin() as connection:
             for table in ("flask_jobs_outbox", "flask_jobs_step_markers", "reservations"):
                 connection.execute(sa.text(f"DELETE FROM {table}"))

@@ -13,14 +13,15 @@ from flask import Flask
 
 from flask_jobs import JobsError, clock, job_finished, shared_loop
 from flask_jobs.client import commands
-from flask_jobs.error_log import ErrorLog
-from flask_jobs.execution import children
+from flask_jobs.database import lock_files
+from flask_jobs.database.location import choose_test_database
 from flask_jobs.execution.claim import Claim
+from flask_jobs.execution.workflows import children
 from flask_jobs.lifecycle import fan_out_batches, fan_outs, pruning
+from flask_jobs.log import ErrorLog
 from flask_jobs.model.runs import new_id
-from flask_jobs.schedules import held_events
-from flask_jobs.store import lock_files, markers, outbox
-from flask_jobs.store.location import choose_test_database
+from flask_jobs.schedules import events
+from flask_jobs.store import markers, outbox
 from flask_jobs.worker import heartbeat
 from tests.simulation import app, snapshot
 from tests.simulation.checker import Broken
@@ -31,7 +32,7 @@ _SMALL_BATCHES = [
     (fan_out_batches, "_SECONDS_AT_A_TIME", -1),
     (children, "_PAGE", 2),
     (commands, "_BATCH", 3),
-    (held_events, "_BATCH", 2),
+    (events, "_BATCH", 2),
     (pruning, "BATCH", 3),
 ]
 """So that the paths for thousands of runs are taken with a few."""

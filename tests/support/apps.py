@@ -8,8 +8,8 @@ from flask import Flask
 
 from flask_jobs import JobScheduler
 from flask_jobs.hosts import standalone
-from flask_jobs.worker.capacity import Capacity
-from flask_jobs.worker.claiming import Claimer
+from flask_jobs.worker.claiming.capacity import Capacity
+from flask_jobs.worker.claiming.claimer import Claimer
 from flask_jobs.worker.inline import InlineWorker
 
 

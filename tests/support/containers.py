@@ -24,6 +24,6 @@ def stand_in(folder):
     """Python code after which its process takes itself for process 1, and `/` for an overlay."""
     (mounts := folder / "mounts").write_text(MOUNTS)
     return (
-        "import os, pathlib; from flask_jobs.store import container, disks; "
-        f"container._FIRST_PROCESS, disks._MOUNTS = os.getpid(), pathlib.Path({str(mounts)!r})"
+        "import os, pathlib; from flask_jobs.database import disks; "
+        f"disks._FIRST_PROCESS, disks._MOUNTS = os.getpid(), pathlib.Path({str(mounts)!r})"
     )

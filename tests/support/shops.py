@@ -4,8 +4,8 @@ import pytest
 import sqlalchemy as sa
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_jobs.client.outbox import Sweeper
-from flask_jobs.model import codec
+from flask_jobs.client.outbox.moving import Sweeper
+from flask_jobs.model.values import codec
 from flask_jobs.store import steps
 
 LAYOUTS = [  # The app's main database, and the jobs database.

@@ -7,9 +7,8 @@ import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
 
 from flask_jobs import current_run, job_succeeded
-from flask_jobs.error_log import ErrorLog
 from flask_jobs.execution.failures import log_failures
-from flask_jobs.log import logger
+from flask_jobs.log import ErrorLog, logger
 from flask_jobs.secrets import MASK
 from tests.support.waiting import wait_until
 

@@ -3,11 +3,12 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, current_run
+from flask_jobs.database import transaction
 from flask_jobs.lifecycle import attempts
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.model.stats import PERIODS, Period
 from flask_jobs.schedules.due_slots import DueSlots
-from flask_jobs.store import stats, tables
+from flask_jobs.store import stats
 from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.signal_sender import SignalSender
@@ -93,7 +94,7 @@ def test_emptying_covers_every_table(shop):
         "sqlite": "SELECT substr(name, 12) FROM sqlite_master WHERE type = 'table'",
         "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = 'flask_jobs'",
     }[database.kind]
-    assert set(database.read(lambda db: db.column(statement))) == {*tables.TABLES, "version"}
+    assert set(database.read(lambda db: db.column(statement))) == {*transaction.TABLES, "version"}
 
 
 def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(

@@ -13,8 +13,8 @@ from flask_jobs.client.commands import Command, Counted
 from flask_jobs.client.details import Step
 from flask_jobs.client.run import Run
 from flask_jobs.client.selection import FILTERS, Selection
-from flask_jobs.model import codec, typed_input, validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
+from flask_jobs.model.values import codec, typed_input, validators
 from flask_jobs.monitoring import command_results, formatting, reports
 from flask_jobs.monitoring.command_results import PAST, notified, why_refused
 from flask_jobs.monitoring.serializers import Presenter

@@ -16,12 +16,12 @@ from flask_jobs.admin.views import commands, queues
 from flask_jobs.client import enqueuing
 from flask_jobs.client.queues import job_called, read_pauses
 from flask_jobs.client.run_options import RUN_OPTIONS, RunKeywords, RunOptions
-from flask_jobs.model import typed_input, validators
-from flask_jobs.model.annotations import Call
 from flask_jobs.model.errors import InvalidArguments, InvalidValue, NotFound
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.schedules import SCHEDULE_FIELDS
 from flask_jobs.model.stats import PERIODS, Figures
+from flask_jobs.model.values import typed_input, validators
+from flask_jobs.model.values.annotations import Call
 from flask_jobs.monitoring import command_results, gates, reports, stats
 from flask_jobs.monitoring.safe_values import own_fields
 from flask_jobs.monitoring.serializers import Presenter, series_data

@@ -12,7 +12,7 @@ from flask_jobs.client import nonces, status_links
 from flask_jobs.client.details import LOG
 from flask_jobs.client.runs import Runs
 from flask_jobs.hosts import standalone
-from flask_jobs.model import validators
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import gates, reports
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.serializers import Presenter

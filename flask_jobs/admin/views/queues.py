@@ -6,10 +6,10 @@ from werkzeug import Response
 from flask_jobs.admin import requests, responses
 from flask_jobs.client.queues import Queues, Until, job_to_pause_or_resume
 from flask_jobs.masking import mask
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.limits import COUNT_CAP
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import gates, reports, stats
 
 

@@ -13,10 +13,10 @@ from flask_jobs.client.commands import Command
 from flask_jobs.client.run import Run
 from flask_jobs.client.runs import Runs, run_starting_with, typed_selection
 from flask_jobs.client.selection import FILTERS, Selection
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidValue, NotFound
 from flask_jobs.model.limits import COUNT_CAP
 from flask_jobs.model.matching import SHORTEST_ID
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import reports, stats
 from flask_jobs.monitoring.serializers import STEPS_SHOWN, Presenter
 

@@ -10,10 +10,10 @@ from flask_jobs.admin import rendering, requests, responses
 from flask_jobs.admin.requests import current_client
 from flask_jobs.admin.schedule_form import ScheduleForm
 from flask_jobs.admin.views import commands
-from flask_jobs.model import validators
 from flask_jobs.model.errors import InvalidArguments, InvalidValue
 from flask_jobs.model.runs import new_id
 from flask_jobs.model.schedules import SCHEDULE_FIELDS, Fields
+from flask_jobs.model.values import validators
 from flask_jobs.monitoring import command_results, formatting, reports, stats, unmasking
 from flask_jobs.monitoring.missing_jobs import refuse_if_gone
 from flask_jobs.monitoring.safe_values import own_fields

@@ -2,19 +2,22 @@
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, bootsteps, signals  # type: ignore[import-untyped]
 from celery.utils.text import str_to_list  # type: ignore[import-untyped]
+from celery.worker.request import Request  # type: ignore[import-untyped]
 from flask import Flask
 
 from flask_jobs.client.client import Client
+from flask_jobs.compat.celery import WithoutTimeLimits
 from flask_jobs.hosts.celery.messages import Messenger, celery_name, celery_queue
-from flask_jobs.hosts.celery.requests import request_class
-from flask_jobs.hosts.celery.workers import JobFailed, Workers, is_idle_task
+from flask_jobs.hosts.celery.workers import JobFailed, Workers, is_idle_task, label_of
 from flask_jobs.model.errors import InvalidValue, JobsError
 from flask_jobs.registry.registry import Registry
+from flask_jobs.store import runs
 
 _CONSUMED = "_FLASK_JOBS_CELERY_QUEUES"
 """The environment variable that tells the processes of the pool, spawned ones too, its queues."""
@@ -71,11 +74,11 @@ class _Host:
             shared=False,
             ignore_result=True,
             acks_late=False,
-            time_limit=0,  # None would mean the app's limit. See also `request_class`.
+            time_limit=0,  # None would mean the app's limit. See also `_request_class`.
             soft_time_limit=0,
             bind=True,
             throws=(JobFailed,),  # It has been logged, with its traceback.
-            Request=request_class(self._client),
+            Request=_request_class(self._client),
         )(claim)
 
     def _may_serve(self, app: Flask) -> bool:
@@ -141,3 +144,22 @@ class _Host:
 
         self.celery.steps["worker"].add(JobsWatcher)
         self.celery.steps["consumer"].add(JobsConnection)
+
+
+# How our tasks look and behave in Celery's main process.
+
+
+def _request_class(client: Callable[[], Client]) -> type:
+    class JobsRequest(WithoutTimeLimits, Request):  # type: ignore[misc]
+        """It has no time limit, since a job has its own `timeout`."""
+
+        def info(self, safe: bool = False) -> dict[str, Any]:
+            """What `celery inspect active` shows: the job, and the id of its run."""
+            info: dict[str, Any] = super().info(safe)
+            with suppress(JobsError):
+                for run in client().database.read(runs.running) if self.time_start else ():
+                    if (run.worker or "").endswith(label_of(self.id)):
+                        info |= {"args": [run.job], "kwargs": {"run": run.id}}
+            return info
+
+    return JobsRequest

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from flask_jobs import clock, instrumentation
-from flask_jobs.error_log import ErrorLog
+from flask_jobs.log import ErrorLog
 
 _SEND_EVERY = 0.02
 _LINGER = 1.0

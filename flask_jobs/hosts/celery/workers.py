@@ -1,20 +1,58 @@
-"""The workers inside one Celery worker: the one that watches, and one for each task."""
+"""Our workers inside one Celery worker, and how they learn of its shutdown."""
 
+import atexit
+import mmap
 import os
+import tempfile
 import threading
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
 
 from flask_jobs import signals
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import send_signal
 from flask_jobs.hosts import servers
-from flask_jobs.hosts.celery.stop_flag import StopFlag
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
+
+# Tells the processes of Celery's pool of a warm shutdown, which Celery itself does not.
+
+_VARIABLE = "_FLASK_JOBS_STOP_FILE"
+
+
+class StopFlag:
+    """Forks share a byte with the main process. A spawned process looks for a file instead."""
+
+    def __init__(self) -> None:
+        self._byte = mmap.mmap(-1, 1)
+        self._file = Path(name) if (name := os.environ.get(_VARIABLE)) else None
+        self._is_main = False
+
+    def share_with_spawned(self) -> None:
+        """Call this in the main process, before the pool starts."""
+        self._is_main = True
+        with suppress(OSError):
+            self._file = Path(tempfile.gettempdir(), f"flask-jobs-stop-{uuid.uuid4().hex}")
+            os.environ[_VARIABLE] = str(self._file)
+            atexit.register(self._file.unlink, missing_ok=True)
+
+    def set(self) -> None:
+        """Safe in a signal handler."""
+        self._byte[0] = 1
+        if self._file and self._is_main:
+            with suppress(OSError):
+                self._file.touch()
+
+    def is_set(self) -> bool:
+        return bool(self._byte[0] or (self._file and self._file.exists()))
+
+
+# The workers inside one Celery worker: the one that watches, and one for each task.
 
 _CLAIM_FOR = 1.0
 """Seconds for which a task claims, before Celery's other tasks get their turn."""

@@ -8,7 +8,7 @@ from wsgiref.types import WSGIEnvironment
 from flask import Flask
 
 from flask_jobs.compat import stack
-from flask_jobs.execution import child
+from flask_jobs.execution.isolation import child
 from flask_jobs.hosts.servers import exits, gunicorn, serve_loops, uwsgi
 from flask_jobs.hosts.servers.lifetime import Callback, Watch, lifetime
 from flask_jobs.hosts.servers.server import Server, this_process, unique_start_id

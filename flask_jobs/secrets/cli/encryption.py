@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import editing, key_lists, setting_lookup
+from flask_jobs.secrets import editing, key_lists, sections
 from flask_jobs.secrets.cli.shared import (
     FILE,
     KEY_HELP,
@@ -16,9 +16,9 @@ from flask_jobs.secrets.cli.shared import (
     note_readers,
 )
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.keyring import Keyring
-from flask_jobs.secrets.public_keys import describe
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import describe
 from flask_jobs.secrets.sections import Section, Setting, outline
 
 
@@ -36,7 +36,7 @@ def encrypt(path: Path, names: tuple[str, ...], references: tuple[str, ...]) -> 
     """
     document = read_document(path)
     file = outline(document)
-    chosen = setting_lookup.choose(file, names)
+    chosen = sections.choose_settings(file, names)
     keys = {}
     for section, settings in chosen.items():
         # Refuse before a key is made for nothing.
@@ -65,7 +65,7 @@ def decrypt(path: Path, names: tuple[str, ...], forget_keys: bool) -> None:
     The list of keys stays in the file, so that `encrypt` uses the same keys again.
     """
     document = read_document(path)
-    chosen = setting_lookup.choose(outline(document), names)
+    chosen = sections.choose_settings(outline(document), names)
     keyring = Keyring()
     for section, settings in chosen.items():
         document = editing.decrypt(document, settings, keyring)

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import accounts, containers, editing, key_lists
+from flask_jobs.secrets import editing, key_lists
 from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, note, note_exposed, note_if_unreadable
 from flask_jobs.secrets.decrypting import decrypt_literal
-from flask_jobs.secrets.document import Document
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.key_lookup import keys_to_add, keys_to_remove
-from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.files.document import Document
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.key_lists import keys_to_add, keys_to_remove
+from flask_jobs.secrets.keys import accounts, containers
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import PublicKey, describe
 from flask_jobs.secrets.names import spell
-from flask_jobs.secrets.public_keys import PublicKey, describe
 from flask_jobs.secrets.sections import Section, Setting, outline
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import containers
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.key_lookup import keys_to_add
-from flask_jobs.secrets.keyring import Keyring
-from flask_jobs.secrets.public_keys import PublicKey, describe
+from flask_jobs.secrets.key_lists import keys_to_add
+from flask_jobs.secrets.keys import containers
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import PublicKey, describe
 from flask_jobs.secrets.sections import ConfigFile, Section, Setting, unlisted_reader
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)

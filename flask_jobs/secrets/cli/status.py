@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import setting_lookup
+from flask_jobs.secrets import sections
 from flask_jobs.secrets.cli.shared import FILE, note
-from flask_jobs.secrets.formats import read_document
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.keys.public_keys import PublicKey
 from flask_jobs.secrets.loading import repeated_keys
 from flask_jobs.secrets.names import spell
-from flask_jobs.secrets.public_keys import PublicKey
 from flask_jobs.secrets.sections import ConfigFile, Section, outline
 
 
@@ -57,7 +57,7 @@ def status(paths: tuple[Path, ...], check: bool, required: tuple[str, ...], as_j
 
 def _plain_among(file: ConfigFile, names: tuple[str, ...]) -> list[str]:
     plain = []
-    for section, settings in setting_lookup.choose(file, names).items():
+    for section, settings in sections.choose_settings(file, names).items():
         if not section.table:
             plain += [setting.name for setting in settings if not setting.encrypted]
         elif section.state != "encrypted":

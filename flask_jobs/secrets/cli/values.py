@@ -1,21 +1,23 @@
 """The commands for one value: `set` and `get`."""
 
 import sys
+from datetime import date, datetime, time
 from pathlib import Path
 
 import click
 
-from flask_jobs.secrets import editing, env_syntax, env_values, reading, setting_lookup, value_types
+from flask_jobs.secrets import disk, editing, env_loading, sections
 from flask_jobs.secrets.cli.shared import FILE, KEY_HELP, keys_for, note, note_readers
 from flask_jobs.secrets.decrypting import plain_literal
-from flask_jobs.secrets.document import Document
-from flask_jobs.secrets.env_document import EnvDocument
 from flask_jobs.secrets.errors import ConfigError
-from flask_jobs.secrets.formats import read_document
-from flask_jobs.secrets.keyring import Keyring
+from flask_jobs.secrets.files import env_document
+from flask_jobs.secrets.files.document import Document
+from flask_jobs.secrets.files.env_document import EnvDocument
+from flask_jobs.secrets.files.formats import read_document
+from flask_jobs.secrets.keys.keyring import Keyring
+from flask_jobs.secrets.keys.public_keys import describe
 from flask_jobs.secrets.loading import repeated_keys
 from flask_jobs.secrets.names import Name, spell
-from flask_jobs.secrets.public_keys import describe
 from flask_jobs.secrets.sections import Section, outline
 
 
@@ -54,12 +56,12 @@ def set_value(
         raise click.UsageError("Give either --literal or --string.")
     document = read_document(path)
     file = outline(document)
-    section, spelled = setting_lookup.section_and_name(file, words)
+    section, spelled = sections.section_and_name(file, words)
     if section.table and not section.encrypted:
         raise ConfigError(
             f"{path}: {section.title} is not encrypted. Run `flask secrets encrypt` on it first."
         )
-    name = setting_lookup.name_to_set(document, section, spelled)
+    name = sections.name_to_set(document, section, spelled)
     # Refuse now, and not after the user has typed the value twice.
     editing.require_encryptable(document, section, [name], section.keys)
     keys = keys_for(file, section, references)
@@ -67,10 +69,10 @@ def set_value(
     if literal:
         value = _checked_literal(document, text)
     else:
-        value = document.quote(text) if string else value_types.literal_for(document, name, text)
+        value = document.quote(text) if string else _literal_for(document, name, text)
     document = editing.set_value(document, section, name, value, keys)
     document.save()
-    kind = value_types.type_of(document, value)
+    kind = _type_of(document, value)
     click.echo(f"Set {spell(name)} to {kind}, encrypted to {describe(keys)}.")
     note_readers(file, section, keys)
     _note_surprises(document, section, name, "" if literal or string else text, kind)
@@ -86,9 +88,9 @@ def get_value(path: Path, words: tuple[str, ...]) -> None:
     """
     document = read_document(path)
     file = outline(document)
-    name = setting_lookup.name_to_get(file, *setting_lookup.section_and_name(file, words))
+    name = sections.name_to_get(file, *sections.section_and_name(file, words))
     if isinstance(document, EnvDocument):
-        text = env_values.values_of(document).get(str(name[0]), "")
+        text = env_loading.values_of(document).get(str(name[0]), "")
         if isinstance(text, ConfigError):
             raise text
     else:
@@ -100,8 +102,8 @@ def get_value(path: Path, words: tuple[str, ...]) -> None:
 
 
 def _checked_literal(document: Document, text: str) -> str:
-    literal = value_types.tidy(text)
-    if not literal or value_types.type_of(document, literal) is None:
+    literal = tidy(text)
+    if not literal or _type_of(document, literal) is None:
         raise ConfigError(
             f"That is not one {document.language} value. For a string, leave out --literal."
         )
@@ -113,11 +115,11 @@ def _note_surprises(
 ) -> None:
     """Say where the app will see something other than the user may expect from `text`."""
     if isinstance(document, EnvDocument):
-        if env_syntax.references(text):
+        if env_document.references(text):
             note("Its ${...} is kept as text. To refer to a variable, set it with --literal.")
         return
-    looks_like = value_types.type_of(document, value_types.tidy(text))
-    if kind == value_types.STRING and looks_like not in (None, kind):
+    looks_like = _type_of(document, tidy(text))
+    if kind == STRING and looks_like not in (None, kind):
         note(f"If it should be {looks_like}, set it again with --literal.")
     key = section.name if section.name.isupper() else str(name[len(section.table)])
     if not key.isupper():
@@ -129,9 +131,72 @@ def _note_surprises(
 def _ask_for(name: str) -> str:
     if sys.stdin.isatty():
         return str(click.prompt(f"Value of {name}", hide_input=True, confirmation_prompt=True))
-    text = reading.read_stream(sys.stdin.buffer, "Standard input").removeprefix(reading.BOM)
+    text = disk.read_stream(sys.stdin.buffer, "Standard input").removeprefix(disk.BOM)
     value = text.removesuffix("\n").removesuffix("\r")
     if not value:
         # Most often an unset shell variable, which must not wipe out a secret.
         raise ConfigError('Standard input is empty. For an empty string, give "" with --literal.')
     return value
+
+
+# Give the text that `set` reads its type, so that a boolean or a number never becomes a string.
+
+STRING = "a string"
+_BOOLEAN = "a boolean"
+_NULL = "null"
+_TYPES: dict[type, str] = {
+    str: STRING,
+    bool: _BOOLEAN,
+    int: "a number",
+    float: "a number",
+    list: "an array",
+    dict: "a table",
+    date: "a date",
+    datetime: "a date and time",
+    time: "a time",
+    type(None): _NULL,
+}
+
+
+def _literal_for(document: Document, name: Name, text: str) -> str:
+    """Return the literal for a new value, of the same type as the value that it replaces."""
+    literal = tidy(text)
+    if _type_of(document, literal.lower()) == _BOOLEAN:
+        literal = literal.lower()  # As in Python: False.
+    given = _type_of(document, literal) or STRING
+    try:
+        old = _type_of(document, plain_literal(document, name, Keyring()))
+    except KeyError:
+        old = _NULL
+    except ConfigError:
+        old = None
+    if old == STRING:
+        return document.quote(text)
+    if old not in (None, _NULL):
+        if given != old:
+            raise ConfigError(
+                f"{spell(name)} is {old}, and the new value is not. "
+                "To change its type, give --string or --literal."
+            )
+        return literal
+    # A new setting is a string, since many secrets look like numbers. But "false" would be true.
+    if given == _BOOLEAN or (given != STRING and old is None):
+        unknown = "its old value cannot be read here" if old is None else "it has no value yet"
+        raise ConfigError(
+            f"{spell(name)} could be {given} or a string, and {unknown}. "
+            f"Give --literal for {given}, or --string."
+        )
+    return document.quote(text)
+
+
+def _type_of(document: Document, literal: str) -> str | None:
+    """Name the type of a literal, or return None if it is not one."""
+    try:
+        return _TYPES[type(document.parse_literal(literal))]
+    except ValueError:
+        return None
+
+
+def tidy(text: str) -> str:
+    """Drop the spaces and line endings that typing or a pipe adds to a literal."""
+    return text.strip().replace("\r\n", "\n")

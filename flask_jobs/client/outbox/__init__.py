@@ -1,0 +1,1 @@
+"""`session=`: runs that are enqueued in a transaction of the app's."""

@@ -1,0 +1,1 @@
+"""Steps, waits and gathers, and the journal that replays them."""

@@ -1,0 +1,1 @@
+"""Private and public keys, and the files that hold them."""

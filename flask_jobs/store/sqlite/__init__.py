@@ -1,5 +1,0 @@
-"""SQLite: one file in WAL mode, whose single write lock makes row locks needless."""
-
-from flask_jobs.store.sqlite.database import SQLite
-
-__all__ = ["SQLite"]
