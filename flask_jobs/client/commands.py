@@ -9,7 +9,6 @@ from flask_jobs import clock
 from flask_jobs.client import notifications
 from flask_jobs.client.after_commit import after_commit, finish_fan_outs
 from flask_jobs.client.client import Client
-from flask_jobs.client.run import Run
 from flask_jobs.client.selection import Selection, count_matching, scans
 from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import pruning, steering
@@ -44,10 +43,6 @@ class Command(StrEnum):
             Command.CANCEL: (Stage.CANCELLED,),
             Command.DISCARD: (),
         }[self]
-
-    def apply_to(self, run: Run) -> bool:
-        acts = {Command.RETRY: run.retry, Command.CANCEL: run.cancel, Command.DISCARD: run.discard}
-        return acts[self]()
 
 
 class Counted(NamedTuple):
@@ -126,9 +121,12 @@ def apply(
     return applied
 
 
-def apply_to_runs(client: Client, command: Command, ids: list[str]) -> Applied:
-    """Apply a command to these runs. Those at a stage that it is not for are refused."""
-    where = RunFilter(stages=command.stages)
+def apply_to_runs(
+    client: Client, command: Command, ids: list[str], version: str | None = None
+) -> Applied:
+    """Apply a command to these runs. Those at another stage, or another `version`, are refused."""
+    is_as_seen = (lambda run: run.version == version) if version else None
+    where = RunFilter(stages=command.stages, check=is_as_seen)
     fitting = client.database.write(search.lock_matching, where, ids)
     applied = _apply_in_batches(client, command, where, fitting, math.inf)
     applied.refused += set(ids).difference(fitting)

@@ -84,19 +84,18 @@ def steer_run(run_id: str, command: str) -> Response:
     found, chosen = _as_seen(run_id), Command(command)
     if chosen is Command.RETRY and (repeated := _repeated(found)):
         return _retry_from(found, repeated)
-    if chosen is Command.RETRY and command_results.why_no_plain_retry(current_client(), found):
-        raise _refusal(chosen, found)
     brings_forward = command_results.brings_forward(chosen, found.state)
-    if not chosen.apply_to(found):
-        raise _refusal(chosen, found)
+    applied = commands.apply_to_runs(current_client(), chosen, [found.id], requests.version())
+    if not applied.total:
+        raise _refusal(chosen, _as_seen(run_id))
     subject = _subject(found)
     if chosen is Command.DISCARD:
         return responses.done(f"Discarded {subject}.", url_for(".runs"))
+    found.refresh()
     if brings_forward:
         return changed(found, f"Brought {subject} forward.")
-    is_stopping = chosen is Command.CANCEL and not found.finished
-    news = f"Asked {subject} to stop." if is_stopping else f"{PAST[chosen].title()} {subject}."
-    return changed(found, news)
+    done = f"{PAST[chosen].title()} {subject}."
+    return changed(found, f"Asked {subject} to stop." if applied.stopping else done)
 
 
 def notify(run_id: str) -> Response:
