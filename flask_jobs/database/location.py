@@ -61,6 +61,14 @@ def choose_database(app: Flask, settings: Settings) -> Database:
         options = app.config.get("SQLALCHEMY_ENGINE_OPTIONS") or {}
         return _postgresql(app, url, "SQLALCHEMY_DATABASE_URI", options, keywords)
     for key, url in _urls_of(app):
+        if _backend(url) in ("mysql", "mariadb"):
+            raise InvalidValue(
+                _KEY,
+                f"it must be set in app.config, because {key} names MySQL or MariaDB, and jobs are "
+                "stored in SQLite or PostgreSQL. Your own data stays where it is, and session= "
+                "works through an outbox table there. On one host, give a file on a disk that is "
+                f"kept, such as {_KEPT_FILE}. On several, give a PostgreSQL URL.",
+            )
         if url and _backend(url) != "sqlite":
             raise _needs_url(f"{key} names a database server, which other hosts may share")
     for variable, platform in _TEMPORARY_DISK.items():

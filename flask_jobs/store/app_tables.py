@@ -14,13 +14,18 @@ from flask_jobs.model.errors import SchemaError
 from flask_jobs.model.values.text import first_line
 
 LONG_TEXT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+_ON_MYSQL: dict[str, Any] = {  # The server's defaults may lack transactions, or be latin1.
+    f"{dialect}_{option}": value
+    for dialect in ("mysql", "mariadb")
+    for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"))
+}
 _MAY_NOT_CREATE = "JOBS_AUTO_MIGRATE is off"
 
 
 class AppTable:
     def __init__(self, name: str, *columns: sa.Column[Any]) -> None:
         self._by_schema: dict[str | None, sa.Table] = {
-            None: sa.Table(name, sa.MetaData(), *columns)
+            None: sa.Table(name, sa.MetaData(), *columns, **_ON_MYSQL)
         }
         self.name = name
         self._found_in: weakref.WeakSet[sa.Engine] = weakref.WeakSet()

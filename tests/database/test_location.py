@@ -81,6 +81,11 @@ def test_an_app_on_another_server_must_choose(choose, config):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_an_app_on_mariadb_is_told_what_works_there(choose):
+    with pytest.raises(InvalidValue, match=r"MariaDB.*session= works through an outbox"):
+        choose(SQLALCHEMY_DATABASE_URI="mariadb+pymysql://127.0.0.1/shop")
+
+
 @pytest.mark.parametrize("variable", ["DYNO", "K_SERVICE", "KUBERNETES_SERVICE_HOST"])
 def test_a_temporary_disk_needs_a_url_or_the_apps_postgresql(choose, monkeypatch, variable):
     monkeypatch.setenv(variable, "yes")

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
+from flask_jobs.store import markers
 from flask_jobs.worker.inline import InlineWorker
 from tests.support.waiting import wait_until
 
@@ -283,6 +284,20 @@ def test_a_notification_that_committed_in_time_wins_although_a_crash_delays_it(o
     while worker.step() is not None:
         pass
     assert (order.refresh().result, order.attempts) == ("in time", 1)
+
+
+def test_our_tables_keep_to_a_rollback_and_hold_any_text_whatever_mariadbs_defaults(mariadb):
+    hostile = {"init_command": "SET default_storage_engine = MyISAM"}
+    engine = sa.create_engine(mariadb.create_database(), connect_args=hostile)
+    with engine.connect() as connection:
+        connection.exec_driver_sql("ALTER DATABASE CHARACTER SET latin1")
+    markers.TABLE.create(engine)
+    with engine.connect() as connection:
+        markers.add(connection, marker := markers.Marker("step", '"😀"'))
+        assert markers.get(connection, "step") == marker
+        connection.rollback()
+        assert markers.get(connection, "step") is None
+    engine.dispose()
 
 
 def test_a_table_that_was_dropped_is_made_again(open_shop, mariadb):

@@ -21,7 +21,8 @@ from flask_jobs.store import runs
 
 _BOOT = (
     "import json, sys; request = json.loads(sys.stdin.buffer.readline()); "
-    "sys.path[:] = request['path']; from flask_jobs.execution.isolation.child import main; main(request)"
+    "sys.path[:] = request['path']; "
+    "from flask_jobs.execution.isolation.child import main; main(request)"
 )
 
 
