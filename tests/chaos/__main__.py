@@ -53,6 +53,7 @@ def _judge(kind, options):
 def _print_figures(evidence, checker):
     executions = evidence.ledger.executions
     print(f"  acknowledged  {len(evidence.ledger.acknowledged):,}")
+    print(f"  payments      {len(evidence.payments):,}")
     for label, counts in {
         "stored": Counter(run.state for run in evidence.stored.values()),
         "executions": Counter(execution.process.partition("-")[0] for execution in executions),

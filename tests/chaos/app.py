@@ -13,10 +13,21 @@ import sqlalchemy as sa
 from flask import Flask, request
 from sqlalchemy.orm import Session
 
-from flask_jobs import Cancelled, JobScheduler, current_run, job_finished, scheduler_started
-from tests.chaos import ledger, sabotage, terms
+from flask_jobs import (
+    Cancelled,
+    JobScheduler,
+    current_run,
+    job_finished,
+    job_succeeded,
+    scheduler_started,
+)
+from tests.chaos import ledger, terms
 
-sabotage.apply(os.environ.get("CHAOS_BREAK"))
+IS_UPGRADED = "CHAOS_BREAK" in os.environ
+if IS_UPGRADED:
+    from tests.chaos import sabotage
+
+    sabotage.apply(os.environ["CHAOS_BREAK"])
 
 app = Flask(__name__)
 app.config.from_prefixed_env()
@@ -181,6 +192,27 @@ def listener(order):
     return work("listener")
 
 
+@jobs.job(attempts=100, retry_in=0.2)
+def payment():
+    """The shop's own table says in the end how often it was paid."""
+
+    def pay():
+        session.execute(sa.text("INSERT INTO payments VALUES (:run)"), {"run": current_run.id})
+
+    ledger.write("moved")
+    with Session(shop) as session:
+        # A pause between the commit and the storing of the step, for a kill to fall into.
+        sa.event.listen(session, "after_commit", lambda _: time.sleep(0.02))
+        current_run.using(session=session).step("pay", pay)
+
+
+if IS_UPGRADED:
+
+    @jobs.on(job_succeeded, of=payment, keep_last=100_000)
+    def thanks(run):
+        return work("thanks", key=run.id)
+
+
 @jobs.job(queue="narrow")
 def stuck(until):
     """Only the stand-alone worker takes it."""
@@ -256,6 +288,7 @@ def place_order(order):
 
 offer(quick, slow, reporting, flaky, doomed, once, limited, rated, flow, stuck, archive)
 ON_REQUEST.update(
+    payment=lambda order: IS_UPGRADED and _enqueue_order(payment, order),
     order=place_order,
     copy=copy_instance_folder,
     typed=lambda order: enqueue_calls(typed, [[Parcel(250)]] * len(order["calls"])),

@@ -38,6 +38,8 @@ class Checker:
             "a child is made once": self._children,
             "no process ends by itself": self._exits,
             "an order and its runs commit together": self._orders,
+            "a step with session= writes once": self._payments,
+            "a run's end reaches its listener once": self._thanks,
             "a paused queue starts nothing": self._pauses,
             "health is not green while work stands still": self._health,
             "the database and its backups are whole": lambda: evidence.damage,
@@ -91,6 +93,8 @@ class Checker:
 
     def _fits(self, run, stored):
         executions, error = self._of_run.get(run, []), stored.error or ""
+        if stored.job == "payment":
+            return stored.state == "succeeded"
         if stored.job == "flow":
             return stored.state == "succeeded" and run in self._flows_that_ended
         if stored.state == "succeeded":
@@ -179,6 +183,22 @@ class Checker:
             for order in made.keys() | self._evidence.orders:
                 if made[order] != (wanted := int(order in self._evidence.orders)):
                     yield f"order {order} has {made[order]} runs of {job}, and not {wanted}"
+
+    def _payments(self):
+        paid = Counter(self._evidence.payments)
+        for run in paid.keys() | self._runs_of("payment"):
+            if paid[run] != 1 or run not in self._stored:
+                yield f"{run} has paid {paid[run]} times"
+
+    def _thanks(self):
+        told = {(e.key, e.run) for e in self._ledger.executions if e.job == "thanks"}
+        thanked = Counter(payment for payment, _ in told)
+        for run in thanked.keys() | self._runs_of("payment"):
+            if thanked[run] != 1:
+                yield f"the end of {run} has made {thanked[run]} runs of its listener"
+
+    def _runs_of(self, job):
+        return {run for run, stored in self._stored.items() if stored.job == job}
 
     def _pauses(self):
         receipts = [e for e in self._ledger.executions if e.job == "receipt"]

@@ -46,6 +46,8 @@ class Evidence:
     operations: list[Fault] = field(default_factory=list)
     orders: set[str] = field(default_factory=set)
     """Those that the shop's own database has in the end."""
+    payments: list[str] = field(default_factory=list)
+    """The run of each row that an exactly-once step has left in the shop's database."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
     """From when the queue of `receipt` had been paused, until it was about to be resumed."""
     health: list[tuple[float, float, bool]] = field(default_factory=list)

@@ -15,6 +15,7 @@ def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
     assert len(evidence.ledger.acknowledged) >= 1500
     assert len(evidence.ledger.gathered) >= 27
     assert evidence.orders
+    assert evidence.payments
     assert len({run.job for run in evidence.stored.values() if run.slot}) == 3
     assert_forgeries_are_caught(evidence)
 

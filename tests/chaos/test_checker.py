@@ -72,6 +72,16 @@ def start_during_a_pause(evidence):
     evidence.pauses.append((5, 15))
 
 
+def pay(times, thanked):
+    def add(evidence):
+        evidence.stored["payment"] = Stored("payment", "succeeded")
+        evidence.payments += ["payment"] * times
+        for number in range(thanked):
+            execute(evidence, f"thanks {number}", "thanks", key="payment")
+
+    return add
+
+
 def stand_still(evidence):
     execute(evidence, "second", "stuck", start=40, process="worker-0")
     evidence.ledger.acknowledged_at["second"] = 20
@@ -105,6 +115,10 @@ def store(*fields):
         ("no process ends by itself", lambda e: e.exits.update({"web-0": 1})),
         ("an order and its runs commit together", lambda e: e.orders.add("order")),
         ("an order and its runs commit together", roll_back_an_order),
+        ("a step with session= writes once", pay(0, thanked=1)),
+        ("a step with session= writes once", pay(2, thanked=1)),
+        ("a run's end reaches its listener once", pay(1, thanked=0)),
+        ("a run's end reaches its listener once", pay(1, thanked=2)),
         ("a paused queue starts nothing", start_during_a_pause),
         ("health is not green while work stands still", stand_still),
         ("the database and its backups are whole", lambda e: e.damage.append("malformed")),

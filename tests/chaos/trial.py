@@ -37,6 +37,7 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None,
         site = stack.enter_context(databases.site(kind, folder))
         shop = stack.enter_context(closing(sqlite3.connect(folder / "shop.sqlite3")))
         shop.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id text PRIMARY KEY)")
+        shop.executescript("CREATE TABLE payments (run text)")
         env = {
             "FLASK_JOBS_DATABASE_URL": site.url,
             "CHAOS_SHOP_URL": f"sqlite:///{folder}/shop.sqlite3",
@@ -58,6 +59,7 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None,
         evidence.damage += databases.damage_to(site.path) if site.path else []
         evidence.exits = {name: code for member in crew for name, code in member.endings.items()}
         evidence.orders = {order for [order] in shop.execute("SELECT id FROM orders")}
+        evidence.payments = [run for [run] in shop.execute("SELECT run FROM payments")]
         evidence.ledger = ledger.read(folder)
         return evidence
 

@@ -31,6 +31,9 @@ def portion(random, number, size):
     while (missing := size - sum(map(_size, orders))) > 0:
         count = min(missing, random.choice([1, 5, 40, 100]))
         orders.append({"job": "quick", "calls": [[]] * count})
+    orders.append(
+        {"job": "payment", "calls": [[]] * 8}
+    )  # Beyond `size`: the last release has none.
     random.shuffle(orders)
     return [orders[start : start + 3] for start in range(0, len(orders), 3)]
 

@@ -201,12 +201,13 @@ class Trial:
         notified = self._world.read(snapshot.notified_runs)
         for run in self.checker.unfinished():
             wait = self.checker.stored.steps.get((run.id, "go"))
-            if run.deadline:
+            # Cancelling an earlier one may have ended it, and it may have been pruned since.
+            if run.deadline or not (found := jobs.runs.get(run.id)):
                 continue
             if self.checker.awaits_a_retry(run):
-                jobs.runs.get(run.id).cancel()
+                found.cancel()
             elif wait and not (wait.until or wait.finished_at or run.id in notified):
-                jobs.runs.get(run.id).notify("go", self.checker.new_label())
+                found.notify("go", self.checker.new_label())
 
     def _check_health(self, jobs):
         status = read_status(current_app.extensions["jobs"])
