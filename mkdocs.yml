@@ -20,50 +20,41 @@ nav:
   - Write jobs:
       - scheduling.md
       - enqueuing.md
-      - context.md
-      - async.md
-      - events.md
-      - queues.md
       - retries.md
-      - steps.md
-      - batches.md
       - progress.md
-      - cancelling.md
+      - context.md
+      - events.md
+      - steps.md
       - limits.md
-      - steering.md
-      - transactions.md
       - testing.md
       - recipes.md
   - Operate:
-      - admin.md
-      - changing-schedules.md
-      - monitoring.md
-      - tracing.md
-      - backups.md
-      - secrets.md
-      - secrets-keys.md
-  - Deploy:
-      - modes.md
+      - deploying.md
       - database.md
-      - deploying/index.md
-      - deploying/gunicorn.md
-      - deploying/uwsgi.md
-      - deploying/containers.md
-      - deploying/systemd.md
-      - deploying/windows-service.md
-      - deploying/sleeping-hosts.md
-      - deploying/releases.md
-      - postgresql.md
-      - deploying/moving-to-postgresql.md
-      - celery.md
+      - releases.md
+      - admin.md
+      - monitoring.md
+      - secrets.md
   - Reference:
       - reference/api.md
       - reference/options.md
       - reference/settings.md
       - reference/signals.md
       - reference/cli.md
-      - reference/secrets-cli.md
       - reference/http.md
+      - reference/jobs.md
+      - reference/runs.md
+      - reference/schedules.md
+      - reference/events.md
+      - reference/workflows.md
+      - reference/transactions.md
+      - reference/servers.md
+      - reference/celery.md
+      - reference/database.md
+      - reference/admin.md
+      - reference/monitoring.md
+      - reference/secrets.md
+      - reference/secrets-cli.md
       - secrets-format.md
   - Understand:
       - guarantees.md

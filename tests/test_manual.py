@@ -30,8 +30,8 @@ from tests.support.waiting import wait_until
 
 PAGES = sorted(str(page.relative_to(PROJECT_ROOT)) for page in PROJECT_ROOT.glob("docs/**/*.md"))
 HOW_TO = [
-    *("scheduling", "changing-schedules", "enqueuing", "progress", "retries", "cancelling"),
-    *("events", "queues", "limits", "steps", "batches"),
+    *("scheduling", "enqueuing", "retries", "progress", "events", "steps", "limits"),
+    *("reference/schedules", "reference/events"),
 ]
 
 
@@ -58,7 +58,7 @@ def test_the_examples_of_a_page_run_and_their_jobs_succeed(page):
         for language, _, code in manual.blocks(f"docs/{page}.md"):
             if language == "python":
                 exec(code, names)
-        tester.advance("32d" if page in ("scheduling", "steps") else "1h")
+        tester.advance("32d" if page in ("scheduling", "steps", "reference/schedules") else "1h")
         assert names["jobs"].runs.list(state="failed") == tester.enqueued() == []
     assert names["app"].extensions["jobs"].catalog.jobs
     tester.close()
