@@ -1,1 +1,1 @@
-"""Benchmarks, which pytest does not collect. `docs/performance.md` describes them."""
+"""Benchmarks, which pytest does not collect. The README beside them describes them."""

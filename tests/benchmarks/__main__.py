@@ -33,7 +33,7 @@ def parse_arguments():
     add("--repeats", type=int, default=3, help="samples of each case (default: 3)")
     add("--scale", type=float, default=1, help="multiplies counts and durations (default: 1)")
     add("--folder", type=Path, default="/var/tmp", help="where databases go (default: /var/tmp)")
-    add("--write", action="store_true", help="update docs/performance.md and its chart")
+    add("--write", action="store_true", help="update the published tables and the chart")
     arguments = parser.parse_intermixed_args()
 
     if arguments.repeats < 1 or not 0 < arguments.scale <= 100:

@@ -65,7 +65,7 @@ def _upgrade(kind):
     return Measure(
         f"upgrade-{SUFFIXES[kind]}",
         {"upgrade": experiment},
-        [Row(label, "s", Figure("upgrade", "seconds"))],
+        [Row(label, "s", Figure("upgrade", "seconds"), is_headline=True)],
         by_name_only=True,
     )
 

@@ -26,7 +26,7 @@ def _drain(name, kind, count, jobs, factors, **options):
         name,
         {system: partial(experiment, system=system) for system in (OURS, *factors)},
         [
-            _rate_row(label, peer, factor, short, is_headline=not options)
+            _rate_row(label, peer, factor, short, is_headline=True)
             for peer, factor in factors.items()
         ],
     )
@@ -40,7 +40,7 @@ def _enqueue(singles=5_000, batch=20_000):
         {system: partial(experiment, system=system) for system in (OURS, "huey")},
         [
             _rate_row(one, "huey", 0.9, "SQLite enqueue", "enqueue", is_headline=True),
-            _rate_row(many, "huey", 5, "SQLite enqueue_many", "enqueue_many"),
+            _rate_row(many, "huey", 5, "SQLite enqueue_many", "enqueue_many", is_headline=True),
         ],
     )
 
@@ -113,11 +113,11 @@ def _idle():
 
 
 MEASURES = [
-    _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 2.5}),
+    _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 3}),
     _drain("drain-sleeping", SQLITE, 2_000, "runs that sleep 1 to 10 ms", {"huey": 1}, sleeps=True),
     _enqueue(),
     _drain(
-        "drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1.2, "Procrastinate": 7}
+        "drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1.4, "Procrastinate": 7}
     ),
     _start("start-same-process", "same process", KINDS, same_process=True),
     _start("start-postgres", "across processes", [POSTGRESQL], same_process=False),

@@ -37,6 +37,17 @@ def _spent_keys(kind):
     )
 
 
+def _held(kind):
+    experiment = partial(throughput.drain_beside, kind=kind, count=10_000, what="held")
+    cases = {"100,000 held": 100_000, "one held": 1}
+    label = f"{kind} drain beside 100,000 runs that a shared limit holds"
+    return Measure(
+        f"held-{SUFFIXES[kind]}",
+        {case: partial(experiment, size=size) for case, size in cases.items()},
+        [row(label, "runs/s", "rate", *cases, at_least(1 / SLOWDOWN))],
+    )
+
+
 def _spread(kind):
     experiment = partial(throughput.drain_spread, kind=kind, count=20_000)
     cases = {"one job": ("jobs", 1), "200 jobs": ("jobs", 200), "10,000 keys": ("keys", 10_000)}
@@ -70,6 +81,7 @@ def _batch(kind):
 MEASURES = [
     *map(_fairness, SUFFIXES),
     *map(_spent_keys, SUFFIXES),
+    *map(_held, SUFFIXES),
     *map(_spread, SUFFIXES),
     *map(_batch, SUFFIXES),
 ]

@@ -7,7 +7,7 @@ from tests.benchmarks.databases import SQLITE
 from tests.benchmarks.experiments import idling, throughput, workflows
 from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
 from tests.benchmarks.seeds import Seed
-from tests.benchmarks.systems import OURS
+from tests.benchmarks.systems import OURS, RELEASED
 
 _WAITING = {"100,000 waiting": 100_000, "one waiting": 1}
 
@@ -32,6 +32,16 @@ def _steps(kind):
                 is_headline=True,
             )
         ],
+    )
+
+
+def _steps_beside_last_release(kind):
+    experiment = partial(workflows.steps, kind=kind, each=5, count=2000)
+    label = f"{kind} workflows of 5 no-op steps, beside the last release"
+    return Measure(
+        f"release-steps-{SUFFIXES[kind]}",
+        {system: partial(experiment, system=system) for system in (OURS, RELEASED)},
+        [row(label, "/s", "rate", OURS, RELEASED, at_least(1))],
     )
 
 
@@ -101,6 +111,7 @@ def _wide(kind, how):
 
 MEASURES = [
     *map(_steps, SUFFIXES),
+    *map(_steps_beside_last_release, SUFFIXES),
     *map(_drain_beside_waiting, SUFFIXES),
     *map(_idle_beside_waiting, SUFFIXES),
     *(_wide(kind, how) for how in ("gather", "after") for kind in SUFFIXES),

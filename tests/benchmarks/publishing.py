@@ -10,7 +10,7 @@ _IMAGE = "![Speed of Flask-Jobs as a multiple of each peer's](images/performance
 
 def publish(root, sections, new, machine, flush):
     """`new` has samples by the name of their measure. The other measures keep their last ones."""
-    store, page = root / "tests/benchmarks/results.json", root / "docs/performance.md"
+    store = root / "tests/benchmarks/results.json"
     kept = json.loads(store.read_text("utf-8")) if store.exists() else {}
     for name, samples in new.items():
         kept[name] = {"machine": machine, "flush": flush, "samples": samples}
@@ -26,8 +26,8 @@ def publish(root, sections, new, machine, flush):
         (root / "docs/images").mkdir(exist_ok=True)
         (root / "docs/images/performance.svg").write_text(chart.draw(bars), "utf-8")
         headlines.append(_IMAGE)
-    text = _filled(page.read_text("utf-8"), "headlines", [*headlines, *_machine_lines(kept)])
-    page.write_text(_filled(text, "results", _sections(sections, results)), "utf-8")
+    _fill(root / "docs/performance.md", [*headlines, *_machine_lines(kept)])
+    _fill(root / "tests/benchmarks/README.md", _sections(sections, results))
 
 
 def _sections(sections, results):
@@ -38,11 +38,11 @@ def _sections(sections, results):
         yield table.render((row, samples) for row, samples in rows if not row.is_headline)
 
 
-def _filled(text, name, blocks):
-    """The page, with `blocks` between the two comments that have this name."""
-    start, end = f"<!-- {name}: start -->", f"<!-- {name}: end -->"
-    before, rest = text.split(start)
-    return "\n\n".join([before + start, *blocks, end + rest.split(end)[1]])
+def _fill(page, blocks):
+    """Put `blocks` between the page's two comments."""
+    start, end = "<!-- results: start -->", "<!-- results: end -->"
+    before, rest = page.read_text("utf-8").split(start)
+    page.write_text("\n\n".join([before + start, *blocks, end + rest.split(end)[1]]), "utf-8")
 
 
 def _machine_lines(kept):

@@ -18,7 +18,7 @@ class Seed(NamedTuple):
 def fill(sample, database, seed, system=OURS):
     with sample.start(system, database) as remote:
         remote.ask("connect")
-        if needs_worker := seed.kind in ("history", "workflows", "spent keys"):
+        if needs_worker := seed.kind in ("history", "workflows", "spent keys", "held"):
             remote.ask("start_work")
         remote.ask("add_original", seed.kind)
         if needs_worker:
@@ -32,6 +32,8 @@ def fill(sample, database, seed, system=OURS):
     elif seed.kind == "spent keys":
         _copy(database, "runs", seed.count - 1, {"id": _OLDER_ID, "key": "key || n"})
         _copy(database, "rate_uses", seed.count - 1, {"key": "key || n"})
+    elif seed.kind == "held":
+        _copy(database, "runs", seed.count - 1, {"id": _OLDER_ID, "key": "key || (n / 100)"})
     else:
         _copy(database, "runs", seed.count - 1, {"id": _OLDER_ID})
     if seed.kind == "workflows":

@@ -6,7 +6,7 @@ from tests.benchmarks import probes
 from tests.benchmarks.databases import value
 from tests.benchmarks.experiments.throughput import time_drain
 from tests.benchmarks.remote import PATIENCE, SampleFailed, next_note
-from tests.benchmarks.systems import OURS
+from tests.benchmarks.systems import OURS, RELEASED
 
 _UNFINISHED = (
     "SELECT EXISTS (SELECT 1 FROM flask_jobs.runs WHERE stage IN ('ready', 'blocked', 'running'))"
@@ -16,10 +16,10 @@ _UNFINISHED = (
 def steps(sample, system, kind, count, each):
     database, count = sample.database(kind), sample.scaled(count)
     with sample.start_producer(system, database) as producer:
-        if system != OURS:
+        if system not in (OURS, RELEASED):
             return {"rate": count / producer.ask("time_workflows", count, each)}
         probe = probes.probe_for(OURS, producer.ask("enqueue_flows", count, each))
-    seconds = time_drain(database, [sample.start_ours(database)], probe, count)
+    seconds = time_drain(database, [sample.start(system, database)], probe, count)
     if (stored := value(database, "SELECT count(*) FROM flask_jobs.steps")) != count * each:
         raise SampleFailed(f"{stored} of {count * each} steps were stored.")
     return {"rate": count / seconds}

@@ -48,6 +48,10 @@ class System(Base):
         self.gathering = self.jobs.job(name="gathering")(
             lambda count: current_run.gather("all", map(self.bulky.prepare, [""] * count)).succeeded
         )
+        if hasattr(self.jobs, "limit"):  # The last release has none.
+            provider = self.jobs.limit("provider", rate="1/h")
+            tenant = self.jobs.limit("tenant", concurrency=2, per_key=True)
+            self.held = self.jobs.job(name="held", limits=[provider, tenant])(workload.perform)
         assert Settings.read(self.app.config).threads == THREADS
 
     def install(self):
@@ -154,6 +158,9 @@ class System(Base):
                 wait_until(lambda: run.refresh().record.is_waiting)
             case "spent keys":
                 first, _ = self.rated.using(key="key").enqueue_many([(0, None)] * 2)
+                first.wait(timeout=60).discard()
+            case "held":
+                first, _ = self.held.using(key="key").enqueue_many([(0, None)] * 2)
                 first.wait(timeout=60).discard()
             case "schedules":
                 self.jobs.schedules.save("daily", job="tick", every="1d", delay="12h")
