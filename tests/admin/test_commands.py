@@ -8,7 +8,7 @@ from flask_jobs import Fail, current_run
 from flask_jobs.admin.views import commands as views
 from flask_jobs.client import commands
 from flask_jobs.lifecycle import steering
-from flask_jobs.worker.inline import InlineWorker
+from tests.support import driver
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_running_runs_are_only_asked_to_stop(admin, work, claim):
 def test_running_children_are_only_asked_to_stop(admin, shop, jobs, work, claim):
     jobs.job(lambda: current_run.gather("all", [work.greet.prepare()] * 2), name="parent").enqueue()
     jobs.schedules.pause("tidy")
-    InlineWorker(shop.extensions["jobs"]).step()
+    driver.inline_worker(shop).step()
     claim(2)
     answer = admin.post("/runs/all/cancel?job=parent").json
     assert (answer["count"], answer["stopping"]) == (3, 2)

@@ -10,11 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from flask_jobs import JobScheduler
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.runs import Ending
 from flask_jobs.model.stats import BOUNDS, Histogram
-from flask_jobs.worker.maintenance import Pruner
 from tests.admin.visitor import ROOT
+from tests.support import driver
 
 
 class Size(Enum):
@@ -40,7 +39,7 @@ def finish(shop, clock, claim):
         clock.now += timedelta(seconds=wait)
         [run] = claim(1)
         clock.now += timedelta(seconds=seconds)
-        shop.extensions["jobs"].database.write(attempts.store_outcomes, [Outcome(run, ending)])
+        driver.end(shop, [run], ending)
 
     return finish
 
@@ -84,7 +83,7 @@ def test_metrics_are_by_job_and_queue(admin, shop, jobs, history, finish, clock)
     finish(0, 1)
     cancelled = jobs.schedules.run_now("nightly")
     cancelled.cancel()
-    shop.extensions["jobs"].database.write(Pruner().prune)
+    driver.prune(shop)
     assert jobs.runs.list() == [cancelled]
 
     families = text_string_to_metric_families(admin.http.get(f"{ROOT}/metrics").text)

@@ -8,8 +8,8 @@ import pytest
 from flask_jobs import JobScheduler
 from flask_jobs.masking import MASK
 from flask_jobs.store import schedules
-from flask_jobs.worker.heartbeat import Heartbeat
 from tests.admin.visitor import ROOT
+from tests.support import driver
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -330,7 +330,7 @@ def test_a_schedule_whose_job_is_gone_says_so_and_cannot_be_revived(
     for line in ("resume extra", "run extra", "schedule extra --every 2h"):
         assert "cannot run" in shop.test_cli_runner().invoke(args=f"jobs {line}").output
 
-    (worker := Heartbeat(app.extensions["jobs"], "worker", 1)).beat()
+    (worker := driver.heartbeat(app, "worker", 1)).beat()
     assert admin.post("/schedules/extra/resume").json["schedule"]["next_at"]
     worker.sign_off()
     assert "It cannot run" not in edit(admin, "extra", job="greet").text

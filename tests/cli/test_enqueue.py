@@ -6,7 +6,7 @@ import pytest
 from flask_jobs import Fail, current_run
 from flask_jobs.cli import follow
 from flask_jobs.worker import rescue
-from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support import driver
 
 
 def test_with_no_worker_run_executes_that_run_and_nothing_else(jobs, cli):
@@ -142,7 +142,7 @@ def test_run_executes_what_a_dead_worker_was_to_take(
 ):
     jobs.job(lambda: "done", name="work", retry_in=0)
     jobs.schedules.list()
-    (dead := Heartbeat(shop.extensions["jobs"], "worker", 4)).beat()
+    (dead := driver.heartbeat(shop, "worker", 4)).beat()
     began, polls = follow.clock.monotonic(), []
 
     def wait_out_the_lease(seconds):

@@ -3,8 +3,8 @@
 import pytest
 
 from flask_jobs import Fail
-from flask_jobs.worker.heartbeat import Heartbeat
 from tests.admin.visitor import Visitor
+from tests.support import driver
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def charge(jobs, shop, clock, drain):
 
 def test_status_shows_the_overview_with_its_workers(cli, shop, charge):
     assert "Needs attention" in cli("status").stdout
-    (heartbeat := Heartbeat(shop.extensions["jobs"], "worker", 4)).beat()
+    (heartbeat := driver.heartbeat(shop, "worker", 4)).beat()
     charge.enqueue(6, 503)
     text = " ".join(cli("status").stdout.split())
     for part in ("Work is getting done", "1 ready, 5 failed", "0 succeeded, 5 failed"):
@@ -43,7 +43,7 @@ def test_a_group_of_failures_is_listed_and_then_discarded(jobs, cli, charge):
 
 def test_the_commands_print_what_the_api_answers(jobs, cli, shop, charge):
     api, [run] = Visitor(shop), jobs.runs.list(limit=1)
-    Heartbeat(shop.extensions["jobs"], "worker", 4).beat()
+    driver.heartbeat(shop, "worker", 4).beat()
     for line, path in {
         "status": "/",
         "failures": "/failures",

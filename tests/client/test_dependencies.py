@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import Fail, job_cancelled
-from flask_jobs.monitoring.why_waiting import why_waiting
+from tests.support import driver
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_a_run_starts_only_once_all_of_its_parents_have_succeeded(shop, step, or
     step.using(after=joined, priority=10).enqueue("last")
     drain()
     assert order == ["quick"]
-    assert why_waiting(shop.extensions["jobs"], joined.refresh().record).runs == [slow.id]
+    assert driver.reason(shop, joined.refresh()).runs == [slow.id]
     clock.now += timedelta(hours=1)
     drain()
     assert order == ["quick", "slow", "join", "last"]

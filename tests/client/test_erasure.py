@@ -6,8 +6,7 @@ import pytest
 
 from flask_jobs import Fail, current_run
 from flask_jobs.database.transaction import TABLES
-from flask_jobs.lifecycle import pruning
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 
 TENANT = "acme-corp"
 
@@ -38,7 +37,7 @@ def test_nothing_of_a_tenant_is_left_in_any_table(jobs, shop, drain, claim, capl
     assert "has left 1 matching" in caplog.text
 
     database = shop.extensions["jobs"].database
-    database.write(rescue)
+    driver.rescue(shop)
     assert running.refresh().state == "cancelled"
     assert jobs.runs.discard_all(meta={"tenant": TENANT}).left == 0
     stored = database.read(lambda db: {t: db.rows(f"SELECT * FROM flask_jobs.{t}") for t in TABLES})
@@ -62,5 +61,5 @@ def test_keep_failed_says_how_long_a_failed_run_stays(
     drain()
     for later, left in [(timedelta(days=days, seconds=-1), 2), (timedelta(seconds=1), 0)]:
         clock.now += later
-        shop.extensions["jobs"].database.write(pruning.delete_expired)
+        driver.delete_expired(shop)
         assert jobs.runs.count() == left

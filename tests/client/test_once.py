@@ -8,8 +8,8 @@ import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, current_run
 from flask_jobs.client.outbox.moving import Sweeper
-from flask_jobs.lifecycle import pruning
 from flask_jobs.store import steps
+from tests.support import driver
 
 
 def test_the_first_run_stands_for_every_later_call_while_it_is_kept(jobs, shop, drain, clock):
@@ -23,7 +23,7 @@ def test_the_first_run_stands_for_every_later_call_while_it_is_kept(jobs, shop, 
     first, before = delivery.enqueue(1), delivery.enqueue(2)
     drain()
     clock.now += timedelta(days=6, hours=23)
-    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    driver.delete_expired(shop)
     later = [before, *during, delivery.enqueue(3)]
     assert [(run, run.duplicate, run.args) for run in later] == [(first, True, (1,))] * 3
     assert not first.duplicate

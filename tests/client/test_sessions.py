@@ -12,7 +12,7 @@ from sqlalchemy.orm import DeclarativeBase, Session, scoped_session, sessionmake
 from flask_jobs import InvalidValue, NameInUse, event_emitted, job_enqueued
 from flask_jobs.client.outbox.moving import Sweeper
 from flask_jobs.store import key_values
-from flask_jobs.worker.inline import InlineWorker
+from tests.support import driver
 from tests.support.services import PostgreSQL
 
 
@@ -274,7 +274,7 @@ class TestTwoDatabases:
 @pytest.fixture
 def postgres_sessions(make_app, postgres_url):
     """Two sessions on a PostgreSQL jobs database, and `step()`, which executes one ready run."""
-    worker = InlineWorker(make_app(postgres_url).extensions["jobs"])
+    worker = driver.inline_worker(make_app(postgres_url))
     engine = sa.create_engine(
         postgres_url.replace("postgresql:", "postgresql+psycopg:"),
         connect_args={"options": "-c lock_timeout=5s"},

@@ -8,9 +8,7 @@ import pytest
 
 from flask_jobs import InvalidArguments, InvalidValue, JobsError, current_run
 from flask_jobs.model import limits
-from flask_jobs.monitoring.health import read_status
-from flask_jobs.monitoring.why_waiting import why_waiting
-from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -25,8 +23,8 @@ def reason(jobs, client):
 
     def reason(run):
         jobs.schedules.list()
-        Heartbeat(client, "worker", 4).beat()
-        return why_waiting(client, run.refresh().record).text
+        driver.heartbeat(client, "worker", 4).beat()
+        return driver.reason(client, run.refresh()).text
 
     return reason
 
@@ -50,7 +48,7 @@ def test_a_pause_holds_runs_and_is_no_fault(jobs, client, clock, drain, reason, 
 
     assert reason(held) == f"{words} paused."
     assert other.refresh().finished == (what != "all")
-    assert read_status(client).problems == []
+    assert driver.status(client).problems == []
     queues = {queue.name: (queue.depth, queue.paused) for queue in jobs.queues.list()}
     assert queues["mail"] == (2, what != "job")
     assert (resume(), resume()) == (True, False)
@@ -94,9 +92,9 @@ def test_a_queue_keeps_to_its_threads_and_a_stall_there_is_seen(jobs, shop, clie
     start_worker()
     assert jobs.job(repr).enqueue(1).wait(30).state == "succeeded"
 
-    wait_until(lambda: "stalled" in [problem.fault for problem in read_status(client).problems])
-    assert why_waiting(client, second.refresh().record).runs == [first.id]
-    assert "works the queue 'reports'" in why_waiting(client, report.refresh().record).text
+    wait_until(lambda: "stalled" in [problem.fault for problem in driver.status(client).problems])
+    assert driver.reason(client, second.refresh()).runs == [first.id]
+    assert "works the queue 'reports'" in driver.reason(client, report.refresh()).text
     go.set()
     assert (second.wait(30).state, report.refresh().state) == ("succeeded", "queued")
 
@@ -242,7 +240,7 @@ def test_a_key_that_hangs_does_not_hide_the_stall_of_others(jobs, shop, client, 
     start_worker(threads=1)
     wait_until(lambda: first.refresh().state == "running")
     hold.using(key="b").enqueue()
-    wait_until(lambda: "stalled" in [problem.fault for problem in read_status(client).problems])
+    wait_until(lambda: "stalled" in [problem.fault for problem in driver.status(client).problems])
     go.set()
 
 
@@ -254,6 +252,6 @@ def test_the_end_of_a_pause_is_no_fault(jobs, shop, client, clock):
     job.pause()
     clock.now += timedelta(hours=1)
     job.resume()
-    assert read_status(client).problems == []
+    assert driver.status(client).problems == []
     clock.now += timedelta(minutes=6)
-    assert {problem.fault for problem in read_status(client).problems} == {"overdue", "no_worker"}
+    assert {problem.fault for problem in driver.status(client).problems} == {"overdue", "no_worker"}

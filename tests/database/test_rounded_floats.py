@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from flask_jobs import current_run
 from flask_jobs.lifecycle import fan_outs
-from flask_jobs.worker.inline import InlineWorker
+from tests.support import driver
 
 
 def test_one_notification_answers_one_wait(jobs, make_app, postgres, postgres_url):
@@ -27,7 +27,7 @@ def test_one_notification_answers_one_wait(jobs, make_app, postgres, postgres_ur
     engine = sa.create_engine(postgres_url.replace(":", "+psycopg:", 1), poolclass=sa.NullPool)
     with Session(engine) as session, session.begin():
         run.notify("paid", "invoice 1", session=session)
-    worker = InlineWorker(client)
+    worker = driver.inline_worker(client)
     for _ in range(2):  # The fan-out that wakes the run, and the run.
         worker.step()
     assert run.refresh().result == ["invoice 1"]

@@ -13,7 +13,7 @@ import redis
 from celery import Celery
 
 from flask_jobs.model.errors import InvalidValue
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 from tests.support.project import Project
 from tests.support.services import Redis
 from tests.support.waiting import wait_until
@@ -61,7 +61,7 @@ class CeleryProject(Project):
 
     @property
     def status(self):
-        return read_status(self.app.app.extensions["jobs"])
+        return driver.status(self.app.app)
 
 
 @pytest.fixture

@@ -9,10 +9,11 @@ from sqlalchemy.orm import Session
 
 from flask_jobs import Fail
 from flask_jobs.client import after_commit
-from flask_jobs.lifecycle import attempts, due_runs, fan_out_batches, pruning
-from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.lifecycle import due_runs, fan_out_batches
+from flask_jobs.model.runs import Ending
 from flask_jobs.worker.claiming.capacity import Capacity
 from flask_jobs.worker.claiming.claimer import Claimer
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -48,10 +49,10 @@ def test_a_prerequisite_runs_and_is_kept_while_its_follower_is_uncommitted(
     follower = work.using(after=first, session=session, keep="1d").enqueue()
     drain()
     assert first.refresh().finished
-    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    driver.delete_expired(shop)
 
     session.commit()
-    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    driver.delete_expired(shop)
     drain()
     assert follower.refresh().state == state
 
@@ -99,7 +100,7 @@ def test_a_call_that_just_misses_its_duplicate_leaves_it_unlocked(
     with ThreadPoolExecutor(1) as pool:
         [claimed], second = client.database.write(claim_while_it_waits)
         assert second.result(30) != first
-    client.database.write(attempts.store_outcomes, [Outcome(claimed, Ending.SUCCEEDED)])
+    driver.end(client, [claimed], Ending.SUCCEEDED)
     assert first.refresh().state == "succeeded"
 
 

@@ -7,24 +7,24 @@ import sqlalchemy as sa
 from flask_jobs import JobScheduler, current_run
 from flask_jobs.hosts.standalone import tick
 from flask_jobs.lifecycle import fan_outs
-from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.slow_checks import aliases_in_use
 from flask_jobs.worker.background import Round
-from flask_jobs.worker.heartbeat import Heartbeat
-from flask_jobs.worker.maintenance import Pruner
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
 def test_an_app_that_never_imported_its_jobs_is_told_so(jobs, shop):
     client = shop.extensions["jobs"]
-    Heartbeat(client, "worker", 4).beat()
-    assert [problem.text for problem in read_status(client).problems] == ["No jobs are registered."]
+    driver.heartbeat(client, "worker", 4).beat()
+    assert [problem.text for problem in driver.status(client).problems] == [
+        "No jobs are registered."
+    ]
     jobs.job(repr)
-    assert read_status(client).problems == []
+    assert driver.status(client).problems == []
 
 
 def faults(app):
-    return [problem.fault for problem in read_status(app.extensions["jobs"]).problems]
+    return [problem.fault for problem in driver.status(app).problems]
 
 
 def test_a_schedule_is_overdue_while_its_last_success_is_too_old(jobs, shop, clock, drain):
@@ -38,7 +38,7 @@ def test_a_schedule_is_overdue_while_its_last_success_is_too_old(jobs, shop, clo
     def after_an_hour():
         clock.now += timedelta(hours=1)
         drain()
-        client.database.write(Pruner().prune)
+        driver.prune(client)
         return "overdue" in faults(shop)
 
     assert not any(after_an_hour() for _ in range(4))
@@ -53,11 +53,11 @@ def test_a_switch_does_not_make_a_process_that_is_off_healthy(jobs, make_app, da
     jobs.job(repr)
     client = make_app(database_url, JOBS_MODE="off").extensions["jobs"]
     client.switch_mode("request")
-    assert (read_status(client).mode, faults(client.app)) == ("off", ["no_worker"])
+    assert (driver.status(client).mode, faults(client.app)) == ("off", ["no_worker"])
 
 
 def test_a_late_heartbeat_is_shown_as_late(jobs, shop, clock):
-    Heartbeat(shop.extensions["jobs"], "worker", 4).beat()
+    driver.heartbeat(shop, "worker", 4).beat()
     doctor = partial(shop.test_cli_runner().invoke, args=["jobs", "doctor"])
     assert " working " in doctor().output
     clock.now += timedelta(seconds=12)
@@ -123,7 +123,7 @@ def test_doctor_names_waiting_runs_that_a_dropped_alias_strands(jobs, shop, make
         renamed = JobScheduler()
         renamed.job(repr, name="welcome", aliases=aliases)
         app = make_app(database_url, renamed)
-        (heartbeat := Heartbeat(app.extensions["jobs"], "worker", 4)).beat()
+        (heartbeat := driver.heartbeat(app, "worker", 4)).beat()
         with app.app_context():
             output = app.test_cli_runner().invoke(args=["jobs", *command]).output
         heartbeat.sign_off()
@@ -140,7 +140,7 @@ def test_a_tick_that_never_ends_does_not_hide_what_has_come_due(jobs, shop, cloc
     jobs.job(repr).using(delay="1m").enqueue(1)
     for minutes, expected in [(5, []), (2, ["stalled"])]:
         clock.now += timedelta(minutes=minutes)
-        Heartbeat(shop.extensions["jobs"], "tick", 4).beat()
+        driver.heartbeat(shop, "tick", 4).beat()
         assert faults(shop) == expected
 
 
@@ -150,8 +150,8 @@ def test_only_tasks_that_could_take_a_run_count_as_movement(jobs, shop, clock, h
     jobs.job(repr).using(host="b").enqueue(1)
     long_ago = clock()
     clock.now += timedelta(minutes=6)
-    Heartbeat(client, "celery", 1).beat(host="b", moved_at=long_ago)
-    (task := Heartbeat(client, "celery", 1)).beat(host=host, queues='["default"]')
+    driver.heartbeat(client, "celery", 1).beat(host="b", moved_at=long_ago)
+    (task := driver.heartbeat(client, "celery", 1)).beat(host=host, queues='["default"]')
     task.sign_off()
     assert faults(shop) == expected
 
@@ -183,13 +183,13 @@ def test_a_celery_task_moves_the_queues_that_share_its_pool(jobs, shop, clock, q
     client, long_ago = shop.extensions["jobs"], clock()
     jobs.job(repr).enqueue(1)
     clock.now += timedelta(minutes=6)
-    Heartbeat(client, "celery", 1).beat(queues='["default", "video"]', moved_at=long_ago)
-    Heartbeat(client, "celery", 1).beat(queues=f'["{queue}"]', moved_at=clock())
+    driver.heartbeat(client, "celery", 1).beat(queues='["default", "video"]', moved_at=long_ago)
+    driver.heartbeat(client, "celery", 1).beat(queues=f'["{queue}"]', moved_at=clock())
     assert faults(shop) == expected
 
 
 def a_worker_is_live(app):
-    Heartbeat(app.extensions["jobs"], "worker", 4).beat()
+    driver.heartbeat(app, "worker", 4).beat()
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_a_duty_that_keeps_failing_shows_and_stops_no_other(jobs, shop, clock):
         clock.now += timedelta(seconds=5)
         a_worker_is_live(shop)
         duties.go()
-        return [(p.text, p.is_outage) for p in read_status(shop.extensions["jobs"]).problems]
+        return [(p.text, p.is_outage) for p in driver.status(shop).problems]
 
     assert after_a_round() == []
     assert after_a_round() == [("Pruning has kept failing for 5 s: ZeroDivisionError.", True)]
@@ -269,7 +269,7 @@ def test_a_worker_that_cannot_read_the_outbox_is_not_healthy(jobs, shop, start_w
     (file := tmp_path / "shop.db").write_text("This is no database. " * 100)
     jobs.use_outbox(sa.create_engine(f"sqlite:///{file}"))
     start_worker()
-    problems = lambda: read_status(shop.extensions["jobs"]).problems  # noqa: E731
+    problems = lambda: driver.status(shop).problems  # noqa: E731
     wait_until(lambda: any("Moving runs from the outbox" in found.text for found in problems()))
     file.write_text("")
     wait_until(lambda: not problems())
@@ -287,9 +287,9 @@ def test_workers_that_all_store_no_heartbeat_show_before_their_lease_ends(jobs, 
 def test_a_late_worker_is_an_outage_once_runs_wait_that_only_it_can_take(jobs, shop, clock):
     client, job = shop.extensions["jobs"], jobs.job(repr)
     jobs.schedules.list()
-    Heartbeat(client, "worker", 4).beat(queues='["mail"]')
+    driver.heartbeat(client, "worker", 4).beat(queues='["mail"]')
     clock.now += timedelta(seconds=12)
-    Heartbeat(client, "worker", 4).beat(queues='["default"]')
+    driver.heartbeat(client, "worker", 4).beat(queues='["default"]')
     job.enqueue(1)
     assert faults(shop) == []
     assert "2 workers, 1 late" in shop.test_cli_runner().invoke(args=["jobs", "status"]).output

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -46,7 +46,7 @@ QUICK_TO_NOTICE = {"JOBS_LEASE": 2, "JOBS_MAX_WAIT": 1.5}
 
 
 def faults(project):
-    return [problem.fault for problem in read_status(project.app.app.extensions["jobs"]).problems]
+    return [problem.fault for problem in driver.status(project.app.app).problems]
 
 
 def test_a_schedule_goes_on_beside_stuck_threads_and_does_not_hide_them(each_project):

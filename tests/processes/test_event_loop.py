@@ -12,7 +12,7 @@ from flask import g
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_jobs import current_run, job_enqueued, job_finished
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.sqlite_only
@@ -172,7 +172,7 @@ BLOCKED = """
 
 
 def outages(project):
-    problems = read_status(project.app.app.extensions["jobs"]).problems
+    problems = driver.status(project.app.app).problems
     return {(problem.fault, problem.job) for problem in problems if problem.is_outage}
 
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 APP = """
@@ -44,7 +44,7 @@ def tick():
 def start_fleet(project, size):
     workers = [project.worker() for _ in range(size)]
     client = project.app.app.extensions["jobs"]
-    wait_until(lambda: len(read_status(client).workers) == size, 90)
+    wait_until(lambda: len(driver.status(client).workers) == size, 90)
     return workers
 
 

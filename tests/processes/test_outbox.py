@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from flask_jobs.store import markers
-from flask_jobs.worker.inline import InlineWorker
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -265,7 +265,7 @@ with sa.orm.Session(sa.create_engine({app_url!r}, poolclass=sa.{pool})) as sessi
 def test_a_notification_that_committed_in_time_wins_although_a_crash_delays_it(open_shop):
     shop = open_shop()
     order = shop.app.await_payment.enqueue()
-    worker = InlineWorker(client := shop.app.app.extensions["jobs"])
+    worker = driver.inline_worker(client := shop.app.app.extensions["jobs"])
     worker.step()
     pay = f"jobs.runs.get({order.id!r}).notify('paid', 'in time', session=db.session)"
     run(shop, f"die_at('get'); app.app_context().push(); {pay}; db.session.commit()", -9)

@@ -12,7 +12,7 @@ import pytest
 from flask_jobs.database.postgres import connecting
 from flask_jobs.database.postgres.connecting import is_behind_pooler
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 APP = """
@@ -88,13 +88,13 @@ def test_an_outage_longer_than_the_lease_loses_and_repeats_nothing(make_project,
         project.wait("began", 2)
         idle = project.worker()
         client = project.app.app.extensions["jobs"]
-        wait_until(lambda: len(read_status(client).workers) == 2)
+        wait_until(lambda: len(driver.status(client).workers) == 2)
 
         own_postgres.stop(immediate=True)
         project.open("during")
         [ended] = project.wait("ended")
         with pytest.raises(DatabaseError, match="Cannot use the jobs database"):
-            read_status(client)
+            driver.status(client)
         wait_until(lambda: time.time() > ended.at + 4, what="the leases to lapse")
         own_postgres.start()
 
@@ -103,8 +103,8 @@ def test_an_outage_longer_than_the_lease_loses_and_repeats_nothing(make_project,
         project.open("after")
         assert outlasts_it.wait(30).result == "after"
         assert len(project.notes("began")) == 2
-        wait_until(lambda: len(read_status(client).workers) == 2)
-        assert read_status(client).is_healthy
+        wait_until(lambda: len(driver.status(client).workers) == 2)
+        assert driver.status(client).is_healthy
     for worker in (busy, idle):
         assert len(worker.output.splitlines()) <= 8
         assert "Traceback" not in worker.output
@@ -115,8 +115,8 @@ def test_a_silent_link_cannot_hang_a_worker(make_project, postgres, postgres_url
         project.write(APP)
         linked = postgres_url.replace(f":{postgres.port}/", f":{link.port}/")
         runs = []
-        for driver in ("psycopg", "psycopg2"):
-            url = linked.replace("postgresql:", f"postgresql+{driver}:")
+        for library in ("psycopg", "psycopg2"):
+            url = linked.replace("postgresql:", f"postgresql+{library}:")
             project.worker(env={"FLASK_JOBS_DATABASE_URL": url, "FLASK_JOBS_THREADS": 1})
             runs.append(project.app.held.enqueue("gate"))
         project.wait("began", 2)

@@ -5,7 +5,6 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from flask_jobs.monitoring.health import read_status
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -295,16 +294,16 @@ def test_a_tick_does_what_is_due_and_exits(each_project):
     assert (len(project.notes("started")), project.notes("warm up")) == (1, [])
 
 
-@pytest.mark.parametrize("driver", ["request", "tick"])
-def test_one_request_or_tick_is_enough_to_recover_from_a_crash(project, driver):
+@pytest.mark.parametrize("way", ["request", "tick"])
+def test_one_request_or_tick_is_enough_to_recover_from_a_crash(project, way):
     write(project, JOBS_LEASE=1)
     run = project.app.work.enqueue("slow", "end")
     crashing = project.worker()
     project.wait("work")
     crashing.kill()
     project.open("end")
-    wait_until(lambda: not read_status(project.app.app.extensions["jobs"]).workers)
-    if driver == "tick":
+    wait_until(lambda: not driver.status(project.app.app).workers)
+    if way == "tick":
         assert project.flask("jobs", "tick").wait() == 0
         assert run.refresh().state == "succeeded"
     else:

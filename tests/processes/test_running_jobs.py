@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from flask_jobs.monitoring.health import read_status
 from flask_jobs.monitoring.problems import Fault
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -79,7 +79,7 @@ def test_a_timeout_ends_a_loop_and_abandons_a_thread_that_is_blocked(project):
         assert "abandoned" in blocked.error
         client = app.app.extensions["jobs"]
         wait_until(
-            lambda: Fault.ABANDONED_THREAD in [p.fault for p in read_status(client).problems]
+            lambda: Fault.ABANDONED_THREAD in [p.fault for p in driver.status(client).problems]
         )
 
 

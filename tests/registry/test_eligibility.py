@@ -7,10 +7,7 @@ from celery import Celery
 
 from flask_jobs import JobScheduler
 from flask_jobs.cli import follow
-from flask_jobs.monitoring.health import read_status
-from flask_jobs.monitoring.why_waiting import why_waiting
-from flask_jobs.schedules.due_slots import DueSlots
-from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support import driver
 
 REASON = "No live worker that has 'encode' works the queue 'video'."
 
@@ -43,8 +40,8 @@ def test_a_sender_that_knows_nothing_of_celery_is_told_the_same(
     run = encode.enqueue()
     sender = make_app(database_url, JobScheduler()).extensions["jobs"]
 
-    assert why_waiting(sender, run.record).text == REASON
-    assert [problem.text for problem in read_status(sender).problems] == [
+    assert driver.reason(sender, run).text == REASON
+    assert [problem.text for problem in driver.status(sender).problems] == [
         f"Runs are waiting. {REASON}"
     ]
 
@@ -52,12 +49,12 @@ def test_a_sender_that_knows_nothing_of_celery_is_told_the_same(
 def test_a_run_stranded_on_a_celery_queue_does_not_stop_its_schedule(jobs, shop, clock, encode):
     client = shop.extensions["jobs"]
     jobs.schedules.save("nightly", job=encode, every="1d")
-    client.database.write(DueSlots().fire, client.catalog)
+    driver.fire_slots(client)
     jobs.schedules.save("nightly", job=jobs.job(print))
     clock.now += timedelta(days=1)
     jobs.schedules.list()
-    Heartbeat(client, "worker", 1).beat()
-    client.database.write(DueSlots().fire, client.catalog)
+    driver.heartbeat(client, "worker", 1).beat()
+    driver.fire_slots(client)
 
     assert [(run.job, run.state) for run in jobs.runs.list()] == [
         ("print", "queued"),

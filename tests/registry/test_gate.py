@@ -3,11 +3,11 @@
 import random
 from datetime import timedelta
 
-from flask_jobs.lifecycle import attempts, due_runs
-from flask_jobs.model.runs import Ending, Obstacle, Outcome
+from flask_jobs.lifecycle import due_runs
+from flask_jobs.model.runs import Ending, Obstacle
 from flask_jobs.registry.gate import Obstacles
 from flask_jobs.store import runs
-from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support import driver
 
 
 def test_a_worker_takes_a_run_exactly_when_one_has_no_obstacle(jobs, shop, clock, claim):
@@ -16,7 +16,7 @@ def test_a_worker_takes_a_run_exactly_when_one_has_no_obstacle(jobs, shop, clock
     declared = [jobs.job(repr, name=f"job {n}", **limit) for n, limit in enumerate(limits)]
     jobs.daily(at="03:00", name="report", overlap="queue")(lambda: None)
     jobs.schedules.list()  # This stores what the release has.
-    heartbeat, running, seen = Heartbeat(client, "worker", 4), [], set()
+    heartbeat, running, seen = driver.heartbeat(client, "worker", 4), [], set()
 
     def obstacles(db):
         found = Obstacles(db, client.catalog)
@@ -37,7 +37,7 @@ def test_a_worker_takes_a_run_exactly_when_one_has_no_obstacle(jobs, shop, clock
         elif running:
             run = running.pop(chance.randrange(len(running)))
             ending = chance.choice([Ending.SUCCEEDED, Ending.FAILED])
-            client.database.write(attempts.store_outcomes, [Outcome(run, ending, retry_in=5)])
+            driver.end(client, [run], ending, retry_in=5)
         client.database.write(due_runs.expire_and_promote)
 
         told = client.database.read(obstacles)

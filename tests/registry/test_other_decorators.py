@@ -8,7 +8,7 @@ from flask import Flask
 from flask_login import login_required
 
 from flask_jobs import InvalidArguments, InvalidValue
-from flask_jobs.monitoring.health import read_status
+from tests.support import driver
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -66,7 +66,7 @@ def test_a_decorator_above_a_job_is_reported(jobs, shop, caplog, above):
     @jobs.hourly
     def sweep(): ...
 
-    problems = read_status(shop.extensions["jobs"]).problems
+    problems = driver.status(shop).problems
     [problem] = [problem for problem in problems if problem.fault == "skipped_decorator"]
     assert "on sweep (" in problem.text
     assert problem.text in caplog.text
@@ -123,7 +123,7 @@ def assert_closed_because_of_a_wrapper(jobs, shop):
     shop.register_blueprint(jobs.blueprint)
     response = shop.test_client().get("/admin/jobs/api/runs")
     assert (response.status_code, "above @jobs.admin_guard" in response.text) == (403, True)
-    assert "skipped_decorator" in [p.fault for p in read_status(shop.extensions["jobs"]).problems]
+    assert "skipped_decorator" in [p.fault for p in driver.status(shop).problems]
 
 
 def test_a_guard_on_top_is_accepted_whatever_surrounds_it(jobs, shop):

@@ -5,10 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from flask_jobs import InvalidValue, current_run
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.schedules.due_slots import DueSlots
+from flask_jobs.model.runs import Ending
 from flask_jobs.store import schedules
+from tests.support import driver
 
 DAY = timedelta(days=1)
 
@@ -45,10 +44,10 @@ def test_they_go_one_at_a_time_and_give_way_to_live_slots(jobs, shop, claim, clo
 
     def fire():
         clock.now += DAY
-        return client.database.write(DueSlots().fire, client.catalog).new[0].stage
+        return driver.fire_slots(client).new[0].stage
 
     def next_slot(ended):
-        client.database.write(attempts.store_outcomes, [Outcome(ended, Ending.FAILED)])
+        driver.end(client, [ended], Ending.FAILED)
         [claimed] = claim(9)
         return claimed
 

@@ -9,14 +9,13 @@ import pytest
 from click.testing import CliRunner
 
 from flask_jobs import InvalidValue, JobScheduler, load_config
-from flask_jobs.hosts import standalone
 from flask_jobs.model.values.declared import Declared
 from flask_jobs.monitoring.serializers import Presenter
 from flask_jobs.schedules.sync import sync_schedules
 from flask_jobs.secrets import MASK
 from flask_jobs.secrets.cli import secrets
-from flask_jobs.worker.heartbeat import Heartbeat
 from tests.admin.visitor import Visitor
+from tests.support import driver
 
 OLD, NEW = "zq81xw" + "-old", "zq81xw" + "-new"
 
@@ -51,7 +50,7 @@ class Release:
 
     def tick(self):
         self.calls.clear()
-        standalone.tick(self.client)
+        driver.tick(self.client)
         return self.calls
 
     def run_now(self, name="feed"):
@@ -169,7 +168,7 @@ def test_an_old_worker_leaves_the_runs_whose_arguments_it_lacks(release, added, 
     old = release({"args": [OLD]})
     old.tick()
     new = release(*added)
-    heartbeat = Heartbeat(new.client, "worker", 1)
+    heartbeat = driver.heartbeat(new.client, "worker", 1)
     heartbeat.beat()
     new.client.database.write(sync_schedules, new.client.catalog, is_worker=True)
     run = new.run_now(name)
@@ -188,7 +187,7 @@ def test_a_waiting_run_follows_its_schedule_to_a_new_name_and_back(release):
     run, rolled_back = named.run_now("eu"), release(*unnamed)
     assert rolled_back.jobs.runs.get(run.id).args == (NEW,)
     assert rolled_back.tick() == [(NEW, 0)]
-    heartbeat = Heartbeat(rolled_back.client, "worker", 1)
+    heartbeat = driver.heartbeat(rolled_back.client, "worker", 1)
     heartbeat.beat()
     assert "declares" not in Presenter(named.client).waiting(named.run_now("eu")).text
     heartbeat.sign_off()
@@ -199,7 +198,7 @@ def test_a_removed_schedule_says_that_its_arguments_are_gone(release, drain):
     run = release({"args": [OLD]}).run_now()
     new = release()
     assert new.tick() == []
-    heartbeat = Heartbeat(new.client, "worker", 1)
+    heartbeat = driver.heartbeat(new.client, "worker", 1)
     heartbeat.beat()
     assert "declares its schedule's arguments" in Presenter(new.client).waiting(run).text
     heartbeat.sign_off()

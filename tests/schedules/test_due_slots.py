@@ -3,9 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from flask_jobs import JobScheduler, current_run, job_failed
-from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.store import schedules
-from flask_jobs.worker.heartbeat import Heartbeat
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
@@ -15,7 +14,7 @@ HOUR = timedelta(hours=1)
 def fire(shop):
     """Turns due slots into runs, and executes none."""
     client = shop.extensions["jobs"]
-    return lambda: client.database.write(DueSlots().fire, client.catalog)
+    return lambda: driver.fire_slots(client)
 
 
 def history(jobs):
@@ -245,7 +244,7 @@ def test_a_run_that_no_worker_can_take_after_a_deploy_does_not_stop_its_schedule
     fire()
     clock.now += HOUR
     if old_code_is_live:
-        Heartbeat(shop.extensions["jobs"], "worker", 1).beat()
+        driver.heartbeat(shop, "worker", 1).beat()
     (newer := JobScheduler()).hourly(name="sync")(lambda: None)
     deployed = make_app(database_url, newer)
     deployed.extensions["jobs"].database.clock = clock

@@ -15,9 +15,7 @@ from flask_jobs import (
     job_finished,
     job_succeeded,
 )
-from flask_jobs.lifecycle import pruning
-from flask_jobs.worker.maintenance import Pruner
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 
 
 def nothing(): ...
@@ -52,7 +50,7 @@ def test_each_listener_hears_of_its_kind_of_end_whoever_brings_it_about(
     drain()
     crashed = fragile.enqueue()
     claim(1)
-    shop.extensions["jobs"].database.write(rescue)
+    driver.rescue(shop)
     succeeded, failed = work.enqueue(), fails.enqueue()
     follower, late = work.using(after=failed).enqueue(), work.using(after=cancelled).enqueue()
     overdue = work.using(delay="1d", deadline=clock.now + timedelta(seconds=1)).enqueue()
@@ -101,7 +99,7 @@ def test_the_ended_run_is_kept_until_a_paused_listener_has_had_it(jobs, drain, s
     jobs.schedules.pause("job-succeeded")
     run = work.enqueue()
     drain()
-    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    driver.delete_expired(shop)
     assert (runs, run.discard()) == ([], False)
     jobs.schedules.resume("job-succeeded")
     drain()
@@ -142,7 +140,7 @@ def test_once_a_listener_has_started_a_retry_must_say_where_to_go_on(
     heard(job_failed, of=order, name="release", keep_last=1)
     run, plain = order.enqueue(), order.enqueue(has_steps=False)
     drain()
-    shop.extensions["jobs"].database.write(Pruner().prune)
+    driver.prune(shop)
     with pytest.raises(JobsError, match=r"'release' may have undone its steps.*from_step="):
         run.retry()
     assert (jobs.runs.retry_all(), plain.refresh().state) == (1, "queued")

@@ -6,11 +6,8 @@ import pytest
 
 from flask_jobs import JobScheduler
 from flask_jobs.database.postgres.statements import PostgresTransaction
-from flask_jobs.monitoring.health import read_status
-from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.schedules import events
-from flask_jobs.worker.heartbeat import Heartbeat
-from flask_jobs.worker.inline import InlineWorker
+from tests.support import driver
 
 
 @pytest.fixture
@@ -20,7 +17,7 @@ def deploy(shop, make_app, database_url, clock):
     def deploy(scheduler):
         client = make_app(database_url, scheduler).extensions["jobs"]
         client.database.clock = clock
-        worker = InlineWorker(client)
+        worker = driver.inline_worker(client)
         while worker.step() is not None:
             pass
 
@@ -34,8 +31,8 @@ def billing(name="invoice", **options):
 
 
 def faults(shop):
-    Heartbeat(client := shop.extensions["jobs"], "worker", 1).beat()
-    status = read_status(client)
+    driver.heartbeat(client := shop.extensions["jobs"], "worker", 1).beat()
+    status = driver.status(client)
     return status.is_healthy, [problem.fault for problem in status.problems]
 
 
@@ -47,7 +44,7 @@ def test_a_paused_listener_runs_its_events_in_order_when_it_is_resumed(jobs, sho
     clock.now += timedelta(days=100)
     drain()
     assert (seen, runs[0].refresh().state, faults(shop)) == ([], "queued", (True, ["held_events"]))
-    assert "is paused" in why_waiting(shop.extensions["jobs"], runs[0].record).text
+    assert "is paused" in driver.reason(shop, runs[0]).text
 
     runs[1].cancel()
     jobs.schedules.resume("listen")
@@ -78,7 +75,7 @@ def test_events_wait_for_workers_that_are_away(jobs, shop, clock, deploy):
     clock.now += timedelta(days=6, hours=23)
     deploy(jobs)
     assert faults(shop) == (True, ["held_events"])
-    assert "kept until one has" in why_waiting(shop.extensions["jobs"], late.record).text
+    assert "kept until one has" in driver.reason(shop, late).text
 
     deploy(billing())
     assert [run.refresh().result for run in (early, late)] == [1, 2]

@@ -7,11 +7,9 @@ import pytest
 from flask_jobs import JobScheduler
 from flask_jobs.client import operations
 from flask_jobs.client.queues import read_pauses
-from flask_jobs.hosts import standalone
-from flask_jobs.monitoring.health import read_status
-from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.signal_sender import SignalSender
+from tests.support import driver
 
 
 @pytest.fixture
@@ -19,7 +17,7 @@ def maintain(jobs, shop, clock):
     """One round of a worker whose release has the job `report`, daily at 03:00."""
     jobs.daily(report, at="03:00")
     client = shop.extensions["jobs"]
-    heartbeat = Heartbeat(client, "worker", 1)
+    heartbeat = driver.heartbeat(client, "worker", 1)
     maintenance = Maintenance(client, heartbeat, SignalSender(client))
 
     def maintain():
@@ -57,7 +55,7 @@ def test_schedules_are_taken_back_from_a_newer_release_that_came_and_went(
     maintain()
     newer = release(at="04:00")
     newer.daily(lambda: None, name="added")
-    standalone.tick(process_of(newer))
+    driver.tick(process_of(newer))
     assert jobs.schedules.get("report").next_at.hour == 4
 
     maintain()
@@ -72,7 +70,7 @@ def test_a_schedule_that_an_older_release_revives_in_passing_retires_again(
     older.daily(lambda: None, name="removed")
     client = process_of(older)
     for _ in range(2):
-        standalone.tick(client)
+        driver.tick(client)
         assert not jobs.schedules.get("removed").retired
         maintain()
         assert jobs.schedules.get("removed").retired
@@ -84,7 +82,7 @@ def test_a_command_of_the_coming_release_does_not_cost_its_first_slot(
     maintain()
     coming = release()
     coming.every("1d", schedule_name="added")(report)
-    read_status(process_of(coming))
+    driver.status(process_of(coming))
     maintain()
     assert jobs.schedules.get("added").next_at == clock.now
 
@@ -94,12 +92,12 @@ def test_events_are_kept_for_a_listener_whose_worker_is_yet_to_start(jobs, maint
     coming = release()
     coming.on("sold", schedule_name="added")(report)
     client = process_of(coming)
-    read_status(client)
+    driver.status(client)
     maintain()  # The old worker is restarted, and takes the listener for a removed one.
     with client.app.app_context():
         [run] = coming.emit("sold")
-    standalone.tick(client)
-    standalone.tick(client)
+    driver.tick(client)
+    driver.tick(client)
     assert run.refresh().state == "succeeded"
 
 
@@ -110,16 +108,16 @@ def test_another_app_whose_ticks_have_stopped_is_unhealthy_and_keeps_its_declara
     blog = JobScheduler()
     blog.every("10s", name="digest")(lambda: None)
     client = process_of(blog)
-    standalone.tick(client)
-    read_status(client)
+    driver.tick(client)
+    driver.status(client)
     maintain()
     if ticks_after_ours_started:
-        standalone.tick(client)
+        driver.tick(client)
     for _ in range(4):
         clock.now += timedelta(seconds=20)
         maintain()
 
-    assert [problem.fault for problem in read_status(client).problems] == ["late_schedule"]
+    assert [problem.fault for problem in driver.status(client).problems] == ["late_schedule"]
     with client.app.app_context():
         saved = blog.schedules.save("digest", title="Digest")
     assert saved.record.edits == '{"title":"Digest"}'
@@ -133,7 +131,7 @@ def test_config_under_a_former_name_changes_the_renamed_schedule(process_of, ent
     renamed.daily(report, name="summary", aliases=["report"])
     for scheduler in (release(), renamed):
         client = process_of(scheduler, JOBS_SCHEDULES={"report": entry})
-        standalone.tick(client)
+        driver.tick(client)
 
     with client.app.app_context():
         [schedule] = renamed.schedules.list()

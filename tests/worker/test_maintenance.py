@@ -4,14 +4,12 @@ import pytest
 
 from flask_jobs import Fail, current_run
 from flask_jobs.database import transaction
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
+from flask_jobs.model.runs import Ending
 from flask_jobs.model.stats import PERIODS, Period
-from flask_jobs.schedules.due_slots import DueSlots
 from flask_jobs.store import stats
-from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.signal_sender import SignalSender
+from tests.support import driver
 
 
 @pytest.fixture
@@ -19,7 +17,9 @@ def tidy(shop):
     client = shop.extensions["jobs"]
 
     def tidy():
-        maintenance = Maintenance(client, Heartbeat(client, "worker", 1), SignalSender(client))
+        maintenance = Maintenance(
+            client, driver.heartbeat(client, "worker", 1), SignalSender(client)
+        )
         maintenance.prune_records()
         maintenance.prune_runs(lambda: True)
 
@@ -104,14 +104,12 @@ def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
     jobs.hourly(print, catch_up="all")
     drain()
     clock.now += timedelta(hours=2)
-    client.database.write(DueSlots().fire, client.catalog)
+    driver.fire_slots(client)
     [first] = claim(1)
     clock.now += timedelta(seconds=5)
-    client.database.write(
-        attempts.store_outcomes, [Outcome(first, Ending.FAILED, error="No.", retry_in=0)]
-    )
+    driver.end(client, [first], Ending.FAILED, error="No.", retry_in=0)
     for _ in range(2):
-        client.database.write(attempts.store_outcomes, [Outcome(*claim(1), Ending.LOST)])
+        driver.end(client, claim(1), Ending.LOST)
     drain()
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
 
@@ -122,12 +120,12 @@ def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
     client = shop.extensions["jobs"]
     jobs.every("1m", keep_last=2)(print)
     jobs.schedules.list()
-    client.database.write(DueSlots().fire, client.catalog)
+    driver.fire_slots(client)
     [long] = claim(1)
     for _ in range(3):
         clock.now += timedelta(minutes=1)
         drain()
     clock.now += timedelta(seconds=1)
-    client.database.write(attempts.store_outcomes, [Outcome(long, Ending.SUCCEEDED)])
+    driver.end(client, [long], Ending.SUCCEEDED)
     tidy()
     assert [run.state for run in jobs.runs.list()] == ["skipped", "succeeded"]

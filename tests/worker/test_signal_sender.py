@@ -8,11 +8,11 @@ import pytest
 
 from flask_jobs import job_succeeded
 from flask_jobs.client.signals import RunSignal
-from flask_jobs.hosts import standalone
 from flask_jobs.hosts.celery.workers import Workers
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.worker import signal_sender, worker
 from flask_jobs.worker.signal_sender import SignalSender
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.sqlite_only
@@ -73,7 +73,7 @@ def test_a_tick_names_the_runs_that_hanging_receivers_keep_it_from(
     monkeypatch.setattr(signal_sender, "_HUNG_AFTER", 0.01)
     monkeypatch.setattr(signal_sender, "_MOST_THREADS", 2)
     runs = jobs.job(repr).enqueue_many([(1,)] * 3)
-    standalone.tick(shop.extensions["jobs"])
+    driver.tick(shop)
     assert len(re.findall(r"job_succeeded for run \S+ is hanging", caplog.text)) == 2
     assert unhandled(caplog) == [(3, sorted(run.id for run in runs))]
 
@@ -93,7 +93,7 @@ def test_a_tick_that_loses_its_database_still_sends_its_signals(jobs, shop, gate
         job_succeeded.connected_to(lambda sender, run: heard.append(run), shop),
         pytest.raises(DatabaseError),
     ):
-        standalone.tick(shop.extensions["jobs"])
+        driver.tick(shop)
     assert len(heard) == 3
 
 

@@ -9,10 +9,10 @@ import pytest
 
 from flask_jobs import Cancelled, current_run
 from flask_jobs.execution.claim import current_claim
-from flask_jobs.monitoring.health import read_status
 from flask_jobs.worker import pool
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.sqlite_only
@@ -123,7 +123,7 @@ def test_a_thread_that_cannot_be_stopped_is_replaced_and_reported(
     start_worker(threads=1)
 
     def faults():
-        return [problem.fault for problem in read_status(shop.extensions["jobs"]).problems]
+        return [problem.fault for problem in driver.status(shop).problems]
 
     assert behind.wait(30).state == "succeeded"
     assert (stuck.wait(30).state, stuck.attempts) == ("failed", 1)

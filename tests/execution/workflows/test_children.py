@@ -11,12 +11,10 @@ from flask_jobs.client import commands
 from flask_jobs.client.selection import Selection
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.execution.workflows import children
-from flask_jobs.hosts import standalone
-from flask_jobs.lifecycle import fan_outs, joins, pruning, steering
+from flask_jobs.lifecycle import fan_outs, joins, steering
 from flask_jobs.model import limits
 from flask_jobs.monitoring.serializers import Presenter
-from flask_jobs.worker.inline import InlineWorker
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 
 
 @pytest.fixture(autouse=True)
@@ -94,7 +92,7 @@ def test_a_retry_by_hand_retries_the_children_that_did_not_succeed(
     assert run.error.startswith("RunFailed: Only 4 of the 7 children of 'bills' succeeded.")
 
     clock.now += timedelta(days=30)
-    shop.extensions["jobs"].database.write(pruning.delete_expired)
+    driver.delete_expired(shop)
     declined.clear()
     jobs.runs.list(parent=run)[0].retry()
     drain()
@@ -140,7 +138,7 @@ def test_a_child_is_kept_while_its_parent_may_need_it(jobs, bill, drain):
 def test_children_are_made_once_although_the_calls_differ_next_time(
     jobs, shop, bill, billed, drain, trouble
 ):
-    tries, database = itertools.count(100, 100), shop.extensions["jobs"].database
+    tries = itertools.count(100, 100)
 
     def calls(base):
         for number in range(8):
@@ -152,7 +150,7 @@ def test_children_are_made_once_although_the_calls_differ_next_time(
                     run.cancel()
                     current_claim.get().stop(Ending.CANCELLED)
                 else:
-                    database.write(rescue)
+                    driver.rescue(shop)
             yield bill.prepare(base + number)
 
     @jobs.job(retry_in=0)
@@ -446,7 +444,7 @@ def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop,
 
     if host == "tick":
         report.enqueue()
-        standalone.tick(shop.extensions["jobs"], claim_for=0.01)
+        driver.tick(shop, claim_for=0.01)
     else:
         shop.test_cli_runner().invoke(args=["jobs", "run", "report"])
 
@@ -529,7 +527,7 @@ def test_a_child_that_is_retried_early_waits_for_its_prerequisite(jobs, shop, dr
     calls = [echo.using(after=first).prepare(number) for number in range(4)]
     parent = jobs.job(lambda: len(current_run.gather("all", calls)), name="parent").enqueue()
     client = shop.extensions["jobs"]
-    InlineWorker(client).step()
+    driver.inline_worker(client).step()
     child = jobs.runs.list(parent=parent)[0]
     for command in (steering.cancel, steering.retry):
         client.database.write(command, [child.id])

@@ -16,8 +16,7 @@ from flask_jobs.store import markers
 from flask_jobs.testing import JobTester
 from flask_jobs.worker.claiming.capacity import Capacity
 from flask_jobs.worker.claiming.claimer import Claimer
-from flask_jobs.worker.inline import InlineWorker
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 from tests.support.shops import LAYOUTS
 from tests.support.waiting import wait_until
 
@@ -59,7 +58,7 @@ class Store:
             return len(connection.execute(markers.TABLE.on(connection).select()).all())
 
     def drain(self):
-        worker = InlineWorker(self.client)
+        worker = driver.inline_worker(self.client)
         while worker.step() is not None:
             pass
 
@@ -69,7 +68,7 @@ class Store:
         return Claim(self.client, run)
 
     def rescue(self):
-        self.client.database.write(rescue)
+        driver.rescue(self.client)
 
     @contextmanager
     def at(self, moment, action):

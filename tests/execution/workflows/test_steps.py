@@ -13,7 +13,7 @@ from flask_jobs import Ending, Fail, JobsError, Retry, Snooze, StepFailed, curre
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.model import limits
 from flask_jobs.store import stats
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -174,7 +174,7 @@ def test_a_worker_that_has_lost_the_run_stores_no_step_and_goes_no_further(jobs,
 
     def work():
         if (claims := current_claim.get().run.claims) == 1:
-            shop.extensions["jobs"].database.write(rescue)
+            driver.rescue(shop)
         return claims
 
     run = jobs.job(lambda: reached.append(current_run.step("one", work)), name="flow").enqueue()

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from flask_jobs import Snooze, current_run, job_retrying
 from flask_jobs.client import commands
-from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.testing import JobTester
+from tests.support import driver
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def tester(shop):
 
 
 def reason(shop, run):
-    return why_waiting(shop.extensions["jobs"], run.refresh().record).text
+    return driver.reason(shop, run.refresh()).text
 
 
 @pytest.mark.parametrize("plan", ["pro", None])

@@ -4,13 +4,9 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import JobScheduler
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.worker.claiming import claimer
 from flask_jobs.worker.claiming.capacity import Ahead
-from flask_jobs.worker.heartbeat import Heartbeat
-from flask_jobs.worker.rescue import rescue
+from tests.support import driver
 
 
 @pytest.fixture
@@ -19,16 +15,14 @@ def database(shop):
 
 
 @pytest.fixture
-def succeed(database):
-    return lambda *runs: database.write(
-        attempts.store_outcomes, [Outcome(r, Ending.SUCCEEDED) for r in runs]
-    )
+def succeed(shop):
+    return lambda *runs: driver.end(shop, runs)
 
 
 @pytest.fixture
-def crash(database):
+def crash(shop):
     """No worker of these tests has a heartbeat, so a rescue takes all that they hold."""
-    return lambda: database.write(rescue)
+    return lambda: driver.rescue(shop)
 
 
 def test_concurrency_holds_for_each_key_and_for_runs_without_one(jobs, claim, succeed):
@@ -87,16 +81,16 @@ def test_a_waiting_run_says_which_limit_holds_it(jobs, shop, clock, claim):
         slow.enqueue(3),
         slow.enqueue(4),
     )
-    assert why_waiting(client, second.record).text == "No worker is live."
+    assert driver.reason(client, second).text == "No worker is live."
     jobs.schedules.list()
-    Heartbeat(client, "worker", 4).beat()
+    driver.heartbeat(client, "worker", 4).beat()
     claim(4)
-    reason = why_waiting(client, second.record)
+    reason = driver.reason(client, second)
     assert (reason.text, reason.runs) == (
         "The job 'repr' with the key 'a' is at its concurrency limit of 1.",
         [first.id],
     )
-    assert "rate limit of 1/h" in why_waiting(client, fourth.record).text
+    assert "rate limit of 1/h" in driver.reason(client, fourth).text
 
 
 def test_old_code_leaves_alone_a_new_job_and_a_new_parameter(jobs, make_app, database_url, claim):

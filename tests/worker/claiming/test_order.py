@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, JobsError, current_run
-from flask_jobs.monitoring.why_waiting import why_waiting
+from tests.support import driver
 
 
 def test_no_message_passes_one_of_its_key_that_waits_for_a_retry(jobs, shop, clock, drain):
@@ -55,7 +55,7 @@ def test_a_follower_is_not_retried_ahead_of_its_failed_parent(jobs, shop, drain)
     assert grandchild.retry()
     assert child.retry()
     drain()
-    reason = why_waiting(shop.extensions["jobs"], child.refresh().record)
+    reason = driver.reason(shop, child.refresh())
     assert f"Run {parent.id} is failed, so retry that one too." in reason.text
     assert not parent.discard()
 

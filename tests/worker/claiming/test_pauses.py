@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import InvalidValue, Snooze, current_run
-from flask_jobs.monitoring.why_waiting import why_waiting
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 HOUR = timedelta(hours=1)
@@ -21,7 +21,7 @@ def test_one_key_of_one_job_is_paused_while_the_others_go_on(jobs, shop, drain, 
     free = [call.enqueue(), call.using(key="quiet").enqueue(), other.using(key="noisy").enqueue()]
     drain()
     assert jobs.runs.list(state="succeeded")[::-1] == free
-    reason = why_waiting(shop.extensions["jobs"], held[0].record).text
+    reason = driver.reason(shop, held[0]).text
     assert reason == "The key 'noisy' of the job 'call' is paused."
 
     assert [call.resume(), noisy.resume(), noisy.resume()] == [False, True, False]

@@ -6,11 +6,9 @@ from datetime import timedelta
 import pytest
 
 from flask_jobs import InvalidValue, JobScheduler, current_run
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
-from flask_jobs.monitoring.why_waiting import why_waiting
 from flask_jobs.worker.claiming.capacity import Capacity
 from flask_jobs.worker.claiming.claimer import Claimer
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -21,8 +19,7 @@ def declare(jobs, names, **options):
 @pytest.fixture
 def finish(shop):
     def finish(claimed):
-        outcomes = [Outcome(run, Ending.SUCCEEDED) for run in claimed]
-        shop.extensions["jobs"].database.write(attempts.store_outcomes, outcomes)
+        driver.end(shop, claimed)
 
     return finish
 
@@ -104,7 +101,7 @@ def test_a_waiting_run_names_its_limit(jobs, shop, start_worker):
     start_worker()
     wait_until(lambda: jobs.runs.count(state="running") == 2)
     runs.append(job.using(key="c").enqueue())
-    by_key, by_rate = (why_waiting(shop.extensions["jobs"], runs[n].record) for n in (1, 3))
+    by_key, by_rate = (driver.reason(shop, runs[n]) for n in (1, 3))
     jobs.runs.cancel_all()
     assert (by_key.text, by_key.runs) == (
         "It waits for the limit 'tenant', which is at its concurrency of 1 with the key 'a'.",

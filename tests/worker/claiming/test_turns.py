@@ -4,10 +4,9 @@ from collections import Counter
 
 import pytest
 
-from flask_jobs.lifecycle import attempts
-from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.worker.claiming import turns
 from flask_jobs.worker.claiming.capacity import Ahead
+from tests.support import driver
 
 
 @pytest.fixture
@@ -17,8 +16,7 @@ def work_through(shop, claim):
     def work_through(count, at_a_time=1, **capacity):
         started = []
         while len(started) < count and (taken := claim(at_a_time, **capacity)):
-            outcomes = [Outcome(run, Ending.SUCCEEDED) for run in taken]
-            shop.extensions["jobs"].database.write(attempts.store_outcomes, outcomes)
+            driver.end(shop, taken)
             started += taken
         return started
 
