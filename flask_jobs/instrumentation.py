@@ -45,7 +45,7 @@ def resumed() -> Iterator[None]:
 # Takes the data of runs out of Sentry's events, whether or not the app calls `use_sentry`.
 #
 # Sentry makes events of log records, and adds the local variables of each frame. The frames of a
-# worker hold the arguments of all its runs. This module does not import the SDK.
+# worker hold the arguments of all its runs.
 
 Event = dict[str, Any]
 
@@ -56,7 +56,7 @@ _APP_DATA = ("vars", "extra", "data", "params")
 
 
 @contextmanager
-def edited_by(edit: Callable[[Event], None]) -> Iterator[None]:
+def editing_sentry_events(edit: Callable[[Event], None]) -> Iterator[None]:
     """Apply `edit` to each event that is captured inside, if the app uses Sentry."""
 
     def process(event: Event, hint: object) -> Event:

@@ -44,7 +44,7 @@ def about_run(
     outer = _subject.get()
     token = _subject.set(_Subject(get_masker, is_sensitive or bool(outer and outer.is_sensitive)))
     try:
-        without_variables = instrumentation.edited_by(instrumentation.drop_variables)
+        without_variables = instrumentation.editing_sentry_events(instrumentation.drop_variables)
         with without_variables if is_sensitive else nullcontext():
             yield
     finally:
@@ -76,7 +76,7 @@ class Logger(logging.Logger):
             if mask_record(record, masker):
                 record.exc_info = None  # Or a handler could format it again, unmasked.
             if self._real.filter(record):
-                with instrumentation.edited_by(partial(_clean_event, subject, masker)):
+                with instrumentation.editing_sentry_events(partial(_clean_event, subject, masker)):
                     _call_handlers(outlet, record)
 
 
@@ -231,13 +231,13 @@ def _destination(handler: logging.Handler) -> object:
 logger = Logger("flask_jobs")
 
 
-# Logs a lasting fault once, not on every try.
-
 LONGEST_BACKOFF = 1.0
 _REMIND_AFTER = 60.0
 
 
 class ErrorLog:
+    """Logs a lasting fault once, not on every try."""
+
     def __init__(self, activity: str) -> None:
         self._activity = activity
         self._since: float | None = None

@@ -34,6 +34,10 @@ HOW_TO = [
     *("scheduling", "enqueuing", "retries", "progress", "events", "steps", "limits"),
     *("reference/schedules", "reference/events"),
 ]
+HOW_TO_IN_0_2_0 = [
+    *("scheduling", "changing-schedules", "enqueuing", "progress", "retries", "cancelling"),
+    *("events", "queues", "limits", "steps", "batches"),
+]
 
 
 def read(page):
@@ -52,11 +56,20 @@ def run_in(folder, *command, **env):
 
 @pytest.mark.parametrize("page", HOW_TO)
 def test_the_examples_of_a_page_run_and_their_jobs_succeed(page):
+    run_examples(page, PROJECT_ROOT)
+
+
+@pytest.mark.parametrize("page", HOW_TO_IN_0_2_0)
+def test_the_examples_of_the_last_releases_manual_still_work(page, released):
+    run_examples(page, released("0.2.0")["PYTHONPATH"])
+
+
+def run_examples(page, root):
     names = {"__name__": __name__}
-    exec(manual.blocks("docs/index.md")[0][2], names)
+    exec(manual.blocks("docs/index.md", root)[0][2], names)
     tester = JobTester(names["app"])
     with names["app"].app_context():
-        for language, _, code in manual.blocks(f"docs/{page}.md"):
+        for language, _, code in manual.blocks(f"docs/{page}.md", root):
             if language == "python":
                 exec(code, names)
         tester.advance("32d" if page in ("scheduling", "steps", "reference/schedules") else "1h")

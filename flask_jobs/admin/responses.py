@@ -138,38 +138,38 @@ def _operator() -> str:
 
 # A form that is sent twice, as by a double click, takes effect once. Both get the same answer.
 
-FIELD = "_once"
+_REPEAT_FIELD = "_once"
 
-_SECONDS = 20
+_REPEAT_SECONDS = 20
 """How long a form counts as a repeat. It is also how long a repeat waits for the first answer."""
-_OWNED = "flask_jobs.once"
+_FORM_IN_PROGRESS = "flask_jobs.once"
 
 
 def _repeat_fields() -> dict[str, str]:
     """A new value for each page, or the same command from a later page would count as a repeat."""
-    return {FIELD: secrets.token_urlsafe(9)}
+    return {_REPEAT_FIELD: secrets.token_urlsafe(9)}
 
 
 def _earlier_answer() -> list[str] | None:
     """What was passed to `_keep_answer`, if this very form has just been carried out."""
-    if request.method != "POST" or FIELD not in request.form or "preview" in request.form:
+    if request.method != "POST" or _REPEAT_FIELD not in request.form or "preview" in request.form:
         return None
     sent = json.dumps([request.full_path, request.form.to_dict()])
     client, name = current_client(), f"form {hashlib.sha256(sent.encode()).hexdigest()}"
-    while not nonces.use_once(client, name, _SECONDS):
+    while not nonces.use_once(client, name, _REPEAT_SECONDS):
         if answer := nonces.get(client, name):
             return list(json.loads(answer))
         clock.sleep(0.05)
-    request.environ[_OWNED] = name
+    request.environ[_FORM_IN_PROGRESS] = name
     return None
 
 
 def _keep_answer(*answer: str) -> None:
-    if name := request.environ.pop(_OWNED, None):
-        nonces.put(current_client(), name, json.dumps(answer), _SECONDS)
+    if name := request.environ.pop(_FORM_IN_PROGRESS, None):
+        nonces.put(current_client(), name, json.dumps(answer), _REPEAT_SECONDS)
 
 
 def _release_form() -> None:
     """Forget a form that got no `_keep_answer`, so that a refused one can be sent again at once."""
-    if name := request.environ.pop(_OWNED, None):
+    if name := request.environ.pop(_FORM_IN_PROGRESS, None):
         nonces.remove(current_client(), name)

@@ -27,15 +27,37 @@ from flask_jobs.shared_loop import off_the_loop
 from flask_jobs.store import runs, steps
 from flask_jobs.timing import Duration, parse_duration
 
-# What can be read from a run's record. `Run` adds its history and the commands.
+T = TypeVar("T")
+
+_HISTORY_SHOWN = 100
+
+way_to_wait: ContextVar[Callable[["Run"], AbstractContextManager[Callable[[float], None]]]]
+way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(clock.sleep))
+"""Yields the function that `Run.wait` sleeps with. Inside a job it is `Claim.waiting_for`."""
 
 
-class RunFields:
-    __slots__ = ("_client", "record")
+class Run:
+    """A run as it was when last read. `refresh()` reads it again."""
 
-    def __init__(self, client: Client, record: RunRecord) -> None:
+    __slots__ = ("_client", "_in_outbox", "_seen", "duplicate", "record")
+
+    def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
         self._client = client
         self.record = record
+        self.duplicate = duplicate
+        """True if `unique`, `debounce` or `once` found this run, and enqueued nothing."""
+        self._in_outbox: RunRecord | None = None
+        """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
+        self._seen: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.job}: {self.state}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @property
     def id(self) -> str:
@@ -171,40 +193,6 @@ class RunFields:
                 return job.decode_call(arguments)
         args, kwargs = codec.decode(arguments)
         return args, kwargs
-
-
-# The handle to one run.
-
-T = TypeVar("T")
-
-_HISTORY_SHOWN = 100
-
-way_to_wait: ContextVar[Callable[["Run"], AbstractContextManager[Callable[[float], None]]]]
-way_to_wait = ContextVar("flask_jobs.wait", default=lambda run: nullcontext(clock.sleep))
-"""Yields the function that `Run.wait` sleeps with. Inside a job it is `Claim.waiting_for`."""
-
-
-class Run(RunFields):
-    """A run as it was when last read. `refresh()` reads it again."""
-
-    __slots__ = ("_in_outbox", "_seen", "duplicate")
-
-    def __init__(self, client: Client, record: RunRecord, *, duplicate: bool = False) -> None:
-        super().__init__(client, record)
-        self.duplicate = duplicate
-        """True if `unique`, `debounce` or `once` found this run, and enqueued nothing."""
-        self._in_outbox: RunRecord | None = None
-        """The call of a duplicate. It gets a run of its own if this one starts before it moves."""
-        self._seen: str | None = None
-
-    def __repr__(self) -> str:
-        return f"<Run {self.id} of {self.job}: {self.state}>"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Run) and other.id == self.id
-
-    def __hash__(self) -> int:
-        return hash(self.id)
 
     def messages(self, after: int = 0, limit: int = limits.MESSAGES_PER_RUN) -> list[Message]:
         """Its messages with an `id` above `after`, oldest first, read afresh."""

@@ -1,9 +1,4 @@
-"""Where in the app's code we are being called from.
-
-Python gives a decorator nothing but the function. Only the call stack shows whether an app factory
-has reached the same line again, for which app, and whether another decorator will wrap
-what ours returns.
-"""
+"""Where in the app's code we are being called from."""
 
 import ast
 import functools
@@ -17,7 +12,9 @@ from flask import Flask
 
 from flask_jobs.compat import stack
 
-# Where in the app's code one of our decorators is being applied.
+# Python gives a decorator nothing but the function. Only the call stack shows whether an app factory
+# has reached the same line again, for which app, and whether another decorator will wrap
+# what ours returns.
 
 MODULE = "<module>"
 
@@ -192,13 +189,13 @@ def name_of_running_module() -> str:
 # Reads how a call is written. A function cannot ask what its caller passed or does next.
 
 
-class WrittenCall(NamedTuple):
+class _WrittenCall(NamedTuple):
     node: ast.Call
     is_argument: bool
     """Whether its result goes straight into another call."""
 
 
-def _call_at(frame: FrameType) -> WrittenCall | None:
+def _call_at(frame: FrameType) -> _WrittenCall | None:
     """The call that a frame is making. None if its source cannot be read."""
     at = inspect.getframeinfo(frame, context=0).positions
     text = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
@@ -206,11 +203,11 @@ def _call_at(frame: FrameType) -> WrittenCall | None:
 
 
 @functools.lru_cache(maxsize=2)  # A test suite calls its factory from one file, again and again.
-def _calls_by_end(text: str) -> dict[tuple[int | None, int | None], WrittenCall]:
+def _calls_by_end(text: str) -> dict[tuple[int | None, int | None], _WrittenCall]:
     try:
         calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
     except SyntaxError:  # The file has changed since it was loaded.
         return {}
     arguments = {node for call in calls for node in call.args}
     arguments |= {named.value for call in calls for named in call.keywords}
-    return {(c.end_lineno, c.end_col_offset): WrittenCall(c, c in arguments) for c in calls}
+    return {(c.end_lineno, c.end_col_offset): _WrittenCall(c, c in arguments) for c in calls}

@@ -333,11 +333,8 @@ def seconds_at(limit: timedelta | datetime | None, now: float) -> float | None:
     return now + limit.total_seconds() if isinstance(limit, timedelta) else to_seconds(limit)
 
 
-# What can keep a queued run from starting.
-
-
 class Obstacle(IntEnum):
-    """In the order of the checks. The higher it is, the more of them the run has passed."""
+    """What can keep a queued run from starting. The higher it is, the more checks it has passed."""
 
     HELD = auto()
     NOT_DUE = auto()

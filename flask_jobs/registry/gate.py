@@ -137,7 +137,7 @@ class Obstacles:
         self._gates: dict[str, Gate] = {}
 
     def of(self, run: RunRecord) -> Obstacle | None:
-        """The first that a queued run meets. With none, it waits only for a free thread."""
+        """The first that a queued run meets. With none, it waits for a worker with room."""
         if run.stage == Stage.BLOCKED:
             return Obstacle.HELD
         if run.stage == Stage.LATER and (run.is_waiting or run.run_at > self._db.now):

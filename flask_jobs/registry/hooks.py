@@ -97,8 +97,6 @@ def messaging(kind: SpanKind, destination: str) -> Attributes:
     }
 
 
-# The functions that an app registers beside its jobs: wrappers, enqueue hooks and guards.
-
 Manager = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 Wrapper = Callable[[Any], Manager]
 """Takes a `Run`."""

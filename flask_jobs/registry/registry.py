@@ -141,9 +141,6 @@ def _is_above(line: Line, other: Line) -> bool:
     return (line.file, line.function) == (other.file, other.function) and line.number < other.number
 
 
-# Everything that was declared on one `JobScheduler`, for all of its apps.
-
-
 class Registry:
     def __init__(self) -> None:
         self.entries = Entries()

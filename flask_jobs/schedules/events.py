@@ -150,7 +150,7 @@ def _run_for(
 ) -> RunRecord | None:
     rule = listener.rule()
     is_listening = rule.enabled and not listener.retired
-    if not (is_listening or is_kept_for(db, catalog, listener)):
+    if not (is_listening or keeps_events_for(db, catalog, listener)):
         return None
     if not rule.is_open_at(db.now):
         return None
@@ -238,10 +238,10 @@ class SignalBridge:
 
 # Events for a listener that is paused, or whose workers are away, are kept until it is back.
 
-_BATCH = 1000
+_HELD_BATCH = 1000
 
 
-def is_kept_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
+def keeps_events_for(db: Transaction, catalog: Catalog, listener: ScheduleRecord) -> bool:
     """Whether a listener that is not listening now gets its events later."""
     if listener.retired and not _is_away(db, catalog, listener):
         return False
@@ -264,7 +264,7 @@ def _settle_batch(db: Transaction, name: str) -> list[RunRecord] | None:
     listener = schedules.get(db, name)
     if listener and (listener.retired or not listener.rule().enabled):
         return None
-    if not (found := holds.naming(db, [Awaited.LISTENER], [name], _BATCH)):
+    if not (found := holds.naming(db, [Awaited.LISTENER], [name], _HELD_BATCH)):
         return None
     held = runs.lock(db, [hold.run for hold in found])
     if listener is None:

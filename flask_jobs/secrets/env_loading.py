@@ -18,131 +18,12 @@ from flask_jobs.secrets.files.formats import read_document
 from flask_jobs.secrets.keys import keyring
 from flask_jobs.secrets.keys.keyring import Keyring
 
-# Decrypt the ciphertext that the environment holds, as when Compose passes it without its file.
-
 Values = dict[str, str | ConfigError]
 """Each variable's value, or the error to raise if that value is needed."""
 
 
-def _decrypted_variables(*, has_file: bool = True) -> Values:
-    """Return those that hold ciphertext.
-
-    With no file to say which others came with them, also return each that refers to a variable
-    that is set, since systemd and `docker run` leave `${NAME}` as it is.
-    """
-    environment, keyring = dict(os.environ), Keyring()
-    names = {name for name, text in environment.items() if holds_envelope(text)}
-    if names and not has_file:
-        for name in filter(str.isidentifier, environment):  # A shell's functions are not.
-            if (environment.keys() - {name}) & set(env_document.references(environment[name])):
-                names.add(name)
-
-    def decrypted(name: str, envelope: re.Match[str]) -> str:
-        source, value = decrypt_variable(name, envelope[0], keyring)
-        # The ciphertext of another variable stands where the file has a reference to that.
-        is_reference = source != name and source in environment
-        return f"${{{source}}}" if is_reference else value
-
-    def value_of(name: str, outer: set[str]) -> str:
-        if name not in names:
-            return environment[name]
-        text = IN_TEXT.sub(partial(decrypted, name), _unquoted(environment[name]))
-        inner = (environment.keys() - outer) & set(env_document.references(text))
-        return env_document.expand(text, {each: value_of(each, outer | {each}) for each in inner})
-
-    values: Values = {}
-    for name in sorted(names):
-        try:
-            values[name] = value_of(name, {name})
-        except ConfigError as unreadable:
-            values[name] = unreadable
-    return values
-
-
-def _unquoted(text: str) -> str:
-    """`docker run` passes a line's quotes and its comment too."""
-    if text.lstrip().startswith(('"', "'")):
-        with suppress(ValueError):
-            return env_document.parse(f"NAME={text}")[0].value or ""
-    return text
-
-
 # Work out the values of a .env file, which are the same whoever has loaded it first.
 
-
-def values_of(document: EnvDocument) -> Values:
-    """Return the value of each of the file's lines, whether or not the environment overrides it."""
-    keyring = Keyring()
-
-    @functools.cache
-    def decrypted(name: str, value: str) -> str:
-        if is_ciphertext(value):
-            return document.parse_literal(decrypt_envelope(document, (name,), value, keyring))
-        return value
-
-    environment, copied = {**os.environ, **_decrypted_variables()}, _copied_names(document)
-    overrides = {name: value for name, value in environment.items() if name not in copied}
-    values = _expanded(document, decrypted, overrides, {})
-    # What an earlier `load_env` has set, as in a parent process, is no override either.
-    overrides = {name: value for name, value in overrides.items() if value != values.get(name)}
-    values = _expanded(document, decrypted, overrides, {})
-    for name, value in values.items():
-        if isinstance(value, str) and is_ciphertext(document.data[name]):
-            masking.remember((name,), value)
-    return values
-
-
-def _written_values(document: EnvDocument) -> dict[str, str]:
-    """Return what the `flask` command makes of the file, ciphertext and all."""
-    outside = {name: value for name, value in os.environ.items() if name not in document.data}
-    values = _expanded(document, lambda _, value: value, {}, outside)
-    return {name: value for name, value in values.items() if isinstance(value, str)}
-
-
-def _copied_names(document: EnvDocument) -> set[str]:
-    """Return the variables that hold what another program made of this file. They override nothing.
-
-    The `flask` command replaces each `${NAME}`, by ciphertext too. systemd leaves it as it is, and
-    `docker run` also keeps quotes and comments.
-    """
-    copies = set(_written_values(document).items())
-    for statement in document.statements:
-        if statement.name and statement.value is not None:
-            rest_of_line = document.text[statement.start :].partition("\n")[0]
-            copies |= {(statement.name, statement.value), (statement.name, rest_of_line.strip())}
-    ciphertexts = [s.value for s in document.statements if is_ciphertext(s.value)]
-    return {
-        name
-        for name, value in os.environ.items()
-        if (name, value) in copies
-        or (name in document.data and any(ciphertext in value for ciphertext in ciphertexts))
-    }
-
-
-def _expanded(
-    document: EnvDocument,
-    read: Callable[[str, str], str],
-    overrides: Mapping[str, str | ConfigError],
-    fallbacks: Mapping[str, str],
-) -> Values:
-    """`${NAME}` is an override, or else an earlier line of the file, or else a fallback."""
-    values: Values = {}
-    known = {**fallbacks, **overrides}
-    for statement in document.statements:
-        if (name := statement.name) is None:
-            continue
-        if statement.value is None:
-            values.pop(name, None)
-        else:
-            try:
-                values[name] = env_document.expand(read(name, statement.value), known)
-            except ConfigError as unreadable:
-                values[name] = unreadable
-        known[name] = overrides.get(name, values.get(name, ""))
-    return values
-
-
-# Load a .env file into the environment, decrypting what is encrypted.
 
 _PASSED = "JOBS_DECRYPTED"
 """Tells a child process which of the values that it inherits are secrets, where no file does."""
@@ -219,3 +100,121 @@ def _fits_environment(text: str) -> bool:
     except UnicodeEncodeError:
         return False
     return True
+
+
+# Decrypt the ciphertext that the environment holds, as when Compose passes it without its file.
+
+
+def _decrypted_variables(*, has_file: bool = True) -> Values:
+    """Return those that hold ciphertext.
+
+    With no file to say which others came with them, also return each that refers to a variable
+    that is set, since systemd and `docker run` leave `${NAME}` as it is.
+    """
+    environment, keyring = dict(os.environ), Keyring()
+    names = {name for name, text in environment.items() if holds_envelope(text)}
+    if names and not has_file:
+        for name in filter(str.isidentifier, environment):  # A shell's functions are not.
+            if (environment.keys() - {name}) & set(env_document.references(environment[name])):
+                names.add(name)
+
+    def decrypted(name: str, envelope: re.Match[str]) -> str:
+        source, value = decrypt_variable(name, envelope[0], keyring)
+        # The ciphertext of another variable stands where the file has a reference to that.
+        is_reference = source != name and source in environment
+        return f"${{{source}}}" if is_reference else value
+
+    def value_of(name: str, outer: set[str]) -> str:
+        if name not in names:
+            return environment[name]
+        text = IN_TEXT.sub(partial(decrypted, name), _unquoted(environment[name]))
+        inner = (environment.keys() - outer) & set(env_document.references(text))
+        return env_document.expand(text, {each: value_of(each, outer | {each}) for each in inner})
+
+    values: Values = {}
+    for name in sorted(names):
+        try:
+            values[name] = value_of(name, {name})
+        except ConfigError as unreadable:
+            values[name] = unreadable
+    return values
+
+
+def _unquoted(text: str) -> str:
+    """`docker run` passes a line's quotes and its comment too."""
+    if text.lstrip().startswith(('"', "'")):
+        with suppress(ValueError):
+            return env_document.parse(f"NAME={text}")[0].value or ""
+    return text
+
+
+def values_of(document: EnvDocument) -> Values:
+    """Return the value of each of the file's lines, whether or not the environment overrides it."""
+    keyring = Keyring()
+
+    @functools.cache
+    def decrypted(name: str, value: str) -> str:
+        if is_ciphertext(value):
+            return document.parse_literal(decrypt_envelope(document, (name,), value, keyring))
+        return value
+
+    environment, copied = {**os.environ, **_decrypted_variables()}, _copied_names(document)
+    overrides = {name: value for name, value in environment.items() if name not in copied}
+    values = _expanded(document, decrypted, overrides, {})
+    # What an earlier `load_env` has set, as in a parent process, is no override either.
+    overrides = {name: value for name, value in overrides.items() if value != values.get(name)}
+    values = _expanded(document, decrypted, overrides, {})
+    for name, value in values.items():
+        if isinstance(value, str) and is_ciphertext(document.data[name]):
+            masking.remember((name,), value)
+    return values
+
+
+def _written_values(document: EnvDocument) -> dict[str, str]:
+    """Return what the `flask` command makes of the file, ciphertext and all."""
+    outside = {name: value for name, value in os.environ.items() if name not in document.data}
+    values = _expanded(document, lambda _, value: value, {}, outside)
+    return {name: value for name, value in values.items() if isinstance(value, str)}
+
+
+def _copied_names(document: EnvDocument) -> set[str]:
+    """Return the variables that hold what another program made of this file. They override nothing.
+
+    The `flask` command replaces each `${NAME}`, by ciphertext too. systemd leaves it as it is, and
+    `docker run` also keeps quotes and comments.
+    """
+    copies = set(_written_values(document).items())
+    for statement in document.statements:
+        if statement.name and statement.value is not None:
+            rest_of_line = document.text[statement.start :].partition("\n")[0]
+            copies |= {(statement.name, statement.value), (statement.name, rest_of_line.strip())}
+    ciphertexts = [s.value for s in document.statements if is_ciphertext(s.value)]
+    return {
+        name
+        for name, value in os.environ.items()
+        if (name, value) in copies
+        or (name in document.data and any(ciphertext in value for ciphertext in ciphertexts))
+    }
+
+
+def _expanded(
+    document: EnvDocument,
+    read: Callable[[str, str], str],
+    overrides: Mapping[str, str | ConfigError],
+    fallbacks: Mapping[str, str],
+) -> Values:
+    """`${NAME}` is an override, or else an earlier line of the file, or else a fallback."""
+    values: Values = {}
+    known = {**fallbacks, **overrides}
+    for statement in document.statements:
+        if (name := statement.name) is None:
+            continue
+        if statement.value is None:
+            values.pop(name, None)
+        else:
+            try:
+                values[name] = env_document.expand(read(name, statement.value), known)
+            except ConfigError as unreadable:
+                values[name] = unreadable
+        known[name] = overrides.get(name, values.get(name, ""))
+    return values

@@ -15,11 +15,9 @@ from flask_jobs.worker.heartbeat import Heartbeat
 from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.rescue import Rescuer
 
-# What a worker does now and then beside its loop, each as a plain step that starts no thread.
-
 _WATCH_SIBLINGS_EVERY = 0.5
 
-Task = Callable[[], None]
+Chore = Callable[[], None]
 
 
 class Duty(NamedTuple):
@@ -27,13 +25,13 @@ class Duty(NamedTuple):
     step: Callable[[], float | None]
     """Does it once. Returns the seconds until the next time, or None if it is done for good."""
     first_after: float = 0.0
-    on_end: Task = lambda: None
+    on_end: Chore = lambda: None
 
 
 class Round:
     """Tasks that are done in order. One that fails keeps no other from it, and shows in health."""
 
-    def __init__(self, client: Client, activity: str, tasks: Mapping[str, Task]) -> None:
+    def __init__(self, client: Client, activity: str, tasks: Mapping[str, Chore]) -> None:
         """Each name must fit into a sentence such as "Pruning runs has kept failing"."""
         self._client = client
         self._tasks = tasks
@@ -74,7 +72,7 @@ def _watching_siblings(rescuer: Rescuer) -> Duty:
     return Duty("siblings", step, first_after=_WATCH_SIBLINGS_EVERY)
 
 
-def _try(log: ErrorLog, tasks: Mapping[str, Task]) -> dict[str, str | None]:
+def _try(log: ErrorLog, tasks: Mapping[str, Chore]) -> dict[str, str | None]:
     """For each task, its error in words that are safe to show, or None."""
     errors: dict[str, str | None] = dict.fromkeys(tasks)
     for name, task in tasks.items():
@@ -90,12 +88,12 @@ def _try(log: ErrorLog, tasks: Mapping[str, Task]) -> dict[str, str | None]:
     return errors
 
 
-# The threads beside a worker's loop. Each repeats one duty, so that none holds up another.
-
 _LISTEN_AGAIN_AFTER = 2.0
 
 
 class BackgroundThreads:
+    """The threads beside a worker's loop. Each repeats one duty, so that none holds up another."""
+
     def __init__(
         self,
         client: Client,
@@ -148,7 +146,7 @@ class BackgroundThreads:
             if self._has_rescued.is_set():  # The worker has done so just before the first round.
                 maintenance.sync_schedules()
 
-        tasks: dict[str, Task] = {"Storing the schedules": sync_again}
+        tasks: dict[str, Chore] = {"Storing the schedules": sync_again}
         if rescuer:
             tasks["Rescuing the runs of ended workers"] = rescuer.rescue_ended
             tasks["Rescuing the runs of silent workers"] = rescuer.rescue_silent

@@ -13,8 +13,6 @@ from flask_jobs.execution.isolation import process
 from flask_jobs.log import logger
 from flask_jobs.model.runs import Ending, Outcome
 
-# The threads on which a worker executes runs.
-
 
 class Threads:
     """Up to `size` threads take claims from a queue. A claim beyond that gets one for itself."""
@@ -114,14 +112,14 @@ class Threads:
             raise
 
 
-# The runs that a worker executes on the event loop, and the watch for one that blocks it.
-
 _UNHEALTHY_AFTER = 2.0
 """Seconds for which one job has kept the loop to itself."""
 _REMIND_AFTER = 60.0
 
 
 class Tasks:
+    """The runs that a worker executes on the event loop, and the watch for one that blocks it."""
+
     def __init__(
         self, on_start: Callable[[Claim], None], on_end: Callable[[Claim, Outcome], None]
     ) -> None:

@@ -13,12 +13,13 @@ from flask_jobs.worker.claiming.capacity import SETTLING, Ahead, Capacity, Quick
 from flask_jobs.worker.executors import Tasks, Threads
 from flask_jobs.worker.signal_sender import SignalSender
 
-# Limits the runs that a worker executes at once. Each needs one of its permits.
-#
-# A job that waits for another run lends its permit, and a slot gets a spare one if all are taken.
-
 
 class Semaphore:
+    """Limits the runs that a worker executes at once. Each needs one of its permits.
+
+    A job that waits for another run lends its permit, and a slot gets a spare one if all are taken.
+    """
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.claims: set[Claim] = set()
@@ -69,8 +70,6 @@ class Semaphore:
         moments = [claim.moved_at for claim in self.claims if claim not in self._on_spare]
         self.moved_at = now if has_ended else max([self.moved_at, *moments])
 
-
-# The runs that a worker is executing: how many more it can take, and when each has ended.
 
 ABANDON_AFTER = 5.0
 """Seconds past its timeout at which a thread or task is given up on."""

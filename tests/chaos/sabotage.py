@@ -57,7 +57,7 @@ def _pauses():
 
 
 def _held_events():
-    events.is_kept_for = lambda db, catalog, listener: False
+    events.keeps_events_for = lambda db, catalog, listener: False
 
 
 def _outbox():

@@ -5,6 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 SOURCE = """

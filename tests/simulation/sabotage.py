@@ -71,7 +71,7 @@ def _cancelling_in_order(order):
 ONCE_REAL = {
     # With the commit that fixed each.
     "a retry forgets prerequisites (e9b0ee4)": _a_retry_drops_holds(holds.ON_RUNS),
-    "a paused listener's events are lost (d87ecdd)": _returning(events, "is_kept_for", False),
+    "a paused listener's events are lost (d87ecdd)": _returning(events, "keeps_events_for", False),
     "an ordered event overtakes held ones (f753dee)": _returning(holds, "count_blocked_by", 0),
     "children are discarded before their parent (f60d4da)": lambda: patch.object(
         pruning, "_IS_GATHERED", "false"

@@ -32,7 +32,7 @@ _SMALL_BATCHES = [
     (fan_out_batches, "_SECONDS_AT_A_TIME", -1),
     (children, "_PAGE", 2),
     (commands, "_BATCH", 3),
-    (events, "_BATCH", 2),
+    (events, "_HELD_BATCH", 2),
     (pruning, "BATCH", 3),
 ]
 """So that the paths for thousands of runs are taken with a few."""

@@ -10,9 +10,9 @@ from tests.support.processes import PROJECT_ROOT
 _BLOCK = re.compile(r'^```(python|py)(?: title="(.+)")?\n((?s:.*?))^```', re.MULTILINE)
 
 
-def blocks(page):
+def blocks(page, root=PROJECT_ROOT):
     """The (language, title, code) of each Python block of a page."""
-    return _BLOCK.findall((PROJECT_ROOT / page).read_text())
+    return _BLOCK.findall((root / page).read_text())
 
 
 def write_files(page, folder):

@@ -1,4 +1,4 @@
-"""The package as it was released, taken from git, for processes that make data for today's."""
+"""The package and its manual as they were released, taken from git."""
 
 import compileall
 import functools
@@ -28,7 +28,7 @@ def released(tmp_path_factory):
 
 
 def extract(version, folder):
-    command = ["git", "archive", COMMITS[version], "flask_jobs"]
+    command = ["git", "archive", COMMITS[version], "flask_jobs", "docs"]
     archive = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")

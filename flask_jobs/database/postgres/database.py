@@ -147,8 +147,6 @@ def _close_all(connections: list[Pooled], pid: int) -> None:
             pooled.connection.close()
 
 
-# A jobs database in a schema of a PostgreSQL database.
-
 T = TypeVar("T")
 
 _NOTIFY_EVERY = 0.005

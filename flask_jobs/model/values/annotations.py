@@ -139,7 +139,7 @@ class Annotations:
     def simple_types(self) -> dict[str, list[str]]:
         """For each parameter whose type any process can know, the names of that type's choices."""
         # Not `hint`, which is remembered: a class that it names may be yet to be defined.
-        names = {name: hints.names_of(a.resolved()) for name, a in self._by_name.items()}
+        names = {name: hints.simple_names_of(a.resolved()) for name, a in self._by_name.items()}
         return {name: found for name, found in names.items() if found}
 
     def of(self, place: int | str) -> tuple[str, Annotation]:

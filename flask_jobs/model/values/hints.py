@@ -98,18 +98,18 @@ def is_model(kind: type) -> bool:
 
 # The types that a release publishes by name, so that a process without its code can read input.
 
-_TYPES = (str, int, float, bool, bytes, date, datetime, time, timedelta, Decimal, Path, UUID)
-_BY_NAME = {kind.__name__: kind for kind in (*_TYPES, types.NoneType)}
+_SIMPLE_TYPES = (str, int, float, bool, bytes, date, datetime, time, timedelta, Decimal, Path, UUID)
+_BY_NAME = {kind.__name__: kind for kind in (*_SIMPLE_TYPES, types.NoneType)}
 
 
-def names_of(hint: Any) -> list[str]:
+def simple_names_of(hint: Any) -> list[str]:
     """One for each choice of a union. Empty unless all of them are simple."""
     choices = choices_of(hint)
     is_simple = all(choice in _BY_NAME.values() for choice in choices)
     return [choice.__name__ for choice in choices] if is_simple else []
 
 
-def hint_of(names: list[str]) -> Any:
+def from_simple_names(names: list[str]) -> Any:
     if not names:
         return Any
     choices: list[Any] = [_BY_NAME[name] for name in names]

@@ -55,7 +55,7 @@ class Parameters:
                 name,
                 _KINDS[kind],
                 default=... if optional else Parameter.empty,
-                annotation=hints.hint_of(types.get(name, [])),
+                annotation=hints.from_simple_names(types.get(name, [])),
             )
             for name, kind, optional in outline
         ]
