@@ -12,8 +12,8 @@ from flask import Flask
 
 from flask_jobs.compat import stack
 
-# Python gives a decorator nothing but the function. Only the call stack shows whether an app factory
-# has reached the same line again, for which app, and whether another decorator will wrap
+# Python gives a decorator nothing but the function. Only the call stack shows whether an app
+# factory has reached the same line again, for which app, and whether another decorator will wrap
 # what ours returns.
 
 MODULE = "<module>"
