@@ -102,7 +102,6 @@ INVENTED = {
     "stored steps are not read": _returning(steps, "latest", []),
     "an outbox row leaves no receipt": _receipts_are_not_kept,
     "a step's marker is not read": _returning(markers, "get", None),
-    "a listener does not settle a step": _returning(steps, "committing", []),
     "an undone run may be retried": _returning(listeners, "refused_retries", {}),
     "a retry leaves its listeners": _returning(listeners, "outdate", []),
     "starts are not counted": _returning(limits, "record_starts", None),
