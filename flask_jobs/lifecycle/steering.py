@@ -37,6 +37,9 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     listeners.lock_undoing(db, [run.id for run in ended])
     refused = refused_retries(db, [run.id for run in ended])
     ended = [run for run in ended if run.id not in refused]
+    # A listener is outdated by the retry of its subject, even if both are retried together.
+    undoing = {run.id for run in listeners.lock_undoing(db, [run.id for run in ended])}
+    ended = [run for run in ended if run.id not in undoing]
     _reopen(db, ended)
     held = holds.held(db, [run.id for run in ended])
     sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]

@@ -38,6 +38,17 @@ def heard(jobs):
     return heard
 
 
+def test_retrying_a_run_together_with_its_listener_leaves_the_listener(jobs, drain):
+    calls = []
+    order = jobs.job(lambda: calls.append("order"), name="order")
+    jobs.on(job_cancelled, of=order, name="undo")(lambda: calls.append("undo"))
+    order.enqueue().cancel()
+    assert jobs.runs.cancel_all(job="undo") == 1
+    jobs.runs.retry_all(state="cancelled")
+    drain()
+    assert calls == ["order"]
+
+
 def test_each_listener_hears_of_its_kind_of_end_whoever_brings_it_about(
     jobs, drain, claim, clock, shop, heard
 ):
