@@ -67,5 +67,5 @@ $(VENV_3_14)/bin/pip:
 
 $(VENV_3_14)/.installed: pyproject.toml | $(VENV_3_14)/bin/pip
 	$(VENV_3_14)/bin/python $(PIP_INSTALL) --editable ".[postgres,secrets]" \
-		gevent gunicorn hypothesis PyMySQL pytest pytest-timeout pytest-xdist waitress
+		Flask-SQLAlchemy gevent gunicorn hypothesis PyMySQL pytest pytest-timeout pytest-xdist waitress
 	touch $@

@@ -145,7 +145,7 @@ def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
             jobs.emit("sold", number=4)
             drain()
 
-    monkeypatch.setattr(events, "_BATCH", 2)
+    monkeypatch.setattr(events, "_HELD_BATCH", 2)
     drain()
     shop.extensions["jobs"].wakers.append(between_two_batches)
     jobs.schedules.resume("book")
