@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -142,7 +143,10 @@ def test_a_start_id_outlives_a_worker_but_not_a_restart(probe, serve, name, opti
     assert first["start_id"] == recycled["start_id"] != restarted["start_id"]
     assert recycled["loaded"]
     assert stop["pid"] == first["pid"]
-    if name == "granian" and multiprocessing.get_all_start_methods()[0] != "fork":
+    forks = (
+        version("granian").startswith("2.") and multiprocessing.get_all_start_methods()[0] == "fork"
+    )
+    if name == "granian" and not forks:
         assert stop["time"] is first["time"] is None  # A spawned worker cannot see the setting.
     else:
         assert 0 < stop["time"] < first["time"] == allowed
