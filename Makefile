@@ -65,7 +65,8 @@ $(VENV_3_14)/bin/pip:
 	else micromamba create --quiet --yes --prefix $(abspath $(VENV_3_14)) \
 		--override-channels --channel conda-forge python=3.14 pip; fi
 
-$(VENV_3_14)/.installed: pyproject.toml | $(VENV_3_14)/bin/pip
+$(VENV_3_14)/.installed: pyproject.toml Makefile | $(VENV_3_14)/bin/pip
 	$(VENV_3_14)/bin/python $(PIP_INSTALL) --editable ".[postgres,secrets]" \
-		Flask-SQLAlchemy gevent gunicorn hypothesis PyMySQL pytest pytest-timeout pytest-xdist waitress
+		Flask-SQLAlchemy gevent gunicorn hypothesis PyMySQL pytest pytest-timeout pytest-xdist \
+		waitress
 	touch $@
