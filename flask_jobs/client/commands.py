@@ -133,11 +133,6 @@ def apply_to_runs(
     return applied
 
 
-def notify_all(selection: Selection, topic: str, value: object) -> int:
-    """Returns how many runs were notified."""
-    return notify(selection, topic, value).changed
-
-
 def notify(
     selection: Selection,
     topic: str,

@@ -105,7 +105,7 @@ class Runs:
 
     def notify_all(self, topic: str, value: object = None, **matching: Unpack[Matching]) -> int:
         """Notify the matching runs that have not finished, and count them."""
-        return commands.notify_all(self._select(matching), topic, value)
+        return commands.notify(self._select(matching), topic, value).changed
 
     def _select(self, matching: Matching, before: str | None = None) -> Selection:
         named = {field: name_of(matching.get(field)) for field in ("job", "schedule")}

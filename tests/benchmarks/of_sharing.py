@@ -26,26 +26,25 @@ def _fairness(kind):
     )
 
 
-def _spent_keys(kind):
-    experiment = partial(throughput.drain_beside, kind=kind, count=10_000, what="spent keys")
-    cases = {"50,000 keys": 50_000, "one key": 1}
-    label = f"{kind} drain beside 50,000 keys whose `rate` is used up"
+def _drain_beside(kind, what, cases, description):
+    """`what` is a kind of seed, and `cases` has its two sizes."""
+    experiment = partial(throughput.drain_beside, kind=kind, count=10_000, what=what)
+    label = f"{kind} drain beside {description}"
     return Measure(
-        f"spent-keys-{SUFFIXES[kind]}",
+        f"{what.replace(' ', '-')}-{SUFFIXES[kind]}",
         {case: partial(experiment, size=size) for case, size in cases.items()},
         [row(label, "runs/s", "rate", *cases, at_least(1 / SLOWDOWN))],
     )
+
+
+def _spent_keys(kind):
+    cases = {"50,000 keys": 50_000, "one key": 1}
+    return _drain_beside(kind, "spent keys", cases, "50,000 keys whose `rate` is used up")
 
 
 def _held(kind):
-    experiment = partial(throughput.drain_beside, kind=kind, count=10_000, what="held")
     cases = {"100,000 held": 100_000, "one held": 1}
-    label = f"{kind} drain beside 100,000 runs that a shared limit holds"
-    return Measure(
-        f"held-{SUFFIXES[kind]}",
-        {case: partial(experiment, size=size) for case, size in cases.items()},
-        [row(label, "runs/s", "rate", *cases, at_least(1 / SLOWDOWN))],
-    )
+    return _drain_beside(kind, "held", cases, "100,000 runs that a shared limit holds")
 
 
 def _spread(kind):
