@@ -173,10 +173,9 @@ class Checker:
         return changed
 
     def _compare(self, before, move):
-        runs = self.stored.runs
-        changed = [
-            (before.runs.get(r.id), r) for r in runs.values() if r is not before.runs.get(r.id)
-        ]
+        runs, written = self.stored.runs, self.stored.written
+        pairs = [(before.runs.get(run_id), runs.get(run_id)) for run_id in written]
+        changed = [(old, run) for old, run in pairs if run and run != old]
         for old, run in changed:
             self.seen[run.id] = run
             self._ever[run.id].add(run.stage)
@@ -190,19 +189,20 @@ class Checker:
             if run.claims > (old.claims if old else 0):
                 self._check_start(old or run, run)
         self._check_listeners(changed)
-        for run_id in sorted({run.id for _, run in changed} | (before.held ^ self.stored.held)):
-            if (run := runs.get(run_id)) and run.stage not in ENDED[1:]:
-                is_right = (run.stage == "blocked") == (run_id in self.stored.held)
-                self.require(is_right, "a run is blocked exactly when it has a hold", run_id)
-        for run in before.runs.values():
-            if run.id not in runs:
-                self._trial.trace.note("deleted", run.id)
-                self._check_deleted(run, move)
+        for old, run in pairs:
+            if run and run.stage not in ENDED[1:]:
+                is_right = (run.stage == "blocked") == (run.id in self.stored.held)
+                self.require(is_right, "a run is blocked exactly when it has a hold", run.id)
+            elif old and not run:
+                self._trial.trace.note("deleted", old.id)
+                self._check_deleted(old, move)
+        concerned = {*written, *(run.parent for pair in pairs for run in pair if run)}
         for key, step in self.stored.steps.items():
-            self._check_step(before.steps.get(key), step)
-        for (run_id, name), step in before.steps.items():
-            is_kept = (run_id, name) in self.stored.steps or run_id not in runs
-            self.require(is_kept or step.state != "succeeded", "a stored step stays", run_id)
+            if step.run in concerned:
+                self._check_step(before.steps.get(key), step)
+        for run_id, name in sorted(before.steps.keys() - self.stored.steps.keys()):
+            has_succeeded = before.steps[run_id, name].state == "succeeded"
+            self.require(not (has_succeeded and run_id in runs), "a stored step stays", run_id)
         return [run for _, run in changed]
 
     def _check_stage(self, old, run):

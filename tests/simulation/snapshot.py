@@ -5,17 +5,36 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from flask_jobs.database import transaction
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.values import codec
 from flask_jobs.store import runs
 
-_CHANGING = (
-    *("id", "stage", "claims", "crashes", "cancel_requested", "ahead", "worker", "parent", "error"),
-    *("run_at", "start_by", "deadline", "started_at", "finished_at"),
-)
-"""The columns that the checker looks at, and that can change. Reading all takes much longer."""
 _OF_STEPS = ("run", "name", "kind", "state", "until", "finished_at", "result")
 _Step = namedtuple("_Step", _OF_STEPS)
+_WATCHED = {"runs": "id", "steps": "run", "holds": "run"}
+"""Tables, each with its column that names a run."""
+
+
+def watch(db, kind):
+    """Have triggers list the runs that anyone writes to, so that only those are read again."""
+    number = "integer" if kind == "sqlite" else "serial"
+    db.rows(f"CREATE TABLE flask_jobs.writes (number {number} PRIMARY KEY, run text)")
+    for table, column in _WATCHED.items():
+        for event, row in (("INSERT", "new"), ("UPDATE", "new"), ("DELETE", "old")):
+            name, note = f"{table}_{event}", f"INSERT INTO flask_jobs.writes (run) VALUES ({row}."
+            action = f"BEGIN {note}{column}); END"
+            if kind == "postgresql":
+                db.rows(f"""CREATE FUNCTION flask_jobs.{name}() RETURNS trigger LANGUAGE plpgsql
+                    AS $$ BEGIN {note}{column}); RETURN NULL; END $$""")
+                action = f"EXECUTE FUNCTION flask_jobs.{name}()"
+            on = f"AFTER {event} ON flask_jobs.{table} FOR EACH ROW"
+            db.rows(f"CREATE TRIGGER {name} {on} {action}")
+
+
+def empty_tables(db):
+    transaction.empty_tables(db)
+    db.rows("DELETE FROM flask_jobs.writes")
 
 
 class Snapshot(NamedTuple):
@@ -24,20 +43,31 @@ class Snapshot(NamedTuple):
     """By run and name."""
     held: set[str]
     """The runs that have a hold."""
-    rows: tuple[list, list] = ([], [])
-    """Those of runs and steps, as they were read."""
+    last_write: int = 0
+    written: tuple[str, ...] = ()
+    """The runs that were written to since the snapshot before."""
 
     def read_again(self, db):
-        """This very snapshot, if nothing has changed."""
-        rows = db.rows(f"SELECT {', '.join(_CHANGING)} FROM flask_jobs.runs ORDER BY id")
-        steps = db.rows(f"SELECT {', '.join(_OF_STEPS)} FROM flask_jobs.steps ORDER BY run, number")
-        held = set(db.column("SELECT run FROM flask_jobs.holds"))
-        if (rows, steps, held) == (*self.rows, self.held):
+        """This very snapshot, if nothing has been written."""
+        statement = "SELECT number, run FROM flask_jobs.writes WHERE number > :last"
+        if not (writes := dict(db.rows(statement, last=self.last_write))):
             return self
-        changed = [run_id for run_id, *_ in set(rows).difference(self.rows[0])]
-        known = self.runs | {run.id: run for run in runs.select(db, "id = ANY(:ids)", ids=changed)}
-        found = {(step.run, step.name): step for step in map(_Step._make, steps)}
-        return Snapshot({row[0]: known[row[0]] for row in rows}, found, held, (rows, steps))
+        ids = sorted(written := set(writes.values()))
+        steps = db.rows(
+            f"""SELECT {", ".join(_OF_STEPS)} FROM flask_jobs.steps WHERE run = ANY(:ids)
+            ORDER BY run, number""",
+            ids=ids,
+        )
+        held = db.column("SELECT run FROM flask_jobs.holds WHERE run = ANY(:ids)", ids=ids)
+        return Snapshot(
+            {run_id: run for run_id, run in self.runs.items() if run_id not in written}
+            | {run.id: run for run in runs.select(db, "id = ANY(:ids) ORDER BY id", ids=ids)},
+            {key: step for key, step in self.steps.items() if step.run not in written}
+            | {(step.run, step.name): step for step in map(_Step._make, steps)},
+            (self.held - written).union(held),
+            max(writes),
+            tuple(ids),
+        )
 
     def children(self, parent_id):
         return [run for run in self.runs.values() if run.parent == parent_id]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from flask import Flask, current_app
 
-from flask_jobs.database import transaction
 from flask_jobs.monitoring.health import read_status
 from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.worker import Worker
@@ -85,7 +84,7 @@ class Trial:
         return self.scheduler.current().process.release
 
     def play(self):
-        self._world.database.write(transaction.empty_tables)
+        self._world.database.write(snapshot.empty_tables)
         with self.engine.begin() as connection:
             for table in ("flask_jobs_outbox", "flask_jobs_step_markers", "reservations"):
                 connection.execute(sa.text(f"DELETE FROM {table}"))
@@ -253,7 +252,7 @@ class Trial:
         process = Process(f"{kind}-{next(self._numbers)}")
         process.kind, process.release, process.is_stopping = kind, self._release, False
         process.host, process.stop = self.random.choice("ab"), lambda: None
-        flask_app = Flask("simulation", root_path=self._world.folder)
+        flask_app = Flask("simulation", root_path=self._world.folder, static_folder=None)
         flask_app.config.update(
             JOBS_DATABASE_URL=self._world.url,
             JOBS_MODE="off",

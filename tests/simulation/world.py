@@ -94,6 +94,7 @@ class World:
         self.database = choose_test_database(owner)
         stack.callback(self.database.close)
         self.database.prepare()
+        self.database.write(snapshot.watch, self.database.kind)
         self._transact = self.database._transact
         self.database.listen = lambda wake, stop: None  # Polling must find every run.
         # The app's own database. It must not wait for a lock, whose holder could not go on.
