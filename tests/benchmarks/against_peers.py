@@ -5,7 +5,7 @@ from functools import partial
 from tests.benchmarks.databases import POSTGRESQL, SQLITE
 from tests.benchmarks.experiments import idling, latency, throughput
 from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
-from tests.benchmarks.systems import OURS
+from tests.benchmarks.systems import BY_COMMAND, HUEY_BY_COMMAND, OURS
 
 KINDS = (SQLITE, POSTGRESQL)
 
@@ -30,6 +30,15 @@ def _drain(name, kind, count, jobs, factors, **options):
             for peer, factor in factors.items()
         ],
     )
+
+
+def _drain_by_command():
+    experiment = partial(throughput.drain, kind=SQLITE, count=20_000)
+    cases = {s: partial(experiment, system=s) for s in (BY_COMMAND, HUEY_BY_COMMAND)}
+    label = "SQLite drain, 20,000 no-op runs, each library's command with its defaults"
+    figures = (Figure(system, "rate") for system in cases)
+    row = Row(label, "runs/s", *figures, at_least(2), is_headline=True)
+    return Measure("drain-by-command", cases, [row])
 
 
 def _enqueue(singles=5_000, batch=20_000):
@@ -115,6 +124,7 @@ def _idle():
 MEASURES = [
     _drain("drain-sqlite", SQLITE, 20_000, "no-op runs", {"huey": 3}),
     _drain("drain-sleeping", SQLITE, 2_000, "runs that sleep 1 to 10 ms", {"huey": 1}, sleeps=True),
+    _drain_by_command(),
     _enqueue(),
     _drain(
         "drain-postgres", POSTGRESQL, 10_000, "no-op runs", {"PgQueuer": 1.4, "Procrastinate": 7}

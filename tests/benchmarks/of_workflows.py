@@ -7,32 +7,40 @@ from tests.benchmarks.databases import SQLITE
 from tests.benchmarks.experiments import idling, throughput, workflows
 from tests.benchmarks.model import Figure, Measure, Row, at_least, at_most, under
 from tests.benchmarks.seeds import Seed
-from tests.benchmarks.systems import OURS, RELEASED
+from tests.benchmarks.systems import DBOS_WITH_SESSION, OURS, RELEASED, WITH_SESSION
 
 _WAITING = {"100,000 waiting": 100_000, "one waiting": 1}
 
 
-def _steps(kind):
+def _beside_dbos(name, label, counts, factor, chart_label, *, kind):
+    """`counts` has the number of workflows for our system, and then for theirs."""
     experiment = partial(workflows.steps, kind=kind, each=5)
-    label, target = f"{kind} workflows of 5 no-op steps", at_least(10 if kind == SQLITE else 1.5)
+    ours, theirs = (Figure(system, "rate") for system in counts)
     return Measure(
-        f"steps-{SUFFIXES[kind]}",
-        {
-            system: partial(experiment, system=system, count=n)
-            for system, n in ((OURS, 2000), ("DBOS", 400))
-        },
+        f"{name}-{SUFFIXES[kind]}",
+        {system: partial(experiment, system=system, count=n) for system, n in counts.items()},
         [
             Row(
-                label,
+                f"{kind} workflows of 5 {label}",
                 "/s",
-                Figure(OURS, "rate"),
-                Figure("DBOS", "rate"),
-                target,
-                chart_label=f"{kind} workflows",
+                ours,
+                theirs,
+                at_least(factor),
+                chart_label=f"{kind} {chart_label}",
                 is_headline=True,
             )
         ],
     )
+
+
+def _steps(kind):
+    counts, factor = {OURS: 2000, "DBOS": 400}, 10 if kind == SQLITE else 1.5
+    return _beside_dbos("steps", "no-op steps", counts, factor, "workflows", kind=kind)
+
+
+def _session_steps(kind):
+    counts, label = {WITH_SESSION: 400, DBOS_WITH_SESSION: 200}, "steps with `session=`"
+    return _beside_dbos("session-steps", label, counts, 1, "exactly-once steps", kind=kind)
 
 
 def _steps_beside_last_release(kind):
@@ -111,6 +119,7 @@ def _wide(kind, how):
 
 MEASURES = [
     *map(_steps, SUFFIXES),
+    *map(_session_steps, SUFFIXES),
     *map(_steps_beside_last_release, SUFFIXES),
     *map(_drain_beside_waiting, SUFFIXES),
     *map(_idle_beside_waiting, SUFFIXES),

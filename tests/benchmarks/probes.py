@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tests.benchmarks.databases import value
 from tests.benchmarks.remote import PATIENCE, SampleFailed
-from tests.benchmarks.systems import OURS, RELEASED, WITHOUT_STATS
+from tests.benchmarks.systems import HUEY_BY_COMMAND, OUR_VARIANTS
 
 
 class Probe(NamedTuple):
@@ -19,7 +19,7 @@ class Probe(NamedTuple):
 
 def probe_for(system, ids=None):
     """`ids` are the first and last of our runs that count."""
-    if system in (OURS, RELEASED, WITHOUT_STATS):
+    if system in OUR_VARIANTS:
         runs = "FROM flask_jobs.runs WHERE id BETWEEN '{}' AND '{}'".format(*ids)
         return Probe(
             # From the newest, which is the likeliest to be unfinished.
@@ -27,7 +27,7 @@ def probe_for(system, ids=None):
             f"SELECT count(*) {runs} AND stage = 'succeeded'",
         )
     return {
-        "huey": Probe("SELECT 1 FROM task LIMIT 1", None),
+        **dict.fromkeys(["huey", HUEY_BY_COMMAND], Probe("SELECT 1 FROM task LIMIT 1", None)),
         "Procrastinate": Probe(
             "SELECT 1 FROM procrastinate_jobs WHERE status IN ('todo', 'doing') LIMIT 1",
             "SELECT count(*) FROM procrastinate_jobs WHERE status = 'succeeded'",

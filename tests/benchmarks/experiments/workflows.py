@@ -6,7 +6,7 @@ from tests.benchmarks import probes
 from tests.benchmarks.databases import value
 from tests.benchmarks.experiments.throughput import time_drain
 from tests.benchmarks.remote import PATIENCE, SampleFailed, next_note
-from tests.benchmarks.systems import OURS, RELEASED
+from tests.benchmarks.systems import OUR_VARIANTS, OURS
 
 _UNFINISHED = (
     "SELECT EXISTS (SELECT 1 FROM flask_jobs.runs WHERE stage IN ('ready', 'blocked', 'running'))"
@@ -16,7 +16,7 @@ _UNFINISHED = (
 def steps(sample, system, kind, count, each):
     database, count = sample.database(kind), sample.scaled(count)
     with sample.start_producer(system, database) as producer:
-        if system not in (OURS, RELEASED):
+        if system not in OUR_VARIANTS:
             return {"rate": count / producer.ask("time_workflows", count, each)}
         probe = probes.probe_for(OURS, producer.ask("enqueue_flows", count, each))
     seconds = time_drain(database, [sample.start(system, database)], probe, count)

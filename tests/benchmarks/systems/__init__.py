@@ -9,13 +9,20 @@ THREADS = 4
 OURS = "Flask-Jobs"
 RELEASED = "Flask-Jobs 0.2.0"
 WITHOUT_STATS = "without statistics"
+BY_COMMAND, HUEY_BY_COMMAND = "`flask jobs worker`", "huey's defaults"
+WITH_SESSION, DBOS_WITH_SESSION = "with `session=`", "DBOS transactions"
+OUR_VARIANTS = (OURS, RELEASED, WITHOUT_STATS, BY_COMMAND, WITH_SESSION)
 
 _MODULES = {
     OURS: "ours",
     RELEASED: "ours",
     WITHOUT_STATS: "ours_without_stats",
+    BY_COMMAND: "ours_by_command",
+    WITH_SESSION: "ours_with_session",
     "DBOS": "dbos",
+    DBOS_WITH_SESSION: "dbos_with_session",
     "huey": "huey",
+    HUEY_BY_COMMAND: "huey_by_command",
     "Procrastinate": "procrastinate",
     "PgQueuer": "pgqueuer",
     "APScheduler": "apscheduler",
