@@ -6,7 +6,7 @@ has not.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any
@@ -55,19 +55,20 @@ _APP_DATA = ("vars", "extra", "data", "params")
 """Beneath these, the keys too come from the app and not from the SDK."""
 
 
-@contextmanager
-def editing_sentry_events(edit: Callable[[Event], None]) -> Iterator[None]:
+def editing_sentry_events(edit: Callable[[Event], None]) -> AbstractContextManager[None]:
     """Apply `edit` to each event that is captured inside, if the app uses Sentry."""
+    new_scope = loaded.attribute("sentry_sdk", "new_scope")
+    return _editing(new_scope, edit) if new_scope else nullcontext()
 
+
+@contextmanager
+def _editing(new_scope: Callable[[], Any], edit: Callable[[Event], None]) -> Iterator[None]:
     def process(event: Event, hint: object) -> Event:
         edit(event)
         return event
 
-    if new_scope := loaded.attribute("sentry_sdk", "new_scope"):
-        with new_scope() as scope:
-            scope.add_event_processor(process)
-            yield
-    else:
+    with new_scope() as scope:
+        scope.add_event_processor(process)
         yield
 
 

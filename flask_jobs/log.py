@@ -155,17 +155,16 @@ class _Delivery(logging.NullHandler):
         super().__init__()
         self._ours = ours
         self._app = app
-        self._reached: set[object] = set()
+        self._reached: list[logging.Handler] = []
         self._has_failed = False
 
     def handle(self, record: logging.LogRecord) -> bool:
-        chain = list(_chain(self._ours))
         own = handlers_of(self._ours)
         for handler in own:
             self._pass_to(handler, record)
         if record.levelno < logging.WARNING:
             return True
-        if chain[-1] is logging.root:  # An app that turns `propagate` off wants no copies.
+        if logging.root in _chain(self._ours):  # An app that turns off `propagate` wants no copies.
             self._pass_to_apps(record, own)
         if not self._reached and (self._has_failed or not own) and logging.lastResort:
             logging.lastResort.handle(record)
@@ -176,25 +175,23 @@ class _Delivery(logging.NullHandler):
             if not self._accepts(app_logger, record):
                 continue
             for handler in handlers_of(app_logger):
-                if handler not in own and _destination(handler) not in self._reached:
+                is_reached = _destination(handler) in map(_destination, self._reached)
+                if not (handler in own or is_reached):
                     self._pass_to(handler, record)
 
     def _accepts(self, other: logging.Logger, record: logging.LogRecord) -> bool:
-        with self._noting_failure():
+        try:
             return record.levelno >= other.getEffectiveLevel() and bool(other.filter(record))
-        return False
+        except Exception:  # noqa: BLE001  Such as a filter that expects a request.
+            self._has_failed = True
+            return False
 
     def _pass_to(self, handler: logging.Handler, record: logging.LogRecord) -> None:
-        if record.levelno >= handler.level:
-            with self._noting_failure():
-                handler.handle(record)
-                self._reached.add(_destination(handler))
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
         try:
-            yield
-        except Exception:  # noqa: BLE001  Such as a filter that expects a request.
+            if record.levelno >= handler.level:
+                handler.handle(record)
+                self._reached.append(handler)
+        except Exception:  # noqa: BLE001  Likewise.
             self._has_failed = True
 
 

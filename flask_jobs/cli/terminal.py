@@ -21,6 +21,8 @@ def printable(text: str) -> str:
 
 def indented(text: str, indent: str) -> str:
     """Like `printable`, but each further line gets a line of its own, after `indent`."""
+    if text.isprintable():
+        return text.rstrip()
     return f"\n{indent}".join(map(printable, re.split(r"\r?\n", text.rstrip())))
 
 

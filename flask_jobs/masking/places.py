@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from flask_jobs.masking.secret_names import HINT, is_secret
+from flask_jobs.masking.secret_names import has_hint, is_secret
 
 Span = tuple[int, int]
 
@@ -56,7 +56,7 @@ _SHORTEST, _SHORTEST_SIGNATURE = 3, 16
 
 def in_text(text: str) -> Iterator[Span]:
     """The start and end of each secret. They may overlap, and are not sorted."""
-    if not HINT.search(text):
+    if not has_hint(text):
         return
     yield from (found.span(found.lastgroup or 0) for found in _UNNAMED.finditer(text))
     if any(map(is_secret, re.findall(r"\w+", " ".join(_SQL_COLUMNS.findall(text))))):

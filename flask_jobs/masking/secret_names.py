@@ -22,11 +22,14 @@ _ABOUT_A_SECRET = re.compile(
 )
 """Names that only describe a secret, such as max_tokens and cookie_count."""
 
-HINT = re.compile(
-    r"pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyJ|failing row",
-    re.I,
+_HINT = re.compile(
+    "pass|pwd|secret|token|cred|auth|cookie|key|otp|jwt|cv[cv]|pin|sig|://|bearer|eyj|failing row"
 )
-"""A quick first test: text without a match has nothing for `places.in_text` to find."""
+
+
+def has_hint(text: str) -> bool:
+    """A quick first test: without one, a text has nothing for `places.in_text` to find."""
+    return bool(_HINT.search(text.lower()))  # Several times as fast as re.IGNORECASE.
 
 
 def is_secret(name: str, value: object = "") -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flask_jobs.masking import Masker
-from flask_jobs.masking.secret_names import HINT, is_secret
+from flask_jobs.masking.secret_names import has_hint, is_secret
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.runs import RunRecord
 from flask_jobs.model.values import codec
@@ -22,7 +22,7 @@ def is_sensitive(run: RunRecord, job: JobInfo | None) -> bool:
 def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
     masker = Masker()
     parameters = job.parameters.signature.parameters if job else ()
-    if HINT.search(" ".join([*parameters, run.arguments])):
+    if has_hint(" ".join([*parameters, run.arguments])):
         args, kwargs = codec.decode(run.arguments)
         for name, value in [*named(job, args), *kwargs.items()]:
             masker.learn(name, value)
@@ -33,7 +33,7 @@ def masker_of(run: RunRecord, job: JobInfo | None) -> Masker:
 
 def learn(masker: Masker, name: str, encoded: str | None) -> None:
     """From a stored value, such as a step's result."""
-    if encoded and HINT.search(f"{name} {encoded}"):
+    if encoded and has_hint(f"{name} {encoded}"):
         value = codec.decode(encoded)
         # A step called "reset password" may return a summary, which is no secret.
         masker.learn(name if isinstance(value, str | int) else "", value)
