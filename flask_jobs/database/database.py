@@ -77,6 +77,14 @@ class Database(ABC):
         self.prepare_once()
         return self._retry(lambda: self._transact(True, work, (), {}), seconds)
 
+    def write_statement(self, work: Callable[[Transaction], T]) -> T:
+        """Like `write`, for one statement that is safe to repeat and does not use `db.now`.
+
+        It commits by itself, which takes one round trip to a server in place of three.
+        """
+        self.prepare_once()
+        return self._retry(lambda: self._execute(work))
+
     def peek(self, work: Callable[[Transaction], T]) -> T:
         """Like `read`, but in the database as it is: nothing is made, migrated or checked."""
         self._check_location()
@@ -181,6 +189,10 @@ class Database(ABC):
     def _transact(
         self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> T: ...
+
+    @abstractmethod
+    def _execute(self, work: Callable[[Transaction], T]) -> T:
+        """Like `_transact`, with no BEGIN or COMMIT."""
 
     @abstractmethod
     def _borrow(self, connection: "Connection") -> Transaction: ...

@@ -58,6 +58,10 @@ class Transaction(ABC):
     def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
         """Run a statement. Write `= ANY(:ids)` to match a list, and see the functions above."""
 
+    @abstractmethod
+    def change(self, statement: str, /, **parameters: Any) -> int:
+        """Run an INSERT, UPDATE or DELETE, and count the rows that it changes."""
+
     def value(self, statement: str, /, **parameters: Any) -> Any:
         """The first column of the first row, or None."""
         rows = self.rows(statement, **parameters)

@@ -111,7 +111,7 @@ class Claim:
 
     def begin_reports(self) -> Reports:
         if self._reports is None:
-            self._reports = Reports(self.run)
+            self._reports = Reports(self.run, self.claimed_at)
         return self._reports
 
     def pending_report(self) -> Report | None:
@@ -126,10 +126,8 @@ class Claim:
         found = [RunSignal(signals.job_message, run, message) for message in report.messages]
         return [*found, RunSignal(signals.job_progressed, run)] if report.progressed else found
 
-    def note_new_step(self, *, is_further: bool) -> None:
-        self.moved_at = clock.monotonic()
-        if is_further:
-            self.forgiven = self.run.attempt - 1
+    def note_new_step(self, forgiven: int) -> None:
+        self.moved_at, self.forgiven = clock.monotonic(), forgiven
 
     def report(self, kind: str, level: str, text: str, data: str | None = None) -> None:
         """Add a message of the job's."""

@@ -6,7 +6,7 @@ from collections import deque
 from flask_jobs import clock
 from flask_jobs.model import limits
 from flask_jobs.model.runs import MessageRecord, Report, RunRecord
-from flask_jobs.model.steps import StepRecord
+from flask_jobs.model.steps import StepRecord, StepState
 from flask_jobs.model.values import codec
 
 REPORT_EVERY = 0.1
@@ -16,17 +16,18 @@ REPORT_EVERY = 0.1
 class Reports:
     """Reporting only touches memory, so it is quick, and never part of the job's transaction."""
 
-    def __init__(self, run: RunRecord) -> None:
+    def __init__(self, run: RunRecord, claimed_at: float) -> None:
+        """`claimed_at` is the run's `started_at` by `clock.monotonic()`."""
         self._lock = threading.RLock()  # A finalizer may log in the middle of `add`.
         self._id = run.id
         self._attempt = run.attempt
         self._count = run.message_count
-        self._clock_offset = (run.started_at or 0) - clock.monotonic()
+        self._clock_offset = (run.started_at or 0) - claimed_at
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
         self._withheld: deque[MessageRecord] | None = None
         self.progress: tuple[float, float | None] | None = None
-        self.begun: dict[int, StepRecord] = {}
-        """By number, the steps that have begun and are not stored yet."""
+        self.begun: dict[int, tuple[StepRecord, float]] = {}
+        """By number, the steps that have begun and are not stored yet, each with its start."""
 
     def now(self) -> float:
         """By the database's clock."""
@@ -65,7 +66,10 @@ class Reports:
             while self._messages and self._messages[0].number <= run.message_count:
                 self._messages.popleft()
             messages, count = list(self._messages), self._count
-        begun = list(self.begun.copy().values())
+        begun = [
+            step._replace(state=StepState.RUNNING.value, started_at=at)
+            for step, at in self.begun.copy().values()
+        ]
         if not (messages or begun) and progress == run.progress:
             return None
         updated = run._replace(progress=progress, message_count=count)

@@ -42,11 +42,13 @@ def end(span: Spans, outcome: Outcome) -> Outcome:
     return outcome
 
 
+def step(claim: Claim, name: str) -> AbstractContextManager[object]:
+    return _step(claim, name) if claim.client.registry.tracers else _UNTRACED
+
+
 @contextmanager
-def step(claim: Claim, name: str) -> Iterator[None]:
-    if not (tracers := claim.client.registry.tracers):
-        yield
-        return
+def _step(claim: Claim, name: str) -> Iterator[None]:
+    tracers = claim.client.registry.tracers
     name = "" if claim.run.sensitive else claim.masker(name)  # A loop puts its data into names.
     attributes: Attributes = {"flask_jobs.job": claim.run.job}
     with spans(tracers, SpanKind.STEP, f"step {name}".strip(), attributes) as span:

@@ -14,19 +14,15 @@ from flask_jobs.model.runs import RunRecord
 from flask_jobs.store import runs, stats
 
 # Most runs set few other columns. Sending all of them would take longer than storing such a run.
-_COMMON = (
-    *("id", "job", "arguments", "shape", "queue", "priority", "stage"),
-    *("enqueued_at", "run_at", "kept_for"),
-)
-_RARE = [column for column in RunRecord._fields if column not in _COMMON]
-_common_values, _rare_values = attrgetter(*_COMMON), attrgetter(*_RARE)
+_SPLIT = RunRecord._fields.index("name")
+_COMMON, _RARE = RunRecord._fields[:_SPLIT], RunRecord._fields[_SPLIT:]
 _RARE_DEFAULTS = tuple(RunRecord._field_defaults[column] for column in _RARE)
 
 
 def insert(db: Transaction, new: Sequence[RunRecord], *, or_ignore: bool = False) -> int:
     """Write runs as they are."""
-    if not (unusual := set(map(_rare_values, new)) - {_RARE_DEFAULTS}):
-        return db.insert("runs", _COMMON, list(map(_common_values, new)), or_ignore=or_ignore)
+    if not (unusual := {rare for run in new if (rare := run[_SPLIT:]) != _RARE_DEFAULTS}):
+        return db.insert("runs", _COMMON, [run[:_SPLIT] for run in new], or_ignore=or_ignore)
     by_column = zip(_RARE, _RARE_DEFAULTS, zip(*unusual, strict=True), strict=True)
     columns = (*_COMMON, *(name for name, default, values in by_column if set(values) != {default}))
     return db.insert("runs", columns, list(map(attrgetter(*columns), new)), or_ignore=or_ignore)

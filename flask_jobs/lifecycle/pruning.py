@@ -76,19 +76,16 @@ def expire_beyond(db: Transaction, schedule: str, keep_last: int) -> int:
 
     Failed runs have a time of their own, and are neither counted nor marked.
     """
-    return len(
-        db.rows(
-            """UPDATE flask_jobs.runs SET kept_until = :now
-            WHERE finished_at IS NOT NULL AND id IN (
-                SELECT id FROM flask_jobs.runs
-                WHERE schedule = :schedule AND kept_until IS NULL AND finished_at IS NOT NULL
-                ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)
-            RETURNING 1""",
-            now=db.now,
-            schedule=schedule,
-            keep_last=keep_last,
-            limit=BATCH,
-        )
+    return db.change(
+        """UPDATE flask_jobs.runs SET kept_until = :now
+        WHERE finished_at IS NOT NULL AND id IN (
+            SELECT id FROM flask_jobs.runs
+            WHERE schedule = :schedule AND kept_until IS NULL AND finished_at IS NOT NULL
+            ORDER BY finished_at DESC, id DESC LIMIT :limit OFFSET :keep_last)""",
+        now=db.now,
+        schedule=schedule,
+        keep_last=keep_last,
+        limit=BATCH,
     )
 
 

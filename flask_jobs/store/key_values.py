@@ -54,12 +54,11 @@ def switch_mode(db: Transaction, mode: str | None) -> None:
 def take(db: Transaction, name: str, seconds: float) -> bool:
     """True for the first caller, in any process, and false for all others for `seconds`."""
     return bool(
-        db.rows(
+        db.change(
             """INSERT INTO flask_jobs.marks AS mark (name, value, expires_at)
             VALUES (:name, '', :until)
             ON CONFLICT (name) DO UPDATE SET value = '', expires_at = :until
-            WHERE mark.expires_at <= :now OR mark.expires_at > :until + :seconds
-            RETURNING 1""",
+            WHERE mark.expires_at <= :now OR mark.expires_at > :until + :seconds""",
             name=name,
             now=db.now,
             seconds=seconds,

@@ -1,5 +1,6 @@
 """Markers: rows in the app's own database, each committed with the writes of one step."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,12 +21,11 @@ class Marker(NamedTuple):
 
 
 def add(connection: sa.Connection, marker: Marker) -> None:
-    connection.execute(TABLE.on(connection).insert(), marker._asdict())
+    connection.execute(_insertion(TABLE.on(connection)), marker._asdict())
 
 
 def get(connection: sa.Connection, marker_id: str) -> Marker | None:
-    table = TABLE.on(connection)
-    row = connection.execute(table.select().where(table.c.id == marker_id)).first()
+    row = connection.execute(_selection(TABLE.on(connection)), {"id": marker_id}).first()
     return Marker._make(row) if row else None
 
 
@@ -47,3 +47,16 @@ def delete(ids: Sequence[str], engine: sa.Engine) -> None:
     with engine.begin() as connection:
         table = TABLE.on(connection)
         connection.execute(table.delete().where(table.c.id.in_(ids)))
+
+
+# Each step runs these two, and building one takes about as long as running it.
+
+
+@functools.cache
+def _insertion(table: sa.Table) -> sa.Executable:
+    return table.insert()
+
+
+@functools.cache
+def _selection(table: sa.Table) -> sa.Executable:
+    return table.select().where(table.c.id == sa.bindparam("id"))

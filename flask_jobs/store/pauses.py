@@ -34,11 +34,10 @@ def everything(db: Transaction) -> list[Pause]:
 def add(db: Transaction, pause: Pause) -> bool:
     """Begin a pause, or make one longer. False if it has neither to do."""
     return bool(
-        db.rows(
+        db.change(
             """INSERT INTO flask_jobs.pauses AS stored (scope, name, key, until, aliases)
             VALUES (:scope, :name, :key, :until, :aliases) ON CONFLICT (key, scope, name)
-            DO UPDATE SET until = :until, aliases = :aliases WHERE stored.until < :until
-            RETURNING 1""",
+            DO UPDATE SET until = :until, aliases = :aliases WHERE stored.until < :until""",
             **pause._asdict(),
         )
     )

@@ -1,5 +1,6 @@
 """The steps of runs, and their unread notifications. Whoever writes holds the run's lock."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,13 @@ NOT_LOADED = ""
 _FIELDS = StepRecord._fields
 _COLUMNS = ", ".join(_FIELDS)
 _BRIEF = _COLUMNS.replace("result", "CASE WHEN length(result) > 2000 THEN '' ELSE result END")
-_INSERT = f"""INSERT INTO flask_jobs.steps AS stored ({_COLUMNS})
-    SELECT {", ".join(f":{f}" for f in _FIELDS)} FROM flask_jobs.runs WHERE id = :run"""
 _OR_UPDATE = f"""ON CONFLICT (run, number) DO UPDATE
     SET {", ".join(f"{f} = excluded.{f}" for f in _FIELDS if f not in ("run", "number"))}"""
-_SAVE_IF_HELD = f"""{_INSERT} AND claims = :claims AND started_at = :claimed_at
-    AND unindexed(stage) = 'running' FOR NO KEY UPDATE {_OR_UPDATE} RETURNING 1"""
+_IF_HELD = f"""AND claims = :claims AND started_at = :claimed_at
+    AND unindexed(stage) = 'running' FOR NO KEY UPDATE {_OR_UPDATE}"""
+_IF_NOT_STORED_SINCE = """ON CONFLICT (run, number)
+    DO UPDATE SET state = 'running', started_at = excluded.started_at
+    WHERE stored.state IN ('retrying', 'interrupted') AND stored.tries = excluded.tries"""
 _NOTIFICATION = Notification._fields[:-1]
 
 
@@ -63,23 +65,29 @@ def committing(db: Transaction, run_id: str) -> list[StepRecord]:
 
 
 def save(db: Transaction, step: StepRecord) -> None:
-    db.rows(f"{_INSERT} {_OR_UPDATE}", **step._asdict())
+    _insert(db, step, _OR_UPDATE)
 
 
 def save_if_held(db: Transaction, step: StepRecord, run: RunRecord) -> bool:
     """`claims.holds` and `save` in one statement, since a workflow does little else."""
-    claim = {"claims": run.claims, "claimed_at": run.started_at}
-    return bool(db.rows(_SAVE_IF_HELD, **claim, **step._asdict()))
+    return bool(_insert(db, step, _IF_HELD, claims=run.claims, claimed_at=run.started_at))
 
 
 def note_running(db: Transaction, step: StepRecord) -> None:
     """Unless this try has been stored since, as it may have by the job's own thread."""
-    db.rows(
-        f"""{_INSERT} ON CONFLICT (run, number)
-        DO UPDATE SET state = 'running', started_at = excluded.started_at
-        WHERE stored.state IN ('retrying', 'interrupted') AND stored.tries = excluded.tries""",
-        **step._asdict(),
-    )
+    _insert(db, step, _IF_NOT_STORED_SINCE)
+
+
+def _insert(db: Transaction, step: StepRecord, ending: str, /, **values: Any) -> int:
+    """Most of a step's columns are NULL, and take less time to leave out than to send."""
+    given = {field: value for field, value in zip(_FIELDS, step, strict=True) if value is not None}
+    return db.change(_insertion(ending, *given), **given, **values)
+
+
+@functools.cache
+def _insertion(ending: str, *columns: str) -> str:
+    return f"""INSERT INTO flask_jobs.steps AS stored ({", ".join(columns)})
+        SELECT :{", :".join(columns)} FROM flask_jobs.runs WHERE id = :run {ending}"""
 
 
 def interrupt(db: Transaction, run_id: str, error: str | None) -> None:

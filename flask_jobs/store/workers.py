@@ -54,8 +54,8 @@ def last_left_by_tick(db: Transaction, lane: Lane) -> float:
 
 def remove_if_silent(db: Transaction, worker: WorkerRecord) -> bool:
     """Give up on a worker, unless it has been heard from since `worker` was read."""
-    statement = "DELETE FROM flask_jobs.workers WHERE id = :id AND seen_at = :seen_at RETURNING 1"
-    return bool(db.rows(statement, id=worker.id, seen_at=worker.seen_at))
+    statement = "DELETE FROM flask_jobs.workers WHERE id = :id AND seen_at = :seen_at"
+    return bool(db.change(statement, id=worker.id, seen_at=worker.seen_at))
 
 
 def releases(db: Transaction, ids: Sequence[str] | None = None) -> dict[str, ReleaseRecord]:
@@ -104,5 +104,5 @@ def touch_release(db: Transaction, release_id: str) -> None:
 
 def undo_clock_step(db: Transaction, future: float) -> bool:
     """Whether a release was seen after `future`, by a wrong clock. It is now taken as seen now."""
-    statement = "UPDATE flask_jobs.releases SET seen_at = :now WHERE seen_at > :future RETURNING 1"
-    return bool(db.rows(statement, now=db.now, future=future))
+    statement = "UPDATE flask_jobs.releases SET seen_at = :now WHERE seen_at > :future"
+    return bool(db.change(statement, now=db.now, future=future))

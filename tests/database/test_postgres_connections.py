@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pg8000
 import psycopg
@@ -13,6 +14,7 @@ from flask_sqlalchemy import SQLAlchemy
 from flask_jobs import DatabaseError, JobScheduler
 from flask_jobs.database.postgres import database as postgres_module
 from flask_jobs.database.postgres.connecting import parse_url
+from flask_jobs.store import key_values
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
@@ -55,6 +57,19 @@ def test_busy_threads_get_four_connections_and_an_idle_process_keeps_one(
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(database.read, [backend] * 8))) == 4
     wait_until(lambda: count_sessions(postgres, postgres_url) == 1)
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_connection_that_died_while_idle_costs_no_write(make_app, postgres, postgres_url, driver):
+    url = postgres_url.replace("postgresql:", f"postgresql+{driver}:")
+    database = make_app(url).extensions["jobs"].database
+    for write in (database.write, database.write_statement):
+        backend = database.read(lambda db: db.value("SELECT pg_backend_pid()"))
+        postgres.execute(f"SELECT pg_terminate_backend({backend}, 5000)")
+        write(partial(key_values.put, name="way", value=write.__name__))
+        assert database.read(key_values.get, "way") == write.__name__
+    with pytest.raises(DatabaseError, match="division by zero"):
+        database.write_statement(lambda db: db.value("SELECT 1 / 0"))
 
 
 def test_notifications_are_sent_after_the_commit_and_coalesced(

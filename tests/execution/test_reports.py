@@ -1,8 +1,10 @@
 import logging
+import time
+from datetime import timedelta
 
 import pytest
 
-from flask_jobs import current_run
+from flask_jobs import clock, current_run
 from flask_jobs.execution import reports
 from flask_jobs.model.runs import MessageRecord
 
@@ -24,3 +26,19 @@ def test_a_finalizer_may_log_while_a_message_is_being_added(jobs, start_worker, 
     run = jobs.job(lambda: current_run.log("begun"), name="work").enqueue()
     start_worker()
     assert sorted(message.text for message in run.wait(30).messages()) == ["begun", "unclosed"]
+
+
+def test_a_first_message_and_step_have_their_own_time_and_not_that_of_the_start(
+    jobs, drain, monkeypatch
+):
+    @jobs.job
+    def slow():
+        monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 600)
+        current_run.log("halfway")
+        current_run.step("finish", list)
+
+    run = slow.enqueue()
+    drain()
+    [message], [step] = run.messages(), run.steps()
+    for moment in (message.at, step.started_at):
+        assert moment - run.enqueued_at > timedelta(seconds=599)

@@ -119,6 +119,9 @@ class World:
 
             return trial.transact(commit, writes) if scheduler.current() else commit()
 
+        def execute(work):
+            return transact(True, work, (), {})
+
         def report(error_log, error):
             if not isinstance(error, JobsError | str):  # A fault of the product's own.
                 scheduler.fail(error)
@@ -129,6 +132,7 @@ class World:
             (clock, "sleep", scheduler.sleep),
             (self.database, "clock", trial.time),
             (self.database, "_transact", transact),
+            (self.database, "_execute", execute),
             (os, "urandom", trial.random.randbytes),
             (new_id, "last", 0),
             (shared_loop, "_loops", {}),  # On this clock, a real thread would seem blocked.

@@ -169,7 +169,7 @@ _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; {_NOW},
 
 
 class _StaleConnection(Exception):
-    """A pooled connection had died before the transaction began."""
+    """A pooled connection had died while it was idle."""
 
 
 class PostgreSQL(Database):
@@ -234,15 +234,37 @@ class PostgreSQL(Database):
     def _transact(
         self, writes: bool, work: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> T:
-        pool = self._pool
-        pooled = pool.take()
-        try:
-            cursor = WatchedCursor(pooled.connection)
-            db = self._transaction(cursor, self._begin(cursor, pooled))
+        def transact(cursor: WatchedCursor, pooled: Pooled) -> T:
+            with self._safe_to_repeat(pooled):
+                cursor.execute(_BEGIN)
+            if cursor.description is None:  # psycopg 3 starts at the first statement's result.
+                cursor.nextset()
+            db = self._transaction(cursor, float(cursor.fetchone()[0]))
             result = work(db, *args, **kwargs)
             cursor.execute("COMMIT")
             if db.wakes_workers and self._is_time_to_notify():
                 self._notify(pooled)
+            return result
+
+        return self._use(transact)
+
+    def _execute(self, work: Callable[[Transaction], T]) -> T:
+        def execute(cursor: WatchedCursor, pooled: Pooled) -> T:
+            with self._safe_to_repeat(pooled):
+                return work(self._transaction(cursor, math.nan))
+
+        return self._use(execute)
+
+    def _use(self, work: Callable[[WatchedCursor, Pooled], T]) -> T:
+        pool = self._pool
+        pooled = pool.take()
+        try:
+            cursor = WatchedCursor(pooled.connection)
+            if time.monotonic() > pooled.replan_at:
+                with self._safe_to_repeat(pooled):
+                    cursor.execute("DISCARD PLANS")
+                pooled.replan_at = time.monotonic() + _PLANS_LAST
+            return work(cursor, pooled)
         except NoAnswer:
             pooled.is_broken = True
             pool.close_idle()  # They lead to the same silent server.
@@ -254,21 +276,17 @@ class PostgreSQL(Database):
             raise
         finally:
             pool.give_back(pooled)
-        return result
 
-    def _begin(self, cursor: Any, pooled: Pooled) -> float:
+    @contextmanager
+    def _safe_to_repeat(self, pooled: Pooled) -> Iterator[None]:
+        """Around the first statements on a connection, which may have died while it was idle."""
         try:
-            if time.monotonic() > pooled.replan_at:
-                cursor.execute("DISCARD PLANS")
-                pooled.replan_at = time.monotonic() + _PLANS_LAST
-            cursor.execute(_BEGIN)
+            yield
         except self._driver_error as error:
-            if pooled.used_at:
+            self._execute_or_discard(pooled, "ROLLBACK")
+            if pooled.used_at and pooled.is_broken:
                 raise _StaleConnection from error
             raise
-        if cursor.description is None:  # psycopg 3 starts at the first statement's result.
-            cursor.nextset()
-        return float(cursor.fetchone()[0])
 
     def _is_time_to_notify(self) -> bool:
         if is_time := time.monotonic() - self._notified_at >= _NOTIFY_EVERY:
@@ -294,8 +312,9 @@ class PostgreSQL(Database):
         return self._transaction(connection.connection.cursor(), now)
 
     def _is_conflict(self, error: BaseException) -> bool:
-        lost_a_lock = _sqlstate(error) in ("40P01", "55P03")  # A deadlock, or a lock timeout.
-        return lost_a_lock or isinstance(error, _StaleConnection)
+        # A deadlock, a lock timeout, or a lone statement under the server's own isolation level.
+        lost_a_race = _sqlstate(error) in ("40P01", "55P03", "40001")
+        return lost_a_race or isinstance(error, _StaleConnection)
 
     def _explain_to_app(self, error: BaseException, connection: sa.Connection) -> Exception:
         """An app that retries a serialisation failure or a deadlock expects SQLAlchemy's error."""

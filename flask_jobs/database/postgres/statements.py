@@ -30,6 +30,10 @@ class PostgresTransaction(Transaction):
         self._cursor.execute(_translate(statement, self._schema), parameters)
         return self._cursor.fetchall() if self._cursor.description else []
 
+    def change(self, statement: str, /, **parameters: Any) -> int:
+        self._cursor.execute(_translate(statement, self._schema), parameters)
+        return int(self._cursor.rowcount)
+
     def insert(
         self,
         table: str,
@@ -41,13 +45,12 @@ class PostgresTransaction(Transaction):
     ) -> int:
         listed, inserted = ", ".join(columns), 0
         for start in range(0, len(rows), _ROWS_AT_A_TIME):
-            self.rows(
+            inserted += self.change(
                 f"""INSERT INTO flask_jobs.{table} AS stored ({listed})
                 SELECT {listed} FROM json_populate_recordset(NULL::flask_jobs.{table}, :rows)
                 {on_conflict(columns, or_ignore, or_add)}""",
                 rows=_records(columns, rows[start : start + _ROWS_AT_A_TIME]),
             )
-            inserted += self._cursor.rowcount
         return inserted
 
     def update(self, table: str, columns: tuple[str, ...], rows: Sequence[Row]) -> None:

@@ -145,6 +145,10 @@ class SQLite(Database):
 
         return (self._connections or self._open()).use(transact, writes=writes)
 
+    def _execute(self, work: Callable[[Transaction], T]) -> T:
+        connections = self._connections or self._open()
+        return connections.use(lambda connection: work(self._transaction(connection)), writes=True)
+
     def _transaction(self, connection: sqlite3.Connection) -> Transaction:
         return SQLiteTransaction(connection, self.schema, (self.clock or time.time)())
 

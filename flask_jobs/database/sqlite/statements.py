@@ -52,10 +52,10 @@ class SQLiteTransaction(Transaction):
     _cursor: sqlite3.Connection
 
     def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
-        statement, lists = _translate(statement, self._schema)
-        for name in lists:
-            parameters[name] = json.dumps(parameters[name])
-        return self._cursor.execute(statement, parameters).fetchall()
+        return self._execute(statement, parameters).fetchall()
+
+    def change(self, statement: str, /, **parameters: Any) -> int:
+        return self._execute(statement, parameters).rowcount
 
     def insert(
         self,
@@ -103,3 +103,9 @@ class SQLiteTransaction(Transaction):
 
     def create_schema(self) -> None:
         """There are no schemas here: the tables' names have a prefix instead."""
+
+    def _execute(self, statement: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
+        statement, lists = _translate(statement, self._schema)
+        for name in lists:
+            parameters[name] = json.dumps(parameters[name])
+        return self._cursor.execute(statement, parameters)

@@ -7,7 +7,8 @@ a step only once that is stored and final. Anything else ends the attempt.
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from flask_jobs import clock, shared_loop
 from flask_jobs.database.transaction import Transaction
@@ -108,9 +109,10 @@ class Journal:
     def reach(self, kind: Kind, name: str) -> StepRecord:
         """The step that the job has come to, as stored or new. This never waits."""
         name, outer = validators.parse_value("name", name, validators.name), current_step.get()
-        caller = shared_loop.current_task() or threading.current_thread()
-        if kind in _WAITS and caller is not self._waiter:
-            self._refuse_second_wait(name)
+        if kind in _WAITS:
+            caller = shared_loop.current_task() or threading.current_thread()
+            if caller is not self._waiter:
+                self._refuse_second_wait(name)
             self._waiter = caller
         self.raise_if_over()
         if kind is not Kind.STEP and outer:
@@ -136,11 +138,13 @@ class Journal:
             run, facts = self.claim.run, (kind.value, name, occurrence, inside)
             return StepRecord(run.id, self.last_number, *facts, run.round)
 
-    def positioned(self, step: StepRecord) -> StepRecord:
+    def positioned(self, step: StepRecord, **changes: Any) -> StepRecord:
         """The step, with the next position in the order of outcomes. Call it just before saving."""
         with self._lock:
             position, elapsed = self.sequencer.next_position(step.number), self.sequencer.elapsed
-            return step._replace(position=position, elapsed=elapsed, last_begun=self.last_number)
+            return step._replace(
+                position=position, elapsed=elapsed, last_begun=self.last_number, **changes
+            )
 
     def write(self, work: Callable[[Transaction], T], within: "Connection | None" = None) -> T:
         """Do it if the claim stands, waiting through an outage. It must be safe to repeat.
@@ -151,9 +155,13 @@ class Journal:
         def if_held(db: Transaction) -> list[T]:
             return [work(db)] if claims.holds(db, self.claim.run) else []
 
+        database = self.claim.client.database
         if within:
-            return self._unless_lost(self.claim.client.database.within(within, if_held))
-        return self._write(if_held)
+            done = database.within(within, if_held)
+        else:
+            done = self.persist(lambda: database.write(if_held))
+        self._stop_unless_held(bool(done))
+        return done[0]
 
     def advance(self, work: Callable[[Transaction], StepRecord]) -> StepRecord:
         """Like `write`, for a wait or gather. `work` returns it as it is now, and it is saved."""
@@ -162,22 +170,24 @@ class Journal:
             if (step := work(db)).finished_at and step.position is None:
                 step = self.positioned(step)
             steps.save(db, step)
-            return self._note_progress(db, step)
+            if step.finished_at and self._has_progress_to_note:
+                claims.note_new_step(db, self.claim.run, self._forgiven)
+            return step
 
         if (step := self.write(save)).finished_at:
-            self.claim.note_new_step(is_further=self._is_further)
+            self.claim.note_new_step(self._forgiven)
         return step
 
-    def complete(self, as_of: Callable[[float], StepRecord]) -> StepRecord:
-        """Like `advance`, for a step that has ended. `as_of` is given the database's time."""
-
-        def if_held(db: Transaction) -> list[StepRecord]:
-            step = as_of(db.now)
-            is_held = steps.save_if_held(db, step, self.claim.run)
-            return [self._note_progress(db, step)] if is_held else []
-
-        if (step := self._write(if_held)).finished_at:
-            self.claim.note_new_step(is_further=self._is_further)
+    def save(self, step: StepRecord) -> StepRecord:
+        """Like `advance`, for a step that needs nothing else from the database."""
+        if step.finished_at and self._has_progress_to_note:
+            return self.advance(lambda db: step)
+        save = partial(steps.save_if_held, step=step, run=self.claim.run)
+        self._stop_unless_held(
+            self.persist(partial(self.claim.client.database.write_statement, save))
+        )
+        if step.finished_at:
+            self.claim.note_new_step(self._forgiven)
         return step
 
     def persist(self, use_database: Callable[[], T]) -> T:
@@ -263,28 +273,22 @@ class Journal:
                 "one wait only. Use one topic with different values, or gather children that wait."
             )
 
-    def _write(self, if_held: Callable[[Transaction], list[T]]) -> T:
-        return self._unless_lost(self.persist(lambda: self.claim.client.database.write(if_held)))
-
-    def _unless_lost(self, done: list[T]) -> T:
-        if not done:
+    def _stop_unless_held(self, is_held: bool) -> None:
+        if not is_held:
             self.claim.stop(Ending.LOST)
             self.claim.raise_if_stopped()
-        return done[0]
 
     @property
-    def _is_further(self) -> bool:
-        """Whether the next outcome takes the job past the run's last failure."""
-        return self.depth >= self.claim.run.depth
-
-    def _note_progress(self, db: Transaction, step: StepRecord) -> StepRecord:
+    def _forgiven(self) -> int:
+        """All earlier attempts, if the next outcome takes the job past the run's last failure."""
         run = self.claim.run
-        forgiven = run.attempt - 1 if self._is_further else self.claim.forgiven
-        # Most runs are spared this write: they have no earlier failure or crash to forgive, and
-        # are not a slot's, for which the time of the last report is needed.
-        if step.finished_at and (forgiven > run.forgiven or run.crashes or run.slot):
-            claims.note_new_step(db, run, forgiven)
-        return step
+        return run.attempt - 1 if self.depth >= run.depth else self.claim.forgiven
+
+    @property
+    def _has_progress_to_note(self) -> bool:
+        """Whether the run has a failure or crash to forgive, or is a slot's, whose time matters."""
+        run = self.claim.run
+        return bool(self._forgiven > run.forgiven or run.crashes or run.slot)
 
     def _note_replay(self, found: StepRecord | None) -> None:
         """What the job has reported on its way to a stored step, an earlier attempt has stored."""

@@ -93,8 +93,9 @@ class Sequencer:
 
     def given_up_on(self) -> str | None:
         """The name of a step or wait that the job has cancelled by itself."""
-        cancelled = (call.step.name for call in self._calls.copy() if self._is_given_up(call))
-        return self._given_up_on or next(cancelled, None)
+        if self._given_up_on or not self._calls:
+            return self._given_up_on
+        return next((c.step.name for c in self._calls.copy() if self._is_given_up(c)), None)
 
     @contextmanager
     def awaiting(self, step: StepRecord) -> Iterator[Call]:

@@ -73,13 +73,13 @@ class SessionStep(Step):
         with self._owning_the_session() as session:
             if found := self._settle_doubt(marker_id):
                 return found.result
-            engine = self._join().engine
+            engine = (connection := self._join()).engine
             if has_markers := moving.must_survive_a_crash(claim.client, engine):
                 label = app_tables.label_of(engine)
                 self.record = self.record._replace(marker=marker_id, marker_database=label)
-                if found := self._find_marker(session, engine, marker_id):
+                if found := self._find_marker(session, connection, marker_id):
                     return found.result
-            session.commit()  # The function gets a transaction of its own.
+            _end_transaction(session)  # The function gets one of its own.
             with self._watching(engine):
                 result = self._encode(self._call(call))
                 session.flush()
@@ -104,7 +104,9 @@ class SessionStep(Step):
             if uncommitted.has_writes_in(session):
                 self._refuse("was reached with writes in its session. Commit or roll back first.")
             with _rolled_back_on_error(session):
-                session.commit()  # What the job has only read must not decide the database.
+                _end_transaction(
+                    session
+                )  # What the job has only read must not decide the database.
                 yield session
         finally:
             _caller.reset(token)
@@ -133,9 +135,11 @@ class SessionStep(Step):
         engine = app_transaction.engine_of(self._options.session)
         return self._journal.persist(partial(settled_marker, engine, marker_id))
 
-    def _find_marker(self, session: Session, engine: sa.Engine, marker_id: str) -> Marker | None:
+    def _find_marker(
+        self, session: Session, connection: sa.Connection, marker_id: str
+    ) -> Marker | None:
         """There may be one whatever the step's state is, after a restore of the jobs database."""
-        client, connection = self._journal.claim.client, self._join()
+        client, engine = self._journal.claim.client, connection.engine
         moving.look_after(client, engine)
         try:
             markers.TABLE.ensure(connection, may_create=client.settings.auto_migrate)
@@ -151,15 +155,16 @@ class SessionStep(Step):
         return found
 
     def _commit(self, session: Session, engine: sa.Engine, marker: Marker) -> Marker:
-        def announce(db: Transaction) -> None:
-            began, state = self.record.started_at or db.now, StepState.COMMITTING.value
-            stored_steps.save(db, self.record._replace(state=state, started_at=began))
-
-        database = self._journal.claim.client.database
+        journal, database = self._journal, self._journal.claim.client.database
+        announced = self.record._replace(
+            state=StepState.COMMITTING.value, started_at=self.record.started_at or self._began_at
+        )
         try:
             markers.add(connection := self._join(), marker)
-            has_the_only_lock = database.kind == "sqlite" and database.is_at(engine.url)
-            self._journal.write(announce, within=connection if has_the_only_lock else None)
+            if database.kind == "sqlite" and database.is_at(engine.url):  # It has the only lock.
+                journal.write(partial(stored_steps.save, step=announced), within=connection)
+            else:
+                journal.save(announced)
             session.commit()
         except Exception:  # The commit may have gone through all the same.
             session.rollback()
@@ -223,6 +228,11 @@ def _rolled_back_on_error(session: Session) -> Iterator[None]:
     except BaseException:
         session.rollback()
         raise
+
+
+def _end_transaction(session: Session) -> None:
+    if session.in_transaction():  # Or `commit` would begin one in order to end it.
+        session.commit()
 
 
 def _watch(session: Session) -> None:

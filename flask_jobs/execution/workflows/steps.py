@@ -81,7 +81,8 @@ class Step:
         self._options = options
         self._annotation: Annotation = options.returns or result_of(function)
         self._what = f"the result of the step {self.record.name!r}"
-        self._began = clock.monotonic()
+        self._began_at = 0.0
+        """When this try began, by the database's clock."""
         self._running = RunningStep(self.record)
         self._value: list[Any] = []
         """Its result as a replay would have it, once that has been worked out."""
@@ -90,28 +91,34 @@ class Step:
         """Call the function, unless the step has a final outcome. Returns it with one."""
         if self.record.finished_at:
             return self._journal.in_full(self.record)
-        with self._executing():
-            try:
-                result = self._work(call)
-            except Exception as error:  # noqa: BLE001  It is stored.
-                return self._store_failure(error)
+        try:
+            self._begin()
+            result = self._work(call)
+        except Exception as error:  # noqa: BLE001  It is stored.
+            return self._store_failure(error)
+        else:
             return self._store_result(result)
+        finally:
+            self._journal.executing.discard(self.record.number)
 
     async def finish_async(self, call: Callable[[], Any]) -> StepRecord:
         """Like `finish`. A stop cancels an async function, and waits for a thread."""
         if self.record.finished_at:
             return await off_the_loop(self._journal.in_full, self.record)
-        with self._executing():
-            try:
-                if inspect.iscoroutinefunction(self._function):
-                    result = call()
-                else:
-                    result = await to_its_end(asyncio.to_thread(self._call, call))
-                if inspect.isawaitable(result):
-                    result = await self._await(result)
-            except Exception as error:  # noqa: BLE001  It is stored.
-                return await to_its_end(off_the_loop(self._store_failure, error))
+        try:
+            self._begin()
+            if inspect.iscoroutinefunction(self._function):
+                result = call()
+            else:
+                result = await to_its_end(asyncio.to_thread(self._call, call))
+            if inspect.isawaitable(result):
+                result = await self._await(result)
+        except Exception as error:  # noqa: BLE001  It is stored.
+            return await to_its_end(off_the_loop(self._store_failure, error))
+        else:
             return await to_its_end(off_the_loop(lambda: self._store_result(self._accept(result))))
+        finally:
+            self._journal.executing.discard(self.record.number)
 
     def value(self, finished: StepRecord) -> Any:
         """What the job gets, or `StepFailed`."""
@@ -122,17 +129,12 @@ class Step:
         except InvalidArguments as error:  # If the job caught it, it would take another path.
             self._journal.refuse(str(error))
 
-    @contextmanager
-    def _executing(self) -> Iterator[None]:
+    def _begin(self) -> None:
         self._journal.executing.add(self.record.number)
-        try:
-            self._journal.raise_if_over()
-            reports, state = self._journal.claim.reports, StepState.RUNNING.value
-            begun = self.record._replace(state=state, started_at=reports.now())
-            reports.begun[begun.number] = begun
-            yield
-        finally:
-            self._journal.executing.discard(self.record.number)
+        self._journal.raise_if_over()
+        reports = self._journal.claim.reports
+        self._began_at = reports.now()
+        reports.begun[self.record.number] = self.record, self._began_at
 
     def _work(self, call: Callable[[], Any]) -> str | None:
         """Call the function. Returns its result, encoded."""
@@ -208,11 +210,9 @@ class Step:
         return encoded
 
     def _store_result(self, encoded: str | None) -> StepRecord:
-        step = self.record
-        masks.learn(self._journal.claim.masker, step.name, encoded)
-        if step.is_stored:
-            step = step._replace(error=None, traceback=None, checkpoint=None)
-        return self._store(step._replace(state=StepState.SUCCEEDED.value, result=encoded))
+        masks.learn(self._journal.claim.masker, self.record.name, encoded)
+        cleared = {"error": None, "traceback": None, "checkpoint": None}
+        return self._store(self.record, StepState.SUCCEEDED, result=encoded, **cleared)
 
     def _store_failure(self, error: Exception) -> StepRecord:
         if isinstance(error, Snooze):  # The job must no more catch it than an error.
@@ -223,28 +223,24 @@ class Step:
             journal.claim, error, tries, options.attempts, options.retry_in
         )
         state = StepState.FAILED if retry_in is None else StepState.RETRYING
-        step = self._store(
-            self._running.record._replace(
-                state=state.value,
-                tries=tries,
-                error=summary,
-                traceback=traceback,
-            )
-        )
+        record = self._running.record
+        step = self._store(record, state, tries=tries, error=summary, traceback=traceback)
         if retry_in is not None:
             journal.unwind(RetryingStep(step, error, retry_in))
         journal.causes[step.name] = error
         return step
 
-    def _store(self, step: StepRecord) -> StepRecord:
-        self._journal.claim.reports.begun.pop(step.number, None)
-        step, is_final = self._journal.positioned(step), step.state != StepState.RETRYING
-        return self._journal.complete(
-            lambda now: step._replace(
-                started_at=now - (clock.monotonic() - self._began),
-                finished_at=now if is_final else None,
-            )
+    def _store(self, step: StepRecord, state: StepState, **outcome: Any) -> StepRecord:
+        journal, reports = self._journal, self._journal.claim.reports
+        reports.begun.pop(step.number, None)
+        ended = journal.positioned(
+            step,
+            state=state.value,
+            started_at=self._began_at,
+            finished_at=None if state is StepState.RETRYING else reports.now(),
+            **outcome,
         )
+        return journal.save(ended)
 
 
 async def to_its_end(on_a_thread: Awaitable[T]) -> T:

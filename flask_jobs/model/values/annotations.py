@@ -190,6 +190,8 @@ class Annotations:
 
 def result_of(function: Callable[..., Any]) -> Annotation:
     """The annotation of what a function, a partial, a job, a class or an instance returns."""
+    if inspect.isfunction(function) and (known := _results.get(function)):
+        return known
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if isinstance(function, type):
         return Annotation(function)
