@@ -67,6 +67,7 @@ def _print_figures(evidence, checker):
     # The more that faults excuse, the less a clean run shows.
     clear = sum(map(Excuses(evidence).is_live, executions)) / max(1, len(executions))
     print(f"  no excuse     {clear:.0%} of executions ran with no fault that could cost a claim")
+    print(f"  rolled back   {len(evidence.rolled_back):,}")
     print(f"  orders        {len(evidence.orders):,}")
     print(f"  slots         {sum(bool(run.slot) for run in evidence.stored.values()):,}")
     print(f"  unwritable    {sum(end - start for start, end in evidence.outages):.0f} s")

@@ -173,7 +173,8 @@ def flow(count):
 @jobs.job
 def answer(run_id):
     with recorded("answer") as execution:
-        jobs.runs.get(run_id).notify("answer")
+        if asking := jobs.runs.get(run_id):  # A restore may have taken it away.
+            asking.notify("answer")
         return execution
 
 

@@ -17,7 +17,9 @@ _STILL = terms.MAX_WAIT + terms.LEASE + 1
 class Checker:
     def __init__(self, evidence):
         self._evidence, self._ledger, self._stored = evidence, evidence.ledger, evidence.stored
-        self._excuses = Excuses(evidence)
+        self._excuses, self._rolled_back = Excuses(evidence), evidence.rolled_back
+        self._gone = self._rolled_back.keys() - self._stored.keys() - evidence.backed_up
+        """The runs that were made after a backup, and that its restore has taken away."""
         self._of_run = _grouped(self._ledger.executions, lambda execution: execution.run)
         self._by_id = {execution.id: execution for execution in self._ledger.executions}
         self._flows_that_ended = {run for run, _, _ in self._ledger.gathered}
@@ -52,7 +54,8 @@ class Checker:
         return {promise for promise, found in self.violations.items() if found}
 
     def _lost(self):
-        for run in (self._ledger.acknowledged.keys() | self._of_run.keys()) - self._stored.keys():
+        known = self._ledger.acknowledged.keys() | self._of_run.keys() | self._evidence.backed_up
+        for run in known - self._stored.keys() - self._gone:
             acknowledged = self._ledger.acknowledged.get(run), self._ledger.acknowledged_at.get(run)
             yield f"{run} is not in the database, after {acknowledged} and {self._of_run.get(run)}"
 
@@ -66,7 +69,8 @@ class Checker:
     def _slots(self):
         made = {(s.job, s.slot, run) for run, s in self._stored.items() if s.slot}
         made |= {(e.job, e.slot, e.run) for e in self._ledger.executions if e.slot}
-        for (job, slot), count in Counter((job, slot) for job, slot, _ in made).items():
+        counts = Counter((job, slot) for job, slot, run in made if run not in self._gone)
+        for (job, slot), count in counts.items():
             if count > 1:
                 yield f"{job} has {count} runs for the slot {slot}"
         owed = sorted((s.slot, s.missed) for s in self._stored.values() if s.job == "every_slot")
@@ -82,7 +86,7 @@ class Checker:
 
     def _outcomes(self):
         for run, told in _grouped(self._ledger.announced, lambda line: line[0]).items():
-            stored = self._stored.get(run)
+            stored = run not in self._rolled_back and self._stored.get(run)
             if stored and told != [(run, stored.state, stored.result)]:
                 yield f"{run} is {stored.state} with {stored.result}, and was announced as {told}"
 
@@ -101,7 +105,8 @@ class Checker:
             source = self._by_id.get(stored.result)
             return source in executions and source.ending == "returned"
         if stored.state in ("skipped", "cancelled"):
-            return not executions and stored.job in ("skipping", "every_slot", "follower")
+            has_run = executions and run not in self._rolled_back
+            return not has_run and stored.job in ("skipping", "every_slot", "follower")
         if error == "ValueError: planned":
             return stored.job == "doomed" and {e.attempt for e in executions} == {1, 2}
         # It was given up on: at its first interruption if it may only run once, else at its fifth
@@ -113,7 +118,7 @@ class Checker:
 
     def _repeats(self):
         for run, executions in self._of_run.items():
-            if executions[0].job == "once" and len(executions) > 1:
+            if executions[0].job == "once" and executions[1:] and run not in self._rolled_back:
                 yield f"{run} may run only once: {executions}"
             for earlier, later in pairwise(executions):
                 if earlier.ending == "raised" and later.attempt == earlier.attempt + 1:
@@ -126,7 +131,7 @@ class Checker:
 
     def _dependencies(self):
         for run, parent in self._ledger.parents.items():
-            if run not in self._stored or parent not in self._stored:
+            if run not in self._stored or parent not in self._stored or run in self._rolled_back:
                 continue
             success = self._by_id.get(self._stored[parent].result)
             for execution in self._of_run.get(run, []):
@@ -138,6 +143,8 @@ class Checker:
     def _steps(self):
         begun = _grouped(self._ledger.steps_begun, lambda note: (note.run, note.step))
         for step, passed in _grouped(self._ledger.steps_passed, lambda n: (n.run, n.step)).items():
+            if step[0] in self._rolled_back:
+                continue
             if len({note.id for note in passed}) > 1:
                 yield f"{step} has had several results: {passed}"
             stored_by = min(note.at for note in passed)
@@ -149,7 +156,8 @@ class Checker:
         children = _grouped([s for s in self._stored.values() if s.parent], lambda s: s.parent)
         for run, asked, told in set(self._ledger.gathered):
             made = sorted(child.args for child in children.get(run, []))
-            if told != asked or made != [(number,) for number in range(asked)]:
+            is_whole = run in self._gone or made == [(number,) for number in range(asked)]
+            if told != asked or not is_whole:
                 yield f"{run} asked for {asked} children, was told of {told}, and has {made}"
 
     def _concurrency(self):
@@ -178,8 +186,9 @@ class Checker:
                 yield f"{process} exited with code {code}"
 
     def _orders(self):
+        ever_stored = (self._rolled_back | self._stored).values()
         for job in ("receipt", "listener"):
-            made = Counter(s.args[0] for s in self._stored.values() if s.job == job)
+            made = Counter(s.args[0] for s in ever_stored if s.job == job)
             for order in made.keys() | self._evidence.orders:
                 if made[order] != (wanted := int(order in self._evidence.orders)):
                     yield f"order {order} has {made[order]} runs of {job}, and not {wanted}"
@@ -187,12 +196,12 @@ class Checker:
     def _payments(self):
         paid = Counter(self._evidence.payments)
         for run in paid.keys() | self._runs_of("payment"):
-            if paid[run] != 1 or run not in self._stored:
+            if paid[run] != 1 or not (run in self._stored or run in self._gone):
                 yield f"{run} has paid {paid[run]} times"
 
     def _thanks(self):
         told = {(e.key, e.run) for e in self._ledger.executions if e.job == "thanks"}
-        thanked = Counter(payment for payment, _ in told)
+        thanked = Counter(payment for payment, run in told if run not in self._gone)
         for run in thanked.keys() | self._runs_of("payment"):
             if thanked[run] != 1:
                 yield f"the end of {run} has made {thanked[run]} runs of its listener"
@@ -228,7 +237,7 @@ class Checker:
         return [
             (at, self._of_run[run][0].start if run in self._of_run else float("inf"))
             for run, at in self._ledger.acknowledged_at.items()
-            if self._ledger.acknowledged[run] == job
+            if self._ledger.acknowledged[run] == job and run not in self._gone
         ]
 
 

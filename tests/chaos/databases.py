@@ -1,12 +1,15 @@
 """The two databases of a chaos run, what can be done to each, and a watch on its outages."""
 
+import json
 import sqlite3
 import sys
 import threading
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 
 from tests.chaos import terms
+from tests.chaos.evidence import Stored
 from tests.chaos.relay import Relay
 from tests.support.programs import find_program
 from tests.support.services import PostgreSQL
@@ -21,6 +24,8 @@ class SQLiteSite:
             "write lock held past a lease": (2, lambda: self._hold_lock(terms.LEASE + 1)),
         }
         """For each name, its share of all faults in percent, and what causes it."""
+        self.other_programs = threading.Lock()
+        """Held while this process has the file open by itself, which it must not in a restore."""
 
     def takes_writes(self, patience=0):
         try:
@@ -35,9 +40,8 @@ class SQLiteSite:
         return [sys.executable, "-c", code, self.path, "SELECT count(*) FROM flask_jobs_runs"]
 
     def _hold_lock(self, seconds, patience=30):
-        with closing(
-            sqlite3.connect(self.path, timeout=patience, isolation_level=None)
-        ) as connection:
+        connect = partial(sqlite3.connect, self.path, timeout=patience, isolation_level=None)
+        with self.other_programs, closing(connect()) as connection:
             connection.execute("BEGIN IMMEDIATE")
             time.sleep(seconds)
 
@@ -122,3 +126,17 @@ def damage_to(path, runs=()):
         return [f"{path.name}: {error}"]
     lacks = [f"{path.name} lacks {len(missing)} runs"] if (missing := set(runs) - stored) else []
     return lacks + [f"{path.name}: {verdict}"] * (verdict != "ok")
+
+
+def note_restore(evidence, backup, replaced):
+    """Work out what a restore has undone. No process may have either file open any more."""
+    with closing(sqlite3.connect(backup)) as connection:
+        ends = dict(connection.execute("SELECT id, finished_at FROM flask_jobs_runs"))
+    evidence.backed_up |= ends.keys()
+    evidence.damage += damage_to(replaced, ends)
+    with closing(sqlite3.connect(replaced)) as connection:
+        statement = "SELECT id, job, stage, arguments FROM flask_jobs_runs"
+        for run, job, stage, arguments in connection.execute(statement):
+            if not ends.get(run):
+                args, kwargs = json.loads(arguments)
+                evidence.rolled_back[run] = Stored(job, stage, args=(*args, *kwargs.values()))

@@ -48,6 +48,10 @@ class Evidence:
     """Those that the shop's own database has in the end."""
     payments: list[str] = field(default_factory=list)
     """The run of each row that an exactly-once step has left in the shop's database."""
+    backed_up: set[str] = field(default_factory=set)
+    """The runs of each backup that was restored."""
+    rolled_back: dict[str, Stored] = field(default_factory=dict)
+    """The runs of each file that a restore replaced, if the backup lacks them or their end."""
     pauses: list[tuple[float, float]] = field(default_factory=list)
     """From when the queue of `receipt` had been paused, until it was about to be resumed."""
     health: list[tuple[float, float, bool]] = field(default_factory=list)

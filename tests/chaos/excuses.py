@@ -1,7 +1,7 @@
 """When a fault accounts for a run being executed again. Where none does, it is a violation.
 
 A brief freeze, a cut connection, a lost answer and a stop that had time to drain excuse nothing.
-Nor does any other everyday operation.
+Nor does any other everyday operation, but for a restore.
 """
 
 from collections import defaultdict
@@ -15,6 +15,7 @@ LAG = 1.5
 
 class Excuses:
     def __init__(self, evidence):
+        self._rolled_back = evidence.rolled_back
         self._of_process = defaultdict(list)
         for fault in (*evidence.faults, *evidence.operations):
             self._of_process[fault.process].append(fault)
@@ -23,6 +24,8 @@ class Excuses:
 
     def for_repeat(self, execution, until):
         """What could have cost this execution its claim before `until`, or None."""
+        if execution.run in self._rolled_back:
+            return "restore"
         for fault in self._of_process[execution.process]:
             if fault.start > until or fault.end < execution.start - LAG:
                 continue

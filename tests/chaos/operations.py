@@ -4,11 +4,13 @@ import itertools
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from flask_jobs import DatabaseError
 from tests.chaos import databases, terms, workload
@@ -40,8 +42,10 @@ class Operator:
             "listener paused": (2, self._pause_listener),
             "threads stuck": (1, self._stick_threads),
             RELOADED: (3, self._reload),
-        } | ({"backup": (3, self._back_up)} if site.path else {})
+        }
         """For each name, its share of all operations, and what does it."""
+        if site.path:
+            self.operations |= {"backup": (3, self._back_up), "restore": (1, self._restore)}
 
     def __enter__(self):
         return self
@@ -104,6 +108,16 @@ class Operator:
         if self._command(f"backup {file.name}"):
             self._evidence.damage += databases.damage_to(file, stored)
             file.unlink()
+
+    def _restore(self):
+        """A backup from a few seconds ago, under the running processes."""
+        folder = Path(tempfile.mkdtemp(prefix="restore-", dir=self._folder))
+        if not self._command(f"backup {folder.name}/backup"):
+            return
+        with self._site.other_programs:
+            self._command(f"restore {folder.name}/backup")
+        for kept in self._site.path.parent.glob("*.before-*"):
+            kept.rename(folder / ("replaced-wal" if kept.name.endswith("-wal") else "replaced"))
 
     def _pause_queue(self):
         _persist(self._jobs.queues.pause, "mail")

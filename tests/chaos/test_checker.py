@@ -148,3 +148,13 @@ def test_only_a_fault_that_could_cost_a_claim_excuses_a_repeat(evidence, fault, 
     execute(evidence, "first", start=20, process="web-1")
     evidence.faults.append(fault)
     assert Checker(evidence).broken == (set() if is_excuse else {"only a fault repeats a run"})
+
+
+def test_a_restore_excuses_only_what_came_after_its_backup(evidence):
+    execute(evidence, "first", start=20)
+    execute(evidence, "second")
+    evidence.rolled_back = {"first": evidence.stored["first"], "second": evidence.stored["second"]}
+    del evidence.stored["second"]
+    assert not Checker(evidence).broken
+    evidence.backed_up = {"first", "second"}
+    assert Checker(evidence).broken == {"no acknowledged run is lost"}

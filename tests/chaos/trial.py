@@ -57,6 +57,8 @@ def run_trial(kind, folder, *, seed, runs, fault_count, only=None, without=None,
         except AssertionError as error:
             evidence.gave_up = str(error)
         evidence.damage += databases.damage_to(site.path) if site.path else []
+        for replaced in folder.glob("restore-*/replaced"):
+            databases.note_restore(evidence, replaced.with_name("backup"), replaced)
         evidence.exits = {name: code for member in crew for name, code in member.endings.items()}
         evidence.orders = {order for [order] in shop.execute("SELECT id FROM orders")}
         evidence.payments = [run for [run] in shop.execute("SELECT run FROM payments")]
