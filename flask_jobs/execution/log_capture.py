@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import logging
 import sys
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ class Verdicts:
     """A filter may count what it sees, so one that logging has asked is not asked again."""
 
     def __init__(self, handlers: list[logging.Handler], level: int) -> None:
-        self._handlers = handlers
+        self.handlers = [inner for outer in handlers for inner in _with_targets(outer)]
         self._awaited = {h for h in handlers if level >= h.level and _gives_a_verdict(h)}
         self._passed: dict[logging.Filterer, bool] = {}
 
@@ -46,7 +47,7 @@ class Verdicts:
     def apply(self, record: logging.LogRecord) -> logging.LogRecord | None:
         """The record as the filters of all handlers leave it, whatever their levels."""
         refusing, is_wanted = [], False
-        for handler in [inner for outer in self._handlers for inner in _with_targets(outer)]:
+        for handler in self.handlers:
             if (passed := self._passed.get(handler)) is None:
                 changed = _ask(handler, record)
                 passed, record = bool(changed), changed or record
@@ -120,7 +121,7 @@ def _after_filters(filterer: logging.Filterer, record: logging.LogRecord, verdic
             if verdicts.are_complete:
                 del _on_their_way[record]
                 if filtered := verdicts.apply(copy.copy(record)):
-                    _store(claim, filtered)
+                    _store(claim, filtered, verdicts.handlers)
 
 
 def _is_ours(record: logging.LogRecord) -> bool:
@@ -133,10 +134,23 @@ def _mask(claim: Claim, record: logging.LogRecord) -> None:
     mask_record(record, claim.masker)
 
 
-def _store(claim: Claim, record: logging.LogRecord) -> None:
+def _store(claim: Claim, record: logging.LogRecord, handlers: list[logging.Handler]) -> None:
     text = record.getMessage()
     if record.exc_text:  # A filter may have changed it.
         text += f"\n{record.exc_text}"
     elif record.exc_info and record.exc_info[1]:
         text += f"\n{describe_error(record.exc_info[1], claim.masker)[1].rstrip()}"
+    text = next(_redacted_lines(record, handlers), text)
     claim.report(LOG, record.levelname, storable(text, limits.MESSAGE_LENGTH, claim.masker))
+
+
+def _redacted_lines(record: logging.LogRecord, handlers: list[logging.Handler]) -> Iterator[str]:
+    """What the app's own formatters write, where that lacks some of the record's text."""
+    for formatter in (handler.formatter for handler in handlers):
+        if formatter and type(formatter) is not logging.Formatter:
+            with suppress(Exception):  # Such as one that needs a request.
+                line = formatter.format(copy.copy(record))
+                for text in logging.Formatter().format(copy.copy(record)).splitlines():
+                    in_json = (json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False))
+                    if not any(spelling in line for spelling in (text, *in_json)):
+                        yield line

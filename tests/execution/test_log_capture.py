@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import logging
 import logging.handlers
 import queue
@@ -84,6 +85,27 @@ def silent(*filters):
 def test_a_filter_changes_and_drops_what_is_stored(logger, stored, set_up):
     set_up(logger)
     assert stored() == ["charging [card]", "charging [card]", "kept"]
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        (lambda text: re.sub(r"\d{16}", "[card]", text), 'INFO "Zoë" pays by [card]'),
+        (lambda text: f"\x1b[32m{text}\x1b[0m", '"Zoë" pays by 4242424242424242'),
+        (lambda text: json.dumps({"line": text}), '"Zoë" pays by 4242424242424242'),
+    ],
+    ids=["redacting", "colouring", "JSON"],
+)
+def test_nothing_is_stored_that_a_formatter_takes_out(jobs, logger, drain, change, line):
+    class Formatter(logging.Formatter):
+        def format(self, record):
+            return change(f"{record.levelname} {super().format(record)}")
+
+    logger.addHandler(own := handler())
+    own.setFormatter(Formatter())
+    run = jobs.job(lambda: logger.info('"Zoë" pays by %s', "4242" * 4), name="charge").enqueue()
+    drain()
+    assert [message.text for message in run.messages()] == [line]
 
 
 @pytest.mark.parametrize("is_on_handler", [False, True])
