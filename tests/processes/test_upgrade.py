@@ -10,7 +10,7 @@ import pytest
 
 from flask_jobs import DatabaseError
 from flask_jobs.database.migrations import FORMAT
-from flask_jobs.store import stats
+from flask_jobs.store import pauses, stats
 from tests.support.released import COMMITS
 from tests.support.waiting import wait_until
 
@@ -248,6 +248,12 @@ WORKFLOWS = """
 
     @jobs.hourly(expect_within="1ms", end="2100-01-01")
     def expected(): ...
+
+    @jobs.job(rate="1/h")
+    def rated(): ...
+
+    @jobs.job(aliases=["former"])
+    def renamed(): ...
 """
 
 LEAVE_WORK_HALF_DONE = """
@@ -266,6 +272,8 @@ def start(kind):
 
 waiting = {kind: start(kind) for kind in ("nap", "answer", "timed answer", "answer in outbox")}
 start("declined")
+rated.using(key="spent").enqueue()
+renamed.pause(), jobs.queues.pause("mail"), jobs.queues.pause("sms"), jobs.queues.resume("sms")
 gathering = {kind: start(kind) for kind in ("gather", "cancelled", "retried")}
 while worker.step() is not None:
     pass
@@ -307,7 +315,14 @@ def test_runs_in_the_middle_of_every_wait_and_fan_out_go_on(each_project, releas
     doctor = project.flask("jobs", "doctor", "--json")
     assert (doctor.wait(), '"held_events"' in doctor.output) == (1, True)
 
+    stored = project.app.app.extensions["jobs"].database.read(pauses.get)
+    assert [(p.name, p.aliases) for p in stored.active] == [("mail", ""), ("renamed", "former")]
+    assert stored.resumed_at("sms", ["part"])
+
     project.worker()
+    spent, fresh = (project.app.rated.using(key=key).enqueue() for key in ("spent", "fresh"))
+    assert (fresh.wait(30).state, spent.refresh().state) == ("succeeded", "queued")
+    spent.cancel()
     for name in ("answer", "timed answer", "declined"):
         assert find(name).notify("go", name)
     assert (find("nap").end_wait(), find("typed").retry()) == (True, True)
