@@ -52,6 +52,7 @@ def test_failures_that_an_older_worker_stored_are_all_grouped(admin, shop, work)
     assert groups(admin) == [(550, False), (300, False)]
 
 
+@pytest.mark.sqlite_only
 def test_the_error_of_a_sensitive_job_cannot_be_found_or_told_apart(admin, jobs, drain):
     @jobs.job(sensitive=True)
     def charge(name):
@@ -85,12 +86,14 @@ def test_a_cancel_spares_a_run_that_was_retried_after_the_question(admin, work, 
     assert retried.refresh().state == "queued"
 
 
+@pytest.mark.sqlite_only
 def test_the_question_on_a_group_names_its_commonest_texts(admin, fail):
     fail(*(f"Order {n} is late" for n in (7, 7, 9, 8)))
     question = admin.follow(admin.open("/failures").link("discard?state=failed&job=refuse&failure"))
     assert "2 refuse Fail: Order 7 is late 1 refuse Fail: Order 8 is late" in question.text
 
 
+@pytest.mark.sqlite_only
 def test_more_runs_than_were_counted_are_never_changed(admin, jobs, fail, clock):
     _, second = fail("no", "no")
     second.retry()
@@ -100,6 +103,7 @@ def test_more_runs_than_were_counted_are_never_changed(admin, jobs, fail, clock)
     assert jobs.runs.count() == 2
 
 
+@pytest.mark.sqlite_only
 def test_a_run_that_changes_during_a_command_is_spared(jobs, fail, monkeypatch):
     [run] = fail("no")
     scans = commands.scans
@@ -113,6 +117,7 @@ def test_a_run_that_changes_during_a_command_is_spared(jobs, fail, monkeypatch):
     assert jobs.runs.discard_all(state="failed") == 0
 
 
+@pytest.mark.sqlite_only
 def test_running_runs_are_only_asked_to_stop(admin, work, claim):
     work.greet.enqueue_many([()] * 4)
     claim(3)
@@ -120,6 +125,7 @@ def test_running_runs_are_only_asked_to_stop(admin, work, claim):
     assert "Cancelled 1 run (job greet). Asked 3 running runs to stop" in text
 
 
+@pytest.mark.sqlite_only
 def test_running_children_are_only_asked_to_stop(admin, shop, jobs, work, claim):
     jobs.job(lambda: current_run.gather("all", [work.greet.prepare()] * 2), name="parent").enqueue()
     jobs.schedules.pause("tidy")
@@ -129,6 +135,7 @@ def test_running_children_are_only_asked_to_stop(admin, shop, jobs, work, claim)
     assert (answer["count"], answer["stopping"]) == (3, 2)
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_says_why_it_left_runs_that_share_a_name(admin, fail):
     for _ in range(3):
         fail("no", name="Product upload")
@@ -137,6 +144,7 @@ def test_a_retry_says_why_it_left_runs_that_share_a_name(admin, fail):
     assert "only one unfinished run may have the name 'Product upload'" in text
 
 
+@pytest.mark.sqlite_only
 def test_running_later_runs_now_is_not_called_a_retry(admin, work):
     run = work.greet.using(delay="1h").enqueue()
     question = admin.follow(admin.open("/runs?state=later").link("/all/retry"))
@@ -145,6 +153,7 @@ def test_running_later_runs_now_is_not_called_a_retry(admin, work):
     assert run.refresh().record.stage == "ready"
 
 
+@pytest.mark.sqlite_only
 def test_a_command_on_all_spares_what_does_not_match_or_came_after_the_question(admin, work):
     meant, other = work.greet.enqueue(), work.refuse.enqueue()
     question = admin.follow(admin.open("/runs?job=greet").link("/all/cancel"))
@@ -154,6 +163,7 @@ def test_a_command_on_all_spares_what_does_not_match_or_came_after_the_question(
     assert states == ["cancelled", "queued", "queued"]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     "options",
     [{"query_string": "jobs=refuse"}, {"query_string": "job="}, {"json": {"job": "refuse"}}],
@@ -164,6 +174,7 @@ def test_a_mistyped_filter_never_widens_a_command(admin, work, options):
     assert run.refresh().state == "queued"
 
 
+@pytest.mark.sqlite_only
 def test_a_command_on_very_many_runs_stops_in_time_and_says_so(admin, work, monkeypatch):
     monkeypatch.setattr(views, "_APPLY_FOR", -1)
     work.greet.enqueue_many([()] * 250)
@@ -173,6 +184,7 @@ def test_a_command_on_very_many_runs_stops_in_time_and_says_so(admin, work, monk
     assert (second["count"], second["complete"]) == (50, True)
 
 
+@pytest.mark.sqlite_only
 def test_a_command_that_no_longer_applies_says_why(admin, work, drain):
     run = work.greet.enqueue()
     stale = admin.open(f"/runs/{run.id}")
@@ -196,6 +208,7 @@ def test_a_double_click_is_one_command(admin, jobs, work):
     assert "Deleted the schedule greet" in click_twice(page, "Delete schedule").text
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("path", ["/runs", "/runs/{id}"])
 def test_an_old_run_now_does_not_revive_a_cancelled_run(admin, work, path):
     run = work.greet.using(delay="1h").enqueue()
@@ -207,6 +220,7 @@ def test_an_old_run_now_does_not_revive_a_cancelled_run(admin, work, path):
     assert admin.post(f"/runs/{run.id}/retry").json["run"]["state"] == "queued"
 
 
+@pytest.mark.sqlite_only
 def test_an_old_page_does_not_discard_a_later_failure(admin, work, drain):
     run = work.refuse.enqueue()
     drain()
@@ -217,6 +231,7 @@ def test_an_old_page_does_not_discard_a_later_failure(admin, work, drain):
     assert run.refresh().state == "failed"
 
 
+@pytest.mark.sqlite_only
 def test_a_discard_says_how_many_it_had_to_leave(admin, work, drain):
     for delay in (0, 60, 60):
         work.greet.using(delay=delay, meta={"tenant": 42}).enqueue()

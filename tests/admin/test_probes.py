@@ -33,6 +33,7 @@ def status_url(app, run, *arguments):
         return run.status_url(*arguments)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("sensitive", [False, True])
 def test_a_status_link_shows_state_progress_and_typed_messages_and_no_more(
     stranger, shop, jobs, drain, sensitive
@@ -56,6 +57,7 @@ def test_a_status_link_shows_state_progress_and_typed_messages_and_no_more(
     assert stranger.get(url, query_string={"after": status["after"]}).json["messages"] == []
 
 
+@pytest.mark.sqlite_only
 def test_a_status_link_ends_with_its_time_or_its_run(stranger, shop, work, monkeypatch):
     run = work.greet.enqueue()
     url, later = status_url(shop, run, "1m"), time.time() + 61
@@ -80,6 +82,7 @@ def test_health_fails_without_a_worker_but_not_for_a_failed_run(
     assert "Set-Cookie" not in up.headers
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("door", "path"), [("monitor", "metrics"), ("tick", "tick")])
 def test_a_token_stays_the_same_until_it_is_revoked(stranger, shop, door, path):
     old = token(shop, door)
@@ -90,6 +93,7 @@ def test_a_token_stays_the_same_until_it_is_revoked(stranger, shop, door, path):
     assert stranger.get(f"{ROOT}/{path}?token={old}").status_code == 403
 
 
+@pytest.mark.sqlite_only
 def test_metrics_count_runs_that_are_long_gone(stranger, shop, jobs, work, drain):
     work.greet.enqueue_many([(), ()])
     drain()
@@ -103,6 +107,7 @@ def test_metrics_count_runs_that_are_long_gone(stranger, shop, jobs, work, drain
     assert found["flask_jobs_queue_depth", 'a "b"'] == 1
 
 
+@pytest.mark.sqlite_only
 def test_without_the_extra_metrics_say_how_to_install_it(stranger, shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     response = stranger.get(f"{ROOT}/metrics", headers=bearer(shop, "monitor"))
@@ -110,6 +115,7 @@ def test_without_the_extra_metrics_say_how_to_install_it(stranger, shop, monkeyp
     assert 'pip install ".[metrics]"' in response.json["error"]
 
 
+@pytest.mark.sqlite_only
 def test_the_tick_url_does_what_is_due_before_it_answers_and_is_throttled(
     stranger, shop, work, clock
 ):

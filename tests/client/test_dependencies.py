@@ -22,6 +22,7 @@ def step(jobs, order):
     return step
 
 
+@pytest.mark.sqlite_only
 def test_a_run_starts_only_once_all_of_its_parents_have_succeeded(shop, step, order, clock, drain):
     quick, slow = step.enqueue("quick"), step.using(delay="1h").enqueue("slow")
     joined = step.using(after=[quick, slow, slow], priority=9).enqueue("join")
@@ -34,6 +35,7 @@ def test_a_run_starts_only_once_all_of_its_parents_have_succeeded(shop, step, or
     assert order == ["quick", "slow", "join", "last"]
 
 
+@pytest.mark.sqlite_only
 def test_a_failure_cancels_all_that_follows_however_long_the_chain(step, order, drain):
     chain = [step.enqueue("bad")]
     for _ in range(30):
@@ -45,12 +47,14 @@ def test_a_failure_cancels_all_that_follows_however_long_the_chain(step, order, 
     assert chain[0].id in chain[1].refresh().error
 
 
+@pytest.mark.sqlite_only
 def test_cancelling_a_parent_cancels_its_child(step, shop):
     child = step.using(after=(parent := step.enqueue("first"))).enqueue("second")
     parent.cancel()
     assert (parent.state, child.refresh().state) == ("cancelled", "cancelled")
 
 
+@pytest.mark.sqlite_only
 def test_parents_that_have_already_ended_count_even_once_discarded(step, drain):
     good, bad = step.enqueue("good"), step.enqueue("bad")
     drain()
@@ -61,6 +65,7 @@ def test_parents_that_have_already_ended_count_even_once_discarded(step, drain):
     assert run.refresh().state == "succeeded"
 
 
+@pytest.mark.sqlite_only
 def test_a_delay_still_holds_once_the_parents_are_done(step, order, clock, drain):
     step.using(after=step.enqueue("first"), delay="1h").enqueue("second")
     drain()
@@ -70,6 +75,7 @@ def test_a_delay_still_holds_once_the_parents_are_done(step, order, clock, drain
     assert order == ["first", "second"]
 
 
+@pytest.mark.sqlite_only
 def test_a_retried_child_waits_again_for_its_unfinished_parents(step, order, clock, drain):
     quick, slow = step.enqueue("quick"), step.using(delay="1h").enqueue("slow")
     child = step.using(after=[quick, slow]).enqueue("child")
@@ -94,6 +100,7 @@ def test_a_chain_that_is_retried_keeps_its_order(jobs, step, order, drain, at_on
     assert (count, order) == (3, [0, 1, 2])
 
 
+@pytest.mark.sqlite_only
 def test_a_child_that_is_retried_first_waits_for_all_its_parents(step, order, drain):
     lost, slow = step.enqueue("lost"), step.using(delay="1h").enqueue("slow")
     child = step.using(after=[lost, slow]).enqueue("child")
@@ -107,6 +114,7 @@ def test_a_child_that_is_retried_first_waits_for_all_its_parents(step, order, dr
     assert order == ["lost", "slow", "child"]
 
 
+@pytest.mark.sqlite_only
 def test_a_child_that_came_after_the_failure_also_waits_when_retried(step, order, drain):
     parent = step.enqueue("parent")
     parent.cancel()

@@ -16,6 +16,7 @@ def echo(jobs):
     return echo
 
 
+@pytest.mark.sqlite_only
 def test_typed_arguments_and_results_survive_the_database(echo, drain):
     value = {"at": datetime(2030, 1, 1, tzinfo=UTC), "sum": Decimal("1.10"), 1: (b"\0", "\0é%s:x")}
     run = echo.enqueue(value, loudly=True)
@@ -26,6 +27,7 @@ def test_typed_arguments_and_results_survive_the_database(echo, drain):
     assert (run.args, run.kwargs) == ((value,), {"loudly": True})
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("args", "kwargs", "words"),
     [
@@ -41,6 +43,7 @@ def test_a_call_that_could_not_run_is_refused(jobs, shop, echo, args, kwargs, wo
     assert jobs.runs.list() == []
 
 
+@pytest.mark.sqlite_only
 def test_enqueue_many_stores_all_or_none(jobs, shop, echo):
     with pytest.raises(InvalidArguments):
         echo.enqueue_many([(1,), (object(),)])
@@ -51,6 +54,7 @@ def test_enqueue_many_stores_all_or_none(jobs, shop, echo):
     assert jobs.runs.list() == runs[::-1]
 
 
+@pytest.mark.sqlite_only
 def test_runs_start_by_priority_and_then_queues_and_jobs_take_turns(jobs, drain):
     order = []
     first, second = (jobs.job(order.append, name=name) for name in "ab")
@@ -60,6 +64,7 @@ def test_runs_start_by_priority_and_then_queues_and_jobs_take_turns(jobs, drain)
     assert order == [0, 4, 1, 2, 3, 5]
 
 
+@pytest.mark.sqlite_only
 def test_a_delayed_run_waits_for_its_time(echo, clock, drain):
     runs = [
         echo.using(delay="1h").enqueue(1),
@@ -97,6 +102,7 @@ def test_options_come_from_using_then_the_job_then_the_app(jobs, shop):
     assert job.enqueue(1).priority == 2
 
 
+@pytest.mark.sqlite_only
 def test_a_name_is_held_until_its_run_finishes(jobs, echo, drain):
     named = echo.using(name=" Импорт 商品.zip ")
     first = named.enqueue(1)
@@ -109,6 +115,7 @@ def test_a_name_is_held_until_its_run_finishes(jobs, echo, drain):
     assert jobs.runs.find("another") is None
 
 
+@pytest.mark.sqlite_only
 def test_unique_finds_the_same_call_only_while_it_has_never_started(jobs, drain):
     @jobs.job(retry_in="1h")
     def sync(account, options=None):
@@ -124,6 +131,7 @@ def test_unique_finds_the_same_call_only_while_it_has_never_started(jobs, drain)
     assert not unique.enqueue(1, {"a": 1, "b": 2}).duplicate
 
 
+@pytest.mark.sqlite_only
 def test_unique_also_finds_a_call_that_was_enqueued_plainly(echo, shop):
     first = echo.enqueue(1)
     assert echo.using(unique=True).enqueue(1) == first
@@ -173,6 +181,7 @@ def test_url_for_knows_the_site_but_never_trusts_an_unchecked_host(
         assert "JOBS_BASE_URL" in run.refresh().error
 
 
+@pytest.mark.sqlite_only
 def test_options_in_the_wrong_place_are_not_dropped_in_silence(shop, echo):
     with pytest.raises(TypeError, match=r"using\(...\).enqueue"):
         echo.using(delay="5m")(1)

@@ -16,6 +16,7 @@ def work(jobs):
     return work
 
 
+@pytest.mark.sqlite_only
 def test_lists_are_filtered_newest_first_and_paged(jobs, work, drain):
     done, failed = work.enqueue(), work.using(category="mail").enqueue(False)
     drain()
@@ -32,18 +33,21 @@ def test_lists_are_filtered_newest_first_and_paged(jobs, work, drain):
         jobs.runs.list(state="done")
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("text", [None, "", " ", "nope", "' OR 1=1 --", "\0", "\ud800", "x" * 5000])
 def test_looking_up_any_text_or_none_finds_nothing(jobs, shop, work, text):
     work.using(name="a name").enqueue()
     assert jobs.runs.get(text) is jobs.runs.find(text) is jobs.schedules.get(text) is None
 
 
+@pytest.mark.sqlite_only
 def test_looking_up_what_is_not_text_is_refused(jobs, shop):
     for look_up in (jobs.runs.get, jobs.runs.find, jobs.schedules.get, jobs.schedules.pause):
         with pytest.raises(InvalidValue, match="42 is not text"):
             look_up(42)
 
 
+@pytest.mark.sqlite_only
 def test_a_state_and_an_id_are_read_in_any_case_and_with_spaces(jobs, shop, work):
     first, second = work.enqueue(), work.enqueue()
     typed = f" {second.id.upper()} "
@@ -52,11 +56,13 @@ def test_a_state_and_an_id_are_read_in_any_case_and_with_spaces(jobs, shop, work
     assert jobs.runs.cancel_all(state="Ready ") == 2
 
 
+@pytest.mark.sqlite_only
 def test_waiting_gives_up_at_its_timeout(shop, work):
     with pytest.raises(TimeoutError, match="still queued"):
         work.enqueue().wait(timeout="20ms")
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_run_is_cancelled_once_and_can_be_retried(work, drain):
     run = work.enqueue()
     assert (run.cancel(), run.state, run.cancel()) == (True, "cancelled", False)
@@ -67,6 +73,7 @@ def test_a_waiting_run_is_cancelled_once_and_can_be_retried(work, drain):
     assert (run.wait().state, run.retry()) == ("succeeded", False)
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_cannot_take_a_name_that_is_now_anothers(work, drain):
     first = work.using(name="import").enqueue(False)
     drain()
@@ -76,6 +83,7 @@ def test_a_retry_cannot_take_a_name_that_is_now_anothers(work, drain):
     assert error.value.run == second
 
 
+@pytest.mark.sqlite_only
 def test_only_a_finished_run_can_be_discarded(work, drain):
     run = work.enqueue(False)
     assert not run.discard()
@@ -98,12 +106,14 @@ def test_bulk_commands_reach_all_that_match_and_nothing_else(jobs, work, drain):
     assert [run.state for run in jobs.runs.list()] == ["queued"] * 3
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("limit", [-1, 0, "x", None, 10**30])
 def test_a_bad_limit_on_messages_is_refused(shop, work, limit):
     with pytest.raises(InvalidValue, match=r"limit: .* not a whole number"):
         work.enqueue().messages(limit=limit)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("duplicate", [copy.copy, lambda error: pickle.loads(pickle.dumps(error))])
 def test_errors_can_be_copied_and_sent_to_another_process(shop, work, duplicate):
     holder = work.using(name="import").enqueue()

@@ -25,6 +25,7 @@ def waits(run, clock, drain):
     return found
 
 
+@pytest.mark.sqlite_only
 def test_by_default_a_run_gets_five_attempts_ever_further_apart(jobs, clock, drain):
     @jobs.job
     def broken():
@@ -38,6 +39,7 @@ def test_by_default_a_run_gets_five_attempts_ever_further_apart(jobs, clock, dra
     ]
 
 
+@pytest.mark.sqlite_only
 def test_the_last_of_a_list_of_waits_repeats_and_success_clears_the_error(jobs, clock, drain):
     @jobs.job(retry_in=["1m", "1h"])
     def flaky():
@@ -48,6 +50,7 @@ def test_the_last_of_a_list_of_waits_repeats_and_success_clears_the_error(jobs, 
     assert (run.state, run.error, run.history()[-1].ending) == ("succeeded", None, "succeeded")
 
 
+@pytest.mark.sqlite_only
 def test_retry_and_fail_steer_the_run(jobs, clock, drain):
     @jobs.job
     def poll():
@@ -57,6 +60,7 @@ def test_retry_and_fail_steer_the_run(jobs, clock, drain):
     assert (run.state, run.error) == ("failed", "Fail: gone for good")
 
 
+@pytest.mark.sqlite_only
 def test_a_scheduled_job_may_ask_for_a_retry(jobs, clock, drain):
     @jobs.every("1d")
     def poll():
@@ -79,6 +83,7 @@ def test_a_traceback_shows_the_jobs_code_and_neither_ours_nor_any_locals(jobs, d
     assert "attempt.py" not in traceback
 
 
+@pytest.mark.sqlite_only
 def test_each_attempt_has_fresh_contexts_that_are_torn_down(jobs, shop, drain):
     variable, torn_down = contextvars.ContextVar("variable", default=None), []
     shop.teardown_appcontext(torn_down.append)
@@ -161,6 +166,7 @@ def test_a_flood_of_reports_is_bounded_marked_and_keeps_its_last_value(jobs, dra
     assert "992,000 characters cut" in last.text
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_resumes_from_the_checkpoint(jobs, drain):
     sent = []
 
@@ -226,6 +232,7 @@ def signals_sent(shop):
         yield sent
 
 
+@pytest.mark.sqlite_only
 def test_an_async_receiver_hears_a_signal_that_an_async_job_causes(jobs, shop, drain):
     heard = []
 

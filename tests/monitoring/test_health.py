@@ -13,6 +13,7 @@ from tests.support import driver
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.sqlite_only
 def test_an_app_that_never_imported_its_jobs_is_told_so(jobs, shop):
     client = shop.extensions["jobs"]
     driver.heartbeat(client, "worker", 4).beat()
@@ -56,6 +57,7 @@ def test_a_switch_does_not_make_a_process_that_is_off_healthy(jobs, make_app, da
     assert (driver.status(client).mode, faults(client.app)) == ("off", ["no_worker"])
 
 
+@pytest.mark.sqlite_only
 def test_a_late_heartbeat_is_shown_as_late(jobs, shop, clock):
     driver.heartbeat(shop, "worker", 4).beat()
     doctor = partial(shop.test_cli_runner().invoke, args=["jobs", "doctor"])
@@ -64,6 +66,7 @@ def test_a_late_heartbeat_is_shown_as_late(jobs, shop, clock):
     assert " late " in doctor().output
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("work", ["ready", "delayed", "orphaned", "fan-out"])
 def test_any_work_is_late_once_the_ticks_have_stopped(jobs, shop, clock, claim, work):
     client, job = shop.extensions["jobs"], jobs.job(repr)
@@ -81,6 +84,7 @@ def test_any_work_is_late_once_the_ticks_have_stopped(jobs, shop, clock, claim, 
     assert faults(shop) == ([] if work in ("ready", "delayed") else ["no_worker"])
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("queue", "expected"), [("default", []), ("other", ["no_worker"])])
 def test_a_backlog_is_not_late_while_ticks_work_its_queue(jobs, shop, clock, queue, expected):
     jobs.job(repr, rate="1/h").enqueue_many([(1,), (2,)])
@@ -92,6 +96,7 @@ def test_a_backlog_is_not_late_while_ticks_work_its_queue(jobs, shop, clock, que
     assert faults(shop) == ["no_worker"]
 
 
+@pytest.mark.sqlite_only
 def test_resuming_a_queue_excuses_only_its_own_wait(jobs, shop, clock):
     tick(shop.extensions["jobs"])
     clock.now += timedelta(seconds=1)
@@ -103,6 +108,7 @@ def test_resuming_a_queue_excuses_only_its_own_wait(jobs, shop, clock):
         assert faults(shop) == expected
 
 
+@pytest.mark.sqlite_only
 def test_a_command_that_executes_one_run_is_not_taken_for_the_fleet(jobs, shop):
     other = jobs.job(repr)
 
@@ -136,6 +142,7 @@ def test_doctor_names_waiting_runs_that_a_dropped_alias_strands(jobs, shop, make
     assert stranded in output_of([], "show", run.id)
 
 
+@pytest.mark.sqlite_only
 def test_a_tick_that_never_ends_does_not_hide_what_has_come_due(jobs, shop, clock):
     jobs.job(repr).using(delay="1m").enqueue(1)
     for minutes, expected in [(5, []), (2, ["stalled"])]:
@@ -144,6 +151,7 @@ def test_a_tick_that_never_ends_does_not_hide_what_has_come_due(jobs, shop, cloc
         assert faults(shop) == expected
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("host", "expected"), [("b", []), ("a", ["stalled"])])
 def test_only_tasks_that_could_take_a_run_count_as_movement(jobs, shop, clock, host, expected):
     client = shop.extensions["jobs"]
@@ -178,6 +186,7 @@ def test_a_schedule_or_a_pause_keeps_an_alias_in_use(jobs, shop, make_app, datab
     assert aliases_in_use(client) == ["onboard"]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("queue", "expected"), [("video", []), ("other", ["stalled"])])
 def test_a_celery_task_moves_the_queues_that_share_its_pool(jobs, shop, clock, queue, expected):
     client, long_ago = shop.extensions["jobs"], clock()
@@ -192,6 +201,7 @@ def a_worker_is_live(app):
     driver.heartbeat(app, "worker", 4).beat()
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("wait", "expected"),
     [
@@ -219,6 +229,7 @@ def test_a_run_that_waits_for_an_answer_must_not_hold_up_its_schedule_unseen(
     assert found == [[], [], [], expected]
 
 
+@pytest.mark.sqlite_only
 def test_a_fan_out_that_does_not_move_is_a_stall(jobs, shop, clock):
     run = jobs.job(repr).using(delay="1d").enqueue(1)
     shop.extensions["jobs"].database.write(fan_outs.add, [run.id], fan_outs.Action.WAKE)
@@ -227,6 +238,7 @@ def test_a_fan_out_that_does_not_move_is_a_stall(jobs, shop, clock):
     assert faults(shop) == ["stalled"]
 
 
+@pytest.mark.sqlite_only
 def test_a_weekday_schedule_is_well_until_its_next_run_has_had_time(jobs, shop, clock, drain):
     jobs.cron("0 3 * * mon-fri", expect_within="26h", name="report")(lambda: None)
     for _ in range(5):  # Until Saturday noon.
@@ -239,6 +251,7 @@ def test_a_weekday_schedule_is_well_until_its_next_run_has_had_time(jobs, shop, 
     assert found == [False, False, True]
 
 
+@pytest.mark.sqlite_only
 def test_a_duty_that_keeps_failing_shows_and_stops_no_other(jobs, shop, clock):
     jobs.job(repr)
     is_broken, done = [True], []
@@ -275,6 +288,7 @@ def test_a_worker_that_cannot_read_the_outbox_is_not_healthy(jobs, shop, start_w
     wait_until(lambda: not problems())
 
 
+@pytest.mark.sqlite_only
 def test_workers_that_all_store_no_heartbeat_show_before_their_lease_ends(jobs, shop, clock):
     jobs.job(repr)
     a_worker_is_live(shop)
@@ -284,6 +298,7 @@ def test_workers_that_all_store_no_heartbeat_show_before_their_lease_ends(jobs, 
     assert faults(shop) == []
 
 
+@pytest.mark.sqlite_only
 def test_a_late_worker_is_an_outage_once_runs_wait_that_only_it_can_take(jobs, shop, clock):
     client, job = shop.extensions["jobs"], jobs.job(repr)
     jobs.schedules.list()
@@ -298,6 +313,7 @@ def test_a_late_worker_is_an_outage_once_runs_wait_that_only_it_can_take(jobs, s
     assert "may be dead" in shop.test_cli_runner().invoke(args=["jobs", "show", run.id]).output
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_whose_key_is_paused_is_not_overdue(jobs, shop, clock):
     report = jobs.hourly(lambda: None, name="report", key="a", expect_within="90m")
     jobs.schedules.list()

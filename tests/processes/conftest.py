@@ -21,6 +21,13 @@ def project(make_project, tmp_path):
 
 
 @pytest.fixture
+def postgres_project(make_project, _postgres_url_with_tables):
+    """For races between statements. On SQLite there are none, and the simulator has the rest."""
+    with make_project(_postgres_url_with_tables) as project:
+        yield project
+
+
+@pytest.fixture
 def each_project(database_url, make_project):
     """A project on each kind of database."""
     with make_project(database_url) as project:

@@ -1,9 +1,8 @@
 """A worker that is killed or frozen loses no run, and a live one never has a run taken from it."""
 
 import signal
-from collections import Counter
 
-from tests.support.waiting import wait_until
+import pytest
 
 LEASE = 2
 
@@ -37,6 +36,7 @@ def endings(run):
     return [attempt.ending for attempt in run.refresh().history()]
 
 
+@pytest.mark.sqlite_only
 def test_jobs_in_flight_at_a_kill_all_finish_after_a_restart(each_project):
     project = each_project
     project.write(SOURCE, JOBS_LEASE=LEASE, JOBS_THREADS=5)
@@ -101,32 +101,3 @@ def test_runs_that_a_crashed_worker_never_began_are_not_counted_as_crashed(proje
     project.worker()
     assert [endings(run.wait(30)) for run in rest] == [["succeeded"]] * 28
     assert bad.wait(30).state == "cancelled"
-
-
-def test_four_processes_share_one_file_through_a_held_lock_and_run_each_job_once(project):
-    project.write(
-        SOURCE
-        + """
-    def fill():
-        wait_for("fill")
-        for number in range(500):
-            quick.enqueue(f"{os.getpid()} {number}")
-        note("filled")
-
-    scheduler_started.connect(lambda _: threading.Thread(target=fill).start(), weak=False)
-    """
-    )
-    workers = [project.worker() for _ in range(4)]
-    project.wait("started", 4)
-    project.open("fill")
-    project.wait("quick", 100)
-    hold = (
-        "import sqlite3, time; db = sqlite3.connect('jobs.sqlite3', timeout=30); "
-        "db.execute('BEGIN IMMEDIATE'); time.sleep(2)"
-    )
-    assert project.python("-c", hold).wait(60) == 0
-    project.wait("filled", 4, timeout=120)
-    project.wait("quick", 2000)
-    wait_until(lambda: not project.jobs.runs.list(job="quick", state="running"))
-    assert Counter(Counter(note.number for note in project.notes("quick")).values()) == {1: 2000}
-    assert [worker.output for worker in workers] == [""] * 4

@@ -90,6 +90,7 @@ def next_hour(release, schedule):
     return next_at and next_at.hour
 
 
+@pytest.mark.sqlite_only
 def test_a_rolling_deploy_and_its_rollback_lose_and_double_nothing(each_project):
     both = Releases(each_project, OLD, NEW)
     old, new = both.old, both.new

@@ -110,8 +110,8 @@ def test_eight_workers_lose_nothing_double_nothing_and_pass_no_limit(make_projec
     assert [worker.output for worker in workers] == [""] * 8
 
 
-def test_limits_chains_and_fan_in_hold_while_workers_race(each_project):
-    project = each_project
+def test_limits_chains_and_fan_in_hold_while_workers_race(postgres_project):
+    project = postgres_project
     project.write(APP)
     workers, app = start_fleet(project, 4), project.app
     narrow = enqueue_by_key(app.narrow, {"a": 60, "b": 60})

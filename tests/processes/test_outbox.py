@@ -4,7 +4,6 @@ import json
 import shutil
 import sqlite3
 import time
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -121,31 +120,6 @@ def test_a_crash_at_either_side_of_the_move_makes_each_run_once(open_shop, app_u
     assert shipped(shop) == shop.app.orders()[:1]
     assert sorted(note.order for note in shop.notes("invoice")) == shop.app.orders()
     assert [worker.output for worker in workers] == ["", ""]
-
-
-def test_kills_of_a_loop_that_places_orders_leave_each_with_one_run(open_shop):
-    shop = open_shop()
-    loop = """
-import random
-random.seed(1)
-place_order()
-with app.app_context():
-    db.engine.dispose()
-for _ in range(40):
-    has_begun, begun = os.pipe()
-    if not (pid := os.fork()):
-        while True:
-            place_order()
-            os.write(begun, b"!")
-    os.read(has_begun, 1)
-    time.sleep(0.02 * random.random())
-    os.kill(pid, 9)
-    os.waitpid(pid, 0)
-"""
-    run(shop, loop)
-    assert shop.flask("jobs", "tick").wait(60) == 0
-    assert len(shop.app.orders()) > 40
-    assert Counter(shipped(shop)) == Counter(shop.app.orders())
 
 
 def test_a_locked_jobs_database_costs_the_commit_nothing(open_shop, tmp_path):

@@ -35,6 +35,7 @@ def start_consumers(project, count):
     project.wait("started", count)
 
 
+@pytest.mark.sqlite_only
 def test_a_serial_queue_is_worked_in_order_and_one_at_a_time(queues):
     start_consumers(queues, 2)
     for number in range(30):

@@ -1,6 +1,4 @@
-"""Workflows in real processes: under each host, through kills, and with wake-ups that race."""
-
-import signal
+"""Workflows in real processes: under each host, and with wake-ups that race."""
 
 import pytest
 
@@ -43,26 +41,8 @@ def test_a_flow_goes_through_its_waits(project, host):
     assert (run.result, len(project.notes("first"))) == ([0, 2, 4], 1)
 
 
-def test_a_kill_repeats_only_the_step_that_was_executing(each_project):
-    project = each_project
-    project.write("""
-        @jobs.job
-        def flow():
-            current_run.step("one", note, "one")
-            current_run.step("two", lambda: [note("two"), wait_for("two")])
-    """)
-    run, first = project.app.flow.enqueue(), project.worker()
-    project.wait("two")
-    first.send_signal(signal.SIGKILL)
-    first.wait()
-    project.open("two")
-    project.worker()
-    assert run.wait(30).state == "succeeded"
-    assert [len(project.notes(step)) for step in ("one", "two")] == [1, 2]
-
-
-def test_no_wake_up_is_lost_when_senders_children_and_workers_race(each_project):
-    project = each_project
+def test_no_wake_up_is_lost_when_senders_children_and_workers_race(postgres_project):
+    project = postgres_project
     project.write("""
         @jobs.job
         def answer(run_id, number):

@@ -40,6 +40,7 @@ def restart(make_app, database_url, clock, drain):
     return restart
 
 
+@pytest.mark.sqlite_only
 def test_a_saved_schedule_runs(jobs, digest, clock, drain):
     saved = jobs.schedules.save(
         "digest-42", job="send_digest", cron="0 8 * * *", timezone="Asia/Tokyo", args=[42]
@@ -52,6 +53,7 @@ def test_a_saved_schedule_runs(jobs, digest, clock, drain):
     assert jobs.schedules.get("digest-42").upcoming(2) == [at(23, 8), at(23, 9)]
 
 
+@pytest.mark.sqlite_only
 def test_save_changes_only_what_it_is_given_and_moves_only_for_a_new_trigger(jobs, digest, clock):
     save = jobs.schedules.save
     save("feed", job=digest, args=[1], every="6h", starting_at="13:00")
@@ -70,6 +72,7 @@ def test_save_changes_only_what_it_is_given_and_moves_only_for_a_new_trigger(job
     )
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("fields", "field", "words"),
     [
@@ -90,6 +93,7 @@ def test_a_bad_field_is_named_and_nothing_is_saved(jobs, digest, fields, field, 
     assert jobs.schedules.list() == []
 
 
+@pytest.mark.sqlite_only
 def test_resuming_never_catches_up_and_keeps_the_grid(jobs, clock, drain):
     jobs.every("1h", catch_up="all")(print)
     drain()
@@ -111,6 +115,7 @@ def test_a_schedule_declared_off_can_be_resumed_and_run_now(jobs, clock, drain):
     assert jobs.schedules.resume("print").next_at == at(13)
 
 
+@pytest.mark.sqlite_only
 def test_an_interval_keeps_its_grid_across_restarts(restart, clock):
     daily = lambda jobs: jobs.every("1d", name="backup")  # noqa: E731
     restart(daily)
@@ -118,6 +123,7 @@ def test_an_interval_keeps_its_grid_across_restarts(restart, clock):
     assert restart(daily).get("backup").next_at == at(12, day=8)
 
 
+@pytest.mark.sqlite_only
 def test_a_pause_survives_restarts_and_changes_to_the_code(restart):
     restart(lambda jobs: jobs.hourly(name="sweep")).pause("sweep")
     assert not restart(lambda jobs: jobs.hourly(name="sweep")).get("sweep").enabled
@@ -126,6 +132,7 @@ def test_a_pause_survives_restarts_and_changes_to_the_code(restart):
     assert schedules.resume("sweep").next_at == at(0, day=8)
 
 
+@pytest.mark.sqlite_only
 def test_an_edit_beats_config_which_beats_code_until_reset(restart):
     code = lambda jobs: jobs.every("1h", starting_at="13:00", name="feed", title="Feed")  # noqa: E731
     config = {"JOBS_SCHEDULES": {"feed": {"cron": "0 15 * * *"}}}
@@ -138,12 +145,14 @@ def test_an_edit_beats_config_which_beats_code_until_reset(restart):
     assert schedules.reset("feed").next_at == at(15)
 
 
+@pytest.mark.sqlite_only
 def test_an_edited_start_time_survives_a_change_to_cron_in_the_code(restart):
     restart(lambda jobs: jobs.every("6h", name="feed")).save("feed", starting_at="14:00")
     feed = restart(lambda jobs: jobs.hourly(name="feed")).get("feed")
     assert (feed.every, feed.starting_at, feed.next_at) == (6 * HOUR, time(14), at(14))
 
 
+@pytest.mark.sqlite_only
 def test_a_changed_custom_trigger_takes_effect_at_the_restart(restart):
     class At:
         def __init__(self, hour):
@@ -157,6 +166,7 @@ def test_a_changed_custom_trigger_takes_effect_at_the_restart(restart):
         assert schedules.get("once").next_at == at(hour)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("jitter", [0, 1])
 def test_restarts_do_not_put_off_an_unchanged_custom_trigger(restart, clock, jitter):
     asked = itertools.count()
@@ -174,6 +184,7 @@ def test_restarts_do_not_put_off_an_unchanged_custom_trigger(restart, clock, jit
     assert restart_later().get("poll").next_at == slot
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_removed_from_the_code_stops_and_keeps_its_history(jobs, restart, clock):
     restart(lambda jobs: jobs.every("1h", name="sweep"))
     clock.now += 3 * HOUR
@@ -182,6 +193,7 @@ def test_a_schedule_removed_from_the_code_stops_and_keeps_its_history(jobs, rest
     assert len(jobs.runs.list(schedule="sweep")) == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_bad_entry_in_config_is_logged_and_stops_nothing_else(jobs, shop, digest, caplog):
     shop.config["JOBS_SCHEDULES"] = {
         "good": {"job": "send_digest", "args": [1], "every": "1h"},
@@ -193,6 +205,7 @@ def test_a_bad_entry_in_config_is_logged_and_stops_nothing_else(jobs, shop, dige
     assert "Did you mean 'send_digest'" in caplog.text
 
 
+@pytest.mark.sqlite_only
 def test_only_undeclared_schedules_are_deleted_and_only_declared_ones_reset(jobs, digest):
     jobs.hourly(print)
     jobs.schedules.save("mine", job=digest, args=[1], every="1h")
@@ -206,6 +219,7 @@ def test_only_undeclared_schedules_are_deleted_and_only_declared_ones_reset(jobs
     assert [schedule.name for schedule in jobs.schedules.list()] == ["print"]
 
 
+@pytest.mark.sqlite_only
 def test_the_list_is_searched_as_text_and_paged(jobs, digest):
     jobs.hourly(print)
     for name in ("a_1", "ab1", "50% Ünï"):
@@ -231,6 +245,7 @@ def test_one_page_searches_only_a_stretch_and_the_list_searches_all(
     assert [found.name for found in jobs.schedules.list(search="needle")] == ["needle", "z needle"]
 
 
+@pytest.mark.sqlite_only
 def test_a_job_or_a_schedule_stands_for_its_name(jobs, shop):
     @jobs.hourly
     def purge(): ...
@@ -249,18 +264,21 @@ def test_a_job_or_a_schedule_stands_for_its_name(jobs, shop):
         jobs.schedules.pause(added)
 
 
+@pytest.mark.sqlite_only
 def test_config_takes_a_job_in_place_of_its_name(jobs, shop):
     job = jobs.job(name="send_digest")(lambda: None)
     shop.config["JOBS_SCHEDULES"] = {"feed": {"job": job, "every": 5}}
     assert jobs.schedules.get("feed").job == "send_digest"
 
 
+@pytest.mark.sqlite_only
 def test_a_member_of_a_text_enum_stands_for_its_value(jobs, digest):
     names = StrEnum("Names", {"FEED": "feed", "DIGEST": "send_digest"})
     saved = jobs.schedules.save(names.FEED, job=names.DIGEST, every=5, args=[1])
     assert (saved.name, saved.job) == ("feed", "send_digest")
 
 
+@pytest.mark.sqlite_only
 def test_a_count_or_search_of_the_wrong_type_is_refused(jobs, digest):
     with pytest.raises(InvalidValue, match="count: 'x'"):
         jobs.schedules.save("feed", job=digest, every=5, args=[1]).upcoming("x")

@@ -209,6 +209,7 @@ def test_a_removed_schedule_says_that_its_arguments_are_gone(release, drain):
     assert new.jobs.schedules.save("feed", cron="0 5 * * *", args=["typed"]).args == ["typed"]
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_may_have_thousands_of_arguments(jobs, drain):
     jobs.daily(lambda *ids: sum(ids), name="total", sensitive=True, args=list(range(5000)))
     run = jobs.schedules.run_now("total")

@@ -40,6 +40,7 @@ def test_after_downtime_each_catch_up_mode_keeps_its_word(jobs, clock, drain, op
     assert jobs.schedules.get("print").next_at.hour == 17
 
 
+@pytest.mark.sqlite_only
 def test_a_job_knows_its_slot_and_whether_it_is_late(jobs, clock, drain):
     facts = []
 
@@ -60,6 +61,7 @@ def test_a_job_knows_its_slot_and_whether_it_is_late(jobs, clock, drain):
     ]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("options", "states"),
     [
@@ -118,6 +120,7 @@ def test_a_schedules_run_is_tried_once_unless_it_asks_for_more(jobs, clock, drai
     }
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_retry_gives_way_to_the_next_slot(jobs, clock, drain):
     @jobs.every("1h", retry_in="90m")
     def sync():
@@ -133,6 +136,7 @@ def test_a_waiting_retry_gives_way_to_the_next_slot(jobs, clock, drain):
     assert failed == ["OSError: down"]
 
 
+@pytest.mark.sqlite_only
 def test_under_catch_up_all_later_slots_wait_for_a_retry(jobs, clock, drain):
     done = []
 
@@ -148,6 +152,7 @@ def test_under_catch_up_all_later_slots_wait_for_a_retry(jobs, clock, drain):
     assert done == [12, 13, 14]
 
 
+@pytest.mark.sqlite_only
 def test_pruned_history_never_refires_a_slot(jobs, clock, drain):
     jobs.every("1h")(print)
     drain()
@@ -156,6 +161,7 @@ def test_pruned_history_never_refires_a_slot(jobs, clock, drain):
     assert jobs.runs.list() == []
 
 
+@pytest.mark.sqlite_only
 def test_a_trigger_that_raises_is_logged_and_holds_up_no_other(jobs, clock, drain, caplog):
     class Flaky:
         broken = False
@@ -175,6 +181,7 @@ def test_a_trigger_that_raises_is_logged_and_holds_up_no_other(jobs, clock, drai
     assert "no calendar" in caplog.text
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_in_a_zone_that_this_host_lacks_stops_no_other_of_its_job(
     jobs, shop, clock, drain, caplog
 ):
@@ -221,6 +228,7 @@ def test_on_a_real_worker_no_job_begins_before_its_slot(jobs, start_worker):
     assert min(lateness) >= timedelta(0)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("trigger", [{"cron": "0 * * * *"}, {"every": "1h", "delay": "1h"}])
 def test_resuming_does_not_repeat_a_slot_after_the_clock_was_put_back(jobs, clock, fire, trigger):
     jobs.schedules.save("report", job=jobs.job(print), **trigger)

@@ -9,6 +9,7 @@ from flask_jobs import InvalidArguments, InvalidValue, JobScheduler, event_emitt
 from flask_jobs.store import workers
 
 
+@pytest.mark.sqlite_only
 def test_each_listener_gets_the_keywords_that_it_names(jobs, drain):
     @jobs.on("order.paid")
     def invoice(order_id):
@@ -29,6 +30,7 @@ def test_each_listener_gets_the_keywords_that_it_names(jobs, drain):
         jobs.emit("order.paid")
 
 
+@pytest.mark.sqlite_only
 def test_no_event_is_skipped_and_each_is_retried(jobs, clock, drain):
     @jobs.on("ping")
     def flaky(**data):
@@ -54,6 +56,7 @@ def test_a_stored_rule_that_does_not_fit_fails_its_own_run_and_no_other(jobs, dr
     assert "argument 'row'" in runs[2].error
 
 
+@pytest.mark.sqlite_only
 def test_a_listener_whose_arguments_could_never_fit_is_refused_when_it_is_saved(jobs, shop):
     purge = jobs.job(lambda days, order_id: None, name="purge_carts")
     for arguments in ({"kwargs": {"dayz": 3}}, {"args": [1, 2, 3]}):
@@ -62,6 +65,7 @@ def test_a_listener_whose_arguments_could_never_fit_is_refused_when_it_is_saved(
     assert jobs.schedules.save("purge", job=purge, on="order.paid", kwargs={"days": 3}).on
 
 
+@pytest.mark.sqlite_only
 def test_a_session_that_is_not_sqlalchemys_is_data(jobs, drain):
     jobs.on("signed.in", name="greet")(lambda session: session)
     [run] = jobs.emit("signed.in", session="abc")
@@ -69,6 +73,7 @@ def test_a_session_that_is_not_sqlalchemys_is_data(jobs, drain):
     assert run.refresh().result == "abc"
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("make", [Signal, lambda: Namespace().signal("saved")])
 def test_a_blinker_signal_makes_a_stored_run(jobs, shop, drain, make):
     signal, namesake = make(), make()
@@ -87,6 +92,7 @@ def test_a_blinker_signal_makes_a_stored_run(jobs, shop, drain, make):
     assert [(run.job, run.result) for run in jobs.runs.list()] == [("audit", "wiki"), ("index", 3)]
 
 
+@pytest.mark.sqlite_only
 def test_a_signal_in_another_app_of_the_process_makes_no_run_and_no_error(jobs, shop):
     signal, neighbour = Signal(), Flask("neighbour")
     neighbour.get("/")(lambda: str(len(signal.send(neighbour) + signal.send("a form"))))
@@ -95,6 +101,7 @@ def test_a_signal_in_another_app_of_the_process_makes_no_run_and_no_error(jobs, 
     assert jobs.runs.list() == []
 
 
+@pytest.mark.sqlite_only
 def test_any_object_may_send_a_signal(jobs, shop):
     jobs.on(signal := Signal())(print)
     signal.send(SimpleNamespace(extensions=["jpg", "png"]))
@@ -132,6 +139,7 @@ def sender(make_app, database_url):
     return call
 
 
+@pytest.mark.sqlite_only
 def test_an_event_from_a_process_without_the_job_keeps_the_jobs_options(jobs, drain, sender):
     @jobs.on("order.paid", queue="billing")
     def invoice(order_id):
@@ -143,6 +151,7 @@ def test_an_event_from_a_process_without_the_job_keeps_the_jobs_options(jobs, dr
     assert (run.refresh().result, run.queue) == (1, "billing")
 
 
+@pytest.mark.sqlite_only
 def test_messages_reach_a_consumer_that_the_sender_lacks_oldest_first(jobs, drain, sender):
     seen = []
     jobs.consumer("thumbnails", name="resize", category="images")(seen.append)
@@ -164,6 +173,7 @@ def test_a_senders_own_options_beat_the_consumers(jobs, clock, drain, sender):
     assert found == [("vip", 3600), ("mail", 86400)]
 
 
+@pytest.mark.sqlite_only
 def test_a_poison_message_can_be_retried_or_discarded(jobs, clock, drain):
     @jobs.consumer("mail", retry_in=0)
     def deliver(message):
@@ -183,6 +193,7 @@ def test_a_queue_has_one_consumer(jobs):
         jobs.consumer("mail")(ascii)
 
 
+@pytest.mark.sqlite_only
 def test_only_a_signal_fills_in_a_parameter_called_sender(jobs, drain):
     @jobs.on("order.paid")
     def mail(sender="shop@example.com"):

@@ -53,11 +53,13 @@ def test_a_paused_listener_runs_its_events_in_order_when_it_is_resumed(jobs, sho
     assert (seen, faults(shop)) == ([0, 2], (True, []))
 
 
+@pytest.mark.sqlite_only
 def test_a_listener_that_code_switches_off_keeps_nothing(jobs, shop):
     jobs.on("ping", enabled=False)(print)
     assert jobs.emit("ping") == []
 
 
+@pytest.mark.sqlite_only
 def test_deleting_a_paused_listener_skips_what_was_kept(jobs, shop):
     jobs.schedules.save("extra", job=jobs.job(print), on="ping", enabled=False)
     [run] = jobs.emit("ping")
@@ -65,6 +67,7 @@ def test_deleting_a_paused_listener_skips_what_was_kept(jobs, shop):
     assert (run.refresh().state, run.error) == ("skipped", "Its schedule was deleted.")
 
 
+@pytest.mark.sqlite_only
 def test_events_wait_for_workers_that_are_away(jobs, shop, clock, deploy):
     jobs.job(print)
     deploy(billing())
@@ -81,6 +84,7 @@ def test_events_wait_for_workers_that_are_away(jobs, shop, clock, deploy):
     assert [run.refresh().result for run in (early, late)] == [1, 2]
 
 
+@pytest.mark.sqlite_only
 def test_events_stay_for_a_listener_that_is_long_away_but_no_new_ones_come(
     jobs, shop, clock, deploy
 ):
@@ -95,6 +99,7 @@ def test_events_stay_for_a_listener_that_is_long_away_but_no_new_ones_come(
     assert run.refresh().result == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_listener_whose_decorator_was_removed_keeps_nothing(jobs, shop, deploy):
     deploy(billing())
     (later := JobScheduler()).job(lambda order_id: None, name="invoice")
@@ -102,6 +107,7 @@ def test_a_listener_whose_decorator_was_removed_keeps_nothing(jobs, shop, deploy
     assert jobs.emit("order.paid", order_id=1) == []
 
 
+@pytest.mark.sqlite_only
 def test_what_was_kept_goes_with_a_renamed_listener_once(jobs, shop, deploy):
     deploy(billing())
     jobs.schedules.pause("invoice")
@@ -130,6 +136,7 @@ def test_a_web_process_that_imports_the_listener_keeps_its_events(
     assert run.refresh().result == 2
 
 
+@pytest.mark.sqlite_only
 def test_an_ordered_listener_keeps_its_order_while_its_events_are_released(
     jobs, shop, drain, monkeypatch
 ):

@@ -11,6 +11,8 @@ from flask_jobs.worker.maintenance import Maintenance
 from flask_jobs.worker.signal_sender import SignalSender
 from tests.support import driver
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def maintain(jobs, shop, clock):
@@ -165,7 +167,6 @@ def test_a_job_that_was_paused_after_its_rename_stays_paused_after_a_rollback(
     assert run.refresh().state == "succeeded"
 
 
-@pytest.mark.sqlite_only
 def test_a_listener_that_a_restored_backup_lacks_misses_no_event(jobs, shop, process_of, tmp_path):
     jobs.runs.list()
     jobs.backup(tmp_path / "backup")

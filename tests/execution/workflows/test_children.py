@@ -61,6 +61,7 @@ def test_results_come_in_call_order(jobs, bill, drain, count):
     assert (jobs.runs.count(), jobs.runs.count(key=7)) == (count + 1, 0)
 
 
+@pytest.mark.sqlite_only
 def test_the_summary_runs_however_the_children_end(jobs, bill, declined, drain, clock):
     @jobs.job
     def billing():
@@ -79,6 +80,7 @@ def test_the_summary_runs_however_the_children_end(jobs, bill, declined, drain, 
     assert (run.refresh().result, run.progress) == ([3, 1, 1, states], (5, 5))
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_by_hand_retries_the_children_that_did_not_succeed(
     jobs, shop, bill, billed, declined, drain, clock
 ):
@@ -118,6 +120,7 @@ def test_cancelling_reaches_children_and_theirs_and_a_retry_brings_them_back(
     assert run.refresh().result == 90
 
 
+@pytest.mark.sqlite_only
 def test_a_child_is_kept_while_its_parent_may_need_it(jobs, bill, drain):
     @jobs.job
     def billing():
@@ -167,6 +170,7 @@ def test_children_are_made_once_although_the_calls_differ_next_time(
     assert jobs.runs.count() == 9
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("limit", "most"), [("BATCH_RUNS", 10), ("BATCH_BYTES", 100)])
 def test_too_many_children_are_refused_and_none_runs(
     jobs, bill, billed, drain, monkeypatch, limit, most
@@ -188,6 +192,7 @@ def test_a_child_whose_name_is_taken_leaves_no_other_child(jobs, bill, drain):
     assert (other.id in run.refresh().error, jobs.runs.list()) == (True, [run, other])
 
 
+@pytest.mark.sqlite_only
 def test_a_parent_waits_again_for_a_child_that_is_retried_meanwhile(jobs, bill, declined, drain):
     attempts = []
 
@@ -211,6 +216,7 @@ def test_a_parent_waits_again_for_a_child_that_is_retried_meanwhile(jobs, bill, 
     assert (run.refresh().result, len(attempts)) == (1, 2)
 
 
+@pytest.mark.sqlite_only
 def test_a_follower_may_start_however_the_others_end(jobs, bill, declined, billed, drain):
     declined.update([1, 2])
     early = bill.enqueue(1)
@@ -221,6 +227,7 @@ def test_a_follower_may_start_however_the_others_end(jobs, bill, declined, bille
     assert billed == [1, 2, 3, 4]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("ending", ["succeeded", "cancelled"])
 def test_many_followers_are_settled_in_batches_by_whoever_comes(jobs, shop, bill, drain, ending):
     first = bill.enqueue(0)
@@ -266,6 +273,7 @@ def test_a_retry_leaves_alone_a_gather_that_the_job_has_gone_past(
     assert (run.refresh().state, billed) == ("succeeded", [1])
 
 
+@pytest.mark.sqlite_only
 def test_two_children_of_one_name_are_refused(jobs, bill, drain):
     calls = [bill.using(name="same").prepare(n) for n in (1, 2)]
     run = jobs.job(lambda: current_run.gather("bills", calls), name="billing").enqueue()
@@ -273,6 +281,7 @@ def test_two_children_of_one_name_are_refused(jobs, bill, drain):
     assert "Two children of 'bills' have the name 'same'" in run.refresh().error
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("is_storable", "state"), [(True, "succeeded"), (False, "failed")])
 def test_a_result_that_was_dropped_is_not_passed_off_as_none(jobs, drain, is_storable, state):
     @jobs.job
@@ -319,6 +328,7 @@ def billing(jobs, bill):
     return billing
 
 
+@pytest.mark.sqlite_only
 def test_a_parent_that_has_gone_on_sees_the_children_that_were_retried(
     jobs, billing, declined, billed, drain
 ):
@@ -335,6 +345,7 @@ def test_a_parent_that_has_gone_on_sees_the_children_that_were_retried(
     assert (run.refresh().result, sorted(billed)) == (60, [1, 2, 2, 3])
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("timeout", [None, 0])
 def test_a_parent_that_ended_at_a_later_wait_sees_the_children_that_were_retried(
     jobs, bill, declined, drain, timeout
@@ -373,6 +384,7 @@ def test_a_retry_does_not_undo_a_compensation(jobs, bill, declined, billed, drai
     assert (run.refresh().state, billed[2:]) == ("failed", ["refunded", 2])
 
 
+@pytest.mark.sqlite_only
 def test_a_failed_child_is_discarded_only_with_its_failed_parent(jobs, billing, declined, drain):
     declined.add(2)
     run = billing.enqueue()
@@ -397,6 +409,7 @@ def test_a_child_that_an_old_worker_has_pruned_is_not_passed_over(jobs, shop, bi
     assert "have been deleted" in run.refresh().error
 
 
+@pytest.mark.sqlite_only
 def test_a_unique_call_is_not_merged_into_a_child(jobs, bill, billing, billed, drain):
     bill.pause()
     run = billing.enqueue()
@@ -408,6 +421,7 @@ def test_a_unique_call_is_not_merged_into_a_child(jobs, bill, billing, billed, d
     assert (own.duplicate, billed) == (False, [2])
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(("key", "state"), [("acme", "failed"), ("zeta", "succeeded")])
 def test_an_ordered_run_cannot_wait_for_a_later_one_of_its_key(jobs, drain, key, state):
     @jobs.job(ordered=True)
@@ -453,6 +467,7 @@ def test_a_worker_that_takes_only_what_is_awaited_takes_its_children(jobs, shop,
         assert jobs.runs.find("not awaited").record.stage == "later"
 
 
+@pytest.mark.sqlite_only
 def test_cancelling_all_lets_no_parent_or_follower_go_on(
     jobs, shop, bill, billed, drain, monkeypatch
 ):
@@ -475,6 +490,7 @@ def test_cancelling_all_lets_no_parent_or_follower_go_on(
     assert jobs.runs.retry_all(state="cancelled") == 9
 
 
+@pytest.mark.sqlite_only
 def test_cancelling_all_frees_no_run_of_an_ordered_job(jobs, drain, monkeypatch):
     booked = []
     jobs.job(lambda n: booked.append(n) or 1 / n, name="book", ordered=True).enqueue_many(
@@ -487,6 +503,7 @@ def test_cancelling_all_frees_no_run_of_an_ordered_job(jobs, drain, monkeypatch)
     assert booked == [0]
 
 
+@pytest.mark.sqlite_only
 def test_a_parent_and_its_children_may_be_named_in_one_command(
     jobs, shop, bill, drain, monkeypatch
 ):
@@ -505,6 +522,7 @@ def test_a_parent_and_its_children_may_be_named_in_one_command(
     assert (answer.output, answer.exit_code) == ("Cancelled 4 runs.\n", 0)
 
 
+@pytest.mark.sqlite_only
 def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, drain, monkeypatch):
     listen = jobs.job(lambda: current_run.wait_for("go"), name="listen")
 
@@ -521,6 +539,7 @@ def test_an_awaited_child_is_found_behind_others_that_wait(jobs, shop, claim, dr
     assert [run.id for run in claim(0, awaited=[parent.id])] == [last.id]
 
 
+@pytest.mark.sqlite_only
 def test_a_child_that_is_retried_early_waits_for_its_prerequisite(jobs, shop, drain):
     echo = jobs.job(repr)
     first = echo.using(delay="1h").enqueue(0)

@@ -96,6 +96,7 @@ def test_a_failure_that_was_caught_is_raised_again_even_after_a_retry_by_hand(jo
     assert (run.refresh().state, calls[7:]) == ("failed", [])
 
 
+@pytest.mark.sqlite_only
 def test_steps_are_matched_by_name_when_the_code_changes(jobs, drain, clock):
     names = ["a", "b", "pause"]
 
@@ -113,6 +114,7 @@ def test_steps_are_matched_by_name_when_the_code_changes(jobs, drain, clock):
     assert run.refresh().result == ["new 4", "b 3", "a 3", "more 4", None]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("raised", "stage", "attempts"),
     [(Retry(after="1h"), "later", 1), (Fail("no"), "failed", 1), (Snooze("1h"), "later", 0)],
@@ -169,6 +171,7 @@ def test_a_wait_in_a_direct_call_is_refused():
         current_run.wait("nap", "1h")
 
 
+@pytest.mark.sqlite_only
 def test_a_worker_that_has_lost_the_run_stores_no_step_and_goes_no_further(jobs, shop, drain):
     reached = []
 
@@ -182,6 +185,7 @@ def test_a_worker_that_has_lost_the_run_stores_no_step_and_goes_no_further(jobs,
     assert (reached, [step.result for step in run.steps()]) == ([2], [2])
 
 
+@pytest.mark.sqlite_only
 def test_steps_side_by_side_are_stored_or_tried_again_each_by_itself(jobs, drain):
     calls = []
 
@@ -205,6 +209,7 @@ def test_steps_side_by_side_are_stored_or_tried_again_each_by_itself(jobs, drain
     assert (run.refresh().result, sorted(calls)) == (["after", "flaky"], ["flaky", "flaky", "slow"])
 
 
+@pytest.mark.sqlite_only
 def test_a_plain_step_of_an_async_job_is_stored_although_the_run_is_stopped(jobs, drain):
     charges = []
 
@@ -328,6 +333,7 @@ def test_a_step_is_not_blamed_for_what_one_beside_it_is_about_to_commit(
     assert run.refresh().state == "succeeded"
 
 
+@pytest.mark.sqlite_only
 def test_a_forgotten_commit_is_noticed_with_plain_sqlalchemy_too(jobs, shop, tmp_path, drain):
     jobs.use_outbox(engine := create_engine(f"sqlite:///{tmp_path / 'app.sqlite3'}"))
     with engine.connect() as connection:

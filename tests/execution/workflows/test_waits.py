@@ -25,6 +25,7 @@ def reason(shop, run):
     return driver.reason(shop, run.refresh()).text
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("plan", ["pro", None])
 def test_a_flow_goes_through_its_waits(jobs, shop, tester, plan):
     done, retried = [], []
@@ -67,6 +68,7 @@ def test_a_flow_goes_through_its_waits(jobs, shop, tester, plan):
     assert not run.notify("activated")
 
 
+@pytest.mark.sqlite_only
 def test_notifications_are_read_once_each_and_in_order_whenever_they_come(jobs, tester):
     @jobs.job
     def collect():
@@ -123,6 +125,7 @@ def test_snoozing_uses_no_attempt(jobs, shop, tester):
     assert (tester.advance("3m"), calls) == ([run], [1] * 4)
 
 
+@pytest.mark.sqlite_only
 def test_a_job_that_fails_each_time_it_begins_to_wait_runs_out_of_attempts(jobs, tester):
     @jobs.job(attempts=3, retry_in=1)
     def flow():
@@ -175,6 +178,7 @@ def test_a_notification_with_a_session_depends_on_its_commit(
     assert run.refresh().result == [1, 2]
 
 
+@pytest.mark.sqlite_only
 def test_a_step_beside_a_wait_in_a_task_group_executes_once(jobs, tester):
     calls = []
 
@@ -195,6 +199,7 @@ def test_a_step_beside_a_wait_in_a_task_group_executes_once(jobs, tester):
     assert (run.refresh().state, calls) == ("succeeded", ["charge"])
 
 
+@pytest.mark.sqlite_only
 def test_two_waits_side_by_side_are_refused(jobs, tester):
     @jobs.job
     async def vote():
@@ -206,6 +211,7 @@ def test_two_waits_side_by_side_are_refused(jobs, tester):
     assert "side by side" in run.refresh().error
 
 
+@pytest.mark.sqlite_only
 def test_a_run_hears_of_a_topic_that_only_its_new_code_waits_for(jobs, tester):
     topics = ["approval"]
     run = jobs.job(lambda: current_run.wait_for(topics[0]), name="ask").enqueue()
@@ -216,6 +222,7 @@ def test_a_run_hears_of_a_topic_that_only_its_new_code_waits_for(jobs, tester):
     assert run.refresh().result == "yes"
 
 
+@pytest.mark.sqlite_only
 def test_a_notification_after_the_timeout_is_late_and_the_timeout_is_final(jobs, tester):
     offer = jobs.job(lambda: current_run.wait_for("accepted", "1h"), name="offer")
     run = offer.enqueue()
@@ -231,6 +238,7 @@ def test_a_notification_after_the_timeout_is_late_and_the_timeout_is_final(jobs,
     assert run.refresh().state == "succeeded"
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("with_session", [False, True])
 def test_notify_says_whether_it_was_in_time_and_a_late_one_is_kept(jobs, tester, with_session):
     @jobs.job
@@ -258,6 +266,7 @@ def test_notify_says_whether_it_was_in_time_and_a_late_one_is_kept(jobs, tester,
     assert (prompt.refresh().result, slow.refresh().result) == (1, ("late", 3))
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_run_holds_no_place_under_concurrency(jobs, tester):
     flow = jobs.job(lambda: current_run.wait_for("go"), name="flow", concurrency=1)
     first, second = flow.enqueue_many([(), ()])
@@ -268,6 +277,7 @@ def test_a_waiting_run_holds_no_place_under_concurrency(jobs, tester):
     assert first.refresh().state == "queued"
 
 
+@pytest.mark.sqlite_only
 def test_the_reason_for_a_wait_names_a_pause_too(jobs, shop, tester):
     flow = jobs.job(lambda: current_run.wait("rest", "1h"), name="flow")
     run = flow.enqueue()
@@ -279,6 +289,7 @@ def test_the_reason_for_a_wait_names_a_pause_too(jobs, shop, tester):
     assert reason(shop, run) == "It waits at 'rest' for another 1h. The job 'flow' is paused."
 
 
+@pytest.mark.sqlite_only
 def test_notify_all_reaches_each_unfinished_run_that_matches(jobs, drain, monkeypatch):
     monkeypatch.setattr(commands, "_BATCH", 2)
 

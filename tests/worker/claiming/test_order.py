@@ -5,6 +5,8 @@ import pytest
 from flask_jobs import InvalidValue, JobScheduler, JobsError, current_run
 from tests.support import driver
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def test_no_message_passes_one_of_its_key_that_waits_for_a_retry(jobs, shop, clock, drain):
     handled = []

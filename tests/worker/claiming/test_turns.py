@@ -8,6 +8,8 @@ from flask_jobs.worker.claiming import turns
 from flask_jobs.worker.claiming.capacity import Ahead
 from tests.support import driver
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture
 def work_through(shop, claim):
