@@ -1,6 +1,7 @@
 """Fixtures for real databases, brokers, servers and processes."""
 
 import gc
+import shutil
 import signal
 from contextlib import ExitStack, closing
 
@@ -38,6 +39,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all that the test modules have imported.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -82,14 +84,25 @@ def redis_url():
         yield server.url()
 
 
-@pytest.fixture(scope="session")
-def _postgres_template(postgres):
+def _with_tables(url):
     app = Flask("template")
-    app.config["JOBS_DATABASE_URL"] = url = postgres.create_database()
+    app.config["JOBS_DATABASE_URL"] = url
     JobScheduler(app)
     with closing(app.extensions["jobs"].database) as database:
         database.prepare()
     return url
+
+
+@pytest.fixture(scope="session")
+def _sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "jobs.sqlite3"
+    _with_tables(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def _postgres_template(postgres):
+    return _with_tables(postgres.create_database())
 
 
 @pytest.fixture
@@ -103,13 +116,15 @@ def _postgres_url_with_tables(postgres, _postgres_template):
 def database_url(request, tmp_path):
     """A database of each kind, with no jobs in it.
 
-    Making PostgreSQL's tables takes longer than most tests, so they are there already, unless the
-    test has the mark `without_tables`.
+    Making the tables takes longer than most tests, so they are there already, unless the test has
+    the mark `without_tables`.
     """
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
     is_empty = request.node.get_closest_marker("without_tables")
-    return request.getfixturevalue("postgres_url" if is_empty else "_postgres_url_with_tables")
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres_url" if is_empty else "_postgres_url_with_tables")
+    if not is_empty:
+        shutil.copy(request.getfixturevalue("_sqlite_template"), tmp_path)
+    return f"sqlite:///{tmp_path / 'jobs.sqlite3'}"
 
 
 @pytest.fixture

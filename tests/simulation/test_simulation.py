@@ -40,7 +40,7 @@ def test_the_promises_hold_on_postgresql(postgres_url):
 
 
 def test_random_workflows_come_out_the_same_under_a_kill_at_any_point():
-    assert sum(map(programs.check, range(4))) > 20
+    assert sum(map(programs.check, [1, 2, 5, 6])) > 50
 
 
 def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
@@ -59,7 +59,7 @@ def test_a_seed_plays_the_same_in_another_process_and_after_other_seeds(spawn):
             "an ordered event overtakes held ones (f753dee)",
             "an ordered event waits behind held ones",
         ),
-        ("a retry forgets prerequisites (e9b0ee4)", "a run starts after its needs"),
+        ("a paused listener's events are lost (d87ecdd)", "a call that has returned has its run"),
     ],
 )
 def test_a_fault_is_found_and_shown_with_a_short_trace(fault, promise):
