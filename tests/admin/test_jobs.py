@@ -53,6 +53,7 @@ def history(jobs, export, finish):
     assert jobs.runs.discard_all() == 10
 
 
+@pytest.mark.sqlite_only
 def test_the_figures_of_jobs_and_queues_outlast_their_runs(admin, history, clock):
     assert "export reports 10 1 (10%) 4 s / 50 s 2 s / 2 s" in admin.open("/jobs").text
     assert "reports 0 10 0.17 2 s / 2 s" in admin.open("/queues").text
@@ -76,6 +77,7 @@ def test_a_percentile_is_within_a_third_of_the_true_one():
         assert histogram.percentile(percent) == pytest.approx(times[20 * percent - 1], rel=1 / 3)
 
 
+@pytest.mark.sqlite_only
 def test_metrics_are_by_job_and_queue(admin, shop, jobs, history, finish, clock):
     jobs.job(lambda: None, name="tidy")
     jobs.schedules.save("nightly", job="tidy", cron="0 3 * * *", keep_last=1)
@@ -102,6 +104,7 @@ def test_metrics_are_by_job_and_queue(admin, shop, jobs, history, finish, clock)
     assert found["schedule_last_success_timestamp_seconds", "nightly"] == clock()
 
 
+@pytest.mark.sqlite_only
 def test_a_job_is_paused_and_run_from_its_page(admin, jobs, export, drain):
     page = admin.press(admin.open("/jobs/export"), "Pause")
     typed = {"arg.shop_id": " 7 ", "arg.day": "soon", "arg.size": "LARGE", "arg.dry": "true"}
@@ -168,6 +171,7 @@ def test_jobs_are_sorted_and_filtered(admin, work, export, drain):
     assert "search=re" in page.link("sort=wait")
 
 
+@pytest.mark.sqlite_only
 def test_the_form_fits_any_signature(admin, jobs, drain):
     def anything(first, /, second=2, *more: date, **named: int):
         return repr([first, second, more, named])
@@ -198,6 +202,7 @@ def test_a_job_that_only_a_worker_has_gets_its_simple_types(
     assert [run.result for run in jobs.runs.list()] == [repr(["10115", date(2030, 1, 31), False])]
 
 
+@pytest.mark.sqlite_only
 def test_the_api_enqueues_with_types_and_options(admin, jobs, export):
     call = {"job": "export", "args": ["7"], "kwargs": {"day": "2030-01-31"}, "unique": True}
     options = {"at": "2040-01-01T09:00Z", "priority": 3}

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.sqlite_only
 DAY = date(2030, 1, 1)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("url", "password"),
     [

@@ -20,6 +20,7 @@ def ids_on_every_page(admin, query):
     return found
 
 
+@pytest.mark.sqlite_only
 def test_the_overview_puts_problems_first_and_counts_what_waits(admin, work, drain):
     work.refuse.enqueue()
     drain()
@@ -30,6 +31,7 @@ def test_the_overview_puts_problems_first_and_counts_what_waits(admin, work, dra
     assert text.index("1 run has failed") < text.index("Queued") < text.index("Tidy up")
 
 
+@pytest.mark.sqlite_only
 def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, clock):
     jobs.schedules.pause("tidy")
     for pause in (timedelta(days=3), timedelta(hours=5), timedelta()):
@@ -42,11 +44,13 @@ def test_the_chart_is_right_after_history_is_gone(admin, jobs, work, drain, cloc
         assert f"{2 * rounds} succeeded {rounds} failed" in admin.open(f"/?period={period}").text
 
 
+@pytest.mark.sqlite_only
 def test_a_since_that_is_both_a_duration_and_a_time_of_day_is_refused(jobs, shop):
     with pytest.raises(InvalidValue, match="could be a duration or a time of day"):
         jobs.runs.cancel_all(since="00:10:00")
 
 
+@pytest.mark.sqlite_only
 def test_since_is_read_as_on_the_command_line(admin, work):
     run = work.greet.enqueue()
     for since, expected in {"1h": [run.id], "2001-01-31 09:00": [run.id], "2999-01-31": []}.items():
@@ -69,12 +73,14 @@ def test_every_mix_of_filters_pages_through_just_the_matching_runs(
         assert ids_on_every_page(admin, query) == [run.id for run in jobs.runs.list(**mix)], mix
 
 
+@pytest.mark.sqlite_only
 def test_the_list_tells_runs_of_one_job_apart_by_their_arguments(admin, work):
     work.greet.enqueue("Ada")
     work.greet.enqueue(name="Bob")
     assert re.findall(r"greet (\(\S+)", admin.open("/runs").text) == ['(name="Bob")', '("Ada")']
 
 
+@pytest.mark.sqlite_only
 def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
     monkeypatch.setattr(search, "STRETCH", 1)
     wanted = work.greet.enqueue()
@@ -84,6 +90,7 @@ def test_a_search_that_is_cut_short_offers_to_go_on(admin, work, monkeypatch):
     assert admin.follow(page.link("before=")).link(wanted.id)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("typed", "found"),
     [
@@ -103,6 +110,7 @@ def test_a_search_takes_any_part_of_a_name_in_any_case(admin, jobs, work, typed,
     assert [each["name"] for each in admin.get(f"/schedules?{query}")["schedules"]] == [found]
 
 
+@pytest.mark.sqlite_only
 def test_a_search_finds_a_run_by_its_id(admin, work):
     run, _ = work.greet.enqueue_many([(), ()])
     assert "Arguments" in admin.open(f"/runs?search={run.id.upper()}").text
@@ -120,6 +128,7 @@ def test_the_filters_on_data_last_from_the_list_to_the_command(admin, jobs, work
     assert admin.post("/runs/all/cancel?argument=7&argument=8").status_code == 400
 
 
+@pytest.mark.sqlite_only
 def test_a_search_says_how_many_match_and_whether_that_is_all(admin, work, monkeypatch):
     work.greet.enqueue_many([(1234,), (12345,)] * 30)
     assert "30 runs match." in admin.open("/runs?search=1234").text
@@ -128,6 +137,7 @@ def test_a_search_says_how_many_match_and_whether_that_is_all(admin, work, monke
     assert "runs match so far. Older runs were not counted" in text
 
 
+@pytest.mark.sqlite_only
 def test_a_run_that_is_a_value_is_a_link(admin, jobs, work, drain):
     @jobs.job
     def start(earlier):
@@ -166,6 +176,7 @@ def test_a_run_shows_its_call_progress_messages_and_every_attempt(admin, jobs, d
     assert "12 // (current_run.attempt - 1)" in text
 
 
+@pytest.mark.sqlite_only
 def test_a_long_log_shows_its_end_and_pages_back(admin, jobs, drain):
     @jobs.job
     def chatty():
@@ -179,6 +190,7 @@ def test_a_long_log_shows_its_end_and_pages_back(admin, jobs, drain):
     assert "line 1." in admin.follow(end.link("after=0")).text
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_run_says_why_it_has_not_started(admin, jobs, work):
     first = work.greet.enqueue()
     blocked = admin.open(f"/runs/{work.greet.using(after=[first]).enqueue().id}")

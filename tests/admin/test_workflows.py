@@ -28,6 +28,7 @@ def flow(jobs, work):
     return flow
 
 
+@pytest.mark.sqlite_only
 def test_an_operator_takes_a_flow_through_its_steps(admin, shop, flow, drain):
     run = flow.enqueue()
 
@@ -55,6 +56,7 @@ def test_an_operator_takes_a_flow_through_its_steps(admin, shop, flow, drain):
     assert (status["progress"]["done"], status["children"]["failed"]) == (2, 1)
 
 
+@pytest.mark.sqlite_only
 def test_a_sensitive_job_hides_its_steps_and_notifications(admin, jobs, shop, drain):
     @jobs.job(sensitive=True, attempts=1)
     def flow():
@@ -214,6 +216,7 @@ def pay(jobs):
     return jobs.job(lambda: [current_run.wait_for("approved") for _ in range(2)], name="pay")
 
 
+@pytest.mark.sqlite_only
 def test_two_people_who_approve_one_payment_do_not_release_the_next(admin, pay, drain):
     run = pay.enqueue()
     drain()

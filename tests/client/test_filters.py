@@ -42,6 +42,7 @@ def typed(shop):
     return lambda **filters: typed_selection(shop.extensions["jobs"], filters).newest(100)
 
 
+@pytest.mark.sqlite_only
 def test_an_argument_matches_whole_and_by_type(jobs, shop, work):
     values = [1234, "1234", 12345, [1234], 1, True, 0, "", 'a "ü"\\', ID, date(2030, 1, 31)]
     runs = work.enqueue_many([(value,) for value in values])
@@ -53,6 +54,7 @@ def test_an_argument_matches_whole_and_by_type(jobs, shop, work):
     assert jobs.runs.list(argument=by_name) == [follower]
 
 
+@pytest.mark.sqlite_only
 def test_an_argument_is_found_as_it_was_passed(jobs, shop):
     @jobs.job
     def pack(order: Order, size: Size): ...
@@ -74,6 +76,7 @@ def test_every_command_takes_the_entries_of_meta(jobs, work, drain):
         jobs.runs.discard_all(meta={})
 
 
+@pytest.mark.sqlite_only
 def test_waiting_for_finds_the_runs_at_that_wait(jobs, drain, typed):
     @jobs.job
     def follow(timeout):
@@ -93,6 +96,7 @@ def test_waiting_for_finds_the_runs_at_that_wait(jobs, drain, typed):
     assert jobs.runs.cancel_all(waiting_for="paid") == 2
 
 
+@pytest.mark.sqlite_only
 def test_a_search_finds_whole_values_at_any_depth(jobs, work, typed):
     work.enqueue_many([(12345,), ("order 1234",), ({"1234": 1},)])
     found = [work.enqueue(1234), work.enqueue(to=["1234"]), work.using(meta={"o": 1234}).enqueue()]
@@ -101,6 +105,7 @@ def test_a_search_finds_whole_values_at_any_depth(jobs, work, typed):
     assert typed(search='üNÏ"@Example.com') == [mail]
 
 
+@pytest.mark.sqlite_only
 def test_typed_values_match_as_they_are_shown(work, typed):
     metas = [{"tenant": 42}, {"tenant": "42", "trial": True}, {"tenant": 4}]
     number, text, _ = (work.using(meta=meta).enqueue(meta["tenant"], ID) for meta in metas)
@@ -132,6 +137,7 @@ def test_an_operator_never_matches_hidden_data_but_the_code_does(jobs, work, typ
     assert jobs.runs.list(meta={"tenant": 42}) == [private]
 
 
+@pytest.mark.sqlite_only
 def test_an_error_is_searched_as_it_is_shown_now(jobs, drain, typed):
     @jobs.job
     def call():

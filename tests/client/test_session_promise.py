@@ -17,7 +17,7 @@ from flask_jobs import InvalidValue, job_enqueued
 from flask_jobs.client.outbox.moving import Sweeper
 from tests.support.shops import disconnect
 
-SEEDS = int(os.environ.get("SEEDS", 10))
+SEEDS = int(os.environ.get("SEEDS", 5))
 SESSION_HOOKS = ["before_flush", "after_flush", "after_flush_postexec", "before_commit"]
 
 

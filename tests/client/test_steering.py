@@ -56,6 +56,7 @@ def test_a_pause_holds_runs_and_is_no_fault(jobs, client, clock, drain, reason, 
     assert held.refresh().state == "succeeded"
 
 
+@pytest.mark.sqlite_only
 def test_one_queue_cannot_seem_resumed_while_all_are_paused(jobs, shop):
     jobs.queues.pause_all()
     with pytest.raises(JobsError, match="All queues are paused"):
@@ -174,6 +175,7 @@ def test_a_run_may_have_its_own_timeout_and_attempts(jobs, drain):
     assert (run.refresh().error, run.attempts) == ("It timed out after 10ms.", 2)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("limit", ["BATCH_RUNS", "BATCH_BYTES"])
 def test_too_large_a_batch_is_refused_before_it_is_all_read(jobs, shop, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 100)
@@ -207,6 +209,7 @@ def test_since_goes_by_the_last_thing_that_happened(jobs, clock, drain):
     assert jobs.runs.count(since="3h") == 2
 
 
+@pytest.mark.sqlite_only
 def test_a_tester_stands_for_every_host_and_queue(jobs, shop, drain):
     shop.config["JOBS_QUEUE_THREADS"] = {"reports": 0}
     run = jobs.job(repr, host="db-1", queue="reports").enqueue(1)
@@ -226,6 +229,7 @@ def test_the_last_of_the_same_calls_says_when_and_until_when(jobs, clock, drain)
     assert jobs.runs.count() == jobs.runs.count(state="succeeded") == 2
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("option", ["host", "queue"])
 def test_no_run_of_an_ordered_job_takes_another_way(jobs, shop, option):
     with pytest.raises(InvalidValue, match="is ordered"):
@@ -244,6 +248,7 @@ def test_a_key_that_hangs_does_not_hide_the_stall_of_others(jobs, shop, client, 
     go.set()
 
 
+@pytest.mark.sqlite_only
 def test_the_end_of_a_pause_is_no_fault(jobs, shop, client, clock):
     jobs.switch_mode("request")
     job = jobs.on("untidy", expect_within="30m", name="tidy")(lambda: None)

@@ -81,6 +81,7 @@ def project(make_project, postgres_url):
         yield project
 
 
+@pytest.mark.sqlite_only
 def test_celery_alone_keeps_schedules_retries_delays_and_signals_going(make_project, database_url):
     with make_project(database_url) as project:
         project.write(

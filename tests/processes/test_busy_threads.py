@@ -49,6 +49,7 @@ def faults(project):
     return [problem.fault for problem in driver.status(project.app.app).problems]
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_goes_on_beside_stuck_threads_and_does_not_hide_them(each_project):
     project = each_project
     project.write(SOURCE + TICKING, JOBS_THREADS=2, **QUICK_TO_NOTICE)

@@ -55,6 +55,7 @@ def test_jobs_in_flight_at_a_kill_all_finish_after_a_restart(each_project):
     assert len(project.notes("charge")) == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_run_outlasts_the_lease_of_a_live_worker_but_not_of_a_frozen_one(each_project):
     project = each_project
     project.write(

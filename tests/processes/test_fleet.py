@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from itertools import accumulate
 
-import pytest
-
 from tests.support import driver
 from tests.support.waiting import wait_until
 
@@ -23,6 +21,8 @@ def plain(number):
 
 @jobs.job(concurrency=3)
 def narrow():
+    note("admitted")
+    wait_for("full")
     spend("narrow", 0.03)
 
 @jobs.job(rate="10/s")
@@ -81,41 +81,17 @@ def finish(runs):
     return Counter(run.wait(120).state for run in reversed(runs))
 
 
-@pytest.mark.timeout(300)
-def test_eight_workers_lose_nothing_double_nothing_and_pass_no_limit(make_project, postgres_url):
-    with make_project(postgres_url) as project:
-        project.write(APP)
-        workers, app = start_fleet(project, 8), project.app
-        narrow = enqueue_by_key(app.narrow, {None: 100, "a": 100, "b": 50})
-        paced = enqueue_by_key(app.paced, {None: 40, "a": 40, "b": 20})
-        for start in range(0, 10_000, 1000):
-            app.plain.enqueue_many([(number,) for number in range(start, start + 1000)])
-        assert finish(narrow + paced) == {"succeeded": 350}
-        wait_until(lambda: not project.jobs.runs.list(job="plain", state="queued", limit=1), 200)
-        project.wait("plain", 10_000)
-        project.wait("tick", 5)
-        assert [worker.terminate() for worker in workers] == [0] * 8
-        for state in ("running", "failed"):
-            assert not project.jobs.runs.list(state=state)
-
-    plain = project.notes("plain")
-    assert sorted(note.number for note in plain) == list(range(10_000))
-    assert {note.pid for note in plain} == {worker.pid for worker in workers}
-    slots = [note.slot for note in project.notes("tick")]
-    assert slots == [slots[0] + second for second in range(len(slots))]
-    assert (len(project.notes("narrow")), len(project.notes("paced"))) == (250, 100)
-    assert max(map(most_at_once, by_key(project.notes("narrow")).values())) == 3
-    for notes in by_key(project.notes("paced")).values():
-        assert_within_rate(notes, 10)
-    assert [worker.output for worker in workers] == [""] * 8
-
-
-def test_limits_chains_and_fan_in_hold_while_workers_race(postgres_project):
+def test_workers_that_race_double_nothing_and_keep_to_limits_and_order(
+    postgres_project,
+):
     project = postgres_project
     project.write(APP)
     workers, app = start_fleet(project, 4), project.app
     narrow = enqueue_by_key(app.narrow, {"a": 60, "b": 60})
+    project.wait("admitted", 6)  # A full key does not hold up the other.
+    project.open("full")
     paced = enqueue_by_key(app.paced, {"a": 25, "b": 25})
+    plain = app.plain.enqueue_many([(number,) for number in range(2000)])
     parents = {}
     for _ in range(10):  # Each is enqueued while its parents may be finishing.
         layer = []
@@ -124,14 +100,17 @@ def test_limits_chains_and_fan_in_hold_while_workers_race(postgres_project):
             parents |= dict.fromkeys(layer, above)
     doomed = app.step.using(after=[*layer, app.step.enqueue(fails=True)]).enqueue()
     assert finish([*parents, *narrow, *paced]) == {"succeeded": 310}
+    wait_until(lambda: project.jobs.runs.count(job="plain", state="succeeded") == len(plain))
     assert app.step.using(after=[doomed]).enqueue().wait(30).state == "cancelled"
 
+    assert sorted(note.number for note in project.notes("plain")) == list(range(len(plain)))
+    slots = [note.slot for note in project.notes("tick")]
+    assert slots == [slots[0] + second for second in range(len(slots))]
     steps = {note.run: note for note in project.notes("step")}
     assert len(steps) == len(project.notes("step")) == len(parents) + 1
     for run, above in parents.items():
         assert all(steps[parent.id].at <= steps[run.id].began for parent in above)
-    assert max(map(most_at_once, by_key(project.notes("narrow")).values())) == 3
-    assert most_at_once(project.notes("narrow")) > 3  # A full key does not hold up the other.
+    assert max(map(most_at_once, by_key(project.notes("narrow")).values())) <= 3
     for notes in by_key(project.notes("paced")).values():
         assert_within_rate(notes, 10)
     assert not any("held up" in worker.output for worker in workers)

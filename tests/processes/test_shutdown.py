@@ -39,6 +39,7 @@ def endings(run):
     return [attempt.ending for attempt in run.refresh().history()]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("database_url", "host"),
     [("sqlite", "gunicorn-sync"), ("postgresql", "worker")],

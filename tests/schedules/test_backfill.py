@@ -19,6 +19,7 @@ def day(number, hour=0):
     return datetime(2030, 1, number, hour, tzinfo=UTC)
 
 
+@pytest.mark.sqlite_only
 def test_each_slot_gets_one_more_run_and_the_schedule_is_left_alone(jobs, shop, drain, clock):
     seen = []
 
@@ -85,6 +86,7 @@ def test_a_mistake_makes_no_run(jobs, clock, name, start, end, words):
     assert jobs.runs.count() == 0
 
 
+@pytest.mark.sqlite_only
 def test_run_now_brings_forward_the_retry_of_a_slot(jobs, drain, clock):
     slots = []
 
@@ -109,6 +111,7 @@ def test_the_runs_of_an_event_get_the_meta_of_their_schedule_too(jobs, shop):
     assert (run.key, run.meta) == ("acme", {"tenant": 42, "request": 1})
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("ordered", [False, True])
 def test_one_that_has_begun_ends_before_a_live_slot_begins(jobs, drain, clock, ordered):
     ended = []
@@ -125,6 +128,7 @@ def test_one_that_has_begun_ends_before_a_live_slot_begins(jobs, drain, clock, o
     assert ended == [1, 8, 2]
 
 
+@pytest.mark.sqlite_only
 def test_no_slot_is_skipped_while_a_backfill_uses_up_the_rate(jobs, drain, clock):
     jobs.hourly(nothing, rate="1/3h")
     jobs.schedules.backfill("nothing", day(1), day(2))

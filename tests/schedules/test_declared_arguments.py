@@ -157,6 +157,7 @@ def test_an_event_adds_its_data_to_the_declared_arguments(release):
     assert OLD not in only.stored()
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("added", "name", "call"),
     [
@@ -178,6 +179,7 @@ def test_an_old_worker_leaves_the_runs_whose_arguments_it_lacks(release, added, 
     heartbeat.sign_off()
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_run_follows_its_schedule_to_a_new_name_and_back(release):
     unnamed = [{"args": [OLD]}, {"args": [NEW]}]
     release(*unnamed).run_now("feed-2")

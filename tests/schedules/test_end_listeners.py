@@ -49,6 +49,7 @@ def test_retrying_a_run_together_with_its_listener_leaves_the_listener(jobs, dra
     assert calls == ["order"]
 
 
+@pytest.mark.sqlite_only
 def test_each_listener_hears_of_its_kind_of_end_whoever_brings_it_about(
     jobs, drain, claim, clock, shop, heard
 ):
@@ -128,6 +129,7 @@ def order(jobs):
     return order
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_cancels_for_good_a_listener_that_has_not_started(jobs, drain, heard, order):
     released, alerts = heard(job_failed, of=order, name="release"), heard(job_failed)
     for name in ("release", "job-failed"):
@@ -145,6 +147,7 @@ def test_a_retry_cancels_for_good_a_listener_that_has_not_started(jobs, drain, h
     assert (released, alerts) == ([run], [run, run])
 
 
+@pytest.mark.sqlite_only
 def test_once_a_listener_has_started_a_retry_must_say_where_to_go_on(
     jobs, drain, shop, heard, order
 ):
@@ -160,6 +163,7 @@ def test_once_a_listener_has_started_a_retry_must_say_where_to_go_on(
     assert jobs.runs.discard_all().left == 0
 
 
+@pytest.mark.sqlite_only
 def test_a_retry_from_a_step_is_refused_until_the_listener_has_finished(jobs, drain, order):
     jobs.on(job_failed, of=order, name="release")(lambda: current_run.wait_for("released"))
     run = order.enqueue()

@@ -37,6 +37,7 @@ def work(jobs):
     return work
 
 
+@pytest.mark.sqlite_only
 def test_runs_stay_for_their_keep_failed_ones_ninety_days_and_unfinished_ones_for_ever(
     jobs, shop, work, clock, drain, tidy
 ):
@@ -57,6 +58,7 @@ def test_runs_stay_for_their_keep_failed_ones_ninety_days_and_unfinished_ones_fo
     assert failed.messages() == failed.history() == []
 
 
+@pytest.mark.sqlite_only
 def test_a_schedule_keeps_its_last_runs_however_old(jobs, work, clock, drain, tidy):
     jobs.schedules.save("monthly", job=work, every="30d", keep_last=3)
     for _ in range(5):
@@ -114,6 +116,7 @@ def test_a_retry_that_was_in_two_crashes_is_not_stuck_behind_later_slots(
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
 
 
+@pytest.mark.sqlite_only
 def test_a_long_run_outlasts_the_slots_that_were_skipped_for_it(
     jobs, shop, clock, drain, claim, tidy
 ):

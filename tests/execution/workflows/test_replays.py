@@ -11,6 +11,7 @@ from tests.execution.workflows.test_failures import failing
 from tests.execution.workflows.test_steps import Receipt
 
 
+@pytest.mark.sqlite_only
 def test_a_wait_whose_time_has_passed_is_over(jobs, drain, clock):
     starts_at = clock.now + timedelta(hours=1)
 
@@ -47,6 +48,7 @@ def test_each_step_has_its_own_checkpoint(jobs, drain):
     assert (run.refresh().state, run.result, done) == ("succeeded", None, ["a0", "a1", "b0", "b1"])
 
 
+@pytest.mark.sqlite_only
 def test_a_run_is_a_value(jobs, drain):
     echo = jobs.job(repr)
 
@@ -67,6 +69,7 @@ def test_a_run_is_a_value(jobs, drain):
     assert run.result.refresh().result == ["repr", first]
 
 
+@pytest.mark.sqlite_only
 def test_the_type_of_a_lambdas_result_can_be_given_and_is_asked_for(jobs, drain):
     ask = Mock(return_value=Receipt(5))
     told = jobs.job(lambda: current_run.using(returns=Receipt).step("ask", ask).total, name="told")

@@ -5,6 +5,7 @@ from flask_jobs.model.runs import Ending, Outcome
 from flask_jobs.worker.claiming.capacity import QuickJobs
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("seconds", "options", "claimed"),
     [
@@ -27,6 +28,7 @@ def test_only_a_job_that_takes_under_a_millisecond_and_may_repeat_is_claimed_ahe
     assert len(claim(1, ahead=quick_jobs.ahead([], 1))) == claimed
 
 
+@pytest.mark.sqlite_only
 def test_a_job_with_large_arguments_is_not_claimed_ahead(jobs, shop, claim):
     jobs.job(len).enqueue_many([("x" * 100_000,)] * 5)
     first = Claim(shop.extensions["jobs"], *claim(1))

@@ -25,6 +25,7 @@ def crash(shop):
     return lambda: driver.rescue(shop)
 
 
+@pytest.mark.sqlite_only
 def test_concurrency_holds_for_each_key_and_for_runs_without_one(jobs, claim, succeed):
     job = jobs.job(repr, concurrency=2)
     for key in (None, "a", 7):
@@ -36,6 +37,7 @@ def test_concurrency_holds_for_each_key_and_for_runs_without_one(jobs, claim, su
     assert [(run.key, run.arguments) for run in claim(20)] == [("a", "[[2],{}]")]
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("full", ["busy", None])
 def test_a_full_key_never_blocks_what_is_far_behind_it(jobs, claim, full):
     job = jobs.job(repr, concurrency=1)
@@ -45,6 +47,7 @@ def test_a_full_key_never_blocks_what_is_far_behind_it(jobs, claim, full):
     assert sorted(run.id for run in claim(10))[1:] == behind
 
 
+@pytest.mark.sqlite_only
 def test_keys_behind_a_full_one_are_served_in_turn_not_by_name(jobs, claim, succeed):
     job = jobs.job(repr, concurrency=1)
     job.using(key="busy").enqueue_many([(n,) for n in range(100)])
@@ -59,6 +62,7 @@ def test_keys_behind_a_full_one_are_served_in_turn_not_by_name(jobs, claim, succ
     assert "zzz" in served
 
 
+@pytest.mark.sqlite_only
 def test_a_rate_is_a_sliding_window_for_each_key(jobs, clock, claim, succeed):
     job = jobs.job(repr, rate="3/m")
     job.using(key="a").enqueue_many([(n,) for n in range(10)])
@@ -72,6 +76,7 @@ def test_a_rate_is_a_sliding_window_for_each_key(jobs, clock, claim, succeed):
     assert [run.key for run in claim(10)] == ["b"]
 
 
+@pytest.mark.sqlite_only
 def test_a_waiting_run_says_which_limit_holds_it(jobs, shop, clock, claim):
     client = shop.extensions["jobs"]
     serial, slow = jobs.job(repr, concurrency=1).using(key="a"), jobs.job(ascii, rate="1/h")
@@ -103,6 +108,7 @@ def test_old_code_leaves_alone_a_new_job_and_a_new_parameter(jobs, make_app, dat
     assert [run.id for run in claim(10)] == [known.id]
 
 
+@pytest.mark.sqlite_only
 def test_only_the_latest_claim_can_write_the_outcome(jobs, claim, crash, succeed):
     run = jobs.job(repr).enqueue(1)
     [stale] = claim(1)
@@ -142,6 +148,7 @@ def test_a_crash_is_not_counted_against_a_run_claimed_ahead_and_that_only_once(j
     assert len(claim(1, **quick)) == 1
 
 
+@pytest.mark.sqlite_only
 def test_a_run_that_was_in_two_crashes_does_not_wait_for_ever(jobs, claim, crash, monkeypatch):
     culprit = jobs.job(repr).enqueue(1)
     for _ in range(2):

@@ -12,6 +12,7 @@ from tests.support.waiting import wait_until
 HOUR = timedelta(hours=1)
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("options", [{}, {"concurrency": 9}, {"ordered": True}])
 def test_one_key_of_one_job_is_paused_while_the_others_go_on(jobs, shop, drain, options):
     call, other = (jobs.job(lambda: None, name=name, **options) for name in ("call", "other"))
@@ -44,6 +45,7 @@ def test_a_pause_takes_no_other_option_and_ends_with_all_others(jobs, drain):
     assert run.refresh().state == "succeeded"
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("scope", ["job", "key", "queue", "all"])
 def test_a_pause_ends_by_itself_and_is_never_made_shorter(jobs, drain, clock, scope):
     call = jobs.job(lambda: None, name="call")
