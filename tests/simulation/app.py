@@ -37,6 +37,7 @@ def _watched(function):
     def watched(**keywords):
         trial, run = _trial(), current_claim.get().run
         with trial.checker.execution(run):
+            trial.in_a_job(run)
             try:
                 return function(**keywords)
             except (Trouble, JobsError, Fail, Snooze, TimeoutError):

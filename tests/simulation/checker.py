@@ -316,6 +316,7 @@ class Checker:
     def _check_start(self, old, run):
         now, given, require = self._trial.time(), keywords(run), self.require
         self.counts["claimed ahead" if run.ahead else "start"] += 1
+        self.counts["alone"] += old.crashes >= 2
         require(old.stage not in ENDED, "an ended run does not start", run.id)
         require(not old.cancel_requested, "a cancelled run does not start", run.id)
         require(now >= self._due.get(given.get("label"), 0), "a run waits for its time", run.id)

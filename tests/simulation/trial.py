@@ -20,7 +20,7 @@ from tests.simulation.users import MOVES, REACTIONS, User
 _MOVES_IN_A_TRIAL = 25
 _TIME_TO_SETTLE = 120
 _SUDDEN_FAULTS = ("kill", "freeze", "stop", "deploy", "outage")
-_FAULTS = (*_SUDDEN_FAULTS, "failed commits", "kills at commits", "hiccups")
+_FAULTS = (*_SUDDEN_FAULTS, "failed commits", "kills at commits", "hiccups", "crashing jobs")
 
 
 class Plan(NamedTuple):
@@ -120,6 +120,12 @@ class Trial:
         if may_die and self.random.random() < 0.3:
             self._die("after a commit of the app's")
 
+    def in_a_job(self, run):
+        """One in eight runs ends its worker twice, and so comes to run alone."""
+        is_bad = "crashing jobs" in self.plan.faults and run.id[-1] in "01"
+        if is_bad and run.crashes < 2 and not self.is_settling:
+            self._die("by its job")
+
     def _maybe_react(self, changed):
         """Races are in the moments after a change, which moves at random times would miss."""
         moves = [move for move in self.plan.moves if move in REACTIONS]
@@ -176,7 +182,8 @@ class Trial:
             if not (self.checker.unfinished() or self.checker.lacks_committed_runs() or leftovers):
                 break
             self._operate(self._answer_endless_waits)
-        self._wait(1)  # For the last signals.
+        thaw = max(process.frozen_until for process in self._live())
+        self._wait(1 + max(0, thaw - self.scheduler.now))  # For the last signals.
         self._operate(self._check_health)
         was_calm = not self.plan.faults
         self.checker.check_end(self._world.read(snapshot.leftovers), was_calm=was_calm)
