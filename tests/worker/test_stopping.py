@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
 import pytest
 
-from flask_jobs import Cancelled, current_run
+from flask_jobs import Cancelled, clock, current_run
 from flask_jobs.execution.claim import current_claim
 from flask_jobs.worker import pool
 from flask_jobs.worker.options import WorkerOptions
@@ -131,6 +132,18 @@ def test_a_thread_that_cannot_be_stopped_is_replaced_and_reported(
     gate.set()
     wait_until(lambda: "abandoned_thread" not in faults())
     assert stuck.refresh().state == "failed"
+
+
+def test_after_a_freeze_a_job_still_gets_its_time_to_stop(jobs, start_worker, monkeypatch):
+    @jobs.job(timeout="1s", attempts=1)
+    def frozen():
+        monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 10)
+        wait_until(lambda: current_claim.get().stopped_as)
+        current_run.progress(1)
+
+    run = frozen.enqueue()
+    start_worker()
+    assert run.wait(30).error == "It timed out after 1s."
 
 
 def test_an_interruption_is_not_an_attempt_unless_the_job_runs_at_most_once(
