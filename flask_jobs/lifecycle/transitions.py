@@ -85,10 +85,7 @@ def _after_interruption(run: RunRecord, outcome: Outcome, now: float) -> RunReco
             "process, or running out of memory."
         )
         return _finished(run, Stage.FAILED, now, reason)
-    # A run that has crashed twice is claimed only from the front of its lane. A serial one goes
-    # back there, or it would be stuck behind later runs of its schedule, which wait for it.
-    run_at = run.enqueued_at if run.serial else run.run_at
-    return run._replace(stage=Stage.READY.value, run_at=run_at, attempt=run.attempt - 1)
+    return run._replace(stage=Stage.READY.value, attempt=run.attempt - 1)
 
 
 def _at_wait(run: RunRecord, event: events.AttemptEnded, now: float) -> RunRecord:

@@ -33,7 +33,10 @@ STEPS = 20_000
 
 CRASHES_BEFORE_ALONE = 2
 CRASHES_BEFORE_FAILURE = 5
-"""Crashes of its worker after which a run executes by itself, and after which it fails."""
+"""Crashes of its worker after which a run executes by itself, and after which it fails.
+
+The first is also in the definition of the column `lane`.
+"""
 
 PLAIN_CALLS_COMPARED = 200
 """A `unique` call is compared with all other `unique` ones, and with its job's latest runs."""

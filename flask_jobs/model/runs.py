@@ -262,6 +262,7 @@ class Report(NamedTuple):
 class Lane(NamedTuple):
     """The ready runs that share a job, queue and shape, and all have a key or all have none.
 
+    A run that must go alone, after two crashes, has a lane to itself, so that no other hides it.
     The fields from `first_id` on describe the run at its front.
     """
 

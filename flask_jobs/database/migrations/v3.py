@@ -33,7 +33,8 @@ _TABLES = {
         stage text COLLATE "C" NOT NULL DEFAULT 'ready',
         lane text COLLATE "C" GENERATED ALWAYS AS (
             CASE WHEN stage = 'ready' THEN job || '\t' || queue || '\t' || shape
-                || CASE WHEN key IS NULL THEN '' ELSE '\tkeyed' END END
+                || CASE WHEN key IS NULL THEN '' ELSE '\tkeyed' END
+                || CASE WHEN crashes < 2 THEN '' ELSE '\t' || id END END
         ) STORED,
         enqueued_at double precision NOT NULL,
         run_at double precision NOT NULL,

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import JobScheduler
+from flask_jobs import Ending, JobScheduler
 from flask_jobs.worker.claiming import claimer
 from flask_jobs.worker.claiming.capacity import Ahead
 from tests.support import driver
@@ -156,3 +156,25 @@ def test_a_run_that_was_in_two_crashes_does_not_wait_for_ever(jobs, claim, crash
         crash()
     monkeypatch.setattr(claimer, "SETTLING", 0)
     assert [run.id for run in claim(3, is_idle=False)] == [culprit.id]
+
+
+def test_a_run_that_was_in_two_crashes_is_found_behind_one_that_waits_for_it(
+    jobs, shop, clock, claim, crash
+):
+    jobs.hourly(lambda: None, name="report", overlap="queue")
+    jobs.schedules.list()
+
+    def next_slot():
+        clock.now += timedelta(hours=1)
+        driver.fire_slots(shop)
+
+    next_slot()
+    for _ in range(2):
+        claim(1)
+        crash()
+    [culprit] = claim(1)
+    driver.end(shop, [culprit], Ending.FAILED, retry_in=3700)
+    next_slot()
+    clock.now += timedelta(minutes=5)
+    assert driver.inline_worker(shop).step() == []  # Its retry has come due.
+    assert [run.id for run in claim(4)] == [culprit.id]
