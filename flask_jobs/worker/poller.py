@@ -22,6 +22,8 @@ from flask_jobs.worker.options import WorkerOptions
 from flask_jobs.worker.outcomes import Outcomes
 
 _SHORTEST_POLL = 0.02
+_REST_FOR_EACH_SECOND, _LONGEST_REST = 20, 0.1
+"""With a backlog, claims find the runs. Polls then leave them nearly all of the time."""
 _POLL_WHILE_LISTENING, _POLL_OTHERWISE = 2.0, 0.5
 _LONGEST_POLL_WHILE_RUNNING = 0.5  # So that a cancel is noticed.
 _POLL_AFTER_LOSING_A_SLOT = 0.01  # Another worker is firing it.
@@ -36,7 +38,8 @@ class Poller:
         self._claimer = claimer
         self._outcomes = outcomes
         self._slots = DueSlots()
-        self._interval = _SHORTEST_POLL
+        self._interval = self._soon = _SHORTEST_POLL
+        """Seconds until the next poll, and the least that this is set to."""
         # These four are by `clock.monotonic()`.
         self._poll_at = self._rest_until = 0.0
         self._fire_at = self._promote_at = math.inf
@@ -61,9 +64,10 @@ class Poller:
         self.expects_runs = True
         self.poll_soon()
 
-    def poll_soon(self, within: float = _SHORTEST_POLL) -> None:
+    def poll_soon(self, within: float | None = None) -> None:
         self.is_up_to_date = False
-        self._interval = _SHORTEST_POLL
+        self._interval = self._soon
+        within = self._soon if within is None else within
         self._poll_at = min(self._poll_at, clock.monotonic() + within)
 
     def ignore_what_comes_due(self) -> None:
@@ -72,11 +76,13 @@ class Poller:
 
     def poll(self, *, at_once: bool, awaited: Sequence[str]) -> None:
         """Read what is due and what is ready, if it is time to."""
-        if not at_once and clock.monotonic() < self._poll_at:
+        if (began := clock.monotonic()) < self._poll_at and not at_once:
             return
         due, ready, paused, held = self._client.database.read(self._read)
         self.eligible_lanes = self._claimer.eligible(ready, paused)
         has_work = bool(self.eligible_lanes)
+        rest = min((clock.monotonic() - began) * _REST_FOR_EACH_SECOND, _LONGEST_REST)
+        self._soon = max(_SHORTEST_POLL, rest) if has_work else _SHORTEST_POLL
         self.expects_runs |= has_work
         self.is_up_to_date = True
         self._plan(due, has_work=has_work, is_running=held is not None)
@@ -145,7 +151,9 @@ class Poller:
             longest = min(longest, _LONGEST_POLL_WHILE_RUNNING)
         self._fire_at = math.inf if self._options.only_run else local(due.next_slot)
         self._promote_at = local(due.next_change)
-        self._poll_at = min(now + min(self._interval, longest), self._slots.retry_at)
+        self._poll_at = min(
+            now + min(max(self._interval, self._soon), longest), self._slots.retry_at
+        )
         for opening in (has_work and due.next_rate_opening, due.next_resume):
             if opening:
                 self._poll_at = min(self._poll_at, now + opening - due.now)
