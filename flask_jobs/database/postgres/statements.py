@@ -28,7 +28,10 @@ class PostgresTransaction(Transaction):
 
     def rows(self, statement: str, /, **parameters: Any) -> list[Row]:
         self._cursor.execute(_translate(statement, self._schema), parameters)
-        return self._cursor.fetchall() if self._cursor.description else []
+        try:  # Asking for `description` first would have psycopg 3 build an object for each column.
+            return self._cursor.fetchall()  # type: ignore[no-any-return]
+        except self._cursor.connection.ProgrammingError:  # The statement returns no rows.
+            return []
 
     def change(self, statement: str, /, **parameters: Any) -> int:
         self._cursor.execute(_translate(statement, self._schema), parameters)
