@@ -109,6 +109,9 @@ class User:
 
     def order(self):
         """An enqueue, an event and a notification, which go with a commit."""
+        if self._sometimes():  # A new flow, whose wait is about to time out.
+            self._enqueue("flow", {"after": []}, timeout=0, reserves=False)
+            self._trial.scheduler.sleep(0.4)
         labels = [self._checker.new_label(), self._checker.new_label()]
         flow, value = self._pick(_is_open_flow), self._checker.new_label()
         with Session(self._trial.engine) as session:
