@@ -30,6 +30,7 @@ class Verdicts:
 
     def __init__(self, handlers: list[logging.Handler], level: int) -> None:
         self.handlers = [inner for outer in handlers for inner in _with_targets(outer)]
+        """After `apply`, without those that have refused the record."""
         self._awaited = {h for h in handlers if level >= h.level and _gives_a_verdict(h)}
         self._passed: dict[logging.Filterer, bool] = {}
 
@@ -59,6 +60,7 @@ class Verdicts:
         # not hiding anything, so the record is kept if another handler wants it.
         blank = logging.LogRecord(record.name, record.levelno, "", 0, "", (), None)
         is_dropped = refusing and (not is_wanted or any(_ask(h, blank) for h in refusing))
+        self.handlers = [handler for handler in self.handlers if handler not in refusing]
         return None if is_dropped else record
 
 
@@ -131,7 +133,9 @@ def _is_ours(record: logging.LogRecord) -> bool:
 def _mask(claim: Claim, record: logging.LogRecord) -> None:
     if claim.run.sensitive and record.exc_info and record.exc_info[1]:
         record.exc_text = where_raised(record.exc_info[1])
-    mask_record(record, claim.masker)
+        record.exc_info = None
+    if mask_record(record, claim.masker):
+        record.exc_info = None  # Or a formatter could write it again, unmasked.
 
 
 def _store(claim: Claim, record: logging.LogRecord, handlers: list[logging.Handler]) -> None:
@@ -140,17 +144,21 @@ def _store(claim: Claim, record: logging.LogRecord, handlers: list[logging.Handl
         text += f"\n{record.exc_text}"
     elif record.exc_info and record.exc_info[1]:
         text += f"\n{describe_error(record.exc_info[1], claim.masker)[1].rstrip()}"
-    text = next(_redacted_lines(record, handlers), text)
+    writing = [handler for handler in handlers if record.levelno >= handler.level] or handlers
+    for formatter in (handler.formatter for handler in writing):
+        if formatter and type(formatter) is not logging.Formatter:
+            with suppress(Exception):  # Such as one that needs a request.
+                text = _redacted_by(formatter, record, text)
     claim.report(LOG, record.levelname, storable(text, limits.MESSAGE_LENGTH, claim.masker))
 
 
-def _redacted_lines(record: logging.LogRecord, handlers: list[logging.Handler]) -> Iterator[str]:
-    """What the app's own formatters write, where that lacks some of the record's text."""
-    for formatter in (handler.formatter for handler in handlers):
-        if formatter and type(formatter) is not logging.Formatter:
-            with suppress(Exception):  # Such as one that needs a request.
-                line = formatter.format(copy.copy(record))
-                for text in logging.Formatter().format(copy.copy(record)).splitlines():
-                    in_json = (json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False))
-                    if not any(spelling in line for spelling in (text, *in_json)):
-                        yield line
+def _redacted_by(formatter: logging.Formatter, record: logging.LogRecord, text: str) -> str:
+    """The formatter's own line if that lacks some of the text, and else the text."""
+    only_text = {"msg": text, "args": (), "exc_info": None, "exc_text": None, "stack_info": None}
+    line = formatter.format(logging.makeLogRecord(vars(record) | only_text))
+
+    def is_written(part: str) -> bool:
+        in_json = (json.dumps(part, ensure_ascii=only)[1:-1] for only in (True, False))
+        return any(spelling in line for spelling in (part, *in_json))
+
+    return text if all(map(is_written, text.splitlines())) else line

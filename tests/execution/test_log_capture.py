@@ -108,6 +108,46 @@ def test_nothing_is_stored_that_a_formatter_takes_out(jobs, logger, drain, chang
     assert [message.text for message in run.messages()] == [line]
 
 
+class Replacing(logging.Formatter):
+    def __init__(self, pattern):
+        super().__init__()
+        self.pattern = pattern
+
+    def format(self, record):
+        return re.sub(self.pattern, "*", super().format(record))
+
+
+def test_each_formatter_that_would_write_a_line_has_its_say(logger, stored):
+    others = {"ing": handler(level=logging.ERROR), "g": handler(logging.Filter("chat"))}
+    for pattern, each in ({"char": handler(), r"\d+": handler()} | others).items():
+        each.setFormatter(Replacing(pattern))
+        logger.addHandler(each)
+    assert stored() == ["*ging *", "*ging *", "for Ada", "kept"]
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_a_formatter_cannot_write_a_masked_exception_again(jobs, logger, drain, sensitive):
+    class AsJSON(logging.Formatter):
+        def format(self, record):
+            return json.dumps([record.msg, record.exc_info and str(record.exc_info[1])])
+
+    logger.addHandler(own := handler())
+    own.setFormatter(AsJSON())
+
+    @jobs.job(sensitive=sensitive)
+    def connect(url):
+        try:
+            raise ConnectionError(url)
+        except ConnectionError:
+            logger.exception("failed")
+
+    run = connect.enqueue("hunter22" if sensitive else "redis://shop:hunter22@cache")
+    drain()
+    [message] = run.messages()
+    assert "ConnectionError" in message.text
+    assert "hunter22" not in message.text + own.stream.getvalue()
+
+
 @pytest.mark.parametrize("is_on_handler", [False, True])
 def test_a_filter_may_return_another_record(logger, stored, is_on_handler):
     def replace(record):
