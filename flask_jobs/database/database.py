@@ -199,7 +199,7 @@ class Database(ABC):
 
     @abstractmethod
     def _is_conflict(self, error: BaseException) -> bool:
-        """Whether the transaction was surely not committed, and may work if tried again."""
+        """Whether trying again can do no harm, and may work."""
 
     @abstractmethod
     def _explain(self, error: BaseException) -> DatabaseError: ...

@@ -72,6 +72,12 @@ def test_a_connection_that_died_while_idle_costs_no_write(make_app, postgres, po
         database.write_statement(lambda db: db.value("SELECT 1 / 0"))
 
 
+@pytest.mark.parametrize("url", ["postgres_url", "pgbouncer_url"])
+def test_a_lone_statement_has_a_time_limit_too(make_app, request, url):
+    database = make_app(request.getfixturevalue(url)).extensions["jobs"].database
+    assert database.write_statement(lambda db: db.value("SHOW statement_timeout")) == "15s"
+
+
 def test_notifications_are_sent_after_the_commit_and_coalesced(
     jobs, make_app, postgres_url, monkeypatch
 ):

@@ -133,6 +133,8 @@ class Connector:
         self._named_driver = url.drivername.partition("+")[2]
         self._app_engines = app_engines
         self._app_context = app_context
+        self.is_direct = False
+        """Whether its last connection led to the server itself. Through a pooler, no SET lasts."""
         self._creator = options.get("creator")
         self.max_age = age if (age := options.get("pool_recycle", -1)) > 0 else math.inf
         defaults: dict[str, Any] = {**_TIMEOUTS, "client_encoding": "utf8"}
@@ -158,7 +160,10 @@ class Connector:
             raise self._wrong_driver(self._named_driver) from error  # Its `connect_args`.
         connection: Any = handle.driver_connection
         handle.detach()
-        if hasattr(connection, "prepare_threshold") and is_behind_pooler(connection):
+        self.is_direct = not is_behind_pooler(connection)
+        if self.is_direct:
+            WatchedCursor(connection).execute(f"SET statement_timeout = '{PATIENCE:.0f}s'")
+        elif hasattr(connection, "prepare_threshold"):
             connection.prepare_threshold = None
         return connection
 

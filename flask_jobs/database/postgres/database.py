@@ -18,7 +18,6 @@ from flask_jobs.database.postgres.connecting import (
     Connector,
     NoAnswer,
     WatchedCursor,
-    is_behind_pooler,
     is_usable,
     label_of,
     place_of,
@@ -217,8 +216,8 @@ class PostgreSQL(Database):
 
     def listen(self, wake: Callable[[], None], stop: threading.Event) -> None:
         with self._errors_explained(), closing(self._connector.connect()) as connection:
-            if is_behind_pooler(connection):
-                return  # It would pass our LISTEN on to others.
+            if not self._connector.is_direct:
+                return  # A pooler would pass our LISTEN on to others.
             connection.cursor().execute(f"LISTEN {self.schema}")
             self.is_listening = True
             try:
@@ -253,7 +252,10 @@ class PostgreSQL(Database):
             with self._safe_to_repeat(pooled):
                 return work(self._transaction(cursor, math.nan))
 
-        return self._use(execute)
+        # Behind a pooler, only a transaction can have a time limit.
+        return (
+            self._use(execute) if self._connector.is_direct else self._transact(True, work, (), {})
+        )
 
     def _use(self, work: Callable[[WatchedCursor, Pooled], T]) -> T:
         pool = self._pool
