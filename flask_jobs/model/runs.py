@@ -7,6 +7,7 @@ from enum import IntEnum, StrEnum, auto
 from typing import Any, NamedTuple, overload
 
 from flask_jobs import clock
+from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.steps import StepRecord
 from flask_jobs.model.values import codec
 
@@ -275,6 +276,10 @@ class Lane(NamedTuple):
     run_at: float
     crashes: int
     priority: int
+
+    @property
+    def goes_alone(self) -> bool:
+        return self.crashes >= CRASHES_BEFORE_ALONE
 
 
 class Candidate(NamedTuple):

@@ -122,7 +122,7 @@ class Gate:
             self.owners[key][0] if key in self.owners else lanes.first_of(self._db, in_lanes, key)
             for key in keys
         ]
-        found = lanes.among(self._db, list(filter(None, ids)), even_alone=True) if ids else []
+        found = lanes.among(self._db, list(filter(None, ids))) if ids else []
         return sorted(run for run in found if run.lane in (lane.lane for lane in in_lanes))
 
 

@@ -55,7 +55,7 @@ _IS_NEXT_OF_SCHEDULE = f"""(NOT serial OR NOT EXISTS
     (SELECT 1 FROM flask_jobs.runs AS other WHERE {_IS_AHEAD}))"""
 
 _CANDIDATES = f"""SELECT -priority, run_at, id, lane, key, claims FROM flask_jobs.runs AS run
-WHERE {_IS_NEXT_OF_SCHEDULE} AND crashes < :crashes
+WHERE {_IS_NEXT_OF_SCHEDULE}
 AND (start_by IS NULL OR start_by > :now OR started_at IS NOT NULL)
 AND (deadline IS NULL OR deadline > :now)"""
 
@@ -120,10 +120,7 @@ def depth(db: Transaction, lane: str, cap: int) -> int:
 def front(
     db: Transaction, lane: str, limit: int, key: str | None = None, *, from_rank: int | None = None
 ) -> list[Candidate]:
-    """Lock the first runs of a lane, or of one key in it, that nobody else has.
-
-    Runs that must go alone are left out.
-    """
+    """Lock the first runs of a lane, or of one key in it, that nobody else has."""
     up_to_priority = "" if from_rank is None else "AND priority <= :top"
     condition = f"{up_to_priority} {_in_order(key)}"
     return _lock_first(db, condition, lane=lane, key=key, top=-(from_rank or 0), limit=limit)
@@ -148,12 +145,11 @@ def first_of(db: Transaction, in_lanes: list[Lane], key: str) -> str | None:
     return min(firsts)[-1] if firsts else None
 
 
-def among(db: Transaction, ids: list[str], *, even_alone: bool = False) -> list[Candidate]:
+def among(db: Transaction, ids: list[str]) -> list[Candidate]:
     """Lock those of these runs that are still ready, and that nobody else has."""
     rows = db.rows(
         f"""{_CANDIDATES} AND id = ANY(:ids) AND unindexed(stage) = 'ready'
         FOR NO KEY UPDATE SKIP LOCKED""",
-        crashes=2**31 - 1 if even_alone else CRASHES_BEFORE_ALONE,
         now=db.now,
         ids=ids,
     )
@@ -199,11 +195,10 @@ def firsts_of_keys(db: Transaction, lane: str, of_keys: list[str]) -> list[str]:
     """The id of the first run of each key that has one."""
     found = db.column(
         f"""SELECT (SELECT id FROM flask_jobs.runs
-            WHERE lane = :lane AND crashes < :crashes {_IN_KEY.format("given.value")} LIMIT 1)
+            WHERE lane = :lane {_IN_KEY.format("given.value")} LIMIT 1)
         FROM unnest(CAST(:keys AS text[])) AS given (value)""",
         lane=lane,
         keys=of_keys,
-        crashes=CRASHES_BEFORE_ALONE,
     )
     return list(filter(None, found))
 
@@ -212,7 +207,6 @@ def _lock_first(db: Transaction, condition: str, /, **values: object) -> list[Ca
     rows = db.rows(
         f"{_CANDIDATES} AND lane = :lane {condition} LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED",
         now=db.now,
-        crashes=CRASHES_BEFORE_ALONE,
         **values,
     )
     return [Candidate._make(row) for row in rows]

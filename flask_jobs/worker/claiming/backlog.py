@@ -32,6 +32,8 @@ class Backlog:
         self.job = job
         self.lanes = its_lanes
         """One for each shape. Their runs start in one common order."""
+        self._searched = [lane for lane in its_lanes if not lane.goes_alone]
+        """The claimer finds the runs of the others by their ids."""
         self.rank = -max(lane.priority for lane in its_lanes)
         """The best rank that its runs can have. A rank is a negated priority: lowest goes first."""
         self.since = min(lane.run_at for lane in its_lanes)
@@ -84,7 +86,7 @@ class Backlog:
         self, db: Transaction, wanted: int, gate: Gate, key_round: KeyRound
     ) -> list[Candidate]:
         for _ in range(2):  # A page of keys may be out of date.
-            keys = key_round.take(db, self.lanes, wanted, gate.with_room)
+            keys = key_round.take(db, self._searched, wanted, gate.with_room)
             found, has_enough_keys = self._of_keys(db, keys, wanted, gate)
             if found or not keys:
                 break
@@ -119,7 +121,7 @@ class Backlog:
         """
         window, rank = wanted + _WINDOW, self.rank
         for _ in range(_PRIORITIES_TRIED):
-            fronts = (lanes.front(db, lane.lane, window, from_rank=rank) for lane in self.lanes)
+            fronts = (lanes.front(db, lane.lane, window, from_rank=rank) for lane in self._searched)
             front = sorted(chain(*fronts))[:window]
             if len(front) < window or gate.with_room([run.key or "" for run in front]):
                 break
@@ -129,13 +131,15 @@ class Backlog:
         return front
 
     def _first_of_each(self, db: Transaction, keys: list[str]) -> list[Candidate]:
-        ids = [first for lane in self.lanes for first in lanes.firsts_of_keys(db, lane.lane, keys)]
+        ids = [
+            first for lane in self._searched for first in lanes.firsts_of_keys(db, lane.lane, keys)
+        ]
         firsts = {run.key: run for run in sorted(lanes.among(db, ids), reverse=True)}
         return [firsts[key] for key in keys if key in firsts]
 
     def _front(self, db: Transaction, limit: int, key: str | None = None) -> list[Candidate]:
         if self._has_dead_entries and key is None:
-            fronts = [lanes.front_from(db, lane, limit) for lane in self.lanes]
+            fronts = [lanes.front_from(db, lane, limit) for lane in self._searched]
         else:
-            fronts = [lanes.front(db, lane.lane, limit, key) for lane in self.lanes]
+            fronts = [lanes.front(db, lane.lane, limit, key) for lane in self._searched]
         return sorted(chain(*fronts))[:limit]

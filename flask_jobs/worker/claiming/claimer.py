@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.database.transaction import Transaction
 from flask_jobs.lifecycle import attempts, joins
-from flask_jobs.model.limits import CRASHES_BEFORE_ALONE
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.runs import Candidate, Lane, RunRecord
 from flask_jobs.registry.definition import Definition
@@ -112,7 +112,7 @@ class Claimer:
             lane.first_id
             for backlog in backlogs
             for lane in backlog.lanes
-            if lane.crashes >= CRASHES_BEFORE_ALONE
+            if lane.goes_alone
             and any(capacity.suits(backlog.job, lane.queue) for capacity in with_room)
         ]
         found = _first_startable(db, backlogs, ids)
@@ -218,9 +218,10 @@ def _first_startable(
     if not ids:
         return None
     by_lane = {lane.lane: backlog for backlog in backlogs for lane in backlog.lanes}
-    for candidate in sorted(lanes.among(db, ids, even_alone=True)):
+    gate_of = cache(lambda backlog: backlog.lock_gate(db))
+    for candidate in sorted(lanes.among(db, ids)):
         backlog = by_lane.get(candidate.lane)
-        gate = backlog and backlog.lock_gate(db)
+        gate = backlog and gate_of(backlog)
         if backlog and gate and candidate in gate.admit([candidate], backlog.lanes):
             return backlog.job, [candidate]
     return None
