@@ -128,7 +128,7 @@ def _encode(claim: Claim, result: Any) -> str | None:
 def _warn(claim: Claim, problem: str, cause: str = "") -> None:
     """Warn in the run's messages, and once for each job in the log. `cause` may quote its data."""
     text = storable(cause + problem, limits.MESSAGE_LENGTH, claim.masker)
-    claim.reports.add(LOG, "WARNING", text)
+    claim.reports.add(claim.now(), LOG, "WARNING", text)
     if (claim.job.name, problem) not in _logged:
         _logged.add((claim.job.name, problem))
         shown = problem if claim.run.sensitive else text

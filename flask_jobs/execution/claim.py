@@ -94,6 +94,8 @@ class Claim:
         """See `RunRecord.forgiven`. A new step may raise it."""
         self.held_up_for = 0.0
         """Seconds for which another job blocked the loop. They do not count towards the timeout."""
+        self.overdue_for = 0.0
+        """Seconds that it has had to stop in, since its timeout or a step's."""
         self.has_skipped_work = False
         """Whether `Cancelled` ended a call in one of the job's threads, perhaps unseen by it."""
         self.outer_span: dict[str, dict[str, str]] | None = None
@@ -111,8 +113,14 @@ class Claim:
 
     def begin_reports(self) -> Reports:
         if self._reports is None:
-            self._reports = Reports(self.run, self.claimed_at)
+            self._reports = Reports(self.run)
         return self._reports
+
+    def now(self) -> float:
+        """The database's time, without asking it."""
+        if stand_in := self.client.database.clock:
+            return stand_in()
+        return (self.run.started_at or 0) + clock.monotonic() - self.claimed_at
 
     def pending_report(self) -> Report | None:
         return self._reports.pending(self.run) if self._reports else None
@@ -132,7 +140,8 @@ class Claim:
     def report(self, kind: str, level: str, text: str, data: str | None = None) -> None:
         """Add a message of the job's."""
         step = current_step.get()
-        self.reports.add(kind, level, text, data, self.masker(step.record.name) if step else None)
+        name = self.masker(step.record.name) if step else None
+        self.reports.add(self.now(), kind, level, text, data, name)
 
     def drop_reports(self) -> None:
         self._reports = None

@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 
-from flask_jobs import clock
 from flask_jobs.model import limits
 from flask_jobs.model.runs import MessageRecord, Report, RunRecord
 from flask_jobs.model.steps import StepRecord, StepState
@@ -16,28 +15,28 @@ REPORT_EVERY = 0.1
 class Reports:
     """Reporting only touches memory, so it is quick, and never part of the job's transaction."""
 
-    def __init__(self, run: RunRecord, claimed_at: float) -> None:
-        """`claimed_at` is the run's `started_at` by `clock.monotonic()`."""
+    def __init__(self, run: RunRecord) -> None:
         self._lock = threading.RLock()  # A finalizer may log in the middle of `add`.
         self._id = run.id
         self._attempt = run.attempt
         self._count = run.message_count
-        self._clock_offset = (run.started_at or 0) - claimed_at
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
         self._withheld: deque[MessageRecord] | None = None
         self.progress: tuple[float, float | None] | None = None
         self.begun: dict[int, tuple[StepRecord, float]] = {}
         """By number, the steps that have begun and are not stored yet, each with its start."""
 
-    def now(self) -> float:
-        """By the database's clock."""
-        return clock.monotonic() + self._clock_offset
-
     def add(
-        self, kind: str, level: str, text: str, data: str | None = None, step: str | None = None
+        self,
+        at: float,
+        kind: str,
+        level: str,
+        text: str,
+        data: str | None = None,
+        step: str | None = None,
     ) -> None:
         facts = kind, level, text, data, self._attempt, step
-        message = MessageRecord(self._id, 0, self.now(), *facts)
+        message = MessageRecord(self._id, 0, at, *facts)
         with self._lock:
             if self._withheld is None or step:  # A step that runs is no replay.
                 self._keep(message)

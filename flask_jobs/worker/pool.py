@@ -73,8 +73,8 @@ class Semaphore:
 
 ABANDON_AFTER = 5.0
 """Seconds past its timeout at which a thread or task is given up on."""
-_STANDSTILL = 2.0
-"""Seconds without an iteration, after which the whole process may have been frozen."""
+_LONGEST_ITERATION = 2.0
+"""Seconds. No more of one counts towards that, since the process may have been frozen."""
 _MOST_WAITING = 32
 """Jobs that may wait for other runs at once. Each keeps a thread, and maybe a connection."""
 
@@ -106,7 +106,7 @@ class Pool:
         self._threads = Threads(threads, self._send_started, self._end)
         self._tasks = Tasks(self._send_started, self._end)
         self._quick_jobs = QuickJobs()
-        self._looked_at = self._moving_since = clock.monotonic()
+        self._looked_at = clock.monotonic()
 
     @property
     def moved_at(self) -> float:
@@ -223,18 +223,20 @@ class Pool:
 
     def _enforce_timeouts(self, now: float) -> None:
         elapsed, self._looked_at = now - self._looked_at, now
-        if elapsed > _STANDSTILL:
-            self._moving_since = now
-        has_had_time = now - self._moving_since > ABANDON_AFTER  # In which its jobs could stop.
-        for claim in [claim for claim in self.claims if claim.timeout]:
+        timed = [c for c in self.claims if (c.timeout or c.step_deadlines) and not c.outcome]
+        for claim in timed:
             if claim.job.uses_loop and self._tasks.is_blocked and claim is not self._tasks.culprit:
                 claim.held_up_for += elapsed
-            if not claim.outcome and (overtime := claim.overtime(now) or 0) > 0:
+            if (overtime := claim.overtime(now) or 0) > 0:
                 claim.stop(Ending.TIMED_OUT)
-                if overtime > ABANDON_AFTER and has_had_time:
-                    self._abandon(claim)
-        for claim in [claim for claim in self.claims if claim.step_deadlines and not claim.outcome]:
-            if now > min(claim.step_deadlines.copy(), default=now) + ABANDON_AFTER and has_had_time:
+            of_step = now - min(claim.step_deadlines.copy(), default=now)
+            seen = claim.overdue_for + min(elapsed, _LONGEST_ITERATION)
+            claim.overdue_for = max(0, min(seen, max(overtime, of_step)))
+            if claim.overdue_for <= ABANDON_AFTER:
+                continue
+            if overtime > ABANDON_AFTER:
+                self._abandon(claim)
+            else:
                 claim.stop(Ending.TIMED_OUT, "A step timed out, and did not stop.")
                 if not claim.job.options.isolated:  # Its process has just been killed.
                     self._abandon(claim, "A step")

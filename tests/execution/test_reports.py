@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import clock, current_run
+from flask_jobs import current_run
 from flask_jobs.execution import reports
 from flask_jobs.model.runs import MessageRecord
 
@@ -33,7 +33,7 @@ def test_a_first_message_and_step_have_their_own_time_and_not_that_of_the_start(
 ):
     @jobs.job
     def slow():
-        monkeypatch.setattr(clock, "monotonic", lambda: time.monotonic() + 600)
+        monkeypatch.setattr("flask_jobs.clock.monotonic", lambda: time.monotonic() + 600)
         current_run.log("halfway")
         current_run.step("finish", list)
 
@@ -42,3 +42,10 @@ def test_a_first_message_and_step_have_their_own_time_and_not_that_of_the_start(
     [message], [step] = run.messages(), run.steps()
     for moment in (message.at, step.started_at):
         assert moment - run.enqueued_at > timedelta(seconds=599)
+
+
+def test_under_a_test_clock_messages_and_steps_go_by_it(jobs, clock, drain):
+    run = jobs.job(lambda: current_run.step("say", current_run.log, "hello"), name="say").enqueue()
+    drain()
+    [message], [step] = run.messages(), run.steps()
+    assert {message.at, step.started_at, step.finished_at} == {clock.now}

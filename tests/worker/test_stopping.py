@@ -146,6 +146,21 @@ def test_after_a_freeze_a_job_still_gets_its_time_to_stop(jobs, start_worker, mo
     assert run.wait(30).error == "It timed out after 1s."
 
 
+def test_a_job_that_keeps_its_worker_from_running_is_abandoned_all_the_same(
+    jobs, start_worker, gate, monkeypatch
+):
+    @jobs.job(timeout="1s")
+    def hog():
+        began = time.monotonic()  # From now on, each iteration seems to take 10 s.
+        monkeypatch.setattr(clock, "monotonic", lambda: began + 100 * (time.monotonic() - began))
+        gate.wait()
+
+    run = hog.enqueue()
+    start_worker()
+    wait_until(lambda: run.refresh().finished)
+    assert "abandoned" in run.error
+
+
 def test_an_interruption_is_not_an_attempt_unless_the_job_runs_at_most_once(
     jobs, shop, start_worker
 ):

@@ -70,6 +70,7 @@ def main(request: dict[str, Any]) -> None:
         is_logged = False
     else:
         claim = Claim(client, run)
+        claim.claimed_at = request["claimed_at"]  # All processes share that clock.
         claim.outer_span = request["span"]
         claim.may_wait, claim.on_change = request["may_wait"], lambda: send(_news_of(claim))
         outcome, is_logged = _execute(claim), True

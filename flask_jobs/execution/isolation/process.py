@@ -71,6 +71,7 @@ def _request(claim: Claim) -> str:
         "module": module,
         "database": client.database.label,
         "run": claim.run._asdict(),
+        "claimed_at": claim.claimed_at,
         "may_wait": claim.may_wait,
         "span": tracing.headers(client),
     }

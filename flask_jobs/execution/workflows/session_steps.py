@@ -104,9 +104,7 @@ class SessionStep(Step):
             if uncommitted.has_writes_in(session):
                 self._refuse("was reached with writes in its session. Commit or roll back first.")
             with _rolled_back_on_error(session):
-                _end_transaction(
-                    session
-                )  # What the job has only read must not decide the database.
+                _end_transaction(session)  # What the job has read must not decide the database.
                 yield session
         finally:
             _caller.reset(token)

@@ -132,9 +132,8 @@ class Step:
     def _begin(self) -> None:
         self._journal.executing.add(self.record.number)
         self._journal.raise_if_over()
-        reports = self._journal.claim.reports
-        self._began_at = reports.now()
-        reports.begun[self.record.number] = self.record, self._began_at
+        self._began_at = self._journal.claim.now()
+        self._journal.claim.reports.begun[self.record.number] = self.record, self._began_at
 
     def _work(self, call: Callable[[], Any]) -> str | None:
         """Call the function. Returns its result, encoded."""
@@ -231,13 +230,13 @@ class Step:
         return step
 
     def _store(self, step: StepRecord, state: StepState, **outcome: Any) -> StepRecord:
-        journal, reports = self._journal, self._journal.claim.reports
-        reports.begun.pop(step.number, None)
+        journal, claim = self._journal, self._journal.claim
+        claim.reports.begun.pop(step.number, None)
         ended = journal.positioned(
             step,
             state=state.value,
             started_at=self._began_at,
-            finished_at=None if state is StepState.RETRYING else reports.now(),
+            finished_at=None if state is StepState.RETRYING else claim.now(),
             **outcome,
         )
         return journal.save(ended)
