@@ -45,7 +45,7 @@ class Matching(TypedDict, total=False):
     error: str | None
     """Part of the error, in any letter case. It finds no sensitive run."""
     argument: object
-    """One of its arguments, by position or by name."""
+    """One of its arguments, by position or by name. None is refused, since it is a value too."""
     meta: Mapping[str, object] | None
     """Entries that its `meta` has."""
     waiting_for: str | None

@@ -11,6 +11,7 @@ from typing import Any
 from flask_jobs import clock
 from flask_jobs.client.client import Client
 from flask_jobs.client.run import Run
+from flask_jobs.model.errors import InvalidValue
 from flask_jobs.model.failures import PATTERN_DIGITS, FailureCount, groups
 from flask_jobs.model.jobs import JobInfo
 from flask_jobs.model.matching import Match, as_text
@@ -60,6 +61,10 @@ class Selection:
         is_typed: bool = False,
     ) -> None:
         self.client = client
+        if not is_typed and filters.get("argument", ...) is None:
+            raise InvalidValue(
+                "argument", "None could mean that value, or any. Leave it out for any."
+            )
         parsers = _PARSERS | {"since": partial(_since, client.settings.timezone)}
         parsers["argument"] = validators.key if is_typed else _as_stored
         parsers["meta"] = _typed_meta if is_typed else _meta

@@ -147,3 +147,11 @@ def test_an_error_is_searched_as_it_is_shown_now(jobs, drain, typed):
     drain()
     masking.remember(("API_KEY",), "sk-live-12345678")
     assert (typed(error="sk-live"), typed(error="REFUSED")) == ([], [run])
+
+
+@pytest.mark.sqlite_only
+def test_an_argument_of_none_is_not_taken_for_no_filter(jobs, shop):
+    run = jobs.job(repr).enqueue(7)
+    with pytest.raises(InvalidValue, match="argument"):
+        jobs.runs.cancel_all(argument=None)
+    assert run.refresh().state == "queued"
