@@ -85,6 +85,10 @@ def require_commit(claim: Claim) -> None:
         )
 
 
+def is_commit(statement: str) -> bool:
+    return bool(_COMMITS.match(statement))
+
+
 def has_writes() -> bool:
     return bool(transactions())
 
@@ -164,7 +168,7 @@ def _on_begin(connection: Any) -> None:
 def _on_statement(connection: Any, cursor: Any, statement: str, *_: Any) -> None:
     if not ((work := _work_here()) and connection.in_transaction()):
         return
-    if _COMMITS.match(statement):
+    if is_commit(statement):
         work.written.pop(connection.get_transaction(), None)
     elif _is_write(connection.dialect.name, cursor, statement) and _needs_commit(connection):
         work.write(connection.get_transaction())

@@ -38,6 +38,7 @@ from flask_jobs.store.markers import Marker
 
 _OWNER, _IS_WATCHED = "flask_jobs.step", "flask_jobs.is_watched"
 """Keys of `Session.info`."""
+_COMMITS = "its function commits. Leave the commit to the step, or call flush()."
 _caller: ContextVar["SessionStep | None"] = ContextVar("flask_jobs.session_step", default=None)
 
 
@@ -257,7 +258,7 @@ def _on_execute(state: ORMExecuteState) -> None:
 
 def _on_commit(session: Session) -> None:
     if (step := _owner_of(session)) and step._engine and not session.in_nested_transaction():
-        step._refuse("its function commits. Leave the commit to the step, or call flush().")
+        step._refuse(_COMMITS)
 
 
 def _on_begin(session: Session, transaction: object, connection: sa.Connection) -> None:
@@ -270,3 +271,19 @@ def _on_begin(session: Session, transaction: object, connection: sa.Connection) 
         )
     if connection.dialect.name == "sqlite":  # With no transaction around it, a savepoint commits.
         sa.event.listen(connection, "savepoint", lambda *_: app_tables.begin_on_sqlite(connection))
+    sa.event.listen(connection, "commit", partial(_refuse_commit, step))
+    sa.event.listen(connection, "before_cursor_execute", partial(_on_statement, step))
+
+
+def _on_statement(
+    step: SessionStep, connection: sa.Connection, _: object, sql: str, *__: Any
+) -> None:
+    if uncommitted.is_commit(sql):
+        _refuse_commit(step, connection)
+
+
+def _refuse_commit(step: SessionStep, connection: sa.Connection) -> None:
+    """One that goes past the session."""
+    if step._engine:
+        connection.connection.rollback()  # After a commit that raises, SQLAlchemy sends none.
+        step._refuse(_COMMITS)

@@ -222,6 +222,8 @@ def test_a_marker_outlasts_a_restore_and_goes_with_its_step(store, tmp_path):
     ("mistake", "words"),
     [
         (lambda store: store.db.session.commit(), "its function commits"),
+        (lambda store: store.db.session.connection().commit(), "its function commits"),
+        (lambda store: store.db.session.execute(sa.text("COMMIT")), "its function commits"),
         (lambda store: store.db.session.add(store.shop.models[1]()), "a second database"),
         (lambda store: current_run.save_checkpoint(1), "a checkpoint would skip them"),
         (lambda store: store.step(name="inner"), "shares its session"),
