@@ -158,7 +158,7 @@ class CurrentRun(Workflow):
         """Say how far the job has come. It may be called millions of times."""
         progress = (_amount("done", done), None if total is None else _amount("total", total))
         if claim := job_threads.claim_for("progress"):
-            claim.reports.progress = progress
+            claim.reports.set_progress(progress, is_in_a_step=current_step.get() is not None)
             claim.raise_if_stopped()
 
     def sleep(self, duration: Duration) -> None:

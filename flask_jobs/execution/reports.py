@@ -11,6 +11,8 @@ from flask_jobs.model.values import codec
 REPORT_EVERY = 0.1
 """Seconds between writes of a running job's progress and messages."""
 
+Progress = tuple[float, float | None]
+
 
 class Reports:
     """Reporting only touches memory, so it is quick, and never part of the job's transaction."""
@@ -22,7 +24,8 @@ class Reports:
         self._count = run.message_count
         self._messages: deque[MessageRecord] = deque(maxlen=limits.MESSAGES_PER_RUN)
         self._withheld: deque[MessageRecord] | None = None
-        self.progress: tuple[float, float | None] | None = None
+        self.progress: Progress | None = None
+        self._withheld_progress: Progress | None = None
         self.begun: dict[int, tuple[StepRecord, float]] = {}
         """By number, the steps that have begun and are not stored yet, each with its start."""
 
@@ -43,18 +46,26 @@ class Reports:
             else:
                 self._withheld.append(message)
 
+    def set_progress(self, progress: Progress, *, is_in_a_step: bool) -> None:
+        if self._withheld is None or is_in_a_step:
+            self.progress, self._withheld_progress = progress, None
+        else:
+            self._withheld_progress = progress
+
     def withhold(self) -> None:
         """During a replay it is not known yet whether an earlier attempt has stored the same."""
         self._withheld = deque(maxlen=limits.MESSAGES_PER_RUN)
 
     def drop_withheld(self) -> None:
         with self._lock:
+            self._withheld_progress = None
             if self._withheld:
                 self._withheld.clear()
 
     def release(self) -> None:
         with self._lock:
             withheld, self._withheld = self._withheld, None
+            self.progress, self._withheld_progress = self._withheld_progress or self.progress, None
             for message in withheld or ():
                 self._keep(message)
 

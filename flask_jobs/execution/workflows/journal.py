@@ -90,6 +90,7 @@ class Journal:
         self.sequencer = Sequencer(stored, self._unreached, claim.started_at or clock.monotonic())
         last = max(stored, key=lambda step: step.position or 0, default=None)
         self._failed_last = last if last and last.state == StepState.RETRYING else None
+        """Until the job comes to it again."""
         self._waiter: object = None
         """The task or thread that last came to a `wait` or `wait_for`."""
         self._names: set[str] = set()
@@ -104,7 +105,7 @@ class Journal:
     @property
     def has_missed_failed_step(self) -> bool:
         """Whether the step that ended the last attempt has not been reached in this one."""
-        return bool(self._failed_last and self._failed_last.number in self._unreached)
+        return self._failed_last is not None
 
     def reach(self, kind: Kind, name: str) -> StepRecord:
         """The step that the job has come to, as stored or new. This never waits."""
@@ -124,6 +125,8 @@ class Journal:
             self._require_rollback()
             occurrence = self._count_occurrence(kind, name)
             found = self._stored.get((kind, name, occurrence))
+            if found is self._failed_last:
+                self._failed_last = None
             if self._unreached:
                 self._note_replay(found)
             if found:

@@ -149,3 +149,34 @@ def test_a_finished_run_goes_on_from_a_step(jobs, drain):
     drain()
     assert [name for name, _ in calls] == ["reserve", "charge", "charge"]
     assert (run.refresh().result, len(set(calls))) == (["3"], 3)
+
+
+@pytest.mark.sqlite_only
+def test_progress_does_not_go_back_in_a_replay(jobs, drain):
+    @jobs.job
+    def flow():
+        current_run.progress(5, 10)
+        current_run.step("most", current_run.progress, 9, 10)
+        for _ in range(2):
+            current_run.wait_for("go")
+        current_run.progress(10, 10)
+
+    run, seen = flow.enqueue(), []
+    for _ in range(3):
+        drain()
+        seen.append(run.refresh().progress.done)
+        run.notify("go")
+    assert seen == [9, 9, 10]
+
+
+@pytest.mark.sqlite_only
+def test_an_inner_step_whose_name_keeps_changing_is_not_retried_without_end(jobs, drain):
+    names = iter(range(20))
+
+    @jobs.job(attempts=2, retry_in=0)
+    def flow():
+        current_run.step("outer", lambda: current_run.step(f"try {next(names)}", int, "no number"))
+
+    run = flow.enqueue()
+    drain()
+    assert (run.refresh().state, next(names)) == ("failed", 3)
