@@ -88,8 +88,12 @@ class Revive(Event):
     """It is retried by hand."""
 
     is_held: bool
+    gathered_in: int | None = None
+    """The `round` of a gather that has given its parent this child's ending."""
 
 
 @dataclass(slots=True)
 class Rewind(Event):
     """It is retried by hand from one of its steps, however it has ended."""
+
+    gathered_in: int | None = None

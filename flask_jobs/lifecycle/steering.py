@@ -8,7 +8,7 @@ from flask_jobs.lifecycle.events import BringForward, Cancel, Change, Revive, Re
 from flask_jobs.lifecycle.fan_outs import Action
 from flask_jobs.model import limits
 from flask_jobs.model.errors import NotFound, Refused, did_you_mean
-from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord
+from flask_jobs.model.runs import RETRYABLE_STAGES, RunRecord, Stage
 from flask_jobs.model.steps import Kind, StepRecord, StepState
 from flask_jobs.model.values import codec
 from flask_jobs.store import runs, steps
@@ -43,7 +43,8 @@ def retry(db: Transaction, ids: Sequence[str], *, ended_only: bool = False) -> l
     _reopen(db, ended)
     held = holds.held(db, [run.id for run in ended])
     sooner: list[Change] = [] if ended_only else [(run, BringForward()) for run in found]
-    revived = [(run, Revive(run.id in held)) for run in ended]
+    rounds = _rounds_of_gathers(db, ended)
+    revived = [(run, Revive(run.id in held, rounds.get(run.id))) for run in ended]
     return changes.apply(db, [*sooner, *revived, *_cancels_of_listeners(db, ended)])
 
 
@@ -80,10 +81,27 @@ def retry_from(db: Transaction, run_id: str, first: str | int) -> list[RunRecord
                 f"The listener {listener.job!r} may be undoing the steps of run {run_id}. Let its "
                 f"run {listener.id} finish first, or cancel that."
             )
+    gathered_in = _rounds_of_gathers(db, ended).get(run_id)
+    if gathered_in is not None and ended[0].stage == Stage.SUCCEEDED:
+        raise Refused(
+            f"Run {ended[0].parent} has gathered the result of run {run_id}, and may still need "
+            "it. Retry that run from its gather instead."
+        )
     steps.forget(db, run_id, forgotten[0].number)
     steps.forget_receipts(db, run_id, [s.name for s in forgotten if s.kind == Kind.WAIT_FOR])
     db.update("runs", ("id", "retried_at"), [(run_id, db.now)])
-    return changes.apply(db, [(ended[0], Rewind()), *_cancels_of_listeners(db, ended)])
+    return changes.apply(db, [(ended[0], Rewind(gathered_in)), *_cancels_of_listeners(db, ended)])
+
+
+def _rounds_of_gathers(db: Transaction, ended: list[RunRecord]) -> dict[str, int]:
+    """For those that are children of a finished gather which may yet be replayed, its round."""
+    if not (ids := sorted({run.parent for run in ended if run.parent})):
+        return {}
+    parents = runs.select(db, "id = ANY(:ids) AND unindexed(stage) <> 'succeeded'", ids=ids)
+    gathers = steps.gathers(db, [parent.id for parent in parents])
+    rounds = {(g.run, g.number): g.round for g in gathers if g.finished_at}
+    places = {run.id: (run.parent or "", run.parent_step or 0) for run in ended}
+    return {run_id: rounds[place] for run_id, place in places.items() if place in rounds}
 
 
 def _cancels_of_listeners(db: Transaction, retried: list[RunRecord]) -> list[Change]:
@@ -129,12 +147,8 @@ def _reopen_steps(db: Transaction, run: RunRecord, last: StepRecord) -> None:
 
 
 def _count_again(db: Transaction, gather: StepRecord) -> None:
-    steps.save(
-        db,
-        gather._replace(
-            state=StepState.WAITING.value, finished_at=None, position=None, result=None
-        ),
-    )
+    unfinished = gather._replace(state=StepState.WAITING.value, finished_at=None, result=None)
+    steps.save(db, unfinished._replace(position=None, round=gather.round + 1))
 
 
 def end_wait(db: Transaction, run_id: str, number: int | None) -> list[RunRecord]:

@@ -126,6 +126,8 @@ def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
 
 def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
     """It gets fresh attempts and crashes, and no longer expires or has a deadline."""
+    if event.gathered_in is not None:
+        run = run.keeping_ending(event.gathered_in)
     run = _due(_without_deadline(run), now, now)._replace(
         finished_at=None,
         kept_until=None,
@@ -143,7 +145,8 @@ def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
 
 
 def _rewind(run: RunRecord, event: events.Rewind, now: float) -> RunRecord:
-    return _revive(_in_a_new_round(run)._replace(result=None), events.Revive(is_held=False), now)
+    revive = events.Revive(is_held=False, gathered_in=event.gathered_in)
+    return _revive(_in_a_new_round(run)._replace(result=None), revive, now)
 
 
 def _in_a_new_round(run: RunRecord) -> RunRecord:

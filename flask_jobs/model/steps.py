@@ -45,7 +45,7 @@ class StepRecord(NamedTuple):
     inside: int | None = None
     """The number of the step whose function has made this one."""
     round: int = 0
-    """That of its run when it began."""
+    """That of its run when it began. A gather's goes up whenever it is to be counted again."""
     state: str = StepState.WAITING.value
     started_at: float = 0.0
     finished_at: float | None = None

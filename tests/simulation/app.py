@@ -143,6 +143,7 @@ def make_release(number):
             for number in range(size)
         )
         gathered = current_run.gather("children", calls)
+        _trial().checker.gathered(current_claim.get().run, [run.state for run in gathered])
         if is_strict:
             gathered.results()
         _step("last")

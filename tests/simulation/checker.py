@@ -54,7 +54,7 @@ class Checker:
         self._retried = set()
         self._executed, self._returned = set(), set()
         self._notified_at = {}
-        self._receivers = {}
+        self._receivers, self._gathered = {}, {}
         self._endings, self._signals = Counter(), Counter()
 
     def require(self, condition, promise, *runs):
@@ -135,6 +135,11 @@ class Checker:
             stored = self.stored.steps.get((run.id, name))
             is_same = stored and stored.result == str(result)
             self.require(is_same, "a step returns what is stored", run.id)
+
+    def gathered(self, run, states):
+        if self._holds(run):
+            first = self._gathered.setdefault(run.id, states)
+            self.require(first == states, "a gather gives the same in every replay", run.id)
 
     def undoes(self, run_id):
         self._trial.scheduler.raise_if_dead()
@@ -418,6 +423,8 @@ class Checker:
 
     def _check_gather(self, old, step):
         parent, children = self.stored.runs[step.run], self.stored.children(step.run)
+        if not step.finished_at:  # A retry by hand may have it counted again.
+            self._gathered.pop(step.run, None)
         if parent.stage == "succeeded":
             return
         size, ids = keywords(parent)["size"], [child.id for child in children]

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from flask_jobs.client import commands
 from flask_jobs.execution.workflows import children
 from flask_jobs.execution.workflows import waits as job_waits
-from flask_jobs.lifecycle import holds, listeners, pruning, transitions, waits
+from flask_jobs.lifecycle import holds, listeners, pruning, steering, transitions, waits
 from flask_jobs.model.pauses import Pauses
 from flask_jobs.model.workers import WorkerRecord
 from flask_jobs.schedules import events
@@ -104,6 +104,7 @@ INVENTED = {
     "a step's marker is not read": _returning(markers, "get", None),
     "an undone run may be retried": _returning(listeners, "refused_retries", {}),
     "a retry leaves its listeners": _returning(listeners, "outdate", []),
+    "a retried child forgets its ending": _returning(steering, "_rounds_of_gathers", {}),
     "starts are not counted": _returning(limits, "record_starts", None),
     "paused keys are ignored": _returning(pauses, "of_job", []),
     "an idempotency key is pruned with keep": lambda: patch.object(

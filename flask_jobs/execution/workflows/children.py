@@ -46,7 +46,7 @@ class Gathered(Generic[R]):
         while page := self._client.database.read(_page, self._step, after):
             for child in page:
                 masks.learn(self._journal.claim.masker, "", child.result)
-                yield Run(self._client, child)
+                yield Run(self._client, child.as_gathered(self._step.round))
             after, found = page[-1].id, found + len(page)
         if found < len(self):
             raise self._failure(f"Children of {self._step.name!r} have been deleted.")

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from flask_jobs import Ending, Fail, current_run, job_enqueued, job_finished
+from flask_jobs import Ending, Fail, JobsError, current_run, job_enqueued, job_finished
 from flask_jobs.client import commands
 from flask_jobs.client.selection import Selection
 from flask_jobs.execution.claim import current_claim
@@ -365,6 +365,50 @@ def test_a_parent_that_ended_at_a_later_wait_sees_the_children_that_were_retried
     run.notify("approval")
     drain()
     assert run.refresh().result == 0
+
+
+def test_a_replay_sees_each_child_as_it_was_although_that_was_retried(jobs, bill, declined, drain):
+    seen = []
+
+    @jobs.job
+    def order():
+        bills = current_run.gather("bills", [bill.prepare(1), bill.prepare(2)])
+        seen.append([(run.state, run.error, run.result) for run in bills])
+        current_run.step("act", int)
+        for _ in range(2):
+            current_run.wait_for("go")
+
+    declined.add(2)
+    run = order.enqueue()
+    drain()
+    for _ in range(2):  # It fails once more, and then succeeds.
+        assert jobs.runs.retry_all(parent=run) == 1
+        drain()
+        declined.clear()
+        run.notify("go")
+        drain()
+    assert jobs.runs.count(parent=run, state="succeeded") == 2
+    assert (run.refresh().state, seen) == ("succeeded", [seen[0]] * 3)
+    assert [state for state, *_ in seen[0]] == ["succeeded", "failed"]
+
+
+@pytest.mark.sqlite_only
+def test_a_result_that_a_parent_may_still_need_is_not_worked_out_again(jobs, drain):
+    child = jobs.job(lambda: current_run.step("draw", int), name="child")
+
+    @jobs.job
+    def parent():
+        current_run.gather("all", [child.prepare()])
+        current_run.wait_for("go")
+
+    run = parent.enqueue()
+    drain()
+    [drawn] = jobs.runs.list(parent=run)
+    with pytest.raises(JobsError, match="may still need it"):
+        drawn.retry(from_step="draw")
+    run.notify("go")
+    drain()
+    assert drawn.retry(from_step="draw")
 
 
 def test_a_retry_does_not_undo_a_compensation(jobs, bill, declined, billed, drain):
