@@ -21,6 +21,7 @@ _BY_STAGE: dict[str, tuple[Signal, ...]] = {
     Stage.FAILED: (signals.job_failed, signals.job_finished),
     Stage.CANCELLED: (signals.job_cancelled, signals.job_finished),
 }
+_OF_STORED_RUNS = {signals.job_enqueued, signals.slot_skipped}.union(*_BY_STAGE.values())
 
 
 class RunSignal(NamedTuple):
@@ -33,7 +34,9 @@ class RunSignal(NamedTuple):
 
 def signals_for(changed: Sequence[RunRecord], new: Sequence[RunRecord] = ()) -> list[RunSignal]:
     """The signals, among those that have receivers, for runs that have just been stored."""
-    found = []
+    found: list[RunSignal] = []
+    if not any(signal.receivers for signal in _OF_STORED_RUNS):
+        return found
     for run in changed:
         # A run that waits, that its prerequisites released, or that was handed back, is no retry.
         if run.finished_at or (run.started_at and run.at_step is None):

@@ -1,7 +1,6 @@
 """What any process may know about a job, even one that lacks its code."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,8 +47,10 @@ class JobInfo:
         """The arguments as they are stored, or `InvalidArguments`."""
         annotations, names = self.parameters.annotations, self.parameters.positional
         if not annotations.has_structured:
-            with suppress(InvalidArguments):  # The usual call needs no look at its annotations.
+            try:  # The usual call needs no look at its annotations.
                 return codec.encode_call(self.name, args, kwargs, names)
+            except InvalidArguments:
+                pass
         return codec.encode_call(self.name, *annotations.to_plain(self.name, args, kwargs), names)
 
     def decode_call(self, text: str) -> Call:
