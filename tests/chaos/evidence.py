@@ -32,7 +32,7 @@ class Stored(NamedTuple):
     missed: int = 0
     parent: str | None = None
     args: tuple = ()
-    """Its positional arguments, and then the values of its keywords."""
+    """Its positional arguments, and then the values of its keywords. A run is its id."""
 
 
 @dataclass

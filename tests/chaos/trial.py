@@ -157,5 +157,6 @@ def _stored(jobs):
         for run in page:
             slot = run.scheduled_for and run.scheduled_for.timestamp()
             facts = run.result, run.error, slot, run.missed, run.record.parent
-            yield run.id, Stored(run.job, str(run.state), *facts, (*run.args, *run.kwargs.values()))
+            args = tuple(getattr(value, "id", value) for value in (*run.args, *run.kwargs.values()))
+            yield run.id, Stored(run.job, str(run.state), *facts, args)
         page = jobs.runs.list(limit=5000, before=page[-1])
