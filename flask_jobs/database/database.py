@@ -56,6 +56,8 @@ class Database(ABC):
         self.on_prepared: Callable[[], None] = lambda: None
         """Called on first use, and again whenever the database may have been replaced."""
         self.before_upgrade: Callable[[int], None] = lambda stored_format: None
+        self.generation = 0
+        """Goes up whenever the database may have become another one."""
         self._prepared = False
 
     def read(
@@ -135,7 +137,7 @@ class Database(ABC):
                 return attempt()
             except self.driver_errors as error:
                 if not self._is_conflict(error):
-                    self._prepared = False  # It may come back as another database.
+                    self._forget()  # It may come back as another database.
                     raise self._explain(error) from error
                 if clock.monotonic() > deadline:
                     raise DatabaseError(
@@ -147,6 +149,10 @@ class Database(ABC):
             clock.sleep(pause * random.random() + min(clock.monotonic() - began, 0.2))
             pause = min(2 * pause, 0.008)
             self._check_location()
+
+    def _forget(self) -> None:
+        self._prepared = False
+        self.generation += 1
 
     def _check_location(self) -> None:  # noqa: B027
         """Let go of connections that lead to the wrong place, or belong to another process."""

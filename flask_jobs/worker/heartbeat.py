@@ -42,6 +42,8 @@ class Heartbeat:
         self.absences = 0
         """Goes up whenever others may have taken this worker for gone."""
         self._beat_at = float("-inf")
+        self._generation: int | None = None
+        """The database's, at the last beat. One that has been restored lists no workers."""
         self._trusted_from = float("-inf")
         self._beating_since = 0.0
         self._has_failed = False
@@ -49,7 +51,8 @@ class Heartbeat:
     @property
     def is_fresh(self) -> bool:
         """Whether others surely see this worker as live, so that it may claim."""
-        return clock.monotonic() - self._beat_at < self.lease / 2
+        is_recent = clock.monotonic() - self._beat_at < self.lease / 2
+        return is_recent and self._generation == self._client.database.generation
 
     @property
     def is_new(self) -> bool:
@@ -75,7 +78,9 @@ class Heartbeat:
         self.record = before._replace(**changes)
         self._lock_file.hold()
         try:
-            now, was_known = self._client.database.write(self._write)
+            (database := self._client.database).prepare_once()
+            generation = database.generation
+            now, was_known = database.write(self._write)
         except Exception:
             self._has_failed = True
             raise
@@ -88,7 +93,7 @@ class Heartbeat:
         if had_gap or not was_known:
             self.absences += 1
         self.record = self.record._replace(seen_at=now, started_at=before.started_at or now)
-        self._beat_at, self._has_failed = began, False
+        self._beat_at, self._generation, self._has_failed = began, generation, False
 
     def sign_off(self) -> None:
         self._beat_at = float("-inf")

@@ -11,13 +11,14 @@ from typing import Any
 from flask_jobs import clock, instrumentation
 from flask_jobs.client.client import Client
 from flask_jobs.client.signals import signals_for
+from flask_jobs.database.transaction import Transaction
 from flask_jobs.execution.claim import Claim
 from flask_jobs.execution.failures import log_failures
 from flask_jobs.execution.log_capture import capture_logs
 from flask_jobs.execution.reports import REPORT_EVERY
 from flask_jobs.log import ErrorLog
 from flask_jobs.model.errors import DatabaseError
-from flask_jobs.model.runs import Ending, Lane
+from flask_jobs.model.runs import Ending, Lane, RunRecord
 from flask_jobs.model.workers import Activity
 from flask_jobs.schedules.events import start_application
 from flask_jobs.worker.background import BackgroundThreads
@@ -239,9 +240,7 @@ class Worker:
         self._poller.expects_runs = False
         claimed = []
         if (capacities := self._capacities()) and may_find_runs:
-            claimed = self._outcomes.store(
-                and_claim=lambda db: self._claimer.claim(db, *capacities)
-            )
+            claimed = self._outcomes.store(and_claim=lambda db: self._claim(db, capacities))
         else:
             self._outcomes.store()
         self._pool.execute([Claim(self._client, run) for run in claimed])
@@ -249,6 +248,13 @@ class Worker:
             self._poller.poll_soon()
         if capacities and (search_at := self._claimer.search_goes_on_at) < math.inf:
             self._poller.poll_soon(search_at - clock.monotonic())
+
+    def _claim(self, db: Transaction, capacities: list[Capacity]) -> list[RunRecord]:
+        """Others would at once rescue the runs of a worker that this database does not list."""
+        if self._heartbeat.is_fresh:
+            return self._claimer.claim(db, *capacities)
+        self.wake()
+        return []
 
     def _capacities(self) -> list[Capacity]:
         now = clock.monotonic()

@@ -14,6 +14,7 @@ from flask_jobs.lifecycle import attempts
 from flask_jobs.model.errors import DatabaseError
 from flask_jobs.worker.pool import Pool
 from tests.chaos.relay import Relay
+from tests.support import driver
 from tests.support.waiting import wait_until
 
 
@@ -208,3 +209,17 @@ def test_a_run_that_ended_during_an_outage_does_not_cost_the_next_slot_its_run(
     wait_until(lambda: has_ended.is_set() and not is_down.is_set())
     wait_until(lambda: [run.finished for run in jobs.runs.list()] == [True, True])
     assert [run.state for run in jobs.runs.list()] == ["succeeded", "succeeded"]
+
+
+@pytest.mark.sqlite_only
+def test_after_a_restore_a_worker_is_listed_before_it_claims(jobs, shop, start_worker, tmp_path):
+    @jobs.job
+    def look_for_silent_workers():
+        return len(driver.rescue(shop)[0])
+
+    start_worker()
+    look_for_silent_workers.enqueue().wait(30)
+    jobs.backup(backup := tmp_path / "backup")
+    assert shop.test_cli_runner().invoke(args=["jobs", "restore", str(backup)]).exit_code == 0
+    run = look_for_silent_workers.enqueue().wait(30)
+    assert [attempt.ending for attempt in run.history()] == ["succeeded"]

@@ -122,7 +122,7 @@ class SQLite(Database):
             return known  # Another thread was first.
         elif known:
             known.close()
-        self._prepared = False
+        self._forget()
         self._connections = connections = Connections(self.path, durable=self._durable)
         weakref.finalize(self, connections.close)
         return connections
