@@ -1,4 +1,4 @@
-"""huey as its command runs it with no option: one thread, its log lines, and no flushes."""
+"""huey as its command runs it with no option: with one thread, and its log lines."""
 
 import logging
 
