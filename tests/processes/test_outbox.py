@@ -106,8 +106,8 @@ def test_the_first_order_makes_the_table_and_its_rollback_leaves_nothing(open_sh
     )
 
 
-def test_a_crash_at_either_side_of_the_move_makes_each_run_once(open_shop, app_url):
-    shop = open_shop(app_url)
+def test_a_crash_at_either_side_of_the_move_makes_each_run_once(open_shop):
+    shop = open_shop()
     for step in ("get", "delete"):
         run(shop, f"die_at({step!r}); place_order()", -9)
     # One run is stored already. Even once it is gone, its row must make no other.
