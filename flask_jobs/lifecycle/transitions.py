@@ -29,6 +29,14 @@ def decide(run: RunRecord, event: events.Event, now: float) -> RunRecord:
     return transition(run, event, now) if run.stage in stages else run
 
 
+def as_gathered(child: RunRecord, in_round: int) -> RunRecord:
+    """The child as its parent was given it in that round of their gather, before any retry."""
+    kept_in, stage, error, finished_at = child.option("gathered") or [None] * 4
+    if kept_in != in_round:
+        return child
+    return child._replace(stage=stage, error=error, finished_at=finished_at, result=None)
+
+
 def _delay(run: RunRecord, event: events.Delay, now: float) -> RunRecord:
     return _due(run, max(event.until, now), now)
 
@@ -127,7 +135,9 @@ def _give_up(run: RunRecord, event: events.GiveUp, now: float) -> RunRecord:
 def _revive(run: RunRecord, event: events.Revive, now: float) -> RunRecord:
     """It gets fresh attempts and crashes, and no longer expires or has a deadline."""
     if event.gathered_in is not None:
-        run = run.keeping_ending(event.gathered_in)
+        seen = as_gathered(run, event.gathered_in)  # A replay must give its parent the same.
+        kept = [event.gathered_in, seen.stage, seen.error, seen.finished_at]
+        run = run.with_options(gathered=kept)
     run = _due(_without_deadline(run), now, now)._replace(
         finished_at=None,
         kept_until=None,

@@ -174,18 +174,6 @@ class RunRecord(NamedTuple):
         run = self.with_options(**{**options, **(codec.decode(self.options) or {})})
         return run._replace(deadline=run.deadline or seconds_at(run.option("deadline"), run.run_at))
 
-    def keeping_ending(self, gathered_in: int) -> "RunRecord":
-        """For a child that is to be retried, since a replay must give its parent the same."""
-        seen = self.as_gathered(gathered_in)
-        return self.with_options(gathered=[gathered_in, seen.stage, seen.error, seen.finished_at])
-
-    def as_gathered(self, in_round: int) -> "RunRecord":
-        """This child as its parent was given it, in that round of their gather."""
-        kept_in, stage, error, finished_at = self.option("gathered") or [None] * 4
-        if kept_in != in_round:
-            return self
-        return self._replace(stage=stage, error=error, finished_at=finished_at, result=None)
-
     @property
     def seconds_of_work(self) -> float | None:
         """Once it has ended: all of a workflow's, without its waits, or else the last attempt's."""

@@ -13,6 +13,7 @@ from flask_jobs.client.run import NameInUse, Run
 from flask_jobs.database.transaction import Transaction
 from flask_jobs.execution.workflows.journal import Journal, Waiting
 from flask_jobs.lifecycle import children, waits
+from flask_jobs.lifecycle.transitions import as_gathered
 from flask_jobs.model import masks
 from flask_jobs.model.errors import RunFailed
 from flask_jobs.model.runs import DROPPED_RESULT, RunRecord, State
@@ -46,7 +47,7 @@ class Gathered(Generic[R]):
         while page := self._client.database.read(_page, self._step, after):
             for child in page:
                 masks.learn(self._journal.claim.masker, "", child.result)
-                yield Run(self._client, child.as_gathered(self._step.round))
+                yield Run(self._client, as_gathered(child, self._step.round))
             after, found = page[-1].id, found + len(page)
         if found < len(self):
             raise self._failure(f"Children of {self._step.name!r} have been deleted.")
