@@ -282,7 +282,7 @@ class Trial:
     def _freeze(self, process):
         seconds = self.random.uniform(0.5, 3 * app.LEASE)
         self.trace.note(f"{process.name} is frozen for {seconds:.1f} s")
-        process.frozen_until = self.scheduler.now + seconds
+        process.frozen_until = max(process.frozen_until, self.scheduler.now + seconds)
 
     def _stop(self, process):
         if process.kind == "worker":
