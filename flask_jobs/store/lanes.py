@@ -46,8 +46,9 @@ WITH RECURSIVE given (name, at_priority, since, previous) AS (
     {_FIRST("lane = given.name AND priority < at_priority")}) FROM given))"""
 
 # A schedule's serial run waits while another of its runs is older or running. A backfill's run that
-# has not begun counts as newer than all others.
-_RANK = "({0}.backfill AND {0}.claims = 0, unindexed({0}.id))".format
+# has not begun counts as newer than all others. One that owns its key counts as older, or it and
+# the run that it waited for would wait for each other.
+_RANK = "(NOT {0}.owns_key, {0}.backfill AND {0}.claims = 0, unindexed({0}.id))".format
 _IS_AHEAD = f"""other.schedule = run.schedule AND other.kept_until IS NULL
     AND other.finished_at IS NULL AND other.serial
     AND (unindexed(other.stage) = 'running' OR {_RANK("other")} < {_RANK("run")})"""
@@ -139,7 +140,7 @@ def front_from(db: Transaction, lane: Lane, limit: int) -> list[Candidate]:
 def first_of(db: Transaction, in_lanes: list[Lane], key: str) -> str | None:
     """The first run of a key in any of these lanes, even if somebody else has it locked."""
     statement = f"""SELECT -priority, run_at, id FROM flask_jobs.runs AS run
-        WHERE lane = :lane AND (NOT backfill OR {_IS_NEXT_OF_SCHEDULE}) {_in_order(key)} LIMIT 1"""
+        WHERE lane = :lane AND {_IS_NEXT_OF_SCHEDULE} {_in_order(key)} LIMIT 1"""
     fitting = [lane.lane for lane in in_lanes if bool(lane.first_key) == bool(key)]
     firsts = [row for lane in fitting for row in db.rows(statement, lane=lane, key=key)]
     return min(firsts)[-1] if firsts else None

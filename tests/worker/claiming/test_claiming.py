@@ -178,3 +178,23 @@ def test_a_run_that_was_in_two_crashes_is_found_behind_one_that_waits_for_it(
     clock.now += timedelta(minutes=5)
     assert driver.inline_worker(shop).step() == []  # Its retry has come due.
     assert [run.id for run in claim(4)] == [culprit.id]
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_an_ordered_schedule_goes_on_after_an_older_slot_is_retried(
+    jobs, shop, clock, claim, crash, drain, has_begun
+):
+    jobs.hourly(lambda: None, name="report", overlap="queue", ordered=True)
+    jobs.schedules.list()
+    for _ in range(2):
+        clock.now += timedelta(hours=1)
+        driver.fire_slots(shop)
+    newer, older = jobs.runs.list()
+    older.cancel()
+    if has_begun:
+        claim(1)
+        crash()
+    clock.now += timedelta(minutes=1)
+    older.retry()
+    drain()
+    assert {older.refresh().state, newer.refresh().state} == {"succeeded"}
