@@ -71,10 +71,7 @@ class Logger(logging.Logger):
         subject = _subject.get()
         with suppress(Exception):  # Logging must never cost a run its outcome.
             masker = subject.get_masker() if subject else mask
-            if subject and subject.is_sensitive and record.exc_info and record.exc_info[1]:
-                record.exc_text, record.exc_info = where_raised(record.exc_info[1]), None
-            if mask_record(record, masker):
-                record.exc_info = None  # Or a handler could format it again, unmasked.
+            mask_record(record, masker, is_sensitive=bool(subject and subject.is_sensitive))
             if self._real.filter(record):
                 with instrumentation.editing_sentry_events(partial(_clean_event, subject, masker)):
                     _call_handlers(outlet, record)
@@ -106,11 +103,15 @@ def _call_handlers(outlet: logging.Logger, record: logging.LogRecord) -> None:
         outlet.callHandlers(record)
 
 
-def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) -> bool:
-    """Mask a record in place, and return whether its exception has a secret.
+def mask_record(
+    record: logging.LogRecord, masker: Callable[[str], str], *, is_sensitive: bool
+) -> None:
+    """Mask a record in place. A masked exception stays only as text, or it could be written again.
 
     `msg` and `args` are merged only if they must be, because the app's filters may rely on them.
     """
+    if is_sensitive and record.exc_info and record.exc_info[1]:
+        record.exc_text, record.exc_info = where_raised(record.exc_info[1]), None
     try:
         line = record.getMessage()
     except Exception:  # Each handler will fail too, and print these two to stderr.
@@ -125,14 +126,10 @@ def mask_record(record: logging.LogRecord, masker: Callable[[str], str] = mask) 
             record.msg = message
         if masker(left := record.getMessage()) != left:  # A number cannot be masked in place.
             record.msg, record.args = masked_line, ()
-    if not (record.exc_info and record.exc_info[1]):
-        return False
-    trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
-    masked_trace = masker(trace)
-    if masked_trace == trace:
-        return False
-    record.exc_text = record.exc_text or masked_trace
-    return True
+    if record.exc_info and record.exc_info[1]:
+        trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        if (masked_trace := masker(trace)) != trace:
+            record.exc_text, record.exc_info = record.exc_text or masked_trace, None
 
 
 def _masked_part(masker: Callable[[str], str], line: str, masked_line: str, part: Any) -> Any:

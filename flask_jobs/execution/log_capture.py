@@ -20,7 +20,7 @@ from flask_jobs.compat.logging_hook import (
 from flask_jobs.execution.claim import Claim, current_claim
 from flask_jobs.log import handlers_of, mask_record
 from flask_jobs.model import limits
-from flask_jobs.model.values.text import describe_error, storable, where_raised
+from flask_jobs.model.values.text import describe_error, storable
 
 # Works out what the filters of the app's handlers make of one log record.
 
@@ -116,7 +116,7 @@ def _after_filters(filterer: logging.Filterer, record: logging.LogRecord, verdic
     with suppress(Exception):  # A record that cannot be formatted is reported by logging.
         if isinstance(filterer, logging.Logger) and verdict:
             record = verdict if isinstance(verdict, logging.LogRecord) else record
-            _mask(claim, record)
+            mask_record(record, claim.masker, is_sensitive=claim.run.sensitive)
             _on_their_way[record] = Verdicts(handlers_of(filterer), record.levelno)
         if verdicts := _on_their_way.get(record):
             verdicts.note(filterer, record, verdict)
@@ -128,14 +128,6 @@ def _after_filters(filterer: logging.Filterer, record: logging.LogRecord, verdic
 
 def _is_ours(record: logging.LogRecord) -> bool:
     return str(record.name).partition(".")[0] == "flask_jobs"
-
-
-def _mask(claim: Claim, record: logging.LogRecord) -> None:
-    if claim.run.sensitive and record.exc_info and record.exc_info[1]:
-        record.exc_text = where_raised(record.exc_info[1])
-        record.exc_info = None
-    if mask_record(record, claim.masker):
-        record.exc_info = None  # Or a formatter could write it again, unmasked.
 
 
 def _store(claim: Claim, record: logging.LogRecord, handlers: list[logging.Handler]) -> None:
