@@ -34,6 +34,12 @@ _DATABASE_THREADS = 4
 started_tasks: contextvars.ContextVar[set["asyncio.Task[Any]"] | None]
 started_tasks = contextvars.ContextVar("flask_jobs.tasks", default=None)
 """Where this is set, it collects the unfinished tasks that are started on the shared loop."""
+on_timeout: contextvars.ContextVar[Callable[[float], None] | None]
+on_timeout = contextvars.ContextVar("flask_jobs.on_timeout", default=None)
+"""Where this is set, it is called when a timeout expires, with the time at which that began."""
+_MODULES_WITH_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")
+"""They have the timer callbacks of `wait`, `wait_for`, `as_completed` and `timeout`. That of
+`sleep` is in another."""
 
 
 class _Task(asyncio.Task[Any]):
@@ -120,6 +126,8 @@ class SharedLoop:
             return
         loop.set_default_executor(greenlets.real_threads(None))
         loop.set_task_factory(self._make_task)
+        for method in ("call_at", "call_later"):  # asyncio has no hook for timers.
+            setattr(loop, method, partial(_set_timer, getattr(loop, method)))
         loop.set_exception_handler(_log_unhandled)
         asyncio.set_event_loop(loop)
         call_back(self._started.set_result, loop)
@@ -189,6 +197,24 @@ async def off_the_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwar
 
 def current_task() -> "asyncio.Task[Any] | None":
     return asyncio.current_task() if _running_loop() else None
+
+
+def _set_timer(
+    method: Callable[..., T],
+    when: float,
+    callback: Callable[..., object],
+    *args: Any,
+    **options: Any,
+) -> T:
+    listener = on_timeout.get()
+    if not listener or getattr(callback, "__module__", None) not in _MODULES_WITH_TIMEOUTS:
+        return method(when, callback, *args, **options)
+
+    def expire(began: float) -> None:
+        listener(began)
+        callback(*args)
+
+    return method(when, expire, clock.monotonic(), **options)
 
 
 def _log_unhandled(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:

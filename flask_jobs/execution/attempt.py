@@ -86,6 +86,7 @@ def succeeded(claim: Claim, result: Any) -> Outcome:
             )
         if steps.unwinding or not claim.stopped_as:
             steps.raise_if_unsound()
+            steps.require_same_path()
     if inspect.isgenerator(result) and claim.job.wraps_generator:
         raise Fail("The job is a generator, so calling it did not run its body.")
     uncommitted.require_commit(claim)

@@ -174,6 +174,7 @@ def _relay(coroutine: Coroutine[Any, Any, Any], claim: Claim) -> Generator[Any, 
 async def _with_its_tasks(job: Coroutine[Any, Any, Any], claim: Claim) -> Any:
     tasks: set[asyncio.Task[Any]] = set()
     shared_loop.started_tasks.set(tasks)
+    shared_loop.on_timeout.set(functools.partial(journal.note_timeout, claim))
     try:
         return await job
     finally:

@@ -120,6 +120,7 @@ class Workflow(Steps):
         if step := current_step.get():
             run_journal.refuse(f"start_over is inside the step {step.record.name!r}. Move it out.")
         run_journal.require_commit("call", "start_over")
+        run_journal.require_same_path()
         claim = run_journal.claim
         call = check_call(claim.job, args, kwargs)
         shape = with_hosts(call.shape, split_shape(claim.run.shape).hosts)

@@ -46,6 +46,8 @@ class StepRecord(NamedTuple):
     """The number of the step whose function has made this one."""
     round: int = 0
     """That of its run when it began. A gather's goes up whenever it is to be counted again."""
+    follows_timeout: bool = False
+    """Whether it began after an asyncio timeout had expired around or beside an earlier step."""
     state: str = StepState.WAITING.value
     started_at: float = 0.0
     finished_at: float | None = None
@@ -53,7 +55,7 @@ class StepRecord(NamedTuple):
     position: int | None = None
     """Where its last outcome came among those of its run."""
     elapsed: float = 0.0
-    """Seconds for which the attempt had run by then."""
+    """Seconds for which the attempt had run by then. Of several tries, the most."""
     tries: int = 0
     """Those that have failed."""
     last_begun: int = 0

@@ -149,6 +149,7 @@ _TABLES = {
         until double precision,
         inside integer,
         round integer NOT NULL DEFAULT 0,
+        follows_timeout boolean NOT NULL DEFAULT false,
         position integer,
         elapsed double precision NOT NULL DEFAULT 0,
         tries integer NOT NULL,

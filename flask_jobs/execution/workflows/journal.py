@@ -31,6 +31,10 @@ T = TypeVar("T")
 _journals: dict[Claim, "Journal"] = {}
 _errors = ErrorLog("Storing steps")
 _WAITS = (Kind.WAIT, Kind.WAIT_FOR)
+_SUPPORTED_WAYS = (
+    "Give a step a limit with current_run.using(timeout=), or a wait its timeout=. "
+    "Put a race inside one step."
+)
 
 
 class Unwinding(BaseException):
@@ -83,6 +87,8 @@ class Journal:
         """By name, what each step raised whose failure has become final in this attempt."""
         self.depth = 0
         """How many outcomes the job has been given, which tells how far it has come."""
+        self.follows_timeout = any(step.follows_timeout for step in stored)
+        """Whether, in any attempt, an asyncio timeout has expired around or beside a step."""
         self.last_number = stored[-1].number if stored else 0
         self._lock = threading.RLock()
         self._stored = {(step.kind, step.name, step.occurrence): step for step in stored}
@@ -131,6 +137,8 @@ class Journal:
                 self._note_replay(found)
             if found:
                 return found
+            if self._unreached and not outer and self.sequencer.is_alone:
+                self.require_same_path()
             if self.last_number >= limits.STEPS:
                 self.refuse(
                     f"{name!r} is over the limit of {limits.STEPS:,} steps in a run. "
@@ -139,12 +147,13 @@ class Journal:
             self.last_number += 1
             inside = outer.record.number if outer else None
             run, facts = self.claim.run, (kind.value, name, occurrence, inside)
-            return StepRecord(run.id, self.last_number, *facts, run.round)
+            return StepRecord(run.id, self.last_number, *facts, run.round, self.follows_timeout)
 
     def positioned(self, step: StepRecord, **changes: Any) -> StepRecord:
         """The step, with the next position in the order of outcomes. Call it just before saving."""
         with self._lock:
-            position, elapsed = self.sequencer.next_position(step.number), self.sequencer.elapsed
+            position = self.sequencer.next_position(step.number)
+            elapsed = max(self.sequencer.elapsed, step.elapsed)
             return step._replace(
                 position=position, elapsed=elapsed, last_begun=self.last_number, **changes
             )
@@ -264,8 +273,20 @@ class Journal:
         if name := self.sequencer.given_up_on():
             self.refuse(
                 f"The job has cancelled {name!r} and gone on, which a replay would not repeat. "
-                "Give a step a limit with current_run.using(timeout=), or a wait its timeout=. "
-                "Put a race inside one step."
+                + _SUPPORTED_WAYS
+            )
+
+    def require_same_path(self) -> None:
+        """Call this when the job can no longer come to the stored steps that it has missed.
+
+        A replay may miss some because the code has changed. But its steps take no time, so after a
+        timeout the cause may as well be that the job has taken the other branch.
+        """
+        if self.follows_timeout and self._unreached:
+            missed = next(s for s in self._stored.values() if s.number in self._unreached)
+            self.refuse(
+                "An asyncio timeout has expired around or beside a step, and the replay has not "
+                f"come to {missed.name!r} again, so it may be on another path. {_SUPPORTED_WAYS}"
             )
 
     def _refuse_second_wait(self, name: str) -> None:
@@ -340,6 +361,12 @@ def of(claim: Claim) -> Journal:
 
 def find(claim: Claim) -> Journal | None:
     return _journals.get(claim)
+
+
+def note_timeout(claim: Claim, began: float) -> None:
+    """One of the job's asyncio timeouts has expired. Inside a step, no replay comes to it."""
+    if (found := find(claim)) and not current_step.get():
+        found.follows_timeout |= found.sequencer.has_had_a_call_since(began)
 
 
 def close(claim: Claim) -> Journal | None:

@@ -16,6 +16,8 @@ _ROUNDS_TO_REACT = 10
 """Rounds of the event loop between two outcomes. `asyncio.wait` or a `TaskGroup` takes two or three
 to pass one on, and the job may have nested them."""
 _LOOK_AGAIN_IN = 0.001
+_SLACK = 1.0
+"""Seconds by which a replay may lag behind the first execution, as on a busier worker."""
 
 
 async def react() -> None:
@@ -52,6 +54,7 @@ class Sequencer:
         self._last_position = max((step.position or 0 for step in stored), default=0)
         self._unreached = unreached
         self._calls: set[Call] = set()
+        self._last_call_ended = began
         self._given_up_on: str | None = None
         self._is_ending = False
         self._helpers: set[asyncio.Task[None]] = set()
@@ -68,6 +71,15 @@ class Sequencer:
     @property
     def elapsed(self) -> float:
         return clock.monotonic() - self._began
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the job is down to one task, so that no other can still come to a step."""
+        started = shared_loop.started_tasks.get() or set()
+        return all(task.done() for task in started.difference([self._releaser], self._helpers))
+
+    def has_had_a_call_since(self, moment: float) -> bool:
+        return bool(self._calls) or self._last_call_ended > moment
 
     def next_position(self, number: int) -> int:
         self._positions[number] = self._last_position = self._last_position + 1
@@ -106,6 +118,7 @@ class Sequencer:
             yield call
         finally:
             self._calls.remove(call)
+            self._last_call_ended = clock.monotonic()
             if self._is_given_up(call):
                 self._given_up_on = step.name
 
@@ -138,4 +151,4 @@ class Sequencer:
         come, its code has changed.
         """
         beside = range(step.number + 1, step.last_begun + 1)
-        return self.elapsed < step.elapsed and not self._unreached.isdisjoint(beside)
+        return self.elapsed < step.elapsed + _SLACK and not self._unreached.isdisjoint(beside)

@@ -2,7 +2,7 @@
 
 import logging
 from datetime import UTC, datetime, timedelta
-from unittest.mock import Mock
+from unittest.mock import Mock, create_autospec
 
 import pytest
 
@@ -70,8 +70,16 @@ def test_a_run_is_a_value(jobs, drain):
 
 
 @pytest.mark.sqlite_only
-def test_the_type_of_a_lambdas_result_can_be_given_and_is_asked_for(jobs, drain):
-    ask = Mock(return_value=Receipt(5))
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: Receipt(5),
+        Mock(return_value=Receipt(5)),
+        create_autospec(lambda: None, return_value=Receipt(5)),
+    ],
+    ids=["lambda", "Mock", "create_autospec"],
+)
+def test_the_type_of_a_result_can_be_given_and_is_asked_for(jobs, drain, ask):
     told = jobs.job(lambda: current_run.using(returns=Receipt).step("ask", ask).total, name="told")
     untold = jobs.job(lambda: current_run.step("ask", ask), name="untold")
     runs = told.enqueue(), untold.enqueue()
